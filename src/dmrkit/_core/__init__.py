@@ -1,0 +1,1 @@
+"""The data model: container access, designs, coordinates, chunks of probes and result tables."""

@@ -1,0 +1,139 @@
+"""What every association tool does before and after its own work."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmrkit._core.checks import check_choice, check_count, check_unique
+from dmrkit._core.container import Data, Samples, modality
+from dmrkit._core.coordinates import Genome
+from dmrkit._core.design import build_design
+from dmrkit._core.report import logger
+from dmrkit._core.results import check_key, store
+from dmrkit._core.terms import as_list
+from dmrkit._core.values import Chunk, Values
+from dmrkit._core.walk import n_threads, walk
+from dmrkit._kernels.jit import Ints
+from dmrkit._stats.inference import DEFAULT_PERMUTATIONS, Inference, is_small
+from dmrkit._stats.permutations import Permutations
+from dmrkit._stats.tails import ALPHA
+
+type Seed = int | np.random.Generator | None
+
+
+def as_seed(rng: Seed) -> int:
+    """Return an integer that can be stored and gives the same result again."""
+    if rng is None or isinstance(rng, np.random.Generator):
+        return int(np.random.default_rng(rng).integers(2**63))
+    check_count("rng", rng, 0)
+    return int(rng)
+
+
+class Tool:
+    """One call of a tool: its checked arguments, the object that it works on, and the way to store its result."""
+
+    def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
+        self.name = name
+        self.params = {"tool": name} | {key: value for key, value in arguments.items() if key != "data"}
+        check_key(arguments["key_added"])
+        n_threads(arguments["n_jobs"])
+        self.data: Data = arguments["data"]
+        self.adata = modality(self.data, arguments["mod"], arguments.get("key"))
+        check_unique(self.adata.obs_names, "Sample ids (obs_names)")
+        check_unique(self.adata.var_names, "Probe ids (var_names)")
+
+    @cached_property
+    def genome(self) -> Genome:
+        """The probes that can be part of a region."""
+        genome = Genome.of(self.adata.var)
+        self.params["n_without_coordinates"] = unplaced = self.adata.n_vars - len(genome.columns)
+        if unplaced:
+            logger.warning("Leaving out %d probes without coordinates.", unplaced)
+        return genome
+
+    def store(self, probes: pd.DataFrame | None, **entries: Any) -> Data | None:
+        """Write the result, to a copy if one was asked for."""
+        data = self.data.copy() if self.params["copy"] else self.data
+        adata = modality(data, self.params["mod"], self.params.get("key"))
+        store(adata, self.params["key_added"], self.params, probes, **entries)
+        return data if self.params["copy"] else None
+
+
+class Analysis(Tool):
+    """A call of a tool with the shared signature of association tests."""
+
+    def __init__(self, name: str, arguments: Mapping[str, Any], *, correlated: bool = False) -> None:
+        super().__init__(name, arguments)
+        check_choice("inference", arguments["inference"], ("calibrated", "published"))
+        check_choice("correction", arguments["correction"], ("bonferroni", "fdr_bh"))
+        if arguments["n_perms"] is not None:
+            check_count("n_perms", arguments["n_perms"], 1)
+        self.calibrated = arguments["inference"] == "calibrated"
+        self.design = design = build_design(
+            Samples(self.data, self.adata),
+            arguments["variable"],
+            arguments["covariates"],
+            **{option: arguments.get(option) for option in ("group", "reference", "subject", "weights")},
+            calibrated=self.calibrated,
+            correlated=correlated,
+        )
+        self.values = Values(self.adata, arguments["layer"], arguments["scale"], design.rows, design.pools)
+        names = self.adata.obs_names
+        self.params |= {
+            "covariates": as_list(arguments["covariates"]),
+            "rng": as_seed(arguments["rng"]),
+            "scale": self.values.scale,
+            "contrast": design.contrast,
+            "terms": design.terms,
+            "comparison": design.comparison,
+            "samples_used": names[np.sort(design.rows)],
+            "samples_dropped": names.delete(design.rows),
+        }
+        logger.info("%s: %s, comparing %s (%d samples).", name, design.contrast, design.comparison, len(design.rows))
+
+    def permutations(self, n_perms: int, n_tests: int = 1) -> Permutations:
+        """Return the design's permutations, and warn if no p-value from them survives correction for ``n_tests``."""
+        permutations = Permutations(self.design.model, n_perms, self.params["rng"])
+        smallest = permutations.smallest_p
+        self.params |= {"n_arrangements": len(permutations), "smallest_p": smallest}
+        if smallest * n_tests >= ALPHA:
+            logger.warning(
+                "The smallest p-value that %d arrangements of the samples can reach is %.3g, so no family-wise padj can be below %g. %s",
+                len(permutations),
+                smallest,
+                ALPHA,
+                "This design has no more." if permutations.complete else "Raise n_perms, if the design has more.",
+            )
+        return permutations
+
+    def inference(self) -> Inference:
+        """Choose how a genome-wide tool gets its p-values."""
+        model, n_perms = self.design.model, self.params["n_perms"]
+        if not self.calibrated and n_perms is not None:
+            raise ValueError(
+                f"{self.name} as published does not permute. Drop n_perms=, or use inference='calibrated'."
+            )
+        permute = self.calibrated and (n_perms is not None or is_small(model, self.adata.n_vars))
+        self.params["null"] = "permutations" if permute else "calibrated tails" if self.calibrated else "published"
+        return Inference(
+            model, self.calibrated, self.permutations(n_perms or DEFAULT_PERMUTATIONS) if permute else None
+        )
+
+    def walk[T](self, columns: Ints, work: Callable[[Chunk], T], bounds: Ints | None = None) -> T:
+        """Apply ``work`` to chunks of the probes at ``columns``, on the design's samples."""
+        return walk(self.values, columns, work, label=self.name, n_jobs=self.params["n_jobs"], bounds=bounds)
+
+    def store(self, probes: pd.DataFrame | None, **entries: Any) -> Data | None:
+        """Write the result, and log what was found."""
+        assert probes is not None
+        self.params["n_clipped"] = self.values.n_clipped
+        if self.values.n_clipped:
+            logger.info("Clipped %d beta values to [0.001, 0.999].", self.values.n_clipped)
+        tests, unit = (entries["regions"], "regions") if "regions" in entries else (probes, "probes")
+        logger.info(
+            "%s: %d of %d %s have padj < %g.", self.name, (tests["padj"] < ALPHA).sum(), len(tests), unit, ALPHA
+        )
+        return super().store(probes, **entries)

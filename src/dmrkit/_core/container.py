@@ -1,0 +1,100 @@
+"""One way into an AnnData or a MuData."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from dmrkit._core.checks import check_choice
+from dmrkit._core.report import listing
+
+if TYPE_CHECKING:
+    from mudata import MuData
+
+type Data = AnnData | MuData
+
+FORMAT = 1
+
+
+def metadata(adata: AnnData) -> Mapping[str, Any]:
+    """Return ``uns["dmrkit"]``, which is empty for an object that the user built."""
+    stored: Mapping[str, Any] = adata.uns.get("dmrkit", {})
+    if stored.get("format", FORMAT) > FORMAT:
+        raise ValueError(
+            f"These data are in dmrkit format {stored['format']}; this release reads up to {FORMAT}. Upgrade dmrkit."
+        )
+    return stored
+
+
+def modality(data: Data, mod: str | None, key: str | None = None) -> AnnData:
+    """Return the AnnData to work on: ``mod``, else the one modality that holds ``key``, or else methylation."""
+    if isinstance(data, AnnData):
+        if mod is not None:
+            raise ValueError(f"mod={mod!r} selects from a MuData, but this is an AnnData.")
+        return data
+    if not hasattr(data, "mod"):
+        raise TypeError(f"Expected an AnnData or a MuData, not {type(data).__name__}.")
+    if mod is not None:
+        check_choice("mod", mod, data.mod)
+        return data.mod[mod]
+    everything = list(data.mod.values())
+    holding = [adata for adata in everything if key in adata.uns]
+    methylation = [adata for adata in everything if metadata(adata).get("scale") in ("beta", "m")]
+    candidates = holding or methylation or everything
+    if len(candidates) != 1:
+        raise ValueError(f"Say which modality to use with mod=, one of {listing(data.mod)}.")
+    return candidates[0]
+
+
+def stored_result(adata: AnnData, key: str) -> Mapping[str, Any]:
+    """Return ``uns[key]``, or say which results there are."""
+    results = [
+        name for name, entry in adata.uns.items() if isinstance(entry, Mapping) and "tool" in entry.get("params", ())
+    ]
+    if key not in results:
+        known = (
+            f"The stored results are {listing(results, limit=20)}." if results else "Run a function of dmrkit.tl first."
+        )
+        raise KeyError(f"There is no dmrkit result under {key!r}. {known}")
+    metadata(adata)
+    result: Mapping[str, Any] = adata.uns[key]
+    return result
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What is known of a modality's samples, from its own ``obs`` and ``obsm`` first and then the MuData's."""
+
+    data: Data
+    adata: AnnData
+
+    def has_column(self, name: str) -> bool:
+        """Say whether ``name`` is an ``obs`` column."""
+        return name in self.adata.obs or name in self.data.obs
+
+    def column(self, name: str) -> pd.Series:
+        """Return an ``obs`` column."""
+        for holder in (self.adata, self.data):
+            if name in holder.obs:
+                return holder.obs[name].reindex(self.adata.obs_names)
+        raise KeyError(
+            f"{name!r} is not a column of obs, which has {listing(dict.fromkeys([*self.adata.obs, *self.data.obs]), limit=30) or 'none'}."
+        )
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Return an ``obs`` column or the columns of an ``obsm`` entry."""
+        for holder in (self.adata, self.data):
+            if name in holder.obsm and not self.has_column(name):
+                entry = holder.obsm[name]
+                table = (
+                    entry
+                    if isinstance(entry, pd.DataFrame)
+                    else pd.DataFrame(np.asarray(entry), index=holder.obs_names)
+                )
+                return table.reindex(self.adata.obs_names).rename(columns=lambda column: f"{name}[{column}]")
+        return self.column(name).to_frame()

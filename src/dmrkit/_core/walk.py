@@ -1,0 +1,88 @@
+"""The one walk over probes: bounded chunks, on threads, joined in order."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from dmrkit._core.checks import check_count
+from dmrkit._core.report import progress
+from dmrkit._core.values import Chunk, Values
+from dmrkit._kernels.jit import Ints
+from dmrkit._stats.permutations import Null
+
+CHUNK_VALUES = 2**19
+CHUNK_PROBES = 2048
+
+_blas = cache(ThreadpoolController)
+
+
+def n_threads(n_jobs: int | None) -> int:
+    """Return ``n_jobs``, or for None and -1 the cores that this process may use."""
+    if n_jobs is None or n_jobs == -1:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    check_count("n_jobs", n_jobs, 1)
+    return n_jobs
+
+
+def _absorb(kept: Any, part: Any) -> Any:
+    """Add a chunk's result to those before it. Null summaries are merged at once, so only one is ever kept."""
+    if isinstance(part, tuple):
+        return type(part)(*map(_absorb, kept or [None] * len(part), part))
+    if isinstance(part, np.ndarray | list):
+        kept = kept or []
+        kept.append(part)
+    elif isinstance(kept, Null):
+        kept.merge(part)
+    return part if kept is None else kept
+
+
+def _finish(kept: Any) -> Any:
+    if isinstance(kept, tuple):
+        return type(kept)(*map(_finish, kept))
+    if isinstance(kept, list):
+        return [item for part in kept for item in part] if isinstance(kept[0], list) else np.concatenate(kept)
+    return kept
+
+
+def join[T](parts: Iterable[T]) -> T:
+    """Join arrays, lists, null summaries, or named tuples of them."""
+    kept = None
+    for part in parts:
+        kept = _absorb(kept, part)
+    joined: T = _finish(kept)
+    return joined
+
+
+def walk[T](
+    values: Values,
+    columns: Ints,
+    work: Callable[[Chunk], T],
+    *,
+    label: str,
+    n_jobs: int | None,
+    bounds: Ints | None = None,
+    overlap: int = 0,
+) -> T:
+    """Apply ``work`` to chunks of ``columns`` and :func:`join` the results.
+
+    No chunk cuts a run of ``bounds``, and each reaches ``overlap`` probes into the next. Chunks do not depend on the
+    number of threads.
+    """
+    runs = np.arange(len(columns) + 1) if bounds is None else bounds
+    size = max(min(CHUNK_VALUES // len(values.rows), CHUNK_PROBES), 1)
+    cuts = np.unique(np.searchsorted(runs, np.r_[0 : len(columns) : size, len(columns)]))
+
+    def run(first: int, last: int) -> T:
+        span = slice(runs[first], runs[last] + overlap)
+        return work(Chunk(values, columns[span], span, runs[first : last + 1] - runs[first]))
+
+    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(n_threads(n_jobs)) as pool:
+        try:
+            return join(progress(pool.map(run, cuts[:-1], cuts[1:]), label, len(cuts) - 1))
+        finally:
+            pool.shutdown(cancel_futures=True)

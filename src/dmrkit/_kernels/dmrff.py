@@ -1,0 +1,171 @@
+"""dmrff's search: candidates from significant probes, then the strongest sub-runs of each."""
+
+import numpy as np
+
+from dmrkit._kernels.correlation import pearson
+from dmrkit._kernels.jit import Floats, Ints, kernel
+
+RIDGE = 0.05
+
+
+@kernel
+def _factor(correlation: Floats, first: int, last: int, upper: Floats) -> None:
+    """Write U' D U of a diagonal block to ``upper``, D on its diagonal.
+
+    Pairwise correlations need not be positive definite, so this takes no square root.
+    """
+    for i in range(first, last):
+        for j in range(i, last):
+            upper[i, j] = correlation[i, j]
+    for i in range(first, last):
+        for j in range(i + 1, last):
+            ratio = upper[i, j] / upper[i, i]
+            source, target = upper[i, j:last], upper[j, j:last]
+            for k in range(len(target)):
+                target[k] -= ratio * source[k]
+            upper[i, j] = ratio
+
+
+@kernel
+def _all_z(correlation: Floats, precision: Floats, t: Floats, upper: Floats) -> Floats:
+    """Return |z| of every sub-run, by first and last probe, in cubic time.
+
+    One forward solve gives all runs from one first probe, and dropping that probe is a rank-one update of the factor.
+    """
+    size = len(t)
+    z, vectors = np.zeros((size, size)), np.empty((3, size))
+    _factor(correlation, 0, size, upper)
+    for first in range(size):
+        for j in range(first, size):
+            vectors[0, j], vectors[1, j], vectors[2, j] = precision[j], t[j], upper[first, j]
+        information = score = 0.0
+        weight = upper[first, first]
+        for j in range(first, size):
+            a, b, c, pivot = vectors[0, j], vectors[1, j], vectors[2, j], upper[j, j]
+            information += a * a / pivot
+            score += a * b / pivot
+            if information > 0.0:
+                z[first, j] = abs(score) / np.sqrt(information)
+            row, rest_a, rest_b, rest_c = (
+                upper[j, j + 1 :],
+                vectors[0, j + 1 :],
+                vectors[1, j + 1 :],
+                vectors[2, j + 1 :],
+            )
+            for k in range(len(row)):
+                rest_a[k] -= a * row[k]
+                rest_b[k] -= b * row[k]
+            if j > first:
+                upper[j, j] = pivot + weight * c * c
+                gain = weight * c / upper[j, j]
+                weight *= pivot / upper[j, j]
+                for k in range(len(row)):
+                    rest_c[k] -= c * row[k]
+                    row[k] += gain * rest_c[k]
+    return z
+
+
+@kernel
+def _solve(correlation: Floats, precision: Floats, first: int, last: int, upper: Floats, out: Floats) -> None:
+    """Write the inverse of a run's correlation times its precisions to ``out``."""
+    _factor(correlation, first, last, upper)
+    for i in range(first, last):
+        out[i] = precision[i]
+        for j in range(first, i):
+            out[i] -= upper[j, i] * out[j]
+    for i in range(last - 1, first - 1, -1):
+        out[i] /= upper[i, i]
+        for j in range(i + 1, last):
+            out[i] -= upper[i, j] * out[j]
+
+
+@kernel
+def _split(values: Floats, precision: Floats, t: Floats, ends: Ints, weights: Floats) -> None:
+    """Cut a candidate into regions: set ``ends`` at each one's first probe to its length, and fill ``weights``."""
+    size = len(t)
+    correlation, upper = np.empty((size, size)), np.empty((size, size))
+    for i in range(size):
+        correlation[i, i] = 1.0 + RIDGE
+        for j in range(i + 1, size):
+            r = pearson(values[i], values[j])
+            correlation[i, j] = 0.0 if np.isnan(r) else r
+    z = _all_z(correlation, precision, t, upper)
+    pending, n_pending = np.empty((size + 1, 2), np.int64), 1
+    pending[0, 0], pending[0, 1] = 0, size
+    while n_pending:
+        n_pending -= 1
+        low, high = pending[n_pending, 0], pending[n_pending, 1]
+        first, last = low, low
+        for i in range(low, high):
+            for j in range(i, high):
+                if z[i, j] > z[first, last]:
+                    first, last = i, j
+        last += 1
+        ends[first] = last - first
+        _solve(correlation, precision, first, last, upper, weights)
+        for start, stop in ((low, first), (last, high)):
+            if stop > start:
+                pending[n_pending, 0], pending[n_pending, 1] = start, stop
+                n_pending += 1
+
+
+@kernel
+def search(
+    values: Floats, positions: Ints, max_gap: int, critical: Floats, estimate: Floats, error: Floats
+) -> tuple[Ints, Floats, Ints]:
+    """Find the regions of each run (row) of standardised estimates and errors.
+
+    Returns runs x probes arrays: each region's length at its first probe, the weights ``(R + ridge)^-1 / error`` of the
+    probes in regions, and each candidate's length at its first probe.
+    """
+    n_runs, n_probes = estimate.shape
+    lengths, weights = np.zeros((n_runs, n_probes), np.int64), np.zeros((n_runs, n_probes))
+    candidates = np.zeros((n_runs, n_probes), np.int64)
+    precision, t = np.empty(n_probes), np.empty(n_probes)
+    for run in range(n_runs):
+        for j in range(n_probes):
+            precision[j] = 1.0 / error[run, j]
+            t[j] = estimate[run, j] * precision[j]
+        first = 0
+        while first < n_probes:
+            if not abs(t[first]) > critical[first]:
+                first += 1
+                continue
+            last = first
+            for j in range(first + 1, n_probes):
+                if positions[j] - positions[last] > max_gap:
+                    break
+                if abs(t[j]) > critical[j]:
+                    if t[j] * t[first] < 0.0:
+                        break
+                    last = j
+            last += 1
+            candidates[run, first] = last - first
+            if last - first == 1:
+                lengths[run, first], weights[run, first] = 1, precision[first] / (1.0 + RIDGE)
+            else:
+                part = slice(first, last)
+                _split(values[part], precision[part], t[part], lengths[run, part], weights[run, part])
+            first = last
+    return lengths, weights, candidates
+
+
+@kernel
+def region_scores(residuals: Floats, weights: Floats, runs: Ints, firsts: Ints, lengths: Ints, orders: Ints) -> Floats:
+    """Return regions x samples: the weighted sum of each region's residuals, in its run's order; NaN if all are missing."""
+    n = residuals.shape[1]
+    out, total = np.empty((len(runs), n)), np.empty(n)
+    for region in range(len(runs)):
+        run = runs[region]
+        for i in range(n):
+            total[i] = np.nan
+        for j in range(firsts[region], firsts[region] + lengths[region]):
+            for i in range(n):
+                term = weights[run, j] * residuals[j, i]
+                total[i] = term if np.isnan(total[i]) else total[i] + (0.0 if np.isnan(term) else term)
+        for i in range(n):
+            source = orders[i, run]
+            while np.isnan(total[source]) and not np.isnan(total[i]):
+                source = orders[source, run]
+            out[region, i] = np.nan if np.isnan(total[i]) else total[source]
+    return out

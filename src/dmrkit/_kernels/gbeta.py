@@ -1,0 +1,307 @@
+"""Generalized beta regression on blocks of CpGs, by Newton's method.
+
+A block's parameters are, in this order: each CpG's log alpha at a linear predictor of zero, the log of the shape
+``b``, and the coefficients. The reduced model is a prefix of the full one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dmrkit._kernels import status
+from dmrkit._kernels.jit import Codes, Floats, Ints, add_scaled, dot, fill, kernel
+from dmrkit._kernels.special import exp, fill_gammas, gammas, log
+
+_MAX_PASSES = 200
+_MAX_STEP = 3.0
+# The last step is taken without a further pass. At this Newton decrement, that leaves the log-likelihood good to 1e-9.
+_CONVERGED = 1e-6
+# A shape beyond exp(this) means a standard deviation below 1e-5: the model reproduces the data.
+_MAX_LOG_SHAPE = 22.0
+
+
+class BlockFits(NamedTuple):
+    """One row per block."""
+
+    coefficients: Floats
+    """Of the tested rows of the design."""
+    last_variance: Floats
+    """The model's own variance of the last coefficient."""
+    shape: Floats
+    loglik_null: Floats
+    loglik: Floats
+    scores: Floats
+    """Blocks x samples: each sample's score for its linear predictor at the reduced fit, NaN if it has no CpG."""
+    status: Codes
+
+
+class _Block(NamedTuple):
+    seen: Floats
+    log_parts: Floats
+    """log(r / S) of each CpG, zero where missing."""
+    present: Floats
+    """Whether a sample has any CpG."""
+    log_rest: Floats
+    """log(1 / S)."""
+    complete: bool
+
+
+class _Derivatives(NamedTuple):
+    gradient: Floats
+    fisher: Floats
+    observed: Floats
+    """The lower triangles of the expected and the observed information."""
+    scores: Floats
+    work: Floats
+
+
+@kernel
+def _prepare(betas: Floats, design: Floats, n_reduced: int, theta: Floats, work: Floats) -> tuple[_Block, float]:
+    """Return a block's statistics and the constant of its log-likelihood, and start ``theta`` from the logits."""
+    size, n = betas.shape
+    seen, log_parts, present, log_rest = np.empty((size, n)), np.empty((size, n)), np.zeros(n), np.empty(n)
+    total, centred = work[0], work[1]
+    fill(total, 1.0)
+    fill(centred, 0.0)
+    fill(theta, 0.0)
+    constant = spread = count = 0.0
+    for c in range(size):
+        n_seen = sum_logit = 0.0
+        for i in range(n):
+            missing = np.isnan(betas[c, i])
+            beta = 0.5 if missing else betas[c, i]
+            weight = 0.0 if missing else 1.0
+            odds = beta / (1.0 - beta)
+            seen[c, i], log_parts[c, i] = weight, log(odds)
+            constant -= weight * log(beta * (1.0 - beta))
+            n_seen += weight
+            sum_logit += log_parts[c, i]
+            total[i] += weight * odds
+        theta[c] = mean = sum_logit / n_seen
+        for i in range(n):
+            deviation = seen[c, i] * (log_parts[c, i] - mean)
+            centred[i] += deviation
+            spread += deviation * deviation
+            present[i] = max(present[i], seen[c, i])
+        count += n_seen
+    for i in range(n):
+        log_rest[i] = -log(total[i])
+    for c in range(size):
+        for i in range(n):
+            log_parts[c, i] = seen[c, i] * (log_parts[c, i] + log_rest[i])
+
+    explained = 0.0
+    for j in range(n_reduced):
+        theta[size + 1 + j] = dot(design[j], centred) / (n * size)
+        explained += n * size * theta[size + 1 + j] ** 2
+    if spread <= 1e-20 * count:
+        return _Block(seen, log_parts, present, log_rest, True), np.nan
+    # A logit has mean digamma(alpha) - digamma(b) and variance trigamma(alpha) + trigamma(b), and for x above 1/2
+    # these functions are close to log(x - 1/2) and 1 / (x - 1/2).
+    inverse_odds = 0.0
+    for c in range(size):
+        inverse_odds += exp(-theta[c]) / size
+    shape = (1.0 + inverse_odds) * count / max(spread - explained, 1e-3 * spread)
+    for c in range(size):
+        theta[c] = log(shape * exp(theta[c]) + 0.5)
+    theta[size] = log(shape + 0.5)
+    return _Block(seen, log_parts, present, log_rest, count == size * n), constant
+
+
+@kernel
+def _evaluate(block: _Block, design: Floats, n_terms: int, theta: Floats, out: _Derivatives) -> tuple[float, float]:
+    """Return the log-likelihood, less its constant, and its rounding noise; fill in its derivatives."""
+    seen, log_parts, present = block.seen, block.log_parts, block.present
+    size, n = seen.shape
+    gradient, fisher, observed, scores, work = out
+    factor, total, argument, lgamma, digamma, trigamma = work[0], work[1], work[2], work[3], work[4], work[5]
+    digamma_all, trigamma_all, weight, cross, own = work[6], work[7], work[8], work[9], work[10]
+    first = size + 1
+
+    fill(factor, 0.0)
+    for j in range(n_terms):
+        add_scaled(factor, theta[first + j], design[j])
+    fill(total, 0.0)
+    for c in range(size):
+        add_scaled(total, exp(theta[c]), seen[c])
+    shape = exp(theta[size])
+    for i in range(n):
+        factor[i] = exp(factor[i])
+    for i in range(n):
+        total[i] *= factor[i]
+        argument[i] = total[i] + shape
+    fill_gammas(argument, lgamma, digamma_all, trigamma_all)
+
+    # A sample with no CpG has total = 0, and its terms cancel.
+    lgamma_shape, digamma_shape, trigamma_shape = gammas(shape)
+    loglik = magnitude = slope = curvature = 0.0
+    for i in range(n):
+        loglik += lgamma[i] - lgamma_shape + shape * block.log_rest[i]
+        magnitude += abs(lgamma[i])
+        slope += digamma_all[i] - digamma_shape + block.log_rest[i]
+        curvature += trigamma_shape - trigamma_all[i]
+    gradient[size] = shape * slope
+    fisher[size, size] = shape * shape * curvature
+    observed[size, size] = fisher[size, size] - gradient[size]
+
+    fill(scores, 0.0)
+    fill(weight, 0.0)
+    for c in range(size):
+        level = exp(theta[c])
+        for i in range(n):
+            argument[i] = level * factor[i]
+        fill_gammas(argument, lgamma, digamma, trigamma)
+        slope = curvature = with_shape = 0.0
+        for i in range(n):
+            alpha = seen[c, i] * argument[i]
+            loglik += alpha * log_parts[c, i] - seen[c, i] * lgamma[i]
+            own[i] = alpha * (digamma_all[i] - digamma[i] + log_parts[c, i])
+            slope += own[i]
+        for i in range(n):
+            alpha = seen[c, i] * argument[i]
+            diagonal = alpha * alpha * trigamma[i]
+            curvature += diagonal
+            with_shape += alpha * trigamma_all[i]
+            cross[i] = diagonal - alpha * trigamma_all[i] * total[i]
+        add_scaled(scores, 1.0, own)
+        add_scaled(weight, 1.0, cross)
+        gradient[c] = slope
+        fisher[size, c] = observed[size, c] = -shape * with_shape
+        for j in range(n_terms):
+            fisher[first + j, c] = dot(design[j], cross)
+            observed[first + j, c] = fisher[first + j, c] - dot(design[j], own)
+
+        # Without missing values the CpGs' part is a diagonal minus a matrix of rank one.
+        for i in range(n):
+            cross[i] = seen[c, i] * argument[i] * trigamma_all[i] * factor[i]
+        shared = dot(cross, present)
+        for d in range(c + 1):
+            fisher[c, d] = observed[c, d] = -exp(theta[d]) * (shared if block.complete else dot(cross, seen[d]))
+        fisher[c, c] += curvature
+        observed[c, c] += curvature - slope
+
+    for i in range(n):
+        own[i] = trigamma_all[i] * total[i]
+    for j in range(n_terms):
+        gradient[first + j] = dot(design[j], scores)
+        fisher[first + j, size] = observed[first + j, size] = -shape * dot(design[j], own)
+        for k in range(j + 1):
+            expected = correction = 0.0
+            for i in range(n):
+                product = design[j, i] * design[k, i]
+                expected += product * weight[i]
+                correction += product * scores[i]
+            fisher[first + j, first + k], observed[first + j, first + k] = expected, expected - correction
+    return loglik, 1e-14 * (magnitude + n)
+
+
+@kernel
+def _solve(matrix: Floats, gradient: Floats, size: int, step: Floats, skip_aliased: bool) -> float:
+    """Solve for the Newton step by Cholesky, in place; return the Newton decrement, or -1 if not positive definite."""
+    decrement = 0.0
+    for j in range(size):
+        for k in range(j + 1):
+            value = matrix[j, k]
+            for c in range(k):
+                value -= matrix[j, c] * matrix[k, c]
+            if k < j:
+                matrix[j, k] = value * matrix[k, k]
+            elif value > 1e-12 * matrix[j, j] and value > 1e-12:
+                matrix[j, j] = 1.0 / np.sqrt(value)
+            elif skip_aliased:
+                matrix[j, j] = 0.0
+            else:
+                return -1.0
+        value = gradient[j]
+        for c in range(j):
+            value -= matrix[j, c] * step[c]
+        step[j] = value * matrix[j, j]
+        decrement += step[j] * step[j]
+    for j in range(size - 1, -1, -1):
+        step[j] *= matrix[j, j]
+        value = step[j]
+        for c in range(j):
+            step[c] -= matrix[j, c] * value
+    return decrement
+
+
+@kernel
+def _maximise(
+    block: _Block, design: Floats, n_terms: int, theta: Floats, loglik: float, derivatives: _Derivatives, step: Floats
+) -> tuple[float, float, int]:
+    """Climb from ``theta``, where ``loglik`` and ``derivatives`` were evaluated.
+
+    Returns the maximum, the variance of the last parameter and a status.
+    """
+    size = len(block.seen) + 1 + n_terms
+    accepted = True
+    for _ in range(_MAX_PASSES):
+        if accepted:
+            if theta[len(block.seen)] > _MAX_LOG_SHAPE:
+                return np.nan, np.nan, status.PERFECT_FIT
+            information = derivatives.observed
+            decrement = _solve(information, derivatives.gradient, size, step, False)
+            tolerance = _CONVERGED
+            if decrement < 0.0:
+                # Fisher scoring converges only linearly.
+                information, tolerance = derivatives.fisher, _CONVERGED**2
+                decrement = _solve(information, derivatives.gradient, size, step, True)
+            longest = _MAX_STEP
+            for j in range(size):
+                longest = max(longest, abs(step[j]))
+            for j in range(size):
+                step[j] *= _MAX_STEP / longest
+                theta[j] += step[j]
+            if decrement < tolerance:
+                return loglik + 0.5 * decrement, information[size - 1, size - 1] ** 2, status.OK
+        else:
+            for j in range(size):
+                step[j] *= 0.5
+                theta[j] -= step[j]
+        reached, noise = _evaluate(block, design, n_terms, theta, derivatives)
+        accepted = loglik - noise <= reached < np.inf
+        if accepted:
+            loglik = reached
+    return np.nan, np.nan, status.NOT_CONVERGED
+
+
+@kernel
+def fit_blocks(betas: Floats, bounds: Ints, design: Floats, n_tested: int, out: BlockFits) -> None:
+    """Fit the reduced and the full model to each run of probes between ``bounds``; ``out`` starts as NaN.
+
+    The rows of ``design`` are centred, orthogonal and of unit variance, with the tested ones last.
+    """
+    n_terms, n = design.shape
+    n_reduced = n_terms - n_tested
+    largest = 0
+    for b in range(len(bounds) - 1):
+        largest = max(largest, bounds[b + 1] - bounds[b] + 1 + n_terms)
+    theta, step, work = np.empty(largest), np.empty(largest), np.empty((11, n))
+    matrices = np.empty((2, largest, largest))
+    derivatives = _Derivatives(np.empty(largest), matrices[0], matrices[1], np.empty(n), work)
+
+    for b in range(len(bounds) - 1):
+        size = bounds[b + 1] - bounds[b]
+        block, constant = _prepare(
+            betas[bounds[b] : bounds[b + 1]], design, n_reduced, theta[: size + 1 + n_terms], work
+        )
+        if dot(block.present, block.present) < 3:
+            out.status[b] = status.TOO_FEW
+            continue
+        if np.isnan(constant):
+            out.status[b] = status.CONSTANT
+            continue
+        start, _ = _evaluate(block, design, n_reduced, theta, derivatives)
+        _, _, out.status[b] = _maximise(block, design, n_reduced, theta, start, derivatives, step)
+        if out.status[b] != status.OK:
+            continue
+        loglik_null, _ = _evaluate(block, design, n_terms, theta, derivatives)
+        for i in range(n):
+            out.scores[b, i] = derivatives.scores[i] if block.present[i] else np.nan
+        loglik, variance, out.status[b] = _maximise(block, design, n_terms, theta, loglik_null, derivatives, step)
+        if out.status[b] != status.OK:
+            continue
+        out.loglik_null[b], out.loglik[b] = loglik_null + constant, loglik + constant
+        out.shape[b], out.last_variance[b] = exp(theta[size]), variance
+        for k in range(n_tested):
+            out.coefficients[b, k] = theta[size + 1 + n_reduced + k]

@@ -1,0 +1,49 @@
+"""Compiler options and array types shared by every kernel."""
+
+from collections.abc import Callable
+from typing import cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
+type Bools = NDArray[np.bool_]
+type Codes = NDArray[np.int8]
+
+# Sums may be reordered, so that they vectorise. NaN keeps its meaning, since it marks missing values.
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+
+
+def kernel[F: Callable[..., object]](function: F) -> F:
+    """Compile a function on first use and cache it on disk."""
+    return cast("F", numba.njit(**_OPTIONS)(function))
+
+
+def inlined[F: Callable[..., object]](function: F) -> F:
+    """Compile a helper into its callers, whose loops can then be vectorised."""
+    return cast("F", numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
+@inlined
+def dot(a: Floats, b: Floats) -> float:
+    """Return the inner product; for short vectors this beats a call into BLAS."""
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@inlined
+def add_scaled(target: Floats, factor: float, source: Floats) -> None:
+    """Add ``factor * source`` to ``target`` in place."""
+    for i in range(len(target)):
+        target[i] += factor * source[i]
+
+
+@inlined
+def fill(target: Floats, value: float) -> None:
+    """Set every entry; slice assignment is much slower to compile."""
+    for i in range(len(target)):
+        target[i] = value

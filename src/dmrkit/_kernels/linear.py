@@ -1,0 +1,189 @@
+"""Least squares for many per-sample scores, each on its own observed samples."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dmrkit._kernels import status
+from dmrkit._kernels.basis import (
+    DF,
+    N_ESTIMABLE,
+    N_EXACT,
+    N_INTERCEPTS,
+    N_SEEN,
+    Basis,
+    Model,
+    complete_basis,
+    observe,
+    remove_nuisance,
+    whiten,
+)
+from dmrkit._kernels.jit import Codes, Floats, add_scaled, dot, fill, kernel
+from dmrkit._kernels.saddlepoint import free_tail, within_tail
+from dmrkit._kernels.special import log
+
+# Below this squared t the t tail is above 0.06, and no decision rests on a better one.
+_SADDLEPOINT_FROM = 3.5
+
+
+class LinearFit(NamedTuple):
+    """One row per score. With several tested terms, the robust parts are along the combination that fits best."""
+
+    estimate: Floats
+    """Scores x tested terms."""
+    companion: Floats
+    """The same coefficients for a second matrix, such as the betas behind M-values."""
+    unit_error: Floats
+    """The last tested term's standard error at a residual variance of 1."""
+    ss_tested: Floats
+    ss_residual: Floats
+    df: Floats
+    robust_variance: Floats
+    """The residual variance where the tested terms have their weight: HC2, or clustered by subject."""
+    robust_df: Floats
+    log_permutation: Floats
+    """Log of the saddlepoint permutation tail; minus infinity where it was not needed."""
+    status: Codes
+
+
+@kernel
+def _back_substitute(r: Floats, coefficients: Floats) -> None:
+    for j in range(len(r) - 1, -1, -1):
+        for k in range(j + 1, len(r)):
+            coefficients[j] -= r[j, k] * coefficients[k]
+        coefficients[j] /= r[j, j]
+
+
+@kernel
+def _sandwich(model: Model, basis: Basis, x: Floats, residuals: Floats) -> tuple[float, float]:
+    """Return the robust variance of ``x . y`` for a unit ``x``, and its Satterthwaite degrees of freedom."""
+    variance = concentration = 0.0
+    inflation = basis.inflation
+    if len(model.subjects):
+        for s in range(len(model.subjects) - 1):
+            score = share = 0.0
+            for i in range(model.subjects[s], model.subjects[s + 1]):
+                score += x[i] * residuals[i]
+                share += x[i] * x[i]
+            variance += score * score * inflation[model.subjects[s]]
+            concentration += share * share * inflation[model.subjects[s]]
+    else:
+        for i in range(len(x)):
+            share = x[i] * x[i]
+            variance += share * residuals[i] * residuals[i] * inflation[i]
+            concentration += share * share * inflation[i]
+    return variance, max(1.0 / concentration, 1.0)
+
+
+@kernel
+def _permutation_tail(model: Model, basis: Basis, x: Floats, g: Floats, correlation: float) -> float:
+    """Return the log tail for unit vectors. Permuted, they span more dimensions than residuals do, hence the shrinkage."""
+    counts = basis.counts
+    r = correlation * np.sqrt((counts[DF] + model.n_tested) / (counts[N_SEEN] - counts[N_INTERCEPTS])) * (1.0 - 1e-10)
+    if len(model.subjects):
+        return within_tail(x, g, basis.seen, model.subjects, r)
+    return free_tail(x, g, basis.seen, r)
+
+
+@kernel
+def fit_scores(
+    model: Model, scores: Floats, companions: Floats, robust: bool, saddlepoint: bool, out: LinearFit
+) -> None:
+    """Fill ``out``, which starts as NaN, for each row of ``scores``. ``companions`` may have no rows."""
+    basis = complete_basis(model)
+    counts, n = basis.counts, scores.shape[1]
+    tested = basis.q[len(basis.q) - model.n_tested :]
+    g, x, residuals, other = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    for row in range(len(scores)):
+        observe(model, basis, scores[row], g)
+        size = dot(g, g)
+        remove_nuisance(model, basis, g)
+        ss_reduced, ss_tested = dot(g, g), 0.0
+        estimate = out.estimate[row]
+        fill(x, 0.0)
+        for k in range(len(tested)):
+            estimate[k] = dot(tested[k], g)
+            add_scaled(x, estimate[k], tested[k])
+            ss_tested += estimate[k] * estimate[k]
+        for i in range(n):
+            residuals[i] = g[i] - x[i]
+        ss_residual = dot(residuals, residuals)
+        out.ss_residual[row], out.df[row] = ss_residual, counts[DF]
+
+        if counts[DF] < 1:
+            out.status[row] = status.TOO_FEW
+        elif counts[N_ESTIMABLE] < model.n_tested:
+            out.status[row] = status.NOT_ESTIMABLE
+        elif ss_reduced <= 1e-22 * max(size, 1e-4):
+            out.status[row] = status.CONSTANT
+        elif robust and counts[N_EXACT]:
+            out.status[row] = status.TOO_FEW
+        if out.status[row] != status.OK:
+            fill(estimate, np.nan)
+            continue
+
+        out.ss_tested[row], out.unit_error[row] = ss_tested, 1.0 / basis.r[-1, -1]
+        _back_substitute(basis.r, estimate)
+        if len(companions):
+            for i in range(n):
+                value = companions[row, i]
+                other[i] = value if basis.seen[i] else 0.0
+            whiten(model, basis.seen, other)
+            for k in range(len(tested)):
+                out.companion[row, k] = dot(tested[k], other)
+            _back_substitute(basis.r, out.companion[row])
+        if not robust:
+            continue
+
+        direction = tested[0]
+        if len(tested) > 1 and ss_tested > 0.0:
+            direction, scale = x, 1.0 / np.sqrt(ss_tested)
+            for i in range(n):
+                x[i] *= scale
+        out.robust_variance[row], out.robust_df[row] = _sandwich(model, basis, direction, residuals)
+        out.log_permutation[row] = -np.inf
+        if saddlepoint and ss_tested * counts[DF] > _SADDLEPOINT_FROM * ss_residual:
+            scale = np.copysign(1.0 / np.sqrt(ss_reduced), dot(direction, g))
+            for i in range(n):
+                g[i] *= scale
+            out.log_permutation[row] = _permutation_tail(model, basis, direction, g, np.sqrt(ss_tested / ss_reduced))
+
+
+@kernel
+def reduced_residuals(model: Model, scores: Floats) -> Floats:
+    """Return the whitened residuals of each score on the nuisance terms, NaN where it is missing."""
+    basis = complete_basis(model)
+    out = np.empty(scores.shape)
+    for row in range(len(scores)):
+        observe(model, basis, scores[row], out[row])
+        remove_nuisance(model, basis, out[row])
+        for i in range(scores.shape[1]):
+            if not basis.seen[i]:
+                out[row, i] = np.nan
+    return out
+
+
+@kernel
+def restricted_deviances(model: Model, scores: Floats) -> Floats:
+    """Return minus twice the REML log-likelihood of the model's correlation, up to a constant per score.
+
+    It is NaN for a score with too few samples or repeats to tell the two variances apart.
+    """
+    basis = complete_basis(model)
+    out, residuals = np.empty(len(scores)), np.empty(scores.shape[1])
+    ratio = model.correlation / (1.0 - model.correlation)
+    for row in range(len(scores)):
+        observe(model, basis, scores[row], residuals)
+        size, log_determinant, n_subjects = dot(residuals, residuals), 0.0, 0
+        for j in range(len(basis.q)):
+            add_scaled(residuals, -dot(basis.q[j], residuals), basis.q[j])
+            log_determinant += log(basis.pivots[j])
+        for s in range(len(model.subjects) - 1):
+            part = basis.seen[model.subjects[s] : model.subjects[s + 1]]
+            n_samples = dot(part, part)
+            log_determinant += log(1.0 + n_samples * ratio)
+            n_subjects += n_samples > 0.0
+        ss_residual, n_seen = dot(residuals, residuals), basis.counts[N_SEEN]
+        informative = n_seen > len(basis.q) + 2 and 1 < n_subjects < n_seen - 1 and ss_residual > 1e-22 * size
+        out[row] = basis.counts[DF] * log(ss_residual) + log_determinant if informative else np.nan
+    return out

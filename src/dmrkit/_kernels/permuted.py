@@ -1,0 +1,156 @@
+"""Test statistics of many scores under a batch of Freedman-Lane permutations, vectorised over the batch."""
+
+import numpy as np
+
+from dmrkit._kernels.basis import DF, N_SEEN, Basis, Model, complete_basis, observe, remove_nuisance
+from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, kernel
+from dmrkit._kernels.special import log
+
+# Keeps a perfect fit finite, and equal among permutations that tie.
+_FLOOR = 1e-10
+
+
+@kernel
+def _permute(model: Model, basis: Basis, residuals: Floats, orders: Ints, out: Floats, shift: Floats) -> None:
+    """Write samples x permutations of the residuals, each subject's centred again."""
+    seen, weights = basis.seen, model.root_weights
+    n, width = orders.shape
+    for i in range(n):
+        if basis.counts[N_SEEN] == n:
+            for b in range(width):
+                out[i, b] = residuals[np.uint64(orders[i, b])]
+        elif not seen[i]:
+            fill(out[i], 0.0)
+        else:
+            # Following a cycle past the missing samples leaves a uniform permutation of the observed ones.
+            for b in range(width):
+                source = orders[i, b]
+                while not seen[source]:
+                    source = orders[source, b]
+                out[i, b] = residuals[source]
+    for s in range(len(model.subjects) - 1):
+        fill(shift, 0.0)
+        size = 0.0
+        for i in range(model.subjects[s], model.subjects[s + 1]):
+            add_scaled(shift, weights[i], out[i])
+            size += seen[i] * weights[i] * weights[i]
+        for i in range(model.subjects[s], model.subjects[s + 1]):
+            if seen[i]:
+                add_scaled(out[i], -weights[i] / size, shift)
+
+
+@kernel
+def _regress(basis: Basis, values: Floats, coefficients: Floats, ss_residual: Floats) -> None:
+    """Replace each column of ``values`` by its residuals."""
+    q = basis.q
+    width = values.shape[1]
+    for j in range(len(q)):
+        for b in range(width):
+            coefficients[j, b] = 0.0
+        for i in range(len(values)):
+            entry = q[j, i]
+            for b in range(width):
+                coefficients[j, b] += entry * values[i, b]
+    fill(ss_residual, 0.0)
+    for i in range(len(values)):
+        for j in range(len(q)):
+            entry = q[j, i]
+            for b in range(width):
+                values[i, b] -= entry * coefficients[j, b]
+        for b in range(width):
+            ss_residual[b] += values[i, b] * values[i, b]
+
+
+@kernel
+def _sandwich(model: Model, basis: Basis, residuals: Floats, coefficients: Floats, work: Floats) -> None:
+    """Fill the first two rows of ``work`` with the robust variance and its concentration, along the fitted values."""
+    variance, concentration, x, score, share = work[0], work[1], work[2], work[3], work[4]
+    n, width = residuals.shape
+    for row in range(len(work)):
+        fill(work[row], 0.0)
+    subject = 1
+    for i in range(n):
+        inflation = basis.inflation[i]
+        entry = basis.q[-1, i]
+        for b in range(width):
+            x[b] = entry * coefficients[len(coefficients) - 1, b]
+        for j in range(len(coefficients) - model.n_tested, len(coefficients) - 1):
+            add_scaled(x, basis.q[j, i], coefficients[j])
+        if not len(model.subjects):
+            for b in range(width):
+                square = x[b] * x[b]
+                variance[b] += inflation * square * residuals[i, b] * residuals[i, b]
+                concentration[b] += inflation * square * square
+            continue
+        for b in range(width):
+            score[b] += x[b] * residuals[i, b]
+            share[b] += x[b] * x[b]
+        if i + 1 == model.subjects[subject]:
+            subject += 1
+            for b in range(width):
+                variance[b] += inflation * score[b] * score[b]
+                concentration[b] += inflation * share[b] * share[b]
+                score[b] = share[b] = 0.0
+
+
+@kernel
+def strengths(model: Model, scores: Floats, orders: Ints, prior_df: Floats, prior_variance: Floats) -> Floats:
+    """Return scores x permutations of the weaker of the pooled and the robust t, each as a normal deviate.
+
+    ``orders`` is samples x permutations. Both variances are shrunk to the prior.
+    """
+    basis = complete_basis(model)
+    n, width = orders.shape
+    out = np.empty((len(scores), width))
+    g, values, coefficients = np.empty(n), np.empty((n, width)), np.empty((len(basis.q), width))
+    ss_tested, ss_residual, work = np.empty(width), np.empty(width), np.empty((5, width))
+    for row in range(len(scores)):
+        observe(model, basis, scores[row], g)
+        remove_nuisance(model, basis, g)
+        _permute(model, basis, g, orders, values, ss_tested)
+        _regress(basis, values, coefficients, ss_residual)
+        _sandwich(model, basis, values, coefficients, work)
+        floor = _FLOOR * dot(g, g)
+        fill(ss_tested, floor * _FLOOR)
+        for j in range(len(coefficients) - model.n_tested, len(coefficients)):
+            for b in range(width):
+                ss_tested[b] += coefficients[j, b] * coefficients[j, b]
+        df, extra_df, extra_ss = basis.counts[DF], prior_df[row], prior_df[row] * prior_variance[row] + floor
+        for b in range(width):
+            fit = ss_tested[b]
+            robust_df = max(min(fit * fit / (work[1, b] + 1e-300), df), 1.0)
+            robust_ss = robust_df * work[0, b] / fit
+            pooled = (df + extra_df - 0.5) * log(1.0 + fit / (ss_residual[b] + extra_ss))
+            robust = (robust_df + extra_df - 0.5) * log(1.0 + fit / (robust_ss + extra_ss))
+            out[row, b] = np.sqrt(max(min(pooled, robust), 0.0))
+    return out
+
+
+@kernel
+def estimates(model: Model, scores: Floats, orders: Ints) -> tuple[Floats, Floats]:
+    """Return scores x permutations of the least-squares estimate of one tested term, and of its standard error."""
+    basis = complete_basis(model)
+    n, width = orders.shape
+    estimate, error = np.empty((len(scores), width)), np.empty((len(scores), width))
+    g, values, coefficients = np.empty(n), np.empty((n, width)), np.empty((len(basis.q), width))
+    ss_residual = np.empty(width)
+    for row in range(len(scores)):
+        observe(model, basis, scores[row], g)
+        remove_nuisance(model, basis, g)
+        _permute(model, basis, g, orders, values, ss_residual)
+        _regress(basis, values, coefficients, ss_residual)
+        unit, inverse_df, floor = 1.0 / basis.r[0, 0], 1.0 / basis.counts[DF], _FLOOR * dot(g, g)
+        for b in range(width):
+            estimate[row, b] = unit * coefficients[len(coefficients) - 1, b]
+            error[row, b] = unit * np.sqrt(max(ss_residual[b], floor) * inverse_df)
+    return estimate, error
+
+
+@kernel
+def tally(values: Floats, runs: Ints, bin_width: float, best: Floats, histogram: Ints) -> None:
+    """Add rows of null statistics, whose columns belong to ``runs``, to each run's maximum and to the pooled counts."""
+    for row in range(values.shape[0]):
+        for b in range(values.shape[1]):
+            value = values[row, b]
+            best[runs[b]] = max(best[runs[b]], value)
+            histogram[min(int(value / bin_width), len(histogram) - 1)] += 1

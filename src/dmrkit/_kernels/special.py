@@ -1,0 +1,105 @@
+"""Special functions without branches or library calls, so that loops over them vectorise."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from dmrkit._kernels.jit import Floats, inlined, kernel
+
+LN2 = math.log(2.0)
+_HALF_LOG_2PI = 0.5 * math.log(2.0 * math.pi)
+_SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+# Series coefficients, highest power first.
+_EXP = np.array([1 / math.factorial(k) for k in range(12, -1, -1)])
+_ATANH = np.array([2 / k for k in range(19, 0, -2)])
+_TRIGAMMA = np.array([-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6])  # Bernoulli numbers B12 to B2
+_DIGAMMA = _TRIGAMMA / np.arange(12, 0, -2)
+_LGAMMA = _DIGAMMA / np.arange(11, 0, -2)
+
+# From here on, the asymptotic series are good to 1e-12.
+_ASYMPTOTIC = 8
+
+
+def _bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+@intrinsic
+def _to_bits(_context: Any, _x: Any) -> Any:
+    return types.int64(types.float64), _bitcast
+
+
+@intrinsic
+def _from_bits(_context: Any, _bits: Any) -> Any:
+    return types.float64(types.int64), _bitcast
+
+
+@inlined
+def _polynomial(x: float, coefficients: Floats) -> float:
+    total = coefficients[0]
+    for k in range(1, len(coefficients)):
+        total = total * x + coefficients[k]
+    return total
+
+
+@inlined
+def exp(x: float) -> float:
+    """Return e to the ``x``, saturating beyond 700 either way."""
+    x = min(max(x, -700.0), 700.0)
+    k = np.floor(x * (1 / LN2) + 0.5)
+    return _polynomial(x - k * LN2, _EXP) * _from_bits((np.int32(k) + 1023) << 52)
+
+
+@inlined
+def log(x: float) -> float:
+    """Return the natural logarithm of a positive, finite ``x``."""
+    bits = _to_bits(x)
+    exponent = (bits - _SQRT_HALF_BITS) >> 52
+    mantissa = _from_bits(bits - (exponent << 52))
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    return np.int32(exponent) * LN2 + s * _polynomial(s * s, _ATANH)
+
+
+@inlined
+def _gammas_of_large(x: float) -> tuple[float, float, float]:
+    log_x = log(x)
+    inverse = 1.0 / x
+    square = inverse * inverse
+    return (
+        (x - 0.5) * log_x - x + _HALF_LOG_2PI + inverse * _polynomial(square, _LGAMMA),
+        log_x - 0.5 * inverse - square * _polynomial(square, _DIGAMMA),
+        inverse + square * (0.5 + inverse * _polynomial(square, _TRIGAMMA)),
+    )
+
+
+@inlined
+def gammas(x: float) -> tuple[float, float, float]:
+    """Return lgamma, digamma and trigamma of a positive ``x`` below 1e30."""
+    # The recurrence contributes log P and its two derivatives, with P = x (x + 1) ... (x + 7).
+    product, first, second = x, 1.0, 0.0
+    for k in range(1, _ASYMPTOTIC):
+        second = second * (x + k) + 2.0 * first
+        first = first * (x + k) + product
+        product *= x + k
+    inverse = 1.0 / product
+    slope = first * inverse
+    lgamma, digamma, trigamma = _gammas_of_large(x + _ASYMPTOTIC)
+    return lgamma - log(product), digamma - slope, trigamma + slope * slope - second * inverse
+
+
+@kernel
+def fill_gammas(x: Floats, lgamma: Floats, digamma: Floats, trigamma: Floats) -> None:
+    """Evaluate :func:`gammas` over a vector, without the recurrence if no entry needs it."""
+    n_small = 0
+    for i in range(len(x)):
+        n_small += x[i] < _ASYMPTOTIC
+    if n_small:
+        for i in range(len(x)):
+            lgamma[i], digamma[i], trigamma[i] = gammas(x[i])
+    else:
+        for i in range(len(x)):
+            lgamma[i], digamma[i], trigamma[i] = _gammas_of_large(x[i])

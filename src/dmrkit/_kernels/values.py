@@ -1,0 +1,69 @@
+"""Copy a chunk out of the data matrix, and move it between scales."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmrkit._kernels.jit import Floats, Ints, kernel
+from dmrkit._kernels.special import LN2, log
+
+CLIP = 0.001
+_TILE = 16
+
+
+@kernel
+def gather(matrix: NDArray[np.floating], rows: Ints, columns: Ints) -> Floats:
+    """Return the chosen part of a samples x probes matrix as probes x samples."""
+    out = np.empty((len(columns), len(rows)))
+    for first in range(0, len(columns), _TILE):
+        last = min(first + _TILE, len(columns))
+        for i in range(len(rows)):
+            for j in range(first, last):
+                out[np.uint64(j), i] = matrix[np.uint64(rows[i]), np.uint64(columns[np.uint64(j)])]
+    return out
+
+
+@kernel
+def clip(betas: Floats) -> tuple[Ints, int]:
+    """Clip betas in place; return how many were clipped per probe, and how many lay outside [0, 1]."""
+    clipped = np.empty(len(betas), np.int64)
+    outside = 0
+    for j in range(betas.shape[0]):
+        count = 0
+        for i in range(betas.shape[1]):
+            beta = betas[j, i]
+            low, high = beta < CLIP, beta > 1.0 - CLIP
+            count += low | high
+            outside += (beta < 0.0) | (beta > 1.0)
+            betas[j, i] = CLIP if low else (1.0 - CLIP if high else beta)
+        clipped[j] = count
+    return clipped, outside
+
+
+@kernel
+def m_values(betas: Floats) -> Floats:
+    """Return the log2 odds of clipped betas."""
+    out = np.empty(betas.shape)
+    for j in range(betas.shape[0]):
+        for i in range(betas.shape[1]):
+            beta = betas[j, i]
+            m = log(beta / (1.0 - beta)) * (1 / LN2)
+            out[j, i] = np.nan if np.isnan(beta) else m
+    return out
+
+
+@kernel
+def standard_deviations(values: Floats) -> Floats:
+    """Return the standard deviation of each probe's observed values."""
+    out = np.empty(len(values))
+    for j in range(values.shape[0]):
+        count = total = squares = 0.0
+        for i in range(values.shape[1]):
+            value = values[j, i]
+            count += 0.0 if np.isnan(value) else 1.0
+            total += 0.0 if np.isnan(value) else value
+        mean = total / count
+        for i in range(values.shape[1]):
+            deviation = values[j, i] - mean
+            squares += 0.0 if np.isnan(deviation) else deviation * deviation
+        out[j] = np.sqrt(squares / (count - 1.0))
+    return out

@@ -1,0 +1,1 @@
+"""The statistics: arrays in, named results out. Nothing here knows of AnnData."""

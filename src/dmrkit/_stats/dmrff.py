@@ -1,0 +1,99 @@
+"""dmrff: inverse-variance meta-analysis of neighbouring probes, allowing for their correlation."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dmrkit._kernels import permuted, status
+from dmrkit._kernels.dmrff import region_scores, search
+from dmrkit._kernels.jit import Codes, Floats, Ints
+from dmrkit._kernels.linear import reduced_residuals
+from dmrkit._kernels.values import standard_deviations
+from dmrkit._stats import tails
+from dmrkit._stats.inference import Evidence, Inference, least_squares, standard_error
+from dmrkit._stats.permutations import Null, identity
+from dmrkit._stats.runs import bounds_from_sizes, run_ids, run_means
+
+
+class Regions(NamedTuple):
+    """Rows are regions, in genome order, except where noted."""
+
+    size: Ints
+    estimate: Floats
+    error: Floats
+    delta_beta: Floats
+    evidence: Evidence
+    status: Codes
+    """Per probe. The regions are consecutive runs of the probes whose status is OK."""
+    n_tests: Ints
+    """Per candidate."""
+
+
+@dataclass(frozen=True)
+class Dmrff:
+    """The search for one design."""
+
+    inference: Inference
+    max_gap: int
+    p_cutoff: float
+
+    def call(self, m_values: Floats, betas: Floats | None, positions: Ints) -> Regions:
+        """Find the regions among probes x samples in genome order."""
+        inference, model = self.inference, self.inference.model
+        probes = least_squares(model, m_values, betas, robust=inference.calibrated)
+        state = probes.status
+        state[(state == status.OK) & (probes.ss_residual <= 1e-20 * probes.ss_tested)] = status.PERFECT_FIT
+        kept = np.flatnonzero(state == status.OK)
+        residuals = reduced_residuals(model, m_values[kept])
+        # Where subjects have intercepts of their own, only the variation within them says how tests are correlated.
+        values = residuals if len(model.subjects) else m_values[kept]
+        sd = standard_deviations(values)
+        residuals = residuals / sd[:, None]
+        estimate = probes.estimate[kept, 0] / sd
+        error = standard_error(probes)[kept] / sd
+        landscape = values, positions[kept], self.max_gap, tails.t_critical(probes.df[kept], self.p_cutoff)
+
+        lengths, weights, candidates = search(*landscape, estimate[None], error[None])
+        runs, firsts = np.divmod(np.flatnonzero(lengths), len(kept) or 1)
+        size = lengths[0, firsts]
+        bounds = bounds_from_sizes(size)
+        members = np.arange(bounds[-1]) + (firsts - bounds[:-1])[run_ids(bounds)]
+        weights /= error
+        information = np.add.reduceat(weights[0, members], bounds[:-1])
+        combined = np.add.reduceat((weights[0] * estimate)[members], bounds[:-1]) / information
+        evidence = Evidence(tails.log_chi2_tail(combined**2 * information, 1), tails.Z_CRITICAL / np.sqrt(information))
+
+        if inference.calibrated:
+            # A region's estimate is the slope of a weighted sum of its probes, which can be tested like one probe.
+            scores = region_scores(residuals, weights, runs, firsts, size, identity(residuals.shape[1]))
+            scores /= information[:, None]
+            summed = inference.weigh(inference.fit(scores))
+            evidence = Evidence(np.maximum(evidence.log_p, summed.log_p), np.maximum(evidence.margin, summed.margin))
+            if inference.permutations is not None:
+                evidence = evidence._replace(
+                    strength=self._strengths(scores)[:, 0], null=self._null(residuals, landscape)
+                )
+
+        state[np.delete(kept, members)] = status.OUTSIDE
+        delta_beta = run_means(probes.companion[kept[members]], bounds)
+        spans = candidates[candidates > 0]
+        n_tests = np.maximum(spans * (spans - 1) // 2, 1)
+        return Regions(size, combined[:, None], 1 / np.sqrt(information), delta_beta, evidence, state, n_tests)
+
+    def _strengths(self, scores: Floats) -> Floats:
+        flat = np.zeros(len(scores))
+        return permuted.strengths(self.inference.model, scores, identity(scores.shape[1]), flat, flat)
+
+    def _null(self, residuals: Floats, landscape: tuple[Floats, Ints, int, Floats]) -> Null:
+        """Run the whole search on each permutation."""
+        model, permutations = self.inference.model, self.inference.permutations
+        assert permutations is not None
+        null = Null.empty(permutations)
+        for runs, orders in permutations:
+            estimate, error = (np.ascontiguousarray(part.T) for part in permuted.estimates(model, residuals, orders))
+            lengths, weights, _ = search(*landscape, estimate, error)
+            found, firsts = np.divmod(np.flatnonzero(lengths), len(residuals) or 1)
+            scores = region_scores(residuals, weights / error, found, firsts, lengths[found, firsts], orders)
+            null.add(self._strengths(scores).reshape(1, -1), runs[found])
+        return null

@@ -1,0 +1,157 @@
+"""The one source of permutations, and the summary of a null distribution that they give."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from dmrkit._kernels.basis import Model, complete_basis
+from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.permuted import tally
+
+# Each batch has a seed of its own, so its width is part of what `rng` means.
+_BATCH = 128
+_BIN_WIDTH = 0.005
+_N_BINS = 4000
+TIE = 1 - 1e-7
+"""A permuted statistic of at least this share of the observed one counts as reaching it."""
+
+
+def count_arrangements(labels: Ints) -> int:
+    """Return the number of distinct orders of a vector."""
+    count, placed = 1, 0
+    for size in np.unique(labels, return_counts=True)[1].tolist():
+        placed += size
+        count *= math.comb(placed, size)
+    return count
+
+
+def row_classes(columns: Floats) -> Ints:
+    """Label samples so that those with the same values in all rows of ``columns`` share a label."""
+    return np.unique(np.round(columns.T, 10) + 0.0, axis=0, return_inverse=True)[1].ravel()
+
+
+def identity(n_samples: int) -> Ints:
+    """Return a batch that holds only the observed order."""
+    return np.arange(n_samples)[:, None].copy()
+
+
+@dataclass(frozen=True)
+class Permutations:
+    """Orders of the samples, within subjects if the model has them: all distinct ones if they are few, else random.
+
+    The observed arrangement is always among them, so a p-value is the share of them that reach the observed statistic.
+    Applied to the residuals of the reduced model, this is the scheme of Freedman and Lane.
+    """
+
+    model: Model
+    n_perms: int
+    seed: int
+
+    @cached_property
+    def _strata(self) -> list[slice]:
+        bounds = self.model.subjects.tolist() or [0, self.model.columns.shape[1]]
+        return [slice(first, last) for first, last in pairwise(bounds)]
+
+    @cached_property
+    def _stratum(self) -> Ints:
+        return np.repeat(np.arange(len(self._strata)), [part.stop - part.start for part in self._strata])
+
+    @cached_property
+    def _classes(self) -> Ints:
+        """Samples of one class can be swapped without changing any statistic."""
+        return row_classes(np.vstack([self._stratum, self.model.columns, self.model.root_weights]))
+
+    @cached_property
+    def _n_distinct(self) -> int:
+        return math.prod(count_arrangements(self._classes[part]) for part in self._strata)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every distinct arrangement is visited once."""
+        return self._n_distinct <= self.n_perms + 1
+
+    def __len__(self) -> int:
+        """Return the number of arrangements, the observed one included."""
+        return min(self._n_distinct, self.n_perms + 1)
+
+    def __iter__(self) -> Iterator[tuple[Ints, Ints]]:
+        """Yield the numbers of a batch of arrangements, and their orders as samples x arrangements."""
+        n = len(self._stratum)
+        for first in range(0, len(self), _BATCH):
+            runs = np.arange(first, min(first + _BATCH, len(self)))
+            noise = np.random.default_rng([self.seed, first]).random((len(runs), n))
+            if self.complete:
+                orders = np.empty((len(runs), n), np.int64)
+                orders[:, np.argsort(self._classes, kind="stable")] = np.argsort(self._unrank(runs) + noise, axis=1)
+            else:
+                orders = np.argsort(self._stratum + noise, axis=1)
+                orders[runs == 0] = np.arange(n)
+            yield runs, np.ascontiguousarray(orders.T)
+
+    def _unrank(self, runs: Ints) -> Ints:
+        """Return arrangements x samples of class labels, counting through each stratum in lexical order."""
+        labels = np.empty((len(runs), len(self._classes)), np.int64)
+        every = np.arange(len(runs))
+        for part in self._strata:
+            classes, sizes = np.unique(self._classes[part], return_counts=True)
+            total = np.full(len(runs), count_arrangements(self._classes[part]))
+            runs, rank = np.divmod(runs, total)
+            left = np.tile(sizes, (len(runs), 1))
+            for sample in range(part.start, part.stop):
+                starting_with = total[:, None] * left // (part.stop - sample)
+                ends = starting_with.cumsum(axis=1)
+                chosen = (ends <= rank[:, None]).sum(axis=1)
+                total = starting_with[every, chosen]
+                rank -= ends[every, chosen] - total
+                left[every, chosen] -= 1
+                labels[:, sample] = classes[chosen]
+        return labels
+
+    @cached_property
+    def smallest_p(self) -> float:
+        """The share of arrangements that tie with the observed one whatever the data, as its mirror image does."""
+        tested = complete_basis(self.model).q[-self.model.n_tested :]
+        perfect = np.sqrt(np.arange(1, len(tested) + 1)) @ tested
+        ties = sum(
+            np.count_nonzero(((tested @ perfect[orders]) ** 2).sum(axis=0) >= TIE * perfect @ perfect)
+            for _, orders in self
+        )
+        return int(ties) / len(self)
+
+
+@dataclass
+class Null:
+    """Statistics of permuted genomes: the best of each run, and counts of all of them in narrow bins."""
+
+    best: Floats
+    histogram: Ints
+
+    @classmethod
+    def empty(cls, permutations: Permutations) -> Self:
+        """Return a summary of nothing yet."""
+        return cls(np.zeros(len(permutations)), np.zeros(_N_BINS, np.int64))
+
+    def add(self, statistics: Floats, runs: Ints) -> None:
+        """Count statistics on the scale of |z|, whose columns belong to ``runs``."""
+        tally(statistics, runs, _BIN_WIDTH, self.best, self.histogram)
+
+    def merge(self, other: Self) -> None:
+        """Take in another part of the genome; the order of the parts makes no difference."""
+        np.maximum(self.best, other.best, out=self.best)
+        self.histogram += other.histogram
+
+    def familywise(self, observed: Floats) -> Floats:
+        """Return the share of runs whose best statistic reaches each observed one."""
+        reaching = len(self.best) - np.searchsorted(np.sort(self.best), observed * TIE)
+        return np.maximum(reaching, 1) / len(self.best)
+
+    def pooled(self, observed: Floats, n_tests: int) -> Floats:
+        """Return the share of all tests in all runs that reach each observed statistic."""
+        reaching = self.histogram[::-1].cumsum()[::-1]
+        bins = np.minimum(observed * TIE / _BIN_WIDTH, _N_BINS - 1).astype(np.int64)
+        return np.minimum(np.maximum(reaching[bins], 1) / (len(self.best) * n_tests), 1.0)
