@@ -20,7 +20,6 @@ from dmrkit._kernels.basis import (
 )
 from dmrkit._kernels.jit import Codes, Floats, add_scaled, dot, fill, kernel
 from dmrkit._kernels.saddlepoint import free_tail, within_tail
-from dmrkit._kernels.special import log
 
 # Below this squared t the t tail is above 0.06, and no decision rests on a better one.
 _SADDLEPOINT_FROM = 3.5
@@ -160,30 +159,4 @@ def reduced_residuals(model: Model, scores: Floats) -> Floats:
         for i in range(scores.shape[1]):
             if not basis.seen[i]:
                 out[row, i] = np.nan
-    return out
-
-
-@kernel
-def restricted_deviances(model: Model, scores: Floats) -> Floats:
-    """Return minus twice the REML log-likelihood of the model's correlation, up to a constant per score.
-
-    It is NaN for a score with too few samples or repeats to tell the two variances apart.
-    """
-    basis = complete_basis(model)
-    out, residuals = np.empty(len(scores)), np.empty(scores.shape[1])
-    ratio = model.correlation / (1.0 - model.correlation)
-    for row in range(len(scores)):
-        observe(model, basis, scores[row], residuals)
-        size, log_determinant, n_subjects = dot(residuals, residuals), 0.0, 0
-        for j in range(len(basis.q)):
-            add_scaled(residuals, -dot(basis.q[j], residuals), basis.q[j])
-            log_determinant += log(basis.pivots[j])
-        for s in range(len(model.subjects) - 1):
-            part = basis.seen[model.subjects[s] : model.subjects[s + 1]]
-            n_samples = dot(part, part)
-            log_determinant += log(1.0 + n_samples * ratio)
-            n_subjects += n_samples > 0.0
-        ss_residual, n_seen = dot(residuals, residuals), basis.counts[N_SEEN]
-        informative = n_seen > len(basis.q) + 2 and 1 < n_subjects < n_seen - 1 and ss_residual > 1e-22 * size
-        out[row] = basis.counts[DF] * log(ss_residual) + log_determinant if informative else np.nan
     return out

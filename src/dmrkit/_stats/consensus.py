@@ -1,33 +1,47 @@
-"""limma's consensus correlation between samples of one subject (Smyth et al. 2005, doi 10.1093/bioinformatics/bti270)."""
+"""limma's consensus correlation within subjects (Smyth et al. 2005, doi 10.1093/bioinformatics/bti270)."""
 
 import numpy as np
-from scipy import interpolate, stats
+from scipy import linalg, stats
 
 from dmrkit._kernels.basis import Model
-from dmrkit._kernels.jit import Floats
-from dmrkit._kernels.linear import restricted_deviances
+from dmrkit._kernels.components import variance_components
+from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._stats.runs import bounds_of, run_ids
+
+
+def _subject_shares(columns: Floats, subjects: Ints, values: Floats) -> Floats:
+    """Return the subjects' share of the variance of each of some probes that have the same samples."""
+    starts = bounds_of(np.diff(subjects) == 0)[:-1]
+    n, sizes = len(subjects), np.diff(np.r_[starts, len(subjects)])
+    if n <= len(columns) + 2 or not 1 < len(sizes) < n - 1:
+        return np.full(len(values), np.nan)
+    q = linalg.orth(columns.T)
+    residuals = values - values @ q @ q.T
+    # Along these eigenvectors the residuals are independent, with variance (residual + eigenvalue x subject).
+    summed = np.add.reduceat(q, starts)
+    eigenvalues, vectors = np.linalg.eigh(np.diag(sizes) - summed @ summed.T)
+    eigenvalues, vectors = eigenvalues[eigenvalues > 1e-9], vectors[:, eigenvalues > 1e-9]
+    squares = (np.add.reduceat(residuals, starts, axis=1) @ vectors) ** 2 / eigenvalues
+    counts = np.ones(len(eigenvalues))
+    if n_within := n - q.shape[1] - len(eigenvalues):
+        within = np.maximum((residuals**2).sum(axis=1) - squares.sum(axis=1), 0)
+        eigenvalues, counts, squares = np.r_[eigenvalues, 0.0], np.r_[counts, n_within], np.c_[squares, within]
+    if np.ptp(eigenvalues) < 1e-9:
+        return np.full(len(values), np.nan)
+    components = variance_components(eigenvalues, counts, np.ascontiguousarray(squares))
+    varying = squares.sum(axis=1) > 1e-22 * (values**2).sum(axis=1)
+    return np.divide(components[:, 1], components.sum(axis=1), out=np.full(len(values), np.nan), where=varying)
 
 
 def probe_correlations(model: Model, values: Floats) -> Floats:
-    """Return each probe's REML estimate, kept 0.01 inside the range that a correlation can have; NaN if it has none."""
-    size = np.diff(model.subjects).max()
-
-    def correlation(log_ratio: Floats) -> Floats:
-        return np.expm1(log_ratio) / (np.exp(log_ratio) + size - 1)
-
-    # The deviance is smooth in the log ratio of the variances between and within subjects, so a spline through a coarse
-    # grid, on which all complete probes share their basis, locates its minimum.
-    limits = np.array([min(1 / (1 - size) + 0.01, 0.0), 0.99])
-    low, high = np.log((1 + (size - 1) * limits) / (1 - limits))
-    coarse, (fine, step) = np.linspace(low, high, 33), np.linspace(low, high, 513, retstep=True)
-    deviance = np.stack(
-        [restricted_deviances(model._replace(correlation=float(rho)), values) for rho in correlation(coarse)]
-    )
-    deviance = deviance.T @ interpolate.CubicSpline(coarse, np.eye(len(coarse)))(fine).T
-    middle = np.clip(deviance.argmin(axis=1), 1, len(fine) - 2)
-    left, centre, right = np.take_along_axis(deviance, middle[:, None] + [-1, 0, 1], axis=1).T
-    shift = (left - right) / (2 * np.maximum(left - 2 * centre + right, 1e-12))
-    return correlation(fine[middle] + step * np.clip(shift, -1, 1))
+    """Return each probe's REML estimate, kept 0.01 inside the range of a correlation; NaN if it has none."""
+    correlations, subjects = np.empty(len(values)), run_ids(model.subjects)
+    columns, values = model.columns * model.root_weights, values * model.root_weights
+    patterns, pattern_of = np.unique(~np.isnan(values), axis=0, return_inverse=True)
+    for pattern, seen in enumerate(patterns):
+        probes = pattern_of == pattern
+        correlations[probes] = _subject_shares(columns[:, seen], subjects[seen], values[probes][:, seen])
+    return np.clip(correlations, 1 / (1 - np.diff(model.subjects).max()) + 0.01, 0.99)
 
 
 def consensus(correlations: Floats) -> float:
@@ -35,6 +49,7 @@ def consensus(correlations: Floats) -> float:
     known = correlations[~np.isnan(correlations)]
     if not len(known):
         raise ValueError(
-            "Too few subjects have repeated samples to estimate their correlation. Use inference='calibrated'."
+            "The correlation within subjects cannot be estimated: too few of them have repeated samples, or the "
+            "covariates already tell them apart. Use inference='calibrated'."
         )
     return float(np.tanh(stats.trim_mean(np.arctanh(known), 0.15)))
