@@ -32,6 +32,8 @@ class BlockFits(NamedTuple):
     loglik: Floats
     scores: Floats
     """Blocks x samples: each sample's score for its linear predictor at the reduced fit, NaN if it has no CpG."""
+    linearised: Floats
+    """Its first-order part: the CpGs' centred logits, weighted by their odds."""
     status: Codes
 
 
@@ -57,10 +59,14 @@ class _Derivatives(NamedTuple):
 
 @kernel
 def _prepare(betas: Floats, design: Floats, n_reduced: int, theta: Floats, work: Floats) -> tuple[_Block, float]:
-    """Return a block's statistics and the constant of its log-likelihood, and start ``theta`` from the logits."""
+    """Return a block's statistics and the constant of its log-likelihood, and start ``theta`` from the logits.
+
+    The linearised score is left in ``work[2]``.
+    """
     size, n = betas.shape
     seen, log_parts, present, log_rest = np.empty((size, n)), np.empty((size, n)), np.zeros(n), np.empty(n)
-    total, centred = work[0], work[1]
+    total, centred, linearised = work[0], work[1], work[2]
+    fill(linearised, 0.0)
     fill(total, 1.0)
     fill(centred, 0.0)
     fill(theta, 0.0)
@@ -78,9 +84,11 @@ def _prepare(betas: Floats, design: Floats, n_reduced: int, theta: Floats, work:
             sum_logit += log_parts[c, i]
             total[i] += weight * odds
         theta[c] = mean = sum_logit / n_seen
+        mean_odds = exp(mean)
         for i in range(n):
             deviation = seen[c, i] * (log_parts[c, i] - mean)
             centred[i] += deviation
+            linearised[i] += mean_odds * deviation
             spread += deviation * deviation
             present[i] = max(present[i], seen[c, i])
         count += n_seen
@@ -291,6 +299,8 @@ def fit_blocks(betas: Floats, bounds: Ints, design: Floats, n_tested: int, out: 
         if np.isnan(constant):
             out.status[b] = status.CONSTANT
             continue
+        for i in range(n):
+            out.linearised[b, i] = work[2, i] if block.present[i] else np.nan
         start, _ = _evaluate(block, design, n_reduced, theta, derivatives)
         _, _, out.status[b] = _maximise(block, design, n_reduced, theta, start, derivatives, step)
         if out.status[b] != status.OK:

@@ -21,8 +21,9 @@ from dmrkit._kernels.basis import (
 from dmrkit._kernels.jit import Codes, Floats, add_scaled, dot, fill, kernel
 from dmrkit._kernels.saddlepoint import free_tail, within_tail
 
-# Below this squared t the t tail is above 0.06, and no decision rests on a better one.
-_SADDLEPOINT_FROM = 3.5
+# The saddlepoint is for scores whose pooled t tail is below about 0.01, and whose robust one is not plainly large.
+_POOLED_FROM, _ROBUST_FROM = 6.6, 2.0
+_ROUNDED_DOWN = 1.0 - 1e-10
 
 
 class LinearFit(NamedTuple):
@@ -41,7 +42,7 @@ class LinearFit(NamedTuple):
     """The residual variance where the tested terms have their weight: HC2, or clustered by subject."""
     robust_df: Floats
     log_permutation: Floats
-    """Log of the saddlepoint permutation tail; minus infinity where it was not needed."""
+    """Log of the studentised permutation tail; NaN where the t tails are large enough to be right."""
     status: Codes
 
 
@@ -75,13 +76,25 @@ def _sandwich(model: Model, basis: Basis, x: Floats, residuals: Floats) -> tuple
 
 
 @kernel
-def _permutation_tail(model: Model, basis: Basis, x: Floats, g: Floats, correlation: float) -> float:
-    """Return the log tail for unit vectors. Permuted, they span more dimensions than residuals do, hence the shrinkage."""
-    counts = basis.counts
-    r = correlation * np.sqrt((counts[DF] + model.n_tested) / (counts[N_SEEN] - counts[N_INTERCEPTS])) * (1.0 - 1e-10)
+def _permutation_tail(model: Model, basis: Basis, x: Floats, g: Floats) -> float:
+    """Return the log p-value of reduced residuals ``g`` along a unit ``x`` with ``x . g > 0``.
+
+    Fitting the covariates shrinks the observed residuals and no permuted ones, so their squares are scaled up again.
+    """
+    counts, squares = basis.counts, 0.0
     if len(model.subjects):
-        return within_tail(x, g, basis.seen, model.subjects, r)
-    return free_tail(x, g, basis.seen, r)
+        for s in range(len(model.subjects) - 1):
+            part = slice(model.subjects[s], model.subjects[s + 1])
+            squares += dot(x[part], g[part]) ** 2
+        squares *= (counts[N_SEEN] - counts[N_INTERCEPTS]) / (counts[DF] + model.n_tested)
+        return within_tail(x, g, basis.seen, model.subjects, _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares))
+    for i in range(len(x)):
+        unexplained = 1.0
+        for j in range(len(basis.q) - model.n_tested):
+            unexplained -= basis.q[j, i] ** 2
+        squares += (x[i] * g[i]) ** 2 / max(unexplained, 1e-9)
+    squares *= 1.0 - 1.0 / counts[N_SEEN]
+    return free_tail(x, g, basis.seen, _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares))
 
 
 @kernel
@@ -140,12 +153,12 @@ def fit_scores(
             for i in range(n):
                 x[i] *= scale
         out.robust_variance[row], out.robust_df[row] = _sandwich(model, basis, direction, residuals)
-        out.log_permutation[row] = -np.inf
-        if saddlepoint and ss_tested * counts[DF] > _SADDLEPOINT_FROM * ss_residual:
+        strong = ss_tested * counts[DF] > _POOLED_FROM * ss_residual
+        if saddlepoint and strong and ss_tested > _ROBUST_FROM * out.robust_variance[row]:
             scale = np.copysign(1.0 / np.sqrt(ss_reduced), dot(direction, g))
             for i in range(n):
                 g[i] *= scale
-            out.log_permutation[row] = _permutation_tail(model, basis, direction, g, np.sqrt(ss_tested / ss_reduced))
+            out.log_permutation[row] = _permutation_tail(model, basis, direction, g)
 
 
 @kernel

@@ -3,7 +3,9 @@
 import numpy as np
 
 from dmrkit._kernels.basis import DF, N_SEEN, Basis, Model, complete_basis, observe, remove_nuisance
-from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, kernel
+from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, inlined, kernel
+from dmrkit._kernels.linear import LinearFit
+from dmrkit._kernels import status
 from dmrkit._kernels.special import log
 
 # Keeps a perfect fit finite, and equal among permutations that tie.
@@ -93,9 +95,29 @@ def _sandwich(model: Model, basis: Basis, residuals: Floats, coefficients: Float
                 score[b] = share[b] = 0.0
 
 
+@inlined
+def _strength(ss_tested: float, ss_residual: float, df: float, robust_ss: float, robust_df: float) -> float:
+    """Return the weaker of the pooled and the robust t, each turned into a normal deviate by Wallace's formula."""
+    pooled = (df - 0.5) * log(1.0 + ss_tested / ss_residual)
+    robust = (robust_df - 0.5) * log(1.0 + ss_tested / robust_ss)
+    return np.sqrt(max(min(pooled, robust), 0.0))
+
+
+@kernel
+def fitted_strengths(fit: LinearFit) -> Floats:
+    """Return the statistic of :func:`strengths` for scores that are already fitted; 0 where there is no test."""
+    out = np.zeros(len(fit.df))
+    for row in range(len(out)):
+        if fit.status[row] == status.OK:
+            floor, robust_df = _FLOOR * (fit.ss_tested[row] + fit.ss_residual[row]), fit.robust_df[row]
+            robust_ss = robust_df * fit.robust_variance[row] + floor
+            out[row] = _strength(fit.ss_tested[row], fit.ss_residual[row] + floor, fit.df[row], robust_ss, robust_df)
+    return out
+
+
 @kernel
 def strengths(model: Model, scores: Floats, orders: Ints, prior_df: Floats, prior_variance: Floats) -> Floats:
-    """Return scores x permutations of the weaker of the pooled and the robust t, each as a normal deviate.
+    """Return scores x permutations of the statistic that small studies are tested by.
 
     ``orders`` is samples x permutations. Both variances are shrunk to the prior.
     """
@@ -120,9 +142,8 @@ def strengths(model: Model, scores: Floats, orders: Ints, prior_df: Floats, prio
             fit = ss_tested[b]
             robust_df = max(min(fit * fit / (work[1, b] + 1e-300), df), 1.0)
             robust_ss = robust_df * work[0, b] / fit
-            pooled = (df + extra_df - 0.5) * log(1.0 + fit / (ss_residual[b] + extra_ss))
-            robust = (robust_df + extra_df - 0.5) * log(1.0 + fit / (robust_ss + extra_ss))
-            out[row, b] = np.sqrt(max(min(pooled, robust), 0.0))
+            pooled_ss = ss_residual[b] + extra_ss
+            out[row, b] = _strength(fit, pooled_ss, df + extra_df, robust_ss + extra_ss, robust_df + extra_df)
     return out
 
 

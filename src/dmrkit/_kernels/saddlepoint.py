@@ -1,23 +1,87 @@
-"""Saddlepoint approximations to the permutation tail of an inner product ``x . g``."""
+"""The permutation tail of a studentised statistic, by a saddlepoint approximation.
+
+The statistic is ``sum(u) / sqrt(sum(u^2))``, where each unit (a sample or a subject) adds one ``u`` out of a few that a
+permutation can give it. It exceeds ``c`` just when ``sum(u - a u^2) >= c^2 / (4 a)`` for some ``a > 0``. For a fixed
+``a`` that is the tail of a plain sum; the whole tail is that of the likeliest ``a``, times a factor for its neighbours.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from dmrkit._kernels.jit import Floats, Ints, dot, fill, kernel
 from dmrkit._kernels.special import exp, log
 
-_NODES = 32
-_MAX_EXPONENT = 600.0
+_NODES = 16
 _MAX_STEPS = 60
-# A tail whose exponent is this far beyond the other's adds nothing to their sum.
-_NEGLIGIBLE = 15.0
+# A tail whose exponent is this far beyond another's adds nothing to their sum.
+_NEGLIGIBLE = 6.0
+
+
+class _Draws(NamedTuple):
+    """Independent draws, conditional on their ``levels`` summing to zero."""
+
+    u: Floats
+    """Outcomes x units."""
+    log_mass: Floats
+    levels: Floats
+    """Per outcome; all zero if there is no condition."""
+    level_variance: float
+    log_bound: float
+    """Minus the log probability of the condition."""
+
+
+@kernel
+def _cumulants(draws: _Draws, a: float, s: float, t: float, work: Floats) -> tuple[float, ...]:
+    """Return K(s, t) of the sums of the levels and of ``u - a u^2``, its derivatives, and the tilted mean of sum(u^2)."""
+    u, log_mass, levels = draws.u, draws.log_mass, draws.levels
+    n = u.shape[1]
+    for i in range(n):
+        work[0, i] = -np.inf
+    for j in range(len(u)):
+        shift = s * levels[j]
+        for i in range(n):
+            exponent = log_mass[j, i] + shift + t * u[j, i] * (1.0 - a * u[j, i])
+            work[4 + j, i] = exponent
+            work[0, i] = exponent if exponent > work[0, i] else work[0, i]
+    top, mass, mean_level, mean_h = work[0], work[1], work[2], work[3]
+    fill(mass, 0.0)
+    fill(mean_level, 0.0)
+    fill(mean_h, 0.0)
+    for j in range(len(u)):
+        weights, level = work[4 + j], levels[j]
+        for i in range(n):
+            weights[i] = exp(weights[i] - top[i])
+        for i in range(n):
+            mass[i] += weights[i]
+            mean_level[i] += weights[i] * level
+            mean_h[i] += weights[i] * u[j, i] * (1.0 - a * u[j, i])
+    k = k_s = k_t = k_ss = k_st = k_tt = squares = 0.0
+    for i in range(n):
+        k += top[i] + log(mass[i])
+    for i in range(n):
+        mass[i] = 1.0 / mass[i]
+        mean_level[i] *= mass[i]
+        mean_h[i] *= mass[i]
+        k_s += mean_level[i]
+        k_t += mean_h[i]
+    for j in range(len(u)):
+        level = levels[j]
+        for i in range(n):
+            weight, square = work[4 + j, i] * mass[i], u[j, i] * u[j, i]
+            d_level, d_h = level - mean_level[i], u[j, i] - a * square - mean_h[i]
+            k_ss += weight * d_level * d_level
+            k_st += weight * d_level * d_h
+            k_tt += weight * d_h * d_h
+            squares += weight * square
+    return k, k_s, k_t, k_ss, k_st, k_tt, squares
 
 
 @kernel
 def _log_tail(exponent: float, u: float, log_bound: float) -> float:
     """Return the log of Barndorff-Nielsen's tail, held under Chernoff's bound, which is exact at the edge."""
-    w = math.sqrt(2.0 * max(exponent, 0.0))
+    w = math.sqrt(2.0 * exponent)
     if not (u > 0.0 and w > 1e-3):
         return min(log_bound - exponent, 0.0)
     z = w + math.log(u / w) / w
@@ -29,183 +93,147 @@ def _log_tail(exponent: float, u: float, log_bound: float) -> float:
 
 
 @kernel
-def _log_sum(a: float, b: float) -> float:
-    return min(max(a, b) + math.log1p(math.exp(-abs(a - b))), 0.0)
-
-
-@kernel
-def _cumulants(masses: Floats, g: Floats, s: float, t: float, work: Floats) -> tuple[float, ...]:
-    """Return K(s, t), its gradient and its Hessian for draws from ``masses`` on 0, 1, 2, ..., tilted by s + t g.
-
-    On an even grid the moment generating function is a polynomial in one exponential.
-    """
-    base, value, first, second = work[0], work[1], work[2], work[3]
-    limit = _MAX_EXPONENT / max(len(masses) - 1, 4)
-    for i in range(len(g)):
-        base[i] = exp(min(max(s + t * g[i], -limit), limit))
-    fill(value, 0.0)
-    fill(first, 0.0)
-    fill(second, 0.0)
-    for node in range(len(masses) - 1, -1, -1):
-        mass = masses[node]
-        for i in range(len(g)):
-            value[i] = value[i] * base[i] + mass
-            first[i] = first[i] * base[i] + mass * node
-            second[i] = second[i] * base[i] + mass * node * node
-    k = k_s = k_t = k_ss = k_st = k_tt = 0.0
-    for i in range(len(g)):
-        inverse = 1.0 / value[i]
-        mean = first[i] * inverse
-        variance = max(second[i] * inverse - mean * mean, 0.0)
-        tilt = s + t * g[i]
-        k += log(value[i]) + mean * (tilt - min(max(tilt, -limit), limit))
-        k_s += mean
-        k_t += mean * g[i]
-        k_ss += variance
-        k_st += variance * g[i]
-        k_tt += variance * g[i] * g[i]
-    return k, k_s, k_t, k_ss, k_st, k_tt
-
-
-@kernel
-def _conditional_tail(
-    masses: Floats, g: Floats, total: float, variance: float, r: float, give_up: float, work: Floats
-) -> tuple[float, float]:
-    """Return Skovgaard's log P(x . g beyond r | sum of x = total), and the exponent of that tail."""
-    s = t = exponent = 0.0
-    step_s, step_t = 0.0, r / (variance * dot(g, g))
-    null_curvature = len(g) * variance
-    determinant = 0.0
+def _sum_tail(draws: _Draws, c: float, a: float, start: tuple[float, float], give_up: float, work: Floats) -> tuple[float, ...]:
+    """Solve Skovgaard's double saddlepoint for one ``a``: return its log tail, exponent, s, t and mean sum(u^2)."""
+    r = c * c / (4.0 * a)
+    s = t = exponent = spread = 0.0
+    squares = r / a
+    step_s, step_t = start
     for _ in range(_MAX_STEPS):
-        k, k_s, k_t, k_ss, k_st, k_tt = _cumulants(masses, g, s + step_s, t + step_t, work)
-        reached = (s + step_s) * total + (t + step_t) * r - k
-        if not reached > exponent:
-            step_s, step_t = 0.25 * step_s, 0.25 * step_t
+        k, k_s, k_t, k_ss, k_st, k_tt, tilted = _cumulants(draws, a, s + step_s, t + step_t, work)
+        if not (t + step_t) * r - k > exponent:
+            step_s, step_t = 0.4 * step_s, 0.4 * step_t
             continue
-        s, t, exponent = s + step_s, t + step_t, reached
+        s, t, squares = s + step_s, t + step_t, tilted
+        exponent = t * r - k
+        spread = (k_ss * k_tt - k_st * k_st) / draws.level_variance if draws.level_variance else k_tt
+        # The ridge keeps the step finite when there is no condition, or a single draw is all that still varies.
+        k_ss, k_tt = k_ss * (1 + 1e-9) + 1e-20, k_tt * (1 + 1e-9) + 1e-20
         determinant = k_ss * k_tt - k_st * k_st
-        if exponent > give_up:
+        step_s, step_t = (-k_tt * k_s - k_st * (r - k_t)) / determinant, (k_ss * (r - k_t) + k_st * k_s) / determinant
+        if exponent > give_up or step_t * (r - k_t) - step_s * k_s < 1e-4:
             break
-        # The ridge keeps the step finite when a single draw is all that still varies.
-        k_ss, k_tt = k_ss * (1 + 1e-9) + 1e-12, k_tt * (1 + 1e-9) + 1e-14
-        ridged = k_ss * k_tt - k_st * k_st
-        step_s = (k_tt * (total - k_s) - k_st * (r - k_t)) / ridged
-        step_t = (k_ss * (r - k_t) - k_st * (total - k_s)) / ridged
-        if step_s * (total - k_s) + step_t * (r - k_t) < 1e-7:
-            break
-        if abs(step_t) > 2.0 * abs(t):
-            shrink = 2.0 * abs(t / step_t)
-            step_s, step_t = shrink * step_s, shrink * step_t
-    u = abs(t) * math.sqrt(max(determinant, 0.0) / null_curvature)
-    log_bound = max(0.5 * math.log(2.0 * math.pi * null_curvature) - math.log(len(masses) - 1), 0.0)
-    return _log_tail(exponent, u, log_bound), exponent
+        shrink = 1.0 / max(1.0, 0.5 * step_t / t, -1.5 * step_t / t)
+        step_s, step_t = shrink * step_s, shrink * step_t
+    return _log_tail(exponent, t * math.sqrt(max(spread, 0.0)), draws.log_bound), exponent, s, t, squares
 
 
 @kernel
-def free_tail(x: Floats, g: Floats, seen: Floats, r: float) -> float:
-    """Return log P(|x . g| >= r) when the seen entries of ``x`` are drawn from their own distribution, given their sum."""
+def _descend(draws: _Draws, c: float, squares: float, give_up: float, work: Floats) -> tuple[float, float, float]:
+    """Follow ``a = c / (2 sqrt(squares))`` to a fixed point: return the log tail there, its exponent and its squares."""
+    here, previous, previous_image = math.log(squares), np.nan, np.nan
+    start = (0.0, c / math.sqrt(squares))
+    best, lowest, found, contraction = -np.inf, np.inf, squares, 0.0
+    for _ in range(12):
+        a = 0.5 * c * math.exp(-0.5 * here)
+        tail, exponent, s, t, tilted = _sum_tail(draws, c, a, start, min(give_up, lowest + _NEGLIGIBLE), work)
+        if exponent > min(give_up, lowest + _NEGLIGIBLE):
+            break
+        if exponent < lowest:
+            best, lowest, found = tail, exponent, tilted
+        image = math.log(tilted)
+        if not np.isnan(previous):
+            contraction = min(max((image - previous_image) / (here - previous), 0.0), 0.9)
+        step = min(max((image - here) / (1.0 - contraction), -1.5), 1.5)
+        if t == 0.0 or (not np.isnan(previous) and abs(0.25 * t * a * (tilted - math.exp(here)) * step) < 0.01):
+            break
+        step = math.copysign(max(abs(step), 0.05), step)
+        previous, previous_image, here, start = here, image, here + step, (s, t * math.exp(-0.5 * step))
+    return best - 0.5 * math.log(1.0 - contraction), lowest, found
+
+
+@kernel
+def _two_sided(draws: _Draws, c: float, observed: float, expected: float, log_floor: float, give_up: float) -> float:
+    """Return the log of twice the upper tail, given the observed and the expected sum(u^2).
+
+    An outlier gives the tail two modes, with and without it, so the search may start from both sums.
+    """
+    work = np.empty((4 + len(draws.u), draws.u.shape[1]))
+    tail, exponent, found = _descend(draws, c, observed, give_up, work)
+    if not 0.6 * min(observed, found) < expected < max(observed, found) / 0.6:
+        other, _, elsewhere = _descend(draws, c, expected, min(exponent + _NEGLIGIBLE, give_up), work)
+        distinct = abs(math.log(elsewhere / found)) > 0.5
+        tail = np.logaddexp(tail, other) if distinct else max(tail, other)
+    return min(math.log(2.0) + max(tail, log_floor), 0.0)
+
+
+@kernel
+def free_tail(x: Floats, g: Floats, seen: Floats, c: float) -> float:
+    """Return the two-sided log p-value of ``c > 0`` for ``u = x g``.
+
+    The seen entries of ``x`` are drawn from their own distribution, given their sum. For two values that is a permutation.
+    """
     n = int(dot(seen, seen))
-    values, scores, work = np.empty(n), np.empty(n), np.empty((4, n))
-    low, high, centre = np.inf, -np.inf, dot(g, seen) / n
+    values, scores = np.empty(n), np.empty(n)
+    low, high, mean_x, mean_g = np.inf, -np.inf, dot(x, seen) / n, dot(g, seen) / n
     kept = 0
     for i in range(len(x)):
         if seen[i]:
-            values[kept], scores[kept] = x[i], g[i] - centre
-            low, high = min(low, x[i]), max(high, x[i])
+            values[kept], scores[kept] = x[i] - mean_x, g[i] - mean_g
+            low, high = min(low, values[kept]), max(high, values[kept])
             kept += 1
 
-    # Splitting each value between its two grid nodes keeps the mean and the range, and errs on the wide side.
-    n_inner = 0
-    for i in range(n):
-        n_inner += min(values[i] - low, high - values[i]) > 1e-9 * (high - low)
-    masses = np.zeros(_NODES if n_inner else 2)
-    spacing = (high - low) / (len(masses) - 1)
+    # Splitting each value between its two grid nodes keeps the mean and the range.
+    counts, spacing, observed = np.zeros(_NODES), (high - low) / (_NODES - 1), 0.0
     for i in range(n):
         position = (values[i] - low) / spacing
-        node = min(int(position), len(masses) - 2)
-        share = min(position - node, 1.0)
-        masses[node] += (1.0 - share) / n
-        masses[node + 1] += share / n
-    mean = square = 0.0
-    for node in range(len(masses)):
-        mean += masses[node] * node
-        square += masses[node] * node * node
+        node = min(int(position), _NODES - 2)
+        counts[node] += node + 1.0 - position
+        counts[node + 1] += position - node
+        observed += (values[i] * scores[i]) ** 2
+    u, log_mass, levels = np.empty((_NODES, n)), np.empty((_NODES, n)), np.empty(_NODES)
+    used, variance = 0, 0.0
+    for node in range(_NODES):
+        if counts[node] > 1e-6:
+            levels[used] = level = low + node * spacing
+            variance += counts[node] * level * level
+            fill(log_mass[used], math.log(counts[node] / n))
+            for i in range(n):
+                u[used, i] = level * scores[i]
+            used += 1
 
-    total, variance = n * mean, square - mean * mean
-    upper, exponent = _conditional_tail(masses, scores, total, variance, r / spacing, np.inf, work)
-    lower, _ = _conditional_tail(masses, scores, total, variance, -r / spacing, exponent + _NEGLIGIBLE, work)
-    both = _log_sum(upper, lower)
-    if n_inner:
-        return both
-    one_arrangement = math.lgamma(total + 1.0) + math.lgamma(n - total + 1.0) - math.lgamma(n + 1.0)
-    return max(both, one_arrangement + (math.log(2.0) if abs(2.0 * total - n) < 0.5 else 0.0))
-
-
-@kernel
-def _sum_tail(atoms: Floats, bounds: Ints, r: float, give_up: float) -> tuple[float, float]:
-    """Return log P(sum beyond r) for one atom drawn from each group, and the exponent of that tail."""
-    variance = 0.0
-    for s in range(len(bounds) - 1):
-        group = atoms[bounds[s] : bounds[s + 1]]
-        variance += dot(group, group) / max(len(group), 1)
-    t = exponent = curvature = 0.0
-    step = r / variance
-    for _ in range(_MAX_STEPS):
-        tilt = t + step
-        k = k_t = k_tt = 0.0
-        for s in range(len(bounds) - 1):
-            if bounds[s + 1] == bounds[s]:
-                continue
-            top, mass, first, second = -np.inf, 0.0, 0.0, 0.0
-            for a in range(bounds[s], bounds[s + 1]):
-                top = max(top, tilt * atoms[a])
-            for a in range(bounds[s], bounds[s + 1]):
-                weight = exp(tilt * atoms[a] - top)
-                mass += weight
-                first += weight * atoms[a]
-                second += weight * atoms[a] * atoms[a]
-            k += top + log(mass / (bounds[s + 1] - bounds[s]))
-            k_t += first / mass
-            k_tt += max(second / mass - (first / mass) ** 2, 0.0)
-        if not tilt * r - k > exponent:
-            step *= 0.25
-            continue
-        t, exponent, curvature = tilt, tilt * r - k, k_tt
-        step = min(max((r - k_t) / (k_tt + 1e-12 * variance), -2.0 * abs(t)), 2.0 * abs(t))
-        if exponent > give_up or step * (r - k_t) < 1e-7:
-            break
-    return _log_tail(exponent, abs(t) * math.sqrt(curvature), 0.0), exponent
+    log_bound = max(0.5 * math.log(2.0 * math.pi * variance) - math.log(high - low), 0.0)
+    draws = _Draws(u[:used], log_mass[:used], levels[:used], variance, log_bound)
+    log_floor = -math.lgamma(n + 1.0)
+    if used == 2:
+        log_floor += math.lgamma(counts[0] + 1.0) + math.lgamma(n - counts[0] + 1.0)
+    return _two_sided(draws, c, observed, variance * dot(scores, scores) / n, log_floor, log_bound + _NEGLIGIBLE - log_floor)
 
 
 @kernel
-def within_tail(x: Floats, g: Floats, seen: Floats, subjects: Ints, r: float) -> float:
-    """Return log P(|x . g| >= r) when each subject's samples are rotated and reflected.
+def within_tail(x: Floats, g: Floats, seen: Floats, subjects: Ints, c: float) -> float:
+    """Return the two-sided log p-value of ``c > 0`` when ``u`` is a subject's ``x . g``, its samples rotated and reflected.
 
     These are all permutations of up to three samples, and a subgroup, so still an exact test, of more.
     """
-    atoms, bounds, members = np.empty(2 * len(x)), np.zeros(len(subjects), np.int64), np.empty(len(x), np.int64)
-    observed_mass = 0.0
-    for s in range(len(subjects) - 1):
+    n_subjects, largest = len(subjects) - 1, 0
+    for s in range(n_subjects):
+        largest = max(largest, subjects[s + 1] - subjects[s])
+    u, log_mass = np.zeros((2 * largest, n_subjects)), np.full((2 * largest, n_subjects), -1e300)
+    members = np.empty(largest, np.int64)
+    observed = expected = log_floor = 0.0
+    for s in range(n_subjects):
         size = 0
         for i in range(subjects[s], subjects[s + 1]):
-            members[size] = i
-            size += int(seen[i])
-        first = bounds[s]
-        bounds[s + 1] = first + 2 * size
+            if seen[i]:
+                members[size] = i
+                size += 1
+        if not size:
+            log_mass[0, s] = 0.0
+            continue
+        mean = 0.0
         for shift in range(size):
-            rotated = reflected = 0.0
             for i in range(size):
-                rotated += x[members[i]] * g[members[(shift + i) % size]]
-                reflected += x[members[i]] * g[members[(shift + size - i) % size]]
-            atoms[first + shift], atoms[first + size + shift] = rotated, reflected
-        if size:
-            ties, mean = 0, 0.0
-            for a in range(first, bounds[s + 1]):
-                ties += abs(atoms[a] - atoms[first]) < 1e-12
-                mean += atoms[a] / (2 * size)
-            for a in range(first, bounds[s + 1]):
-                atoms[a] -= mean
-            observed_mass += math.log(ties / (2 * size))
-    upper, exponent = _sum_tail(atoms, bounds, r, _NEGLIGIBLE - observed_mass)
-    lower, _ = _sum_tail(atoms, bounds, -r, exponent + _NEGLIGIBLE)
-    return max(_log_sum(upper, lower), observed_mass)
+                u[shift, s] += x[members[i]] * g[members[(shift + i) % size]]
+                u[size + shift, s] += x[members[i]] * g[members[(shift + size - i) % size]]
+            mean += u[shift, s] / size
+        ties = 0
+        for j in range(2 * size):
+            u[j, s] -= mean
+            log_mass[j, s] = -math.log(2 * size)
+            ties += abs(u[j, s] - u[0, s]) < 1e-12
+            expected += u[j, s] ** 2 / (2 * size)
+        observed += u[0, s] ** 2
+        log_floor += math.log(ties / (2 * size))
+    draws = _Draws(u, log_mass, np.zeros(len(u)), 0.0, 0.0)
+    return _two_sided(draws, c, observed, expected, log_floor, _NEGLIGIBLE - log_floor)

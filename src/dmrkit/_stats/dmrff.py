@@ -72,7 +72,7 @@ class Dmrff:
             evidence = Evidence(np.maximum(evidence.log_p, summed.log_p), np.maximum(evidence.margin, summed.margin))
             if inference.permutations is not None:
                 evidence = evidence._replace(
-                    strength=self._strengths(scores)[:, 0], null=self._null(residuals, landscape)
+                    strength=self._strengths(scores), null=self._null(residuals, landscape)
                 )
 
         state[np.delete(kept, members)] = status.OUTSIDE
@@ -82,8 +82,8 @@ class Dmrff:
         return Regions(size, combined[:, None], 1 / np.sqrt(information), delta_beta, evidence, state, n_tests)
 
     def _strengths(self, scores: Floats) -> Floats:
-        flat = np.zeros(len(scores))
-        return permuted.strengths(self.inference.model, scores, identity(scores.shape[1]), flat, flat)
+        fit = least_squares(self.inference.model, scores, robust=True)
+        return permuted.fitted_strengths(fit)
 
     def _null(self, residuals: Floats, landscape: tuple[Floats, Ints, int, Floats]) -> Null:
         """Run the whole search on each permutation."""

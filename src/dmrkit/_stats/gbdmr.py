@@ -54,20 +54,24 @@ class Gbdmr:
         inference, (design, to_terms) = self.inference, self._design
         n_blocks, k = len(bounds) - 1, inference.model.n_tested
         variance, shape, loglik_null, loglik = np.full((4, n_blocks), np.nan)
-        scores, state = np.full((n_blocks, betas.shape[1]), np.nan), np.zeros(n_blocks, np.int8)
-        fits = BlockFits(np.full((n_blocks, k), np.nan), variance, shape, loglik_null, loglik, scores, state)
+        (scores, linearised), state = np.full((2, n_blocks, betas.shape[1]), np.nan), np.zeros(n_blocks, np.int8)
+        fits = BlockFits(np.full((n_blocks, k), np.nan), variance, shape, loglik_null, loglik, scores, linearised, state)
         fit_blocks(betas, bounds, design, k, fits)
         estimate, variance = fits.coefficients @ to_terms, variance * to_terms[-1, -1] ** 2
 
         # A design that cannot be estimated on a block's samples is the cause of whatever the fit then reported.
-        linear = inference.fit(scores)
-        scored = ~np.isnan(scores).all(axis=1)
-        state = np.where(scored & (linear.status != status.OK), linear.status, state)
-        linear.status[:] = state
+        shift = inference.fit(linearised)
+        state = np.where((state != status.CONSTANT) & (shift.status != status.OK), shift.status, state)
+        scores[state != status.OK] = np.nan
         with np.errstate(divide="ignore", invalid="ignore"):
             if inference.calibrated:
-                test = statistic(linear)
-                evidence = inference.permute(inference.weigh(linear), scores, linear)
+                linear = inference.fit(scores)
+                test, evidence = statistic(linear), inference.weigh(linear)
+                # The score is curved in the logits, so a group that only varies more moves it too. A hit therefore
+                # needs a shift in its linear part as well.
+                np.maximum(evidence.log_p, inference.weigh(shift).log_p, out=evidence.log_p)
+                evidence = inference.permute(evidence, [scores, linearised])
+                state[(state == status.OK) & (linear.status != status.OK)] = status.CONSTANT
                 # The interval of the scores' slope, on the scale of the estimate; near zero, the limit of their ratio.
                 ratio = np.where(
                     np.abs(test) > 0.01, estimate[:, -1] / linear.estimate[:, -1], variance / linear.unit_error**2

@@ -5,13 +5,14 @@ over a region, or the derivative of a block's likelihood.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from dmrkit._kernels import permuted, status
+from dmrkit._kernels import permuted
 from dmrkit._kernels.basis import Model
-from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import LinearFit, fit_scores
 from dmrkit._stats import tails
 from dmrkit._stats.permutations import Null, Permutations, count_arrangements, identity, row_classes
@@ -118,7 +119,10 @@ class Inference:
         return least_squares(self.model, scores, companions, robust=self.calibrated, saddlepoint=saddlepoint)
 
     def weigh(self, fit: LinearFit, prior: Prior | None = None) -> Evidence:
-        """Return the pooled test or, if calibrated, the weakest of the pooled, robust and permutation tails."""
+        """Return the pooled test or, if calibrated, the weaker of that and one that allows unequal variances.
+
+        That second test is the studentised permutation tail where the fit has one, and else the robust t.
+        """
         prior, k = prior or Prior.flat(len(fit.df)), self.model.n_tested
         with np.errstate(divide="ignore", invalid="ignore"):
             variance, df = prior.shrink(fit.ss_residual / fit.df, fit.df), fit.df + prior.df
@@ -126,7 +130,8 @@ class Inference:
             margin = tails.t_critical(df) * np.sqrt(variance)
             if self.calibrated:
                 variance, df = prior.shrink(fit.robust_variance, fit.robust_df), fit.robust_df + prior.df
-                guarded = np.maximum(tails.log_f_tail(fit.ss_tested / variance, 1, df), fit.log_permutation)
+                guarded = tails.log_f_tail(fit.ss_tested / variance, 1, df)
+                guarded = np.where(np.isnan(fit.log_permutation), guarded, fit.log_permutation)
                 if k > 1:
                     # The direction was chosen to fit best, which a chi-squared on k degrees of freedom pays for.
                     guarded = tails.log_chi2_tail(tails.normal_deviate(guarded) ** 2, k)
@@ -134,16 +139,21 @@ class Inference:
                 margin = np.maximum(margin, tails.t_critical(np.round(df, 2)) * np.sqrt(variance))
         return Evidence(log_p, margin * fit.unit_error)
 
-    def permute(self, evidence: Evidence, scores: Floats, fit: LinearFit, prior: Prior | None = None) -> Evidence:
-        """In a small study, add the statistics of the scores and of their permutations."""
+    def permute(self, evidence: Evidence, scores: list[Floats], prior: Prior | None = None) -> Evidence:
+        """In a small study, add each test's statistic and those of its permutations: the weakest among ``scores``."""
         if self.permutations is None:
             return evidence
-        tested = fit.status == status.OK
-        scores, (df, variance) = scores[tested], (part[tested] for part in prior or Prior.flat(len(tested)))
+        tested = ~np.isnan(evidence.log_p)
+        scores = [matrix[tested] for matrix in scores]
+        df, variance = (part[tested] for part in prior or Prior.flat(len(tested)))
+
+        def weakest(orders: Ints) -> Floats:
+            return reduce(np.minimum, [permuted.strengths(self.model, each, orders, df, variance) for each in scores])
+
         null, strength = Null.empty(self.permutations), np.full(len(tested), np.nan)
-        strength[tested] = permuted.strengths(self.model, scores, identity(scores.shape[1]), df, variance)[:, 0]
+        strength[tested] = weakest(identity(self.model.columns.shape[1]))[:, 0]
         for runs, orders in self.permutations:
-            null.add(permuted.strengths(self.model, scores, orders, df, variance), runs)
+            null.add(weakest(orders), runs)
         return evidence._replace(strength=strength, null=null)
 
 

@@ -91,7 +91,9 @@ class Rda:
 
     def _residuals(self, values: Floats) -> Floats:
         """Return probes x samples given the covariates; a missing value is what they predict, so it adds nothing."""
-        return np.nan_to_num(reduced_residuals(self.model, values), copy=False)
+        residuals = reduced_residuals(self.model, values)
+        residuals[np.isnan(residuals)] = 0.0
+        return residuals
 
     def sums(self, values: Floats) -> Sums:
         """Return each probe's sums of squares. As published, a probe with a missing value is left out."""

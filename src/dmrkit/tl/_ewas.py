@@ -93,7 +93,7 @@ def ewas(
             Prior(*(field[chunk.span] for field in prior)),
         )
         evidence = test.weigh(part, part_prior)
-        return evidence if test.permutations is None else test.permute(evidence, chunk.m_values, part, part_prior)
+        return evidence if test.permutations is None else test.permute(evidence, [chunk.m_values], part_prior)
 
     n_tests = int(np.count_nonzero(fit.status == status.OK))
     verdict = conclude(run.walk(columns, weigh), fit.estimate, correction, n_tests)
