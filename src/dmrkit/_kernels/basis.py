@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, kernel
+from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, in_place, kernel
 
 _ALIASED = 1e-14
 
@@ -41,7 +41,7 @@ class Basis(NamedTuple):
 N_SEEN, N_INTERCEPTS, DF, N_ESTIMABLE, N_EXACT = range(5)
 
 
-@kernel
+@in_place
 def whiten(model: Model, seen: Floats, values: Floats) -> None:
     """Weight a vector that is zero where not ``seen``, and remove its correlation within subjects, in place."""
     weights, rho = model.root_weights, model.correlation
@@ -59,7 +59,7 @@ def whiten(model: Model, seen: Floats, values: Floats) -> None:
                 values[i] -= shift * seen[i] * (weights[i] if rho == 1.0 else 1.0)
 
 
-@kernel
+@in_place
 def _inflate_samples(model: Model, basis: Basis) -> None:
     q, inflation = basis.q, basis.inflation
     fill(inflation, 1.0)
@@ -77,7 +77,7 @@ def _inflate_samples(model: Model, basis: Basis) -> None:
                 basis.counts[N_EXACT] += inflation[i] == 0.0 and abs(q[j, i]) > 1e-6
 
 
-@kernel
+@in_place
 def _inflate_subjects(model: Model, basis: Basis) -> None:
     """Give each sample its subject's leverage along the tested terms."""
     q = basis.q
@@ -97,7 +97,7 @@ def _inflate_subjects(model: Model, basis: Basis) -> None:
             basis.inflation[i] = 0.0 if saturated else share / (share - fitted)
 
 
-@kernel
+@in_place
 def _rebuild(model: Model, basis: Basis) -> None:
     """Orthonormalise the model on ``basis.seen`` by modified Gram-Schmidt, filling the rest of ``basis``."""
     seen, q, counts = basis.seen, basis.q, basis.counts
@@ -151,7 +151,7 @@ def complete_basis(model: Model) -> Basis:
     return basis
 
 
-@kernel
+@in_place
 def observe(model: Model, basis: Basis, values: Floats, out: Floats) -> None:
     """Fit ``basis`` to the samples that ``values`` has, and write the whitened values to ``out``, zero if missing."""
     changes = 0
@@ -166,7 +166,7 @@ def observe(model: Model, basis: Basis, values: Floats, out: Floats) -> None:
     whiten(model, basis.seen, out)
 
 
-@kernel
+@in_place
 def remove_nuisance(model: Model, basis: Basis, values: Floats) -> None:
     """Turn whitened values into residuals of the reduced model, in place."""
     for j in range(len(basis.q) - model.n_tested):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from dmrkit._kernels.jit import Floats, kernel
+from dmrkit._kernels.jit import Floats, in_place, kernel
 
 _MIN_PAIRS = 3
 
 
-@kernel
+@in_place
 def pearson(a: Floats, b: Floats) -> float:
     """Return the correlation, or NaN if either side is constant or fewer than three samples are shared."""
     count, sum_a, sum_b = 0.0, 0.0, 0.0

@@ -3,12 +3,12 @@
 import numpy as np
 
 from dmrkit._kernels.correlation import pearson
-from dmrkit._kernels.jit import Floats, Ints, kernel
+from dmrkit._kernels.jit import Floats, Ints, in_place, kernel
 
 RIDGE = 0.05
 
 
-@kernel
+@in_place
 def _factor(correlation: Floats, first: int, last: int, upper: Floats) -> None:
     """Write U' D U of a diagonal block to ``upper``, D on its diagonal.
 
@@ -65,7 +65,7 @@ def _all_z(correlation: Floats, precision: Floats, t: Floats, upper: Floats) -> 
     return z
 
 
-@kernel
+@in_place
 def _solve(correlation: Floats, precision: Floats, first: int, last: int, upper: Floats, out: Floats) -> None:
     """Write the inverse of a run's correlation times its precisions to ``out``."""
     _factor(correlation, first, last, upper)

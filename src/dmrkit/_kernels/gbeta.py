@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmrkit._kernels import status
-from dmrkit._kernels.jit import Codes, Floats, Ints, add_scaled, dot, fill, kernel
+from dmrkit._kernels.jit import Codes, Floats, Ints, add_scaled, dot, fill, in_place, kernel
 from dmrkit._kernels.special import exp, fill_gammas, gammas, log
 
 _MAX_PASSES = 200
@@ -18,6 +18,7 @@ _MAX_STEP = 3.0
 _CONVERGED = 1e-6
 # A shape beyond exp(this) means a standard deviation below 1e-5: the model reproduces the data.
 _MAX_LOG_SHAPE = 22.0
+_EXPECTED, _OBSERVED = 0.0, 1.0
 
 
 class BlockFits(NamedTuple):
@@ -50,9 +51,8 @@ class _Block(NamedTuple):
 
 class _Derivatives(NamedTuple):
     gradient: Floats
-    fisher: Floats
-    observed: Floats
-    """The lower triangles of the expected and the observed information."""
+    information: Floats
+    """Its lower triangle."""
     scores: Floats
     work: Floats
 
@@ -116,12 +116,17 @@ def _prepare(betas: Floats, design: Floats, n_reduced: int, theta: Floats, work:
     return _Block(seen, log_parts, present, log_rest, count == size * n), constant
 
 
-@kernel
-def _evaluate(block: _Block, design: Floats, n_terms: int, theta: Floats, out: _Derivatives) -> tuple[float, float]:
-    """Return the log-likelihood, less its constant, and its rounding noise; fill in its derivatives."""
+@in_place
+def _evaluate(
+    block: _Block, design: Floats, n_terms: int, theta: Floats, observed: float, out: _Derivatives
+) -> tuple[float, float]:
+    """Return the log-likelihood, less its constant, and its rounding noise; fill in its derivatives.
+
+    The information is the observed one if ``observed`` is 1, and the expected one if it is 0.
+    """
     seen, log_parts, present = block.seen, block.log_parts, block.present
     size, n = seen.shape
-    gradient, fisher, observed, scores, work = out
+    gradient, information, scores, work = out
     factor, total, argument, lgamma, digamma, trigamma = work[0], work[1], work[2], work[3], work[4], work[5]
     digamma_all, trigamma_all, weight, cross, own = work[6], work[7], work[8], work[9], work[10]
     first = size + 1
@@ -149,8 +154,7 @@ def _evaluate(block: _Block, design: Floats, n_terms: int, theta: Floats, out: _
         slope += digamma_all[i] - digamma_shape + block.log_rest[i]
         curvature += trigamma_shape - trigamma_all[i]
     gradient[size] = shape * slope
-    fisher[size, size] = shape * shape * curvature
-    observed[size, size] = fisher[size, size] - gradient[size]
+    information[size, size] = shape * shape * curvature - observed * gradient[size]
 
     fill(scores, 0.0)
     fill(weight, 0.0)
@@ -170,40 +174,35 @@ def _evaluate(block: _Block, design: Floats, n_terms: int, theta: Floats, out: _
             diagonal = alpha * alpha * trigamma[i]
             curvature += diagonal
             with_shape += alpha * trigamma_all[i]
-            cross[i] = diagonal - alpha * trigamma_all[i] * total[i]
+            cross[i] = diagonal - alpha * trigamma_all[i] * total[i] - observed * own[i]
         add_scaled(scores, 1.0, own)
         add_scaled(weight, 1.0, cross)
         gradient[c] = slope
-        fisher[size, c] = observed[size, c] = -shape * with_shape
+        information[size, c] = -shape * with_shape
         for j in range(n_terms):
-            fisher[first + j, c] = dot(design[j], cross)
-            observed[first + j, c] = fisher[first + j, c] - dot(design[j], own)
+            information[first + j, c] = dot(design[j], cross)
 
         # Without missing values the CpGs' part is a diagonal minus a matrix of rank one.
         for i in range(n):
             cross[i] = seen[c, i] * argument[i] * trigamma_all[i] * factor[i]
         shared = dot(cross, present)
         for d in range(c + 1):
-            fisher[c, d] = observed[c, d] = -exp(theta[d]) * (shared if block.complete else dot(cross, seen[d]))
-        fisher[c, c] += curvature
-        observed[c, c] += curvature - slope
+            information[c, d] = -exp(theta[d]) * (shared if block.complete else dot(cross, seen[d]))
+        information[c, c] += curvature - observed * slope
 
     for i in range(n):
         own[i] = trigamma_all[i] * total[i]
     for j in range(n_terms):
         gradient[first + j] = dot(design[j], scores)
-        fisher[first + j, size] = observed[first + j, size] = -shape * dot(design[j], own)
+        information[first + j, size] = -shape * dot(design[j], own)
+        for i in range(n):
+            cross[i] = design[j, i] * weight[i]
         for k in range(j + 1):
-            expected = correction = 0.0
-            for i in range(n):
-                product = design[j, i] * design[k, i]
-                expected += product * weight[i]
-                correction += product * scores[i]
-            fisher[first + j, first + k], observed[first + j, first + k] = expected, expected - correction
+            information[first + j, first + k] = dot(design[k], cross)
     return loglik, 1e-14 * (magnitude + n)
 
 
-@kernel
+@in_place
 def _solve(matrix: Floats, gradient: Floats, size: int, step: Floats, skip_aliased: bool) -> float:
     """Solve for the Newton step by Cholesky, in place; return the Newton decrement, or -1 if not positive definite."""
     decrement = 0.0
@@ -233,7 +232,7 @@ def _solve(matrix: Floats, gradient: Floats, size: int, step: Floats, skip_alias
     return decrement
 
 
-@kernel
+@in_place
 def _maximise(
     block: _Block, design: Floats, n_terms: int, theta: Floats, loglik: float, derivatives: _Derivatives, step: Floats
 ) -> tuple[float, float, int]:
@@ -242,18 +241,17 @@ def _maximise(
     Returns the maximum, the variance of the last parameter and a status.
     """
     size = len(block.seen) + 1 + n_terms
-    accepted = True
+    gradient, information, accepted = derivatives.gradient, derivatives.information, True
     for _ in range(_MAX_PASSES):
         if accepted:
             if theta[len(block.seen)] > _MAX_LOG_SHAPE:
                 return np.nan, np.nan, status.PERFECT_FIT
-            information = derivatives.observed
-            decrement = _solve(information, derivatives.gradient, size, step, False)
+            decrement = _solve(information, gradient, size, step, False)
             tolerance = _CONVERGED
             if decrement < 0.0:
                 # Fisher scoring converges only linearly.
-                information, tolerance = derivatives.fisher, _CONVERGED**2
-                decrement = _solve(information, derivatives.gradient, size, step, True)
+                _evaluate(block, design, n_terms, theta, _EXPECTED, derivatives)
+                decrement, tolerance = _solve(information, gradient, size, step, True), _CONVERGED**2
             longest = _MAX_STEP
             for j in range(size):
                 longest = max(longest, abs(step[j]))
@@ -266,7 +264,7 @@ def _maximise(
             for j in range(size):
                 step[j] *= 0.5
                 theta[j] -= step[j]
-        reached, noise = _evaluate(block, design, n_terms, theta, derivatives)
+        reached, noise = _evaluate(block, design, n_terms, theta, _OBSERVED, derivatives)
         accepted = loglik - noise <= reached < np.inf
         if accepted:
             loglik = reached
@@ -285,8 +283,7 @@ def fit_blocks(betas: Floats, bounds: Ints, design: Floats, n_tested: int, out: 
     for b in range(len(bounds) - 1):
         largest = max(largest, bounds[b + 1] - bounds[b] + 1 + n_terms)
     theta, step, work = np.empty(largest), np.empty(largest), np.empty((11, n))
-    matrices = np.empty((2, largest, largest))
-    derivatives = _Derivatives(np.empty(largest), matrices[0], matrices[1], np.empty(n), work)
+    derivatives = _Derivatives(np.empty(largest), np.empty((largest, largest)), np.empty(n), work)
 
     for b in range(len(bounds) - 1):
         size = bounds[b + 1] - bounds[b]
@@ -301,11 +298,11 @@ def fit_blocks(betas: Floats, bounds: Ints, design: Floats, n_tested: int, out: 
             continue
         for i in range(n):
             out.linearised[b, i] = work[2, i] if block.present[i] else np.nan
-        start, _ = _evaluate(block, design, n_reduced, theta, derivatives)
+        start, _ = _evaluate(block, design, n_reduced, theta, _OBSERVED, derivatives)
         _, _, out.status[b] = _maximise(block, design, n_reduced, theta, start, derivatives, step)
         if out.status[b] != status.OK:
             continue
-        loglik_null, _ = _evaluate(block, design, n_terms, theta, derivatives)
+        loglik_null, _ = _evaluate(block, design, n_terms, theta, _OBSERVED, derivatives)
         for i in range(n):
             out.scores[b, i] = derivatives.scores[i] if block.present[i] else np.nan
         loglik, variance, out.status[b] = _maximise(block, design, n_terms, theta, loglik_null, derivatives, step)

@@ -18,12 +18,21 @@ _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"
 
 def kernel[F: Callable[..., object]](function: F) -> F:
     """Compile a function on first use and cache it on disk."""
-    return cast("F", numba.njit(**_OPTIONS)(function))
+    return cast("F", numba.njit(_nrt=True, **_OPTIONS)(function))
+
+
+def in_place[F: Callable[..., object]](function: F) -> F:
+    """Compile a kernel that neither makes nor returns an array, and so needs no reference counts.
+
+    Those are atomic: on rows of a few hundred values they cost more than the arithmetic, and threads contend for them.
+    """
+    return cast("F", numba.njit(_nrt=False, **_OPTIONS)(function))
 
 
 def inlined[F: Callable[..., object]](function: F) -> F:
     """Compile a helper into its callers, whose loops can then be vectorised."""
-    return cast("F", numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    hidden = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast("F", numba.njit(forceinline=True, _nrt=False, **hidden, **_OPTIONS)(function))
 
 
 @inlined

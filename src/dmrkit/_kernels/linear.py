@@ -18,7 +18,7 @@ from dmrkit._kernels.basis import (
     remove_nuisance,
     whiten,
 )
-from dmrkit._kernels.jit import Codes, Floats, add_scaled, dot, fill, kernel
+from dmrkit._kernels.jit import Codes, Floats, add_scaled, dot, fill, in_place, kernel
 from dmrkit._kernels.saddlepoint import free_tail, within_tail
 
 # The saddlepoint is for scores whose pooled t tail is below about 0.01, and whose robust one is not plainly large.
@@ -46,7 +46,7 @@ class LinearFit(NamedTuple):
     status: Codes
 
 
-@kernel
+@in_place
 def _back_substitute(r: Floats, coefficients: Floats) -> None:
     for j in range(len(r) - 1, -1, -1):
         for k in range(j + 1, len(r)):
@@ -54,7 +54,7 @@ def _back_substitute(r: Floats, coefficients: Floats) -> None:
         coefficients[j] /= r[j, j]
 
 
-@kernel
+@in_place
 def _sandwich(model: Model, basis: Basis, x: Floats, residuals: Floats) -> tuple[float, float]:
     """Return the robust variance of ``x . y`` for a unit ``x``, and its Satterthwaite degrees of freedom."""
     variance = concentration = 0.0

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from dmrkit._kernels.basis import DF, N_SEEN, Basis, Model, complete_basis, observe, remove_nuisance
-from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, inlined, kernel
-from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels import status
+from dmrkit._kernels.basis import DF, N_SEEN, Basis, Model, complete_basis, observe, remove_nuisance
+from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, in_place, inlined, kernel
+from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.special import log
 
 # Keeps a perfect fit finite, and equal among permutations that tie.
 _FLOOR = 1e-10
 
 
-@kernel
+@in_place
 def _permute(model: Model, basis: Basis, residuals: Floats, orders: Ints, out: Floats, shift: Floats) -> None:
     """Write samples x permutations of the residuals, each subject's centred again."""
     seen, weights = basis.seen, model.root_weights
@@ -41,7 +41,7 @@ def _permute(model: Model, basis: Basis, residuals: Floats, orders: Ints, out: F
                 add_scaled(out[i], -weights[i] / size, shift)
 
 
-@kernel
+@in_place
 def _regress(basis: Basis, values: Floats, coefficients: Floats, ss_residual: Floats) -> None:
     """Replace each column of ``values`` by its residuals."""
     q = basis.q
@@ -63,7 +63,7 @@ def _regress(basis: Basis, values: Floats, coefficients: Floats, ss_residual: Fl
             ss_residual[b] += values[i, b] * values[i, b]
 
 
-@kernel
+@in_place
 def _sandwich(model: Model, basis: Basis, residuals: Floats, coefficients: Floats, work: Floats) -> None:
     """Fill the first two rows of ``work`` with the robust variance and its concentration, along the fitted values."""
     variance, concentration, x, score, share = work[0], work[1], work[2], work[3], work[4]
@@ -167,7 +167,7 @@ def estimates(model: Model, scores: Floats, orders: Ints) -> tuple[Floats, Float
     return estimate, error
 
 
-@kernel
+@in_place
 def tally(values: Floats, runs: Ints, bin_width: float, best: Floats, histogram: Ints) -> None:
     """Add rows of null statistics, whose columns belong to ``runs``, to each run's maximum and to the pooled counts."""
     for row in range(values.shape[0]):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmrkit._kernels.jit import Floats, Ints, dot, fill, kernel
+from dmrkit._kernels.jit import Floats, Ints, dot, fill, in_place, kernel
 from dmrkit._kernels.special import exp, log
 
 _NODES = 16
@@ -32,7 +32,7 @@ class _Draws(NamedTuple):
     """Minus the log probability of the condition."""
 
 
-@kernel
+@in_place
 def _cumulants(draws: _Draws, a: float, s: float, t: float, work: Floats) -> tuple[float, ...]:
     """Return K(s, t) of the sums of the levels and of ``u - a u^2``, its derivatives, and the tilted mean of sum(u^2)."""
     u, log_mass, levels = draws.u, draws.log_mass, draws.levels
@@ -78,7 +78,7 @@ def _cumulants(draws: _Draws, a: float, s: float, t: float, work: Floats) -> tup
     return k, k_s, k_t, k_ss, k_st, k_tt, squares
 
 
-@kernel
+@in_place
 def _log_tail(exponent: float, u: float, log_bound: float) -> float:
     """Return the log of Barndorff-Nielsen's tail, held under Chernoff's bound, which is exact at the edge."""
     w = math.sqrt(2.0 * exponent)
@@ -92,8 +92,10 @@ def _log_tail(exponent: float, u: float, log_bound: float) -> float:
     return min(tail, log_bound - exponent)
 
 
-@kernel
-def _sum_tail(draws: _Draws, c: float, a: float, start: tuple[float, float], give_up: float, work: Floats) -> tuple[float, ...]:
+@in_place
+def _sum_tail(
+    draws: _Draws, c: float, a: float, start: tuple[float, float], give_up: float, work: Floats
+) -> tuple[float, ...]:
     """Solve Skovgaard's double saddlepoint for one ``a``: return its log tail, exponent, s, t and mean sum(u^2)."""
     r = c * c / (4.0 * a)
     s = t = exponent = spread = 0.0
@@ -118,7 +120,7 @@ def _sum_tail(draws: _Draws, c: float, a: float, start: tuple[float, float], giv
     return _log_tail(exponent, t * math.sqrt(max(spread, 0.0)), draws.log_bound), exponent, s, t, squares
 
 
-@kernel
+@in_place
 def _descend(draws: _Draws, c: float, squares: float, give_up: float, work: Floats) -> tuple[float, float, float]:
     """Follow ``a = c / (2 sqrt(squares))`` to a fixed point: return the log tail there, its exponent and its squares."""
     here, previous, previous_image = math.log(squares), np.nan, np.nan
@@ -197,7 +199,9 @@ def free_tail(x: Floats, g: Floats, seen: Floats, c: float) -> float:
     log_floor = -math.lgamma(n + 1.0)
     if used == 2:
         log_floor += math.lgamma(counts[0] + 1.0) + math.lgamma(n - counts[0] + 1.0)
-    return _two_sided(draws, c, observed, variance * dot(scores, scores) / n, log_floor, log_bound + _NEGLIGIBLE - log_floor)
+    return _two_sided(
+        draws, c, observed, variance * dot(scores, scores) / n, log_floor, log_bound + _NEGLIGIBLE - log_floor
+    )
 
 
 @kernel

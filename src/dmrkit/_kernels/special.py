@@ -7,18 +7,18 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from dmrkit._kernels.jit import Floats, inlined, kernel
+from dmrkit._kernels.jit import Floats, in_place, inlined
 
 LN2 = math.log(2.0)
 _HALF_LOG_2PI = 0.5 * math.log(2.0 * math.pi)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 # Series coefficients, highest power first.
-_EXP = np.array([1 / math.factorial(k) for k in range(12, -1, -1)])
-_ATANH = np.array([2 / k for k in range(19, 0, -2)])
-_TRIGAMMA = np.array([-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6])  # Bernoulli numbers B12 to B2
-_DIGAMMA = _TRIGAMMA / np.arange(12, 0, -2)
-_LGAMMA = _DIGAMMA / np.arange(11, 0, -2)
+_EXP = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_ATANH = tuple(2 / k for k in range(19, 0, -2))
+_TRIGAMMA = (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)  # Bernoulli numbers B12 to B2
+_DIGAMMA = tuple(b / k for b, k in zip(_TRIGAMMA, range(12, 0, -2), strict=True))
+_LGAMMA = tuple(b / k for b, k in zip(_DIGAMMA, range(11, 0, -2), strict=True))
 
 # From here on, the asymptotic series are good to 1e-12.
 _ASYMPTOTIC = 8
@@ -38,12 +38,18 @@ def _from_bits(_context: Any, _bits: Any) -> Any:
     return types.float64(types.int64), _bitcast
 
 
-@inlined
-def _polynomial(x: float, coefficients: Floats) -> float:
-    total = coefficients[0]
-    for k in range(1, len(coefficients)):
-        total = total * x + coefficients[k]
+def _horner(_context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    x, coefficients = arguments
+    total, fused = builder.extract_value(coefficients, 0), ("contract",)
+    for k in range(1, len(signature.args[1])):
+        total = builder.fadd(builder.fmul(total, x, flags=fused), builder.extract_value(coefficients, k), flags=fused)
     return total
+
+
+@intrinsic
+def _polynomial(_context: Any, _x: Any, coefficients: Any) -> Any:
+    """Evaluate a polynomial in straight-line code: LLVM leaves a loop here rolled, and its caller then scalar."""
+    return types.float64(types.float64, coefficients), _horner
 
 
 @inlined
@@ -79,19 +85,17 @@ def _gammas_of_large(x: float) -> tuple[float, float, float]:
 @inlined
 def gammas(x: float) -> tuple[float, float, float]:
     """Return lgamma, digamma and trigamma of a positive ``x`` below 1e30."""
-    # The recurrence contributes log P and its two derivatives, with P = x (x + 1) ... (x + 7).
-    product, first, second = x, 1.0, 0.0
-    for k in range(1, _ASYMPTOTIC):
-        second = second * (x + k) + 2.0 * first
-        first = first * (x + k) + product
-        product *= x + k
+    # The recurrence contributes log P and its two derivatives, with P = x (x + 1) ... (x + 7), a quartic in y.
+    y, dy = x * (x + 7.0), 2.0 * x + 7.0
+    product, by_y = y * _polynomial(y, (1.0, 28.0, 252.0, 720.0)), _polynomial(y, (4.0, 84.0, 504.0, 720.0))
+    first, second = by_y * dy, _polynomial(y, (12.0, 168.0, 504.0)) * dy * dy + 2.0 * by_y
     inverse = 1.0 / product
     slope = first * inverse
     lgamma, digamma, trigamma = _gammas_of_large(x + _ASYMPTOTIC)
     return lgamma - log(product), digamma - slope, trigamma + slope * slope - second * inverse
 
 
-@kernel
+@in_place
 def fill_gammas(x: Floats, lgamma: Floats, digamma: Floats, trigamma: Floats) -> None:
     """Evaluate :func:`gammas` over a vector, without the recurrence if no entry needs it."""
     n_small = 0

@@ -71,9 +71,7 @@ class Dmrff:
             summed = inference.weigh(inference.fit(scores))
             evidence = Evidence(np.maximum(evidence.log_p, summed.log_p), np.maximum(evidence.margin, summed.margin))
             if inference.permutations is not None:
-                evidence = evidence._replace(
-                    strength=self._strengths(scores), null=self._null(residuals, landscape)
-                )
+                evidence = evidence._replace(strength=self._strengths(scores), null=self._null(residuals, landscape))
 
         state[np.delete(kept, members)] = status.OUTSIDE
         delta_beta = run_means(probes.companion[kept[members]], bounds)

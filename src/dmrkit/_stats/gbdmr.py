@@ -55,7 +55,9 @@ class Gbdmr:
         n_blocks, k = len(bounds) - 1, inference.model.n_tested
         variance, shape, loglik_null, loglik = np.full((4, n_blocks), np.nan)
         (scores, linearised), state = np.full((2, n_blocks, betas.shape[1]), np.nan), np.zeros(n_blocks, np.int8)
-        fits = BlockFits(np.full((n_blocks, k), np.nan), variance, shape, loglik_null, loglik, scores, linearised, state)
+        fits = BlockFits(
+            np.full((n_blocks, k), np.nan), variance, shape, loglik_null, loglik, scores, linearised, state
+        )
         fit_blocks(betas, bounds, design, k, fits)
         estimate, variance = fits.coefficients @ to_terms, variance * to_terms[-1, -1] ** 2
 
@@ -66,7 +68,7 @@ class Gbdmr:
         with np.errstate(divide="ignore", invalid="ignore"):
             if inference.calibrated:
                 linear = inference.fit(scores)
-                test, evidence = statistic(linear), inference.weigh(linear)
+                test, evidence = statistic(linear), inference.weigh(linear, unequal=False)
                 # The score is curved in the logits, so a group that only varies more moves it too. A hit therefore
                 # needs a shift in its linear part as well.
                 np.maximum(evidence.log_p, inference.weigh(shift).log_p, out=evidence.log_p)

@@ -22,6 +22,8 @@ DEFAULT_PERMUTATIONS = 999
 _SMALL = 30
 # A saddlepoint tail is used only if it can go this far below the Bonferroni threshold.
 _HEADROOM = 100
+# A robust variance this many standard errors above the pooled one is evidence that the variances are unequal.
+_UNEQUAL = 3.0
 
 
 class Prior(NamedTuple):
@@ -118,10 +120,11 @@ class Inference:
         saddlepoint = self.calibrated and self.permutations is None
         return least_squares(self.model, scores, companions, robust=self.calibrated, saddlepoint=saddlepoint)
 
-    def weigh(self, fit: LinearFit, prior: Prior | None = None) -> Evidence:
+    def weigh(self, fit: LinearFit, prior: Prior | None = None, *, unequal: bool = True) -> Evidence:
         """Return the pooled test or, if calibrated, the weaker of that and one that allows unequal variances.
 
-        That second test is the studentised permutation tail where the fit has one, and else the robust t.
+        That second test is the studentised permutation tail where the fit has one, and else the robust t. A permutation
+        mixes the groups' variances, so where they are plainly ``unequal``, the robust t has to agree with it.
         """
         prior, k = prior or Prior.flat(len(fit.df)), self.model.n_tested
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -131,7 +134,10 @@ class Inference:
             if self.calibrated:
                 variance, df = prior.shrink(fit.robust_variance, fit.robust_df), fit.robust_df + prior.df
                 guarded = tails.log_f_tail(fit.ss_tested / variance, 1, df)
-                guarded = np.where(np.isnan(fit.log_permutation), guarded, fit.log_permutation)
+                excess = fit.robust_variance * fit.df / fit.ss_residual - 1
+                needed = unequal & (excess > _UNEQUAL * np.sqrt(2 * np.maximum(1 / fit.robust_df - 1 / fit.df, 0)))
+                guarded = np.where(needed | np.isnan(fit.log_permutation), guarded, -np.inf)
+                guarded = np.fmax(guarded, fit.log_permutation)
                 if k > 1:
                     # The direction was chosen to fit best, which a chi-squared on k degrees of freedom pays for.
                     guarded = tails.log_chi2_tail(tails.normal_deviate(guarded) ** 2, k)
