@@ -37,7 +37,7 @@ class Tool:
 
     def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
         self.name = name
-        self.params = {"tool": name} | {key: value for key, value in arguments.items() if key != "data"}
+        self.params: dict[str, Any] = {"tool": name} | {key: value for key, value in arguments.items() if key != "data"}
         check_key(arguments["key_added"])
         n_threads(arguments["n_jobs"])
         self.data: Data = arguments["data"]
@@ -101,7 +101,8 @@ class Analysis(Tool):
         self.params |= {"n_arrangements": len(permutations), "smallest_p": smallest}
         if smallest * n_tests >= ALPHA:
             logger.warning(
-                "The smallest p-value that %d arrangements of the samples can reach is %.3g, so no family-wise padj can be below %g. %s",
+                "The smallest p-value that %d arrangements of the samples can reach is %.3g, so no family-wise padj "
+                "can be below %g. %s",
                 len(permutations),
                 smallest,
                 ALPHA,

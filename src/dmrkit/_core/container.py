@@ -51,11 +51,16 @@ def modality(data: Data, mod: str | None, key: str | None = None) -> AnnData:
     return candidates[0]
 
 
-def stored_result(adata: AnnData, key: str) -> Mapping[str, Any]:
-    """Return ``uns[key]``, or say which results there are."""
-    results = [
+def result_keys(adata: AnnData) -> list[str]:
+    """Return the keys of ``uns`` that tools have written."""
+    return [
         name for name, entry in adata.uns.items() if isinstance(entry, Mapping) and "tool" in entry.get("params", ())
     ]
+
+
+def stored_result(adata: AnnData, key: str) -> Mapping[str, Any]:
+    """Return ``uns[key]``, or say which results there are."""
+    results = result_keys(adata)
     if key not in results:
         known = (
             f"The stored results are {listing(results, limit=20)}." if results else "Run a function of dmrkit.tl first."
@@ -83,7 +88,8 @@ class Samples:
             if name in holder.obs:
                 return holder.obs[name].reindex(self.adata.obs_names)
         raise KeyError(
-            f"{name!r} is not a column of obs, which has {listing(dict.fromkeys([*self.adata.obs, *self.data.obs]), limit=30) or 'none'}."
+            f"{name!r} is not a column of obs, which has "
+            f"{listing(dict.fromkeys([*self.adata.obs, *self.data.obs]), limit=30) or 'none'}."
         )
 
     def table(self, name: str) -> pd.DataFrame:

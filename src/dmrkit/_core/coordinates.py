@@ -151,8 +151,8 @@ def as_regions(region: RegionLike) -> pd.DataFrame:
     chromosome = [str(name) for name in table["Chromosome"]]
     given = next((table[column] for column in ("Name", "name") if column in table), [None] * len(table))
     names = [
-        region_text(*place) if pd.isna(name) else str(name)
-        for name, *place in zip(given, chromosome, start, end, strict=True)
+        text if pd.isna(name) else str(name)
+        for name, text in zip(given, map(region_text, chromosome, start, end), strict=True)
     ]
     return pd.DataFrame(
         {

@@ -41,8 +41,8 @@ def _check_rank(matrix: pd.DataFrame) -> None:
     n, width = matrix.shape
     if n <= width:
         raise ValueError(
-            f"The model has {width} columns ({listing(matrix.columns, limit=10)}) and only {n} usable samples, which leaves no "
-            "residual degrees of freedom. Use fewer covariates or levels."
+            f"The model has {width} columns ({listing(matrix.columns, limit=10)}) and only {n} usable samples, which "
+            "leaves no residual degrees of freedom. Use fewer covariates or levels."
         )
     centred = matrix.to_numpy()[:, 1:] - matrix.to_numpy()[:, 1:].mean(axis=0)
     r = np.linalg.qr(centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300), mode="r")
@@ -50,8 +50,8 @@ def _check_rank(matrix: pd.DataFrame) -> None:
         j, names = aliased[0], matrix.columns[1:]
         partners = names[:j][np.abs(linalg.solve_triangular(r[:j, :j], r[:j, j])) > 1e-6]
         raise ValueError(
-            f"{names[j]!r} is aliased with {listing(partners, limit=10) or 'the intercept'}: it follows from them, as when "
-            "batches are nested in the phenotype, so their effects cannot be told apart. Leave one of them out."
+            f"{names[j]!r} is aliased with {listing(partners, limit=10) or 'the intercept'}: it follows from them, as "
+            "when batches are nested in the phenotype, so their effects cannot be told apart. Leave one of them out."
         )
 
 
@@ -86,9 +86,9 @@ def _split_by_subject(design: Design, columns: Columns, weights: Floats, subject
     from_within, from_between = _information(within, np.ones(len(matrix))), _information(between, sizes / (sizes + 1))
     if max(from_within, from_between) == -np.inf:
         raise ValueError(
-            f"With subject={subjects.name!r}, {design.contrast} can be tested neither within subjects nor between them: each group "
-            f"needs at least two of the {len(sizes)} subjects, and the terms of a joint test must all vary at the same level. "
-            "Test one contrast at a time, or use fewer covariates."
+            f"With subject={subjects.name!r}, {design.contrast} can be tested neither within subjects nor between "
+            f"them: each group needs at least two of the {len(sizes)} subjects, and the terms of a joint test must all "
+            "vary at the same level. Test one contrast at a time, or use fewer covariates."
         )
     if from_between > from_within:
         variables = design.variables.iloc[bounds[:-1]].set_axis(subjects.iloc[bounds[:-1]].to_numpy())
@@ -132,7 +132,8 @@ def _read_weights(samples: Samples, name: str | None) -> pd.Series:
     weights = pd.to_numeric(column, errors="coerce").astype(float)
     if (invalid := column.notna() & ~weights.between(0, np.inf, inclusive="left")).any():
         raise ValueError(
-            f"The weights in {name!r} must be finite numbers of at least 0; they are not for {listing(column.index[invalid])}."
+            f"The weights in {name!r} must be finite numbers of at least 0; they are not for "
+            f"{listing(column.index[invalid])}."
         )
     return weights.where(weights > 0)
 
@@ -149,7 +150,7 @@ def build_design(
     calibrated: bool = True,
     correlated: bool = False,
 ) -> Design:
-    """Build a design. With ``correlated``, subjects are kept in the model for the caller to estimate their correlation."""
+    """Build a design. With ``correlated``, subjects stay in the model, for the caller to fit their correlation."""
     tested, adjusted, sample_weights = (
         read_side(samples, variable),
         read_side(samples, covariates),
@@ -179,7 +180,8 @@ def build_design(
     if calibrated and basis.counts[N_EXACT]:
         alone = (basis.inflation == 0) & (np.abs(basis.q[-model.n_tested :]) > 1e-6).any(axis=0)
         raise ValueError(
-            f"{design.contrast} rests on the single samples {listing(design.variables.index[alone])}, and one sample does not show "
-            "how much its group varies. Drop or merge that level, or choose two others with group= and reference=."
+            f"{design.contrast} rests on the single samples {listing(design.variables.index[alone])}, and one sample "
+            "does not show how much its group varies. Drop or merge that level, or choose two others with group= and "
+            "reference=."
         )
     return design

@@ -17,7 +17,7 @@ from dmrkit._core.variables import as_variable, blank_as_missing, find_level
 
 type Names = str | Sequence[str]
 
-# Formulas are stored with results and run again by null_check, so one from someone else's file must not be able to do harm.
+# Formulas are stored with results and run again by null_check, so one from a stranger's file must be harmless.
 _FUNCTIONS = (
     *("C", "I", "bs", "cr", "cc", "poly", "center", "scale", "log", "log2", "log10", "exp"),
     *("np.log", "np.log2", "np.log10", "np.log1p", "np.exp", "np.sqrt", "np.abs"),
@@ -134,7 +134,8 @@ def build_columns(variable: Side, covariates: Side, rows: np.ndarray, group: obj
     chosen = group is not None or reference is not None
     if chosen and not (plain and len(variable.terms) == 1):
         raise ValueError(
-            "group= and reference= apply to a single variable. For several, order each one's categories, baseline first."
+            "group= and reference= apply to a single variable. For several, order each one's categories, baseline "
+            "first."
         )
 
     frame = {name: as_variable(column, tested=False) for name, column in covariates.table.iloc[rows].items()}
@@ -166,7 +167,8 @@ def build_columns(variable: Side, covariates: Side, rows: np.ndarray, group: obj
         raise ValueError(f"Cannot evaluate the formula: {error}") from error
     if not (finite := np.isfinite(matrix.to_numpy(float))).all():
         raise ValueError(
-            f"{listing(matrix.columns[~finite.all(axis=0)])} is not finite for {listing(data.index[~finite.all(axis=1)])}."
+            f"{listing(matrix.columns[~finite.all(axis=0)])} is not finite for "
+            f"{listing(data.index[~finite.all(axis=1)])}."
         )
 
     tested = [index for term in variable.terms for index in matrix.model_spec.term_indices[term]]

@@ -39,7 +39,7 @@ class Values:
         self, adata: AnnData, layer: str | None, scale: Scale | None, rows: Ints, pools: Ints | None = None
     ) -> None:
         if layer is not None:
-            check_choice("layer", layer, [name for name in adata.layers if name is not None])
+            check_choice("layer", layer, list(filter(None, adata.layers.keys())))
         self._matrix: Any = adata.X if layer is None else adata.layers[layer]
         if self._matrix is None or 0 in adata.shape:
             raise ValueError(f"There are no values to analyse in this object of shape {adata.shape}.")

@@ -26,8 +26,8 @@ def check_spelling(column: pd.Series) -> None:
     folded = levels.str.casefold().str.replace(r"\s+", "", regex=True)
     if (clashes := folded.duplicated(keep=False)).any():
         raise ValueError(
-            f"{column.name!r} has levels that differ only in case or spaces: {listing(sorted(levels[clashes], key=str.casefold))}. "
-            "Spell each group one way."
+            f"{column.name!r} has levels that differ only in case or spaces: "
+            f"{listing(sorted(levels[clashes], key=str.casefold))}. Spell each group one way."
         )
 
 
@@ -55,7 +55,8 @@ def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> 
         raise ValueError(f"{column.name!r} holds dates or times. Convert it to numbers, or to text for batches.")
     if column.nunique() < 2:
         raise ValueError(
-            f"{column.name!r} has only one value, {label(column.iloc[0])!r}, in the {len(column)} samples that can be used."
+            f"{column.name!r} has only one value, {label(column.iloc[0])!r}, in the {len(column)} samples that can be "
+            "used."
         )
     if types.is_numeric_dtype(column) and not types.is_bool_dtype(column):
         numbers = column.astype(float)
@@ -76,6 +77,7 @@ def find_level(column: pd.Series, argument: str, value: object) -> str:
     """Return the level that ``group=`` or ``reference=`` names."""
     if (level := label(value)) not in column.cat.categories:
         raise ValueError(
-            f"{argument}={value!r} is not a level of {column.name!r} among the usable samples: {listing(column.cat.categories, limit=12)}."
+            f"{argument}={value!r} is not a level of {column.name!r} among the usable samples: "
+            f"{listing(column.cat.categories, limit=12)}."
         )
     return level

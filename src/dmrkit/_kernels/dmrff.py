@@ -152,7 +152,7 @@ def search(
 
 @kernel
 def region_scores(residuals: Floats, weights: Floats, runs: Ints, firsts: Ints, lengths: Ints, orders: Ints) -> Floats:
-    """Return regions x samples: the weighted sum of each region's residuals, in its run's order; NaN if all are missing."""
+    """Return regions x samples: the weighted sum of each region's observed residuals, in its run's order."""
     n = residuals.shape[1]
     out, total = np.empty((len(runs), n)), np.empty(n)
     for region in range(len(runs)):

@@ -125,7 +125,7 @@ def _evaluate(
     The information is the observed one if ``observed`` is 1, and the expected one if it is 0.
     """
     seen, log_parts, present = block.seen, block.log_parts, block.present
-    size, n = seen.shape
+    size, n = len(seen), len(present)
     gradient, information, scores, work = out
     factor, total, argument, lgamma, digamma, trigamma = work[0], work[1], work[2], work[3], work[4], work[5]
     digamma_all, trigamma_all, weight, cross, own = work[6], work[7], work[8], work[9], work[10]

@@ -1,7 +1,7 @@
 """Compiler options and array types shared by every kernel."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -13,26 +13,34 @@ type Bools = NDArray[np.bool_]
 type Codes = NDArray[np.int8]
 
 # Sums may be reordered, so that they vectorise. NaN keeps its meaning, since it marks missing values.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+}
+
+
+def _compile[F: Callable[..., object]](function: F, **options: Any) -> F:
+    return cast("F", numba.njit(**_OPTIONS | options)(function))
 
 
 def kernel[F: Callable[..., object]](function: F) -> F:
     """Compile a function on first use and cache it on disk."""
-    return cast("F", numba.njit(_nrt=True, **_OPTIONS)(function))
+    return _compile(function, _nrt=True)
 
 
 def in_place[F: Callable[..., object]](function: F) -> F:
     """Compile a kernel that neither makes nor returns an array, and so needs no reference counts.
 
-    Those are atomic: on rows of a few hundred values they cost more than the arithmetic, and threads contend for them.
+    Those are atomic, so threads contend for them on the arrays that they share.
     """
-    return cast("F", numba.njit(_nrt=False, **_OPTIONS)(function))
+    return _compile(function, _nrt=False)
 
 
 def inlined[F: Callable[..., object]](function: F) -> F:
     """Compile a helper into its callers, whose loops can then be vectorised."""
-    hidden = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast("F", numba.njit(forceinline=True, _nrt=False, **hidden, **_OPTIONS)(function))
+    return _compile(function, _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @inlined

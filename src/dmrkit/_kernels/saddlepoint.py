@@ -34,7 +34,7 @@ class _Draws(NamedTuple):
 
 @in_place
 def _cumulants(draws: _Draws, a: float, s: float, t: float, work: Floats) -> tuple[float, ...]:
-    """Return K(s, t) of the sums of the levels and of ``u - a u^2``, its derivatives, and the tilted mean of sum(u^2)."""
+    """Return K(s, t) of the sums of the levels and of ``u - a u^2``, its derivatives, and the tilted sum(u^2)."""
     u, log_mass, levels = draws.u, draws.log_mass, draws.levels
     n = u.shape[1]
     for i in range(n):
@@ -122,7 +122,7 @@ def _sum_tail(
 
 @in_place
 def _descend(draws: _Draws, c: float, squares: float, give_up: float, work: Floats) -> tuple[float, float, float]:
-    """Follow ``a = c / (2 sqrt(squares))`` to a fixed point: return the log tail there, its exponent and its squares."""
+    """Follow ``a = c / (2 sqrt(squares))`` to a fixed point: return the log tail, exponent and squares there."""
     here, previous, previous_image = math.log(squares), np.nan, np.nan
     start = (0.0, c / math.sqrt(squares))
     best, lowest, found, contraction = -np.inf, np.inf, squares, 0.0
@@ -163,7 +163,8 @@ def _two_sided(draws: _Draws, c: float, observed: float, expected: float, log_fl
 def free_tail(x: Floats, g: Floats, seen: Floats, c: float) -> float:
     """Return the two-sided log p-value of ``c > 0`` for ``u = x g``.
 
-    The seen entries of ``x`` are drawn from their own distribution, given their sum. For two values that is a permutation.
+    The seen entries of ``x`` are drawn from their own distribution, given their sum. For two values that is a
+    permutation.
     """
     n = int(dot(seen, seen))
     values, scores = np.empty(n), np.empty(n)
@@ -206,7 +207,7 @@ def free_tail(x: Floats, g: Floats, seen: Floats, c: float) -> float:
 
 @kernel
 def within_tail(x: Floats, g: Floats, seen: Floats, subjects: Ints, c: float) -> float:
-    """Return the two-sided log p-value of ``c > 0`` when ``u`` is a subject's ``x . g``, its samples rotated and reflected.
+    """Return the two-sided log p-value of ``c > 0`` for ``u`` a subject's ``x . g``, its samples rotated and reflected.
 
     These are all permutations of up to three samples, and a subgroup, so still an exact test, of more.
     """

@@ -22,10 +22,10 @@ def ranges(data: Data, *, mod: str | None = None) -> PyRanges:
 
     Returns
     -------
-    ``Chromosome``, ``Start``, ``End``, ``probe_id`` and the other columns of ``var``. The index is each probe's position
-    in ``var``.
+    ``Chromosome``, ``Start``, ``End``, ``probe_id`` and the other columns of ``var``. The index is each probe's
+    position in ``var``.
     """
-    var = modality(data, mod).var
+    var: pd.DataFrame = modality(data, mod).var
     genome = Genome.of(var)
     located = {
         "Chromosome": genome.chromosome,
@@ -56,7 +56,7 @@ def probes(data: Data, key: str, *, region: int | None = None, mod: str | None =
     result = stored_result(adata, key)
     if key not in adata.varm:
         raise KeyError(f"{key!r} has no table of probes in varm.")
-    table: pd.DataFrame = pd.concat([adata.var.filter(COLUMNS), adata.varm[key]], axis=1)
+    table = pd.concat([adata.var[[name for name in COLUMNS if name in adata.var]], adata.varm[key]], axis=1)
     if region is None:
         return table
     if "regions" not in result or region not in result["regions"].index:

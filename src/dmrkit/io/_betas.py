@@ -26,8 +26,9 @@ def _read_samples(path: Source, ids: pd.Index) -> pd.DataFrame:
     table = read_table(path, "the samples")
     if len(unmatched := ids.difference(table.index)):
         raise ValueError(
-            f"{len(unmatched)} of the matrix's {len(ids)} columns are not in the first column of {path}: {listing(unmatched)}. "
-            f"Its ids that are not in the matrix: {listing(table.index.difference(ids)) or 'none'}."
+            f"{len(unmatched)} of the matrix's {len(ids)} columns are not in the first column of {path}: "
+            f"{listing(unmatched)}. Its ids that are not in the matrix: "
+            f"{listing(table.index.difference(ids)) or 'none'}."
         )
     return table.loc[ids]
 
@@ -45,7 +46,8 @@ def _read_probes(path: Source, ids: pd.Index) -> pd.DataFrame:
     located = position.notna() & chromosome.notna()
     if located.mean() < 0.5:
         raise ValueError(
-            f"{path} places only {located.sum():,} of the {len(ids):,} probes ({located.mean():.0%}). Is it for another array?"
+            f"{path} places only {located.sum():,} of the {len(ids):,} probes ({located.mean():.0%}). Is it for "
+            "another array?"
         )
     if not located.all():
         logger.warning("%d probes have no coordinates: %s.", (~located).sum(), listing(ids[~located]))

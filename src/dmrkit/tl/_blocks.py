@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+import pandas as pd
 
 from dmrkit._core.analysis import Tool
 from dmrkit._core.checks import check_between, check_count
@@ -27,7 +28,7 @@ def _all_samples(tool: Tool) -> Values:
 
 
 def _fingerprint(tool: Tool, values: Values) -> str:
-    """Digest what blocks depend on: the samples, the probes' places, and the values of some probes across the genome."""
+    """Digest what blocks depend on: the samples, the probes' places, and the values of some probes."""
     columns = tool.genome.columns
     spot_check = np.nan_to_num(values.read(columns[:: len(columns) // 64 + 1])).astype("<f4")
     samples = "\t".join(tool.adata.obs_names[values.rows]).encode()
@@ -50,7 +51,7 @@ def _segment(tool: Tool, values: Values, rho: float, max_gap: int | None) -> Int
 
 
 def block_bounds(tool: Tool, key: str) -> Ints:
-    """Return the stored blocks if they were made from these data, else new ones; note their parameters in the tool's."""
+    """Return the stored blocks if they were made from these data, else new ones, and record their parameters."""
     values, adata = _all_samples(tool), tool.adata
     if key == "blocks" and key not in adata.uns:
         tool.params |= {"rho": RHO, "max_gap": MAX_GAP}
@@ -61,7 +62,8 @@ def block_bounds(tool: Tool, key: str) -> Ints:
     rho, max_gap = stored["rho"], stored.get("max_gap")
     tool.params |= {"rho": rho, "max_gap": max_gap}
     if key in adata.varm and stored["fingerprint"] == _fingerprint(tool, values):
-        return bounds_of(np.diff(adata.varm[key]["region"].to_numpy(np.int64, na_value=-1)[tool.genome.columns]) == 0)
+        blocks = pd.DataFrame(adata.varm[key])["region"]
+        return bounds_of(np.diff(blocks.to_numpy(np.int64, na_value=-1)[tool.genome.columns]) == 0)
     logger.warning(
         "The blocks in %r were made from other samples, probes or values. Segmenting again with rho=%g, max_gap=%s.",
         key,

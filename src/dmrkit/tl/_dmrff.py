@@ -64,8 +64,8 @@ def dmrff(
     -------
     The copy, if asked for. Writes ``varm[key_added]`` (each probe's ``region``, that region's results and ``status``)
     and ``uns[key_added]`` (``params``, ``n_tests`` and ``regions``). ``regions`` has every piece of every candidate:
-    ``estimate`` is in standard deviations of the M-values, with ``se``, ``ci_low`` and ``ci_high``, and ``statistic`` is
-    their ratio z.
+    ``estimate`` is in standard deviations of the M-values, with ``se``, ``ci_low`` and ``ci_high``, and ``statistic``
+    is their ratio z.
     """
     run = Analysis("dmrff", locals())
     check_count("max_gap", max_gap, 0)

@@ -14,7 +14,8 @@ _FRAGMENTS = {
         covariates
             ``obs`` columns, ``obsm`` keys or formulas to adjust for.
         group
-            The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+            The one level to compare with ``reference``; other levels stay in the model. By default all are tested
+            jointly.
         reference
             The baseline level; by default the first category, or the first in sorted order.
         subject

@@ -89,8 +89,8 @@ def ewas(
 
     def weigh(chunk: Chunk) -> Evidence:
         part, part_prior = (
-            LinearFit(*(field[chunk.span] for field in fit)),
-            Prior(*(field[chunk.span] for field in prior)),
+            LinearFit._make(field[chunk.span] for field in fit),
+            Prior._make(field[chunk.span] for field in prior),
         )
         evidence = test.weigh(part, part_prior)
         return evidence if test.permutations is None else test.permute(evidence, [chunk.m_values], part_prior)

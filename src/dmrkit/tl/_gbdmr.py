@@ -71,7 +71,8 @@ def gbdmr(
         raise ValueError("gbdmr models beta values, and these data are on the linear scale. Use ewas or rda_region.")
     if not run.calibrated and run.design.comparison != "samples":
         raise ValueError(
-            f"gbdmr as published takes samples as independent and cannot honour subject={subject!r}. Use inference='calibrated'."
+            f"gbdmr as published takes samples as independent and cannot honour subject={subject!r}. Use "
+            "inference='calibrated'."
         )
     genome, bounds, method = run.genome, block_bounds(run, blocks), Gbdmr(run.inference())
     fits = run.walk(genome.columns, lambda chunk: method.fit(chunk.betas, chunk.bounds), bounds)

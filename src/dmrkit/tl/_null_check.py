@@ -30,11 +30,10 @@ _MAX_REDRAWS = 20
 def _stand_in(tool: Tool, params: Mapping[str, Any]) -> AnnData:
     """Return an object that shares the user's values, and has its own copy of what the analysis looks up."""
     adata, samples = tool.adata, Samples(tool.data, tool.adata)
-    obs = tool.data.obs.reindex(adata.obs_names)
-    obs = pd.concat([adata.obs, obs.drop(columns=adata.obs.columns, errors="ignore")], axis=1)
+    obs = pd.DataFrame({name: samples.column(name) for name in [*adata.obs, *tool.data.obs]}, index=adata.obs_names)
     names = [*as_list(params["variable"]), *as_list(params["covariates"])]
     obsm = {name: samples.table(name) for name in names if name not in obs and not name.startswith("~")}
-    kept = [name for name in ("dmrkit", params.get("blocks")) if name in adata.uns]
+    kept = [name for name in ("dmrkit", params.get("blocks", "")) if name in adata.uns]
     return AnnData(
         adata.X if params.get("layer") is None else adata.layers[params["layer"]],
         obs=obs,
@@ -58,7 +57,7 @@ def _shuffler(study: AnnData, params: Mapping[str, Any], seed: int) -> Callable[
     names = list(read_side(Samples(study, study), params["variable"]).table)
     if absent := [name for name in names if name not in study.obs]:
         raise ValueError(f"null_check shuffles obs columns, but {listing(absent)} are in obsm.")
-    original, rng = study.obs[names].copy(), np.random.default_rng(seed)
+    original, rng = pd.DataFrame(study.obs[names], copy=True), np.random.default_rng(seed)
     used = study.obs_names.get_indexer(np.sort(params["samples_used"]))
     if (used < 0).any():
         raise ValueError(
@@ -128,8 +127,8 @@ def null_check(
     -------
     The copy, if asked for. Writes ``uns[key_added]``: ``params``; ``n_false_alarms`` and ``false_alarm_rate``, with the
     exact 95% interval ``ci_low`` to ``ci_high``; ``shuffles``, with each run's ``n_hits`` and ``min_padj``; and
-    ``quantiles``, with the ``expected`` p-value at some ranks beside the ``median``, ``low`` (2.5%) and ``high`` (97.5%)
-    of the shuffles.
+    ``quantiles``, with the ``expected`` p-value at some ranks beside the ``median``, ``low`` (2.5%) and ``high``
+    (97.5%) of the shuffles.
     """
     tool = Tool("null_check", locals())
     check_count("n_shuffles", n_shuffles, 1)
@@ -138,7 +137,8 @@ def null_check(
     params = stored["params"]
     if params["tool"] not in _TOOLS or key_added == key:
         raise ValueError(
-            f"null_check repeats a result of {listing(_TOOLS)} and stores its own beside it, but {key!r} is from {params['tool']}, and key_added={key_added!r}."
+            f"null_check repeats a result of {listing(_TOOLS)} and stores its own beside it, but {key!r} is from "
+            f"{params['tool']}, and key_added={key_added!r}."
         )
     analysis = _TOOLS[params["tool"]]
     arguments = {name: value for name, value in params.items() if name in signature(analysis).parameters}

@@ -1,0 +1,5 @@
+"""Studies to try the tools on."""
+
+from dmrkit.datasets._simulate import simulate
+
+__all__ = ["simulate"]

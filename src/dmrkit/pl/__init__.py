@@ -1,0 +1,7 @@
+"""Plots of stored results. Each takes ``ax=`` and returns the Axes."""
+
+from dmrkit.pl._biplot import rda_biplot
+from dmrkit.pl._manhattan import manhattan
+from dmrkit.pl._null_check import null_check
+
+__all__ = ["manhattan", "null_check", "rda_biplot"]

@@ -1,0 +1,141 @@
+"""The ordination of one region."""
+
+from __future__ import annotations
+
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from dmrkit._core.checks import check_count
+from dmrkit._core.container import Data, modality, stored_result
+from dmrkit._core.report import listing
+from dmrkit._kernels.jit import Floats
+from dmrkit.pl import _style as style
+from dmrkit.pl._style import Label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MARKERS = "os^Dv"
+
+
+def _choose(regions: pd.DataFrame, region: int | str | None) -> int:
+    """Return the id of the region with this id or name, or of the best one."""
+    tested = regions.dropna(subset="pvalue").sort_values(["pvalue", "r2"], ascending=[True, False])
+    matches = (
+        tested if region is None else tested[(tested["name"] if isinstance(region, str) else tested.index) == region]
+    )
+    if matches.empty:
+        raise KeyError(f"There is no tested region {region!r}. Give its id, or one of {listing(tested['name'])}.")
+    return int(matches.index[0])
+
+
+def _scanpy_colours(adata: AnnData, factors: pd.DataFrame) -> dict[str, str]:
+    """Return the colours that scanpy has given to the levels of a single factor."""
+    name = factors.columns[0]
+    if factors.shape[1] > 1 or name not in adata.obs or f"{name}_colors" not in adata.uns:
+        return {}
+    levels = adata.obs[name].astype("category").cat.categories
+    return dict(zip(map(str, levels), adata.uns[f"{name}_colors"], strict=False))
+
+
+def _draw_groups(ax: Axes, adata: AnnData, factors: pd.DataFrame, scores: Floats) -> list[Label]:
+    """Colour samples by their combination of levels, and return a label for each level's centroid."""
+    known, handles, names = _scanpy_colours(adata, factors), [], []
+    groups = factors.reset_index(drop=True).groupby(list(factors), observed=True)
+    for i, ((levels, members), colour) in enumerate(zip(groups, cycle(style.PALETTE))):
+        marker = _MARKERS[i // len(style.PALETTE) % len(_MARKERS)]
+        x, y = scores[members.index].T
+        handles.append(
+            ax.scatter(x, y, s=18, color=known.get(levels[0], colour), marker=marker, alpha=0.7, linewidths=0)
+        )
+        names.append(style.plain(", ".join(levels)))
+    title = style.plain(", ".join(factors))
+    ax.legend(handles, names, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+
+    labels: list[Label] = []
+    boxed = {"fontsize": "small", "fontweight": "bold", "bbox": {"fc": "white", "ec": "none", "alpha": 0.8, "pad": 1}}
+    for name, levels in factors.items():
+        for level, (x, y) in pd.DataFrame(scores).groupby(levels.array, observed=True).mean().iterrows():
+            ax.plot(x, y, "P", color=style.INK, markeredgecolor="white", markersize=9)
+            labels.append((f"{name} {level}" if factors.shape[1] > 1 or level.isdigit() else level, x, y, boxed))
+    return labels
+
+
+def rda_biplot(
+    data: Data,
+    key: str = "rda",
+    *,
+    region: int | str | None = None,
+    n_cpgs: int = 5,
+    mod: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a region's samples on its first two axes, with group centroids, continuous terms and the top CpGs.
+
+    With one tested term, the second axis is the first principal component of the residuals. Arrows and CpGs are drawn
+    at their correlations with the axes, stretched to the spread of the samples.
+
+    Parameters
+    ----------
+    data
+        An AnnData or a MuData.
+    key
+        The ``key_added`` of a result of :func:`~dmrkit.tl.rda_region`.
+    region
+        A region's id or name; by default the most significant one.
+    n_cpgs
+        How many of the CpGs that correlate most with the fitted axes to show.
+    mod
+        The modality of a MuData.
+    ax
+        Where to draw; by default a new figure.
+    """
+    adata = modality(data, mod, key)
+    result = stored_result(adata, key)
+    params = result["params"]
+    check_count("n_cpgs", n_cpgs, 0)
+    if params["tool"] != "rda_region":
+        raise ValueError(f"{key!r} is a result of {params['tool']}, not of rda_region.")
+    chosen = _choose(result["regions"], region)
+    fit, scores, names = result["regions"].loc[chosen], result["scores"][chosen, :, :2], result["axes"][:2]
+    samples = result["samples"]
+    factors = samples.select_dtypes("category")
+
+    ax = style.axes(ax, (7, 5.5))
+    ax.axhline(0, color=style.GREYS[1], linewidth=0.6, zorder=0)
+    ax.axvline(0, color=style.GREYS[1], linewidth=0.6, zorder=0)
+    if factors.shape[1]:
+        labels = _draw_groups(ax, adata, factors, scores)
+    else:
+        labels, points = (
+            [],
+            ax.scatter(scores[:, 0], scores[:, 1], s=18, c=samples.iloc[:, 0], cmap="viridis", linewidths=0),
+        )
+        ax.figure.colorbar(points, ax=ax, label=style.plain(samples.columns[0]), shrink=0.6)
+
+    reach = np.abs(scores).max(axis=0)
+    for term, tip in zip(params["terms"], 0.9 * reach * result["arrows"][chosen, :, :2], strict=True):
+        if not any(term.startswith(f"{name}[") and ":" not in term.removeprefix(name) for name in factors):
+            ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "-|>", "color": style.INK, "shrinkA": 0})
+            ax.update_datalim([tip])
+            labels.append((term, tip[0], tip[1], {"fontsize": "small", "fontweight": "bold"}))
+    loadings = result["loadings"]
+    top = loadings[(loadings["region"] == chosen) & (loadings["rank"] <= n_cpgs)].sort_values("rank")
+    places = reach * top[[f"correlation_{name}" for name in names]].to_numpy()
+    ax.plot(*places.T, "x", color=style.INK, markersize=5)
+    labels += [(probe, x, y, {}) for probe, (x, y) in zip(top["probe_id"], places, strict=True)]
+
+    shares = fit[["eig1", "resid_eig1" if names[1] == "PC1" else "eig2"]] / fit["total_inertia"]
+    ax.set_xlabel(f"{names[0]} ({shares.iloc[0]:.1%} of variance)")
+    ax.set_ylabel(f"{'Residual PC1' if names[1] == 'PC1' else names[1]} ({shares.iloc[1]:.1%} of variance)")
+    ax.margins(0.1)
+    summary = (
+        f"{fit['name']}, {fit['n_cpgs']:,} probes: R\N{SUPERSCRIPT TWO} = {fit['r2']:.3f}, p = {fit['pvalue']:.2g}"
+    )
+    style.set_title(ax, params["contrast"], summary)
+    style.label_points(ax, labels)
+    return ax

@@ -1,0 +1,58 @@
+"""P-values under shuffled labels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dmrkit._core.container import Data, modality, result_keys, stored_result
+from dmrkit.pl import _style as style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def null_check(data: Data, key: str = "null_check", *, mod: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the p-values of the shuffles against those expected by chance, with the false-alarm rate.
+
+    A median above the diagonal means that the p-values are too small.
+
+    Parameters
+    ----------
+    data
+        An AnnData or a MuData.
+    key
+        The ``key_added`` of a result of :func:`~dmrkit.tl.null_check`, or of the analysis that it checked.
+    mod
+        The modality of a MuData.
+    ax
+        Where to draw; by default a new figure.
+    """
+    adata = modality(data, mod, key)
+    check = stored_result(adata, key)
+    if check["params"]["tool"] != "null_check":
+        checks = [adata.uns[name] for name in result_keys(adata) if adata.uns[name]["params"].get("key") == key]
+        if not checks:
+            raise KeyError(f"{key!r} has no stored check. Run dmrkit.tl.null_check(data, {key!r}) first.")
+        check = checks[-1]
+    params, heights = check["params"], -np.log10(check["quantiles"].clip(lower=1e-300))
+
+    ax = style.axes(ax, (5.5, 5))
+    expected = heights["expected"]
+    ax.fill_between(
+        expected, heights["high"], heights["low"], color=style.BLUE, alpha=0.2, linewidth=0, label="95% of shuffles"
+    )
+    ax.plot(expected, heights["median"], ".-", color=style.BLUE, label="Median")
+    ax.axline((0, 0), slope=1, color=style.INK, linestyle="--", linewidth=0.8, label="Chance")
+    ax.set(
+        xlabel=f"Expected {style.MINUS_LOG_P}", ylabel=f"Observed {style.MINUS_LOG_P}", xlim=(0, None), ylim=(0, None)
+    )
+    ax.legend(frameon=False, loc="upper left")
+    style.set_title(
+        ax,
+        f"{params['checked']}, {params['contrast']}",
+        f"A hit in {check['n_false_alarms']} of {params['n_shuffles']} shuffles: {check['false_alarm_rate']:.0%} "
+        f"({check['ci_low']:.0%} to {check['ci_high']:.0%}), nominal {100 * params['alpha']:g}%",
+    )
+    return ax

@@ -1,0 +1,35 @@
+"""Small studies and plain calculations to test against."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import special
+
+import dmrkit as dk
+
+rda = partial(dk.tl.rda_region, region=["chr1", "chr2:1-150,000"], n_perms=199)
+TOOLS = {"gbdmr": dk.tl.gbdmr, "dmrff": dk.tl.dmrff, "ewas": dk.tl.ewas, "rda": rda}
+
+
+def from_m_values(m, spacing=100, **obs):
+    """Return a study of samples x probes M-values, stored as betas, on one chromosome."""
+    end = spacing * np.arange(1, m.shape[1] + 1)
+    var = pd.DataFrame({"Chromosome": "chr1", "Start": end - 1, "End": end}).rename(index="cg{:05}".format)
+    obs = pd.DataFrame(obs, index=[f"s{i:04}" for i in range(len(m))])
+    return AnnData(special.expit(np.log(2) * m), obs=obs, var=var)
+
+
+def m_values(study):
+    return special.logit(study.X.clip(0.001, 0.999)) / np.log(2)
+
+
+def result(study, key, *args, **kwargs):
+    """Run a tool on a copy, and return its regions, or its probes if it has none."""
+    done = TOOLS[key](study, *args, **kwargs, copy=True)
+    return done.uns[key].get("regions", done.varm[key])
+
+
+def assert_same(left, right, rtol=1e-7):
+    pd.testing.assert_frame_equal(left, right, rtol=rtol, atol=1e-12)

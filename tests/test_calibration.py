@@ -1,0 +1,98 @@
+"""A small version of benchmarks/calibration.py: the defaults hold where the published modes do not."""
+
+import numpy as np
+import pytest
+from helpers import from_m_values, result
+
+import dmrkit as dk
+
+N_RUNS, N_PROBES = 40, 300
+# A true rate of 5% exceeds this once in 300 times.
+MOST = 6
+
+
+def outliers(rng, n):
+    return 0.3 * rng.normal(size=(n, N_PROBES)) + 3 * (rng.random((n, N_PROBES)) < 0.015)
+
+
+def few_cases(rng):
+    return from_m_values(outliers(rng, 150), x=np.arange(150) < 6), {}
+
+
+def skewed(rng):
+    return from_m_values(outliers(rng, 100), x=rng.lognormal(sigma=1.5, size=100)), {}
+
+
+def confounded(rng):
+    side = np.arange(150) < 40
+    x = np.isin(np.arange(150), [0, 1, 2, 3, 4, 149])
+    return from_m_values(outliers(rng, 150) + side[:, None], x=x, side=side), {"covariates": ["side"]}
+
+
+def small(rng):
+    return from_m_values(outliers(rng, 24), x=np.arange(24) < 3), {"n_perms": 199}
+
+
+def gaps(rng):
+    m = np.where(rng.random((150, N_PROBES)) < 0.1, np.nan, outliers(rng, 150))
+    return from_m_values(m, x=np.arange(150) < 8), {}
+
+
+def unequal_variances(rng):
+    x = np.arange(160) < 40
+    return from_m_values(-2 + 0.5 * rng.normal(size=(160, N_PROBES)) * np.where(x, 2, 1)[:, None], x=x), {}
+
+
+def three_levels(rng):
+    return from_m_values(outliers(rng, 150), x=np.repeat(["a", "b", "c"], [100, 44, 6])), {}
+
+
+def false_alarms(null, key, inference):
+    count = 0
+    for seed in range(N_RUNS):
+        study, arguments = null(np.random.default_rng(seed))
+        if inference == "published":
+            arguments.pop("n_perms", None)
+        if key == "dmrff" and null is three_levels:
+            arguments["group"] = "c"
+        getattr(dk.tl, key)(study, "x", **arguments, inference=inference, rng=seed, n_jobs=1)
+        count += (study.varm[key]["padj"] < 0.05).any()
+        if inference == "published" and count > 2 * MOST:
+            break
+    return count
+
+
+@pytest.mark.parametrize("key", ["gbdmr", "dmrff", "ewas"])
+@pytest.mark.parametrize("null", [few_cases, skewed, confounded, small, gaps, unequal_variances, three_levels])
+def test_error_rate_holds_only_when_calibrated(null, key):
+    assert false_alarms(null, key, "calibrated") <= MOST
+    assert false_alarms(null, key, "published") > 2 * MOST
+
+
+def test_rda_is_not_fooled_by_a_noisy_group():
+    rng, x = np.random.default_rng(0), np.arange(80) < 20
+    study = from_m_values(0.5 * rng.normal(size=(80, 2000)) * np.where(x, 1.5, 1)[:, None], x=x)
+    regions = [f"chr1:{first + 1}-{first + 500}" for first in range(0, 200_000, 500)]
+    rates = [
+        (result(study, "rda", "x", region=regions, inference=mode)["pvalue"] <= 0.05).mean()
+        for mode in ("calibrated", "published")
+    ]
+    assert 0.02 < rates[0] < 0.09
+    assert rates[1] > 0.2
+
+
+@pytest.mark.parametrize("key", ["gbdmr", "dmrff", "ewas"])
+@pytest.mark.parametrize("n_samples", [14, 80])
+def test_intervals_exclude_zero_just_when_p_is_small(key, n_samples):
+    table = result(
+        from_m_values(outliers(np.random.default_rng(0), n_samples), x=np.arange(n_samples) % 3 == 0), key, "x"
+    )
+    assert ((table["ci_low"] > 0) | (table["ci_high"] < 0)).equals(table["pvalue"] < 0.05)
+    assert (table["ci_low"] <= table["estimate"]).all()
+
+
+@pytest.mark.parametrize(("key", "truth"), [("ewas", 0.3), ("gbdmr", 0.3 * np.log(2))])
+def test_intervals_cover_the_truth(key, truth):
+    rng, x = np.random.default_rng(0), np.arange(120) < 40
+    table = result(from_m_values(-1 + 0.4 * rng.normal(size=(120, 2000)) + 0.3 * x[:, None], x=x), key, "x")
+    assert 0.935 < ((table["ci_low"] < truth) & (truth < table["ci_high"])).mean() < 0.975

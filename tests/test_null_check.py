@@ -1,0 +1,57 @@
+"""Shuffling a stored analysis."""
+
+import numpy as np
+import pytest
+from helpers import TOOLS, assert_same
+from scipy import stats
+from test_calibration import few_cases
+from test_subjects import repeated
+
+import dmrkit as dk
+
+
+def test_it_tells_sound_p_values_from_unsound_ones():
+    study, _ = few_cases(np.random.default_rng(0))
+    for inference in ("calibrated", "published"):
+        dk.tl.ewas(study, "x", inference=inference)
+        dk.tl.null_check(study, "ewas", n_shuffles=30, key_added=inference)
+    sound, unsound = study.uns["calibrated"], study.uns["published"]
+    assert sound["false_alarm_rate"] < 0.15 < 0.5 < unsound["false_alarm_rate"]
+    count = unsound["n_false_alarms"]
+    assert count == (unsound["shuffles"]["min_padj"] < 0.05).sum()
+    assert unsound["ci_low"] == pytest.approx(stats.beta.ppf(0.025, count, 31 - count))
+
+
+def test_quantiles_of_a_sound_test_are_uniform(study):
+    dk.tl.ewas(study, "group")
+    dk.tl.null_check(study, "ewas", n_shuffles=30)
+    quantiles = study.uns["null_check"]["quantiles"].query("expected > 0.05")
+    np.testing.assert_allclose(quantiles["median"], quantiles["expected"], rtol=0.2)
+
+
+@pytest.mark.parametrize("key", TOOLS)
+def test_the_analysis_and_the_samples_are_left_alone(study, key):
+    study.obsm["pcs"] = np.random.default_rng(0).normal(size=(80, 2))
+    study.layers["copy"] = study.X.copy()
+    TOOLS[key](study, "group", covariates=["pcs", "~ age"], layer="copy")
+    before = study.copy()
+    dk.tl.null_check(study, key, n_shuffles=5)
+    assert_same(study.obs, before.obs)
+    assert_same(study.varm[key], before.varm[key])
+    assert study.uns["null_check"]["n_false_alarms"] <= 1 < study.uns["null_check"]["shuffles"]["min_padj"].count()
+
+
+@pytest.mark.parametrize("within", [True, False])
+def test_shuffles_follow_the_subjects(within):
+    subject = np.arange(120) // 3
+    study, _ = repeated(subject, (np.arange(120) % 3 == 0 if within else subject % 2) * 1, effect=1.0)
+    dk.tl.ewas(study, "x", subject="subject")
+    dk.tl.null_check(study, "ewas", n_shuffles=20)
+    assert (study.varm["ewas"]["padj"] < 0.05).any()
+    assert study.uns["null_check"]["n_false_alarms"] <= 4
+
+
+def test_only_tests_can_be_checked(study):
+    dk.tl.segment_blocks(study)
+    with pytest.raises(ValueError, match="is from segment_blocks"):
+        dk.tl.null_check(study, "blocks")

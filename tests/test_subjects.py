@@ -1,0 +1,61 @@
+"""Pairs and repeated samples."""
+
+import numpy as np
+import pytest
+from helpers import TOOLS, from_m_values, result
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import dmrkit as dk
+
+
+def repeated(subject, x, n_probes=300, effect=0.0):
+    rng = np.random.default_rng(0)
+    m = rng.normal(size=(subject.max() + 1, n_probes))[subject] + 0.3 * rng.normal(size=(len(subject), n_probes))
+    return from_m_values(m + effect * x[:, None], spacing=5000, x=x, subject=subject), m
+
+
+def test_pairs_give_the_paired_t_test():
+    study, m = repeated(np.arange(80) // 2, np.arange(80) % 2)
+    table, paired = result(study, "ewas", "x", subject="subject"), stats.ttest_rel(m[1::2], m[::2])
+    assert_allclose(table["estimate"] / table["se_ols"], paired.statistic)
+
+
+def test_a_variable_between_subjects_compares_their_means():
+    subject = np.repeat(np.arange(40), np.arange(40) % 3 + 1)
+    study, m = repeated(subject, subject % 2)
+    dk.tl.ewas(study, "x", subject="subject")
+    means, table = np.array([m[subject == s].mean(axis=0) for s in range(40)]), study.varm["ewas"]
+    assert study.uns["ewas"]["params"]["comparison"] == "between subjects"
+    assert_allclose(table["estimate"] / table["se_ols"], stats.ttest_ind(means[1::2], means[::2]).statistic)
+
+
+@pytest.mark.parametrize("key", TOOLS)
+@pytest.mark.parametrize("n_subjects", [12, 40])
+def test_subjects_stop_false_hits_and_find_true_ones(key, n_subjects):
+    subject, region = np.arange(4 * n_subjects) // 4, {"region": "chr1"} if key == "rda" else {}
+    between, _ = repeated(subject, subject % 2)
+    assert result(between, key, "x", **region)["padj"].min() < 0.05
+    assert result(between, key, "x", subject="subject", **region)["padj"].min() > 0.05
+    within, _ = repeated(subject, np.arange(len(subject)) % 2, effect=3.5 / np.sqrt(len(subject)))
+    assert (result(within, key, "x", subject="subject", **region)["padj"] < 0.05).mean() > 0.3
+    if key != "rda":
+        assert (result(within, key, "x")["padj"] < 0.05).sum() < 10
+
+
+def test_samples_that_a_paired_comparison_leaves_out_are_recorded(caplog):
+    subject = np.r_[np.arange(60) // 2, 30, 31]
+    study, _ = repeated(subject, np.arange(62) % 2)
+    dk.tl.ewas(study, "x", subject="subject")
+    assert list(study.uns["ewas"]["params"]["samples_dropped"]) == ["s0060", "s0061"]
+    assert "within 30 subjects" in caplog.text
+
+
+def test_designs_that_cannot_be_tested_are_refused():
+    subject = np.arange(12) // 6
+    study, _ = repeated(subject, subject % 2)
+    with pytest.raises(ValueError, match="neither within subjects nor between"):
+        dk.tl.ewas(study, "x", subject="subject")
+    study, _ = repeated(np.arange(40) // 2, np.arange(40) % 2)
+    with pytest.raises(ValueError, match="cannot honour subject='subject'"):
+        dk.tl.gbdmr(study, "x", subject="subject", inference="published")
