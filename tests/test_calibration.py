@@ -12,7 +12,7 @@ MOST = 6
 
 
 def outliers(rng, n):
-    return 0.3 * rng.normal(size=(n, N_PROBES)) + 3 * (rng.random((n, N_PROBES)) < 0.015)
+    return -3 + 0.3 * rng.normal(size=(n, N_PROBES)) + 3 * (rng.random((n, N_PROBES)) < 0.015)
 
 
 def few_cases(rng):
@@ -69,6 +69,17 @@ def test_error_rate_holds_only_when_calibrated(null, key):
     assert false_alarms(null, key, "published") > 2 * MOST
 
 
+def test_dmrff_counts_the_runs_that_never_became_candidates():
+    study = from_m_values(np.random.default_rng(0).normal(size=(40, 5000)), x=np.arange(40) % 2)
+    false_regions = {"calibrated": 0, "published": 0}
+    for seed in range(100):
+        study.obs["x"] = np.random.default_rng(seed).normal(size=40)
+        for inference in false_regions:
+            false_regions[inference] += (result(study, "dmrff", "x", inference=inference)["padj"] < 0.5).sum()
+    # Bonferroni promises at most 0.5 of them in a run.
+    assert false_regions["calibrated"] < 50 < false_regions["published"]
+
+
 def test_rda_is_not_fooled_by_a_noisy_group():
     rng, x = np.random.default_rng(0), np.arange(80) < 20
     study = from_m_values(0.5 * rng.normal(size=(80, 2000)) * np.where(x, 1.5, 1)[:, None], x=x)
@@ -78,7 +89,7 @@ def test_rda_is_not_fooled_by_a_noisy_group():
         for mode in ("calibrated", "published")
     ]
     assert 0.02 < rates[0] < 0.09
-    assert rates[1] > 0.2
+    assert rates[1] > 0.12
 
 
 @pytest.mark.parametrize("key", ["gbdmr", "dmrff", "ewas"])

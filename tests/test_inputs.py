@@ -55,7 +55,7 @@ def test_zeros_and_ones_are_clipped_and_counted(study, key, caplog):
 @pytest.mark.parametrize(
     ("spoil", "match"),
     [
-        (lambda study: np.where(study.X == study.X[3, 9], np.inf, study.X), "infinite.*cg00000009"),
+        (lambda study: np.where(study.X[3, 9] == study.X, np.inf, study.X), "infinite.*cg00000009"),
         (lambda study: 100 * study.X, "percentages, divide"),
         (m_values, "M-values, pass scale='m'"),
     ],

@@ -47,7 +47,8 @@ def test_top_cpgs_are_those_that_move():
     assert set(study.uns["rda"]["regions"]["top_cpgs"].item().split(",")) == set(study.var_names[[3, 9, 20, 21, 35]])
     probes = dk.get.probes(study, "rda", region=0)
     assert_allclose(probes["correlation_RDA1"], stats.pearsonr(study.uns["rda"]["scores"][0, :, :1], m).statistic)
-    assert (probes["probe_pvalue"] < 1e-3).sum() == 5
+    welch = stats.ttest_ind(m[x == 1], m[x == 0], equal_var=False).pvalue
+    assert_allclose(np.log(probes["probe_pvalue"]), np.log(welch), rtol=0.1)
 
 
 def test_expression_is_analysed_as_it_is(study):

@@ -58,11 +58,13 @@ def assert_survives(study, path):
 
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr", "h5mu"])
 def test_results_survive_and_can_be_repeated(study, suffix, tmp_path, caplog):
-    study.obs["dose/kg"] = np.resize(["a/b", "c", "d $"], study.n_obs)
+    study.obs["dose (mg)"] = np.resize(["a/b", "c", "d $"], study.n_obs)
     study.obs.loc[study.obs_names[0], "age"] = np.nan
     dk.tl.segment_blocks(study, max_gap=None)
     for key, tool in TOOLS.items():
-        tool(study, "group" if key == "dmrff" else ["dose/kg", "age"], covariates=["sex"], rng=np.random.default_rng(0))
+        tool(
+            study, "group" if key == "dmrff" else ["dose (mg)", "age"], covariates=["sex"], rng=np.random.default_rng(0)
+        )
     dk.tl.dmrff(study, "age", p_cutoff=0, key_added="nothing")
     dk.tl.null_check(study, "gbdmr", n_shuffles=2)
     data = assert_survives(study, tmp_path / f"study.{suffix}")

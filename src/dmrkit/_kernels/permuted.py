@@ -119,7 +119,7 @@ def fitted_strengths(fit: LinearFit) -> Floats:
 def strengths(model: Model, scores: Floats, orders: Ints, prior_df: Floats, prior_variance: Floats) -> Floats:
     """Return scores x permutations of the statistic that small studies are tested by.
 
-    ``orders`` is samples x permutations. Both variances are shrunk to the prior.
+    ``orders`` is samples x permutations. The pooled variance is shrunk to the prior, and the robust one with it.
     """
     basis = complete_basis(model)
     n, width = orders.shape
@@ -137,13 +137,14 @@ def strengths(model: Model, scores: Floats, orders: Ints, prior_df: Floats, prio
         for j in range(len(coefficients) - model.n_tested, len(coefficients)):
             for b in range(width):
                 ss_tested[b] += coefficients[j, b] * coefficients[j, b]
-        df, extra_df, extra_ss = basis.counts[DF], prior_df[row], prior_df[row] * prior_variance[row] + floor
+        df, extra_ss = basis.counts[DF], prior_df[row] * prior_variance[row] + floor
+        total_df = df + prior_df[row]
         for b in range(width):
-            fit = ss_tested[b]
-            robust_df = max(min(fit * fit / (work[1, b] + 1e-300), df), 1.0)
-            robust_ss = robust_df * work[0, b] / fit
-            pooled_ss = ss_residual[b] + extra_ss
-            out[row, b] = _strength(fit, pooled_ss, df + extra_df, robust_ss + extra_ss, robust_df + extra_df)
+            fit, pooled_ss = ss_tested[b], ss_residual[b] + extra_ss
+            ratio = (df * work[0, b] / fit + floor) / (ss_residual[b] + floor)
+            spread = max(min(work[1, b] / (fit * fit + 1e-300), 1.0) - 1.0 / df, 0.0)
+            robust_df = 1.0 / (spread + 1.0 / total_df)
+            out[row, b] = _strength(fit, pooled_ss, total_df, ratio * pooled_ss * robust_df / total_df, robust_df)
     return out
 
 

@@ -137,7 +137,9 @@ def _descend(draws: _Draws, c: float, squares: float, give_up: float, work: Floa
         if not np.isnan(previous):
             contraction = min(max((image - previous_image) / (here - previous), 0.0), 0.9)
         step = min(max((image - here) / (1.0 - contraction), -1.5), 1.5)
-        if t == 0.0 or (not np.isnan(previous) and abs(0.25 * t * a * (tilted - math.exp(here)) * step) < 0.01):
+        if t == 0.0 or abs(step) < 1e-9:
+            break
+        if not np.isnan(previous) and abs(0.25 * t * a * (tilted - math.exp(here)) * step) < 0.01:
             break
         step = math.copysign(max(abs(step), 0.05), step)
         previous, previous_image, here, start = here, image, here + step, (s, t * math.exp(-0.5 * step))

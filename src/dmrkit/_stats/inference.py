@@ -132,10 +132,12 @@ class Inference:
             log_p = tails.log_f_tail(fit.ss_tested / k / variance, k, df)
             margin = tails.t_critical(df) * np.sqrt(variance)
             if self.calibrated:
-                variance, df = prior.shrink(fit.robust_variance, fit.robust_df), fit.robust_df + prior.df
+                # The prior knows a probe's overall variance, and nothing of how it differs between the groups.
+                ratio = np.where(fit.ss_residual > 0, fit.robust_variance * fit.df / fit.ss_residual, 1.0)
+                spread = np.maximum(1 / fit.robust_df - 1 / fit.df, 0)
+                variance, df = variance * ratio, 1 / (spread + 1 / df)
                 guarded = tails.log_f_tail(fit.ss_tested / variance, 1, df)
-                excess = fit.robust_variance * fit.df / fit.ss_residual - 1
-                needed = unequal & (excess > _UNEQUAL * np.sqrt(2 * np.maximum(1 / fit.robust_df - 1 / fit.df, 0)))
+                needed = unequal & (ratio - 1 > _UNEQUAL * np.sqrt(2 * spread))
                 guarded = np.where(needed | np.isnan(fit.log_permutation), guarded, -np.inf)
                 guarded = np.fmax(guarded, fit.log_permutation)
                 if k > 1:

@@ -13,7 +13,7 @@ from dmrkit._core.results import probe_table, test_table
 from dmrkit._core.terms import Names
 from dmrkit._core.values import Scale
 from dmrkit._kernels import status
-from dmrkit._stats.dmrff import Dmrff
+from dmrkit._stats.dmrff import Dmrff, implicit_tests
 from dmrkit._stats.inference import conclude
 from dmrkit._stats.runs import bounds_from_sizes, bounds_of, run_ids
 from dmrkit._stats.tails import Correction
@@ -83,6 +83,8 @@ def dmrff(
     )
 
     n_tests = len(offsets) + int(found.n_tests.sum())
+    if run.calibrated:
+        n_tests = max(n_tests, implicit_tests(np.diff(clusters), p_cutoff))
     verdict = conclude(found.evidence, found.estimate, correction, n_tests)
     tests = test_table(run.design.terms, found.estimate, found.delta_beta, found.estimate[:, 0] / found.error, verdict)
     members, bounds = np.flatnonzero(found.status == status.OK), bounds_from_sizes(found.size)
