@@ -1,10 +1,14 @@
-"""A small version of benchmarks/calibration.py: the defaults hold where the published modes do not."""
+"""A small version of benchmarks/calibration.py: the defaults hold where the t tail alone does not."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import from_m_values, result
 
 import dmrkit as dk
+from dmrkit._core.analysis import Analysis
+from dmrkit._stats.inference import Inference
 
 N_RUNS, N_PROBES = 40, 300
 # A true rate of 5% exceeds this once in 300 times.
@@ -47,26 +51,27 @@ def three_levels(rng):
     return from_m_values(outliers(rng, 150), x=np.repeat(["a", "b", "c"], [100, 44, 6])), {}
 
 
-def false_alarms(null, key, inference):
+def too_many_false_alarms(null, key):
     count = 0
     for seed in range(N_RUNS):
         study, arguments = null(np.random.default_rng(seed))
-        if inference == "published":
-            arguments.pop("n_perms", None)
         if key == "dmrff" and null is three_levels:
             arguments["group"] = "c"
-        getattr(dk.tl, key)(study, "x", **arguments, inference=inference, rng=seed, n_jobs=1)
+        getattr(dk.tl, key)(study, "x", **arguments, rng=seed, n_jobs=1)
         count += (study.varm[key]["padj"] < 0.05).any()
-        if inference == "published" and count > 2 * MOST:
-            break
-    return count
+        if count > MOST:
+            return True
+    return False
 
 
 @pytest.mark.parametrize("key", ["gbdmr", "dmrff", "ewas"])
 @pytest.mark.parametrize("null", [few_cases, skewed, confounded, small, gaps, unequal_variances, three_levels])
-def test_error_rate_holds_only_when_calibrated(null, key):
-    assert false_alarms(null, key, "calibrated") <= MOST
-    assert false_alarms(null, key, "published") > 2 * MOST
+def test_error_rate_holds_only_when_calibrated(null, key, monkeypatch):
+    assert not too_many_false_alarms(null, key)
+    weigh = Inference.weigh
+    monkeypatch.setattr(Analysis, "inference", lambda self: Inference(self.design.model, calibrated=True))
+    monkeypatch.setattr(Inference, "weigh", lambda self, *args, **_: weigh(replace(self, calibrated=False), *args))
+    assert too_many_false_alarms(null, key)
 
 
 def test_dmrff_counts_the_runs_that_never_became_candidates():

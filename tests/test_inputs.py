@@ -133,7 +133,7 @@ def test_three_levels(study, key):
 
 
 def test_no_hits_give_an_empty_table_and_a_plot(study, key):
-    TOOLS[key](study, "group", **({"p_cutoff": 0} if key == "dmrff" else {}))
+    TOOLS[key](study, "group", **({"p_cutoff": 1e-100} if key == "dmrff" else {}))
     empty = dk.get.regions(study, key, alpha=1e-200)
     assert empty.empty
     assert list(empty.columns[: len(LEADING)]) == LEADING

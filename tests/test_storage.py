@@ -65,7 +65,7 @@ def test_results_survive_and_can_be_repeated(study, suffix, tmp_path, caplog):
         tool(
             study, "group" if key == "dmrff" else ["dose (mg)", "age"], covariates=["sex"], rng=np.random.default_rng(0)
         )
-    dk.tl.dmrff(study, "age", p_cutoff=0, key_added="nothing")
+    dk.tl.dmrff(study, "age", p_cutoff=1e-100, key_added="nothing")
     dk.tl.null_check(study, "gbdmr", n_shuffles=2)
     data = assert_survives(study, tmp_path / f"study.{suffix}")
     assert dk.get.regions(data, "nothing").empty

@@ -23,13 +23,13 @@ _LONGEST_BY_CHANCE = 50
 def implicit_tests(cluster_sizes: Ints, p_cutoff: float) -> int:
     """Count the runs that the search tests without looking at them, because their probes make no candidate.
 
-    dmrff counts only the sub-runs of its candidates, yet any run of a cluster would have become one, had it been extreme.
+    dmrff counts only the sub-runs of its candidates, yet any run of a cluster would be one, had it been extreme.
     Each counts with the chance that both its ends are then significant. That is for independent probes, the worst case.
     """
     n_probes, length = cluster_sizes.sum(), np.arange(2, _LONGEST_BY_CHANCE + 1)
     sizes, n_clusters = np.unique(cluster_sizes, return_counts=True)
     n_runs = np.maximum(sizes - length[:, None] + 1, 0) @ n_clusters
-    threshold, cutoff = tails.normal_deviate(np.log([tails.ALPHA / n_probes, max(p_cutoff, 1e-300)]))
+    threshold, cutoff = tails.normal_deviate(np.log([tails.ALPHA / n_probes, p_cutoff]))
     significant = special.ndtr((threshold / np.sqrt(length) - cutoff) / np.sqrt(1 - 1 / length))
     return int(n_probes + n_runs @ significant**2)
 

@@ -69,7 +69,7 @@ def dmrff(
     """
     run = Analysis("dmrff", locals())
     check_count("max_gap", max_gap, 0)
-    check_between("p_cutoff", p_cutoff, 0, 1)
+    check_between("p_cutoff", p_cutoff, 1e-100, 1)
     if len(run.design.terms) > 1:
         raise ValueError(
             f"dmrff tests one term, but this is a joint test of {run.design.contrast}. Pick a contrast with group= and "
