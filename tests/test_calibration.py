@@ -47,6 +47,11 @@ def unequal_variances(rng):
     return from_m_values(-2 + 0.5 * rng.normal(size=(160, N_PROBES)) * np.where(x, 2, 1)[:, None], x=x), {}
 
 
+def small_and_unequal(rng):
+    x = np.arange(16) < 4
+    return from_m_values(0.5 * rng.normal(size=(16, N_PROBES)) * np.where(x, 2, 1)[:, None], x=x), {"n_perms": 199}
+
+
 def three_levels(rng):
     return from_m_values(outliers(rng, 150), x=np.repeat(["a", "b", "c"], [100, 44, 6])), {}
 
@@ -65,7 +70,9 @@ def too_many_false_alarms(null, key):
 
 
 @pytest.mark.parametrize("key", ["gbdmr", "dmrff", "ewas"])
-@pytest.mark.parametrize("null", [few_cases, skewed, confounded, small, gaps, unequal_variances, three_levels])
+@pytest.mark.parametrize(
+    "null", [few_cases, skewed, confounded, small, gaps, unequal_variances, small_and_unequal, three_levels]
+)
 def test_error_rate_holds_only_when_calibrated(null, key, monkeypatch):
     assert not too_many_false_alarms(null, key)
     weigh = Inference.weigh
@@ -83,6 +90,36 @@ def test_dmrff_counts_the_runs_that_never_became_candidates():
             false_regions[inference] += (result(study, "dmrff", "x", inference=inference)["padj"] < 0.5).sum()
     # Bonferroni promises at most 0.5 of them in a run.
     assert false_regions["calibrated"] < 50 < false_regions["published"]
+
+
+def test_covariates_do_not_inflate_a_small_study():
+    rng = np.random.default_rng(0)
+    study = from_m_values(rng.normal(size=(20, 3000)), x=np.arange(20) % 2)
+    study.obsm["noise"] = rng.normal(size=(20, 12))
+    assert 0.035 < (result(study, "ewas", "x", covariates="noise")["pvalue"] < 0.05).mean() < 0.065
+
+
+@pytest.mark.parametrize("key", ["gbdmr", "dmrff", "ewas"])
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.random.default_rng(0).normal(size=40),
+        np.random.default_rng(0).lognormal(size=100),
+        (np.arange(206) < 8) * 1.0,
+    ],
+    ids=["continuous", "skewed", "few cases"],
+)
+def test_a_plain_effect_is_significant_on_a_whole_array(key, x):
+    rng = np.random.default_rng(1)
+    m = 0.05 * rng.normal(size=(len(x), 20)) + (x / np.ptp(x))[:, None] * 3
+    study = from_m_values(m, spacing=5000, x=x, z=rng.normal(size=len(x)))
+    assert result(study, key, "x", covariates="z")["pvalue"].median() < 0.05 / 485_000
+
+
+def test_one_small_level_of_many_can_be_found():
+    m, level = 0.3 * np.random.default_rng(0).normal(size=(40, 500)), np.repeat(list("abcdefgh"), 5)
+    m[:5, :10] += 2
+    assert (result(from_m_values(m, x=level), "ewas", "x")["padj"].iloc[:10] < 0.05).sum() >= 8
 
 
 def test_rda_is_not_fooled_by_a_noisy_group():

@@ -59,3 +59,39 @@ def test_designs_that_cannot_be_tested_are_refused():
     study, _ = repeated(np.arange(40) // 2, np.arange(40) % 2)
     with pytest.raises(ValueError, match="cannot honour subject='subject'"):
         dk.tl.gbdmr(study, "x", subject="subject", inference="published")
+
+
+def own_trends(seed, n_subjects, n_visits):
+    """Every subject changes with time, but as many go up as down."""
+    rng, time = np.random.default_rng(seed), np.tile(np.arange(n_visits, dtype=float), n_subjects)
+    slopes = np.repeat(0.5 * rng.normal(size=(n_subjects, 200)), n_visits, axis=0)
+    m = slopes * (time - time.mean())[:, None] + 0.15 * rng.normal(size=slopes.shape)
+    return from_m_values(m, time=time, subject=np.arange(len(m)) // n_visits)
+
+
+@pytest.mark.parametrize("key", ["gbdmr", "dmrff", "ewas"])
+def test_trends_of_single_subjects_are_no_effect(key):
+    runs = [result(own_trends(seed, 7, 5), key, "time", subject="subject", n_perms=199) for seed in range(20)]
+    assert sum((table["padj"] < 0.05).any() for table in runs) <= 4
+
+
+@pytest.mark.parametrize(("n_subjects", "n_visits"), [(8, 5), (40, 4)])
+def test_rda_allows_for_trends_of_single_subjects(n_subjects, n_visits):
+    regions = [f"chr1:{first + 1}-{first + 500}" for first in range(0, 20_000, 500)]
+    studies = [own_trends(seed, n_subjects, n_visits) for seed in range(8)]
+    p = [result(study, "rda", "time", subject="subject", region=regions)["pvalue"] for study in studies]
+    assert 0.02 < np.mean(np.array(p) <= 0.05) < 0.09
+
+
+def test_a_missing_sample_does_not_undo_the_adjustment_between_subjects():
+    rng, subject, tissue = np.random.default_rng(0), np.arange(120) // 2, np.arange(120) % 2
+    m = 0.3 * rng.normal(size=(120, 500)) + 3 * tissue[:, None]
+    m[(rng.random(m.shape) < 0.2) & (tissue * (subject % 2) == 1)[:, None]] = np.nan
+    study = from_m_values(m, x=subject % 2, tissue=tissue, subject=subject)
+    assert (result(study, "ewas", "x", covariates="tissue", subject="subject")["pvalue"] < 0.05).mean() < 0.08
+
+
+def test_more_replicates_in_one_group_are_no_effect():
+    subject = np.repeat(np.arange(60), np.arange(60) % 2 * 3 + 1)
+    study = from_m_values(np.random.default_rng(0).normal(-3, 1, (150, 500)), x=subject % 2, subject=subject)
+    assert (result(study, "gbdmr", "x", subject="subject")["pvalue"] < 0.05).mean() < 0.08

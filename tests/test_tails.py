@@ -45,10 +45,16 @@ def test_saddlepoint_follows_random_permutations(design, noise):
     x = {"balanced": np.arange(n) % 2, "8 cases": np.arange(n) < 8, "log-normal": rng.lognormal(size=n)}[design]
     g = rng.normal(size=n) if noise == "normal" else rng.lognormal(size=n)
     x, g = ((v - v.mean()) / np.linalg.norm(v - v.mean()) for v in (x, g))
-    null = studentised(rng.permuted(np.tile(x, (N_DRAWS, 1)), axis=1) * g)
+    u = rng.permuted(np.tile(x, (N_DRAWS, 1)), axis=1) * g
+    null = studentised(u)
     for sign in (1, -1):
         c = np.quantile(sign * null, 1 - 1e-3)
-        assert 0.7 < np.exp(free_tail(x, sign * g, np.ones(n), c)) / 2e-3 < 2
+        assert (
+            0.7
+            < np.exp(free_tail(x, sign * g, np.ones(n), 1e-6, np.quantile(sign * u.sum(axis=1), 1 - 1e-3))) / 2e-3
+            < 2
+        )
+        assert 0.7 < np.exp(free_tail(x, sign * g, np.ones(n), c, 0.0)) / 2e-3 < 2
 
 
 def test_saddlepoint_follows_swaps_within_pairs():
@@ -56,7 +62,9 @@ def test_saddlepoint_follows_swaps_within_pairs():
     differences = rng.standard_t(3, n)
     c = np.quantile(studentised(rng.choice([-1, 1], (N_DRAWS, n)) * differences), 1 - 1e-3)
     x, g = np.tile([1.0, -1.0], n), np.outer(differences, [1, -1]).ravel()
-    log_p = within_tail(x / np.linalg.norm(x), g / np.linalg.norm(g), np.ones(2 * n), np.arange(0, 2 * n + 1, 2), c)
+    log_p = within_tail(
+        x / np.linalg.norm(x), g / np.linalg.norm(g), np.ones(2 * n), np.arange(0, 2 * n + 1, 2), c, 0.0
+    )
     assert np.exp(log_p) == pytest.approx(2e-3, rel=0.25)
 
 

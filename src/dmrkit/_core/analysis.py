@@ -16,10 +16,13 @@ from dmrkit._core.results import check_key, store
 from dmrkit._core.terms import as_list
 from dmrkit._core.values import Chunk, Values
 from dmrkit._core.walk import n_threads, walk
-from dmrkit._kernels.jit import Ints
+from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._stats.inference import DEFAULT_PERMUTATIONS, Inference, is_small
-from dmrkit._stats.permutations import Permutations
+from dmrkit._stats.permutations import Permutations, mirror_within
+from dmrkit._stats.spreads import group_spreads
 from dmrkit._stats.tails import ALPHA
+
+_N_SAMPLED = 2000
 
 type Seed = int | np.random.Generator | None
 
@@ -94,9 +97,9 @@ class Analysis(Tool):
         }
         logger.info("%s: %s, comparing %s (%d samples).", name, design.contrast, design.comparison, len(design.rows))
 
-    def permutations(self, n_perms: int, n_tests: int = 1) -> Permutations:
+    def permutations(self, n_perms: int, n_tests: int = 1, mirror: Ints | None = None) -> Permutations:
         """Return the design's permutations, and warn if no p-value from them survives correction for ``n_tests``."""
-        permutations = Permutations(self.design.model, n_perms, self.params["rng"])
+        permutations = Permutations(self.design.model, n_perms, self.params["rng"], mirror)
         smallest = permutations.smallest_p
         self.params |= {"n_arrangements": len(permutations), "smallest_p": smallest}
         if smallest * n_tests >= ALPHA:
@@ -119,9 +122,18 @@ class Analysis(Tool):
             )
         permute = self.calibrated and (n_perms is not None or is_small(model, self.adata.n_vars))
         self.params["null"] = "permutations" if permute else "calibrated tails" if self.calibrated else "published"
-        return Inference(
-            model, self.calibrated, self.permutations(n_perms or DEFAULT_PERMUTATIONS) if permute else None
-        )
+        if not permute:
+            return Inference(model, self.calibrated)
+        spreads = group_spreads(model, self._some_probes())
+        self.params["spread_ratio"] = spreads.max() / spreads.min()
+        permutations = self.permutations(n_perms or DEFAULT_PERMUTATIONS, mirror=mirror_within(model))
+        return Inference(model._replace(spreads=spreads), True, permutations)
+
+    def _some_probes(self) -> Floats:
+        """Return the M-values of some probes, chosen by id so that their order changes nothing."""
+        hashes = pd.util.hash_array(self.adata.var_names.to_numpy(object), categorize=False)
+        columns = np.argsort(hashes)[:_N_SAMPLED]
+        return self.walk(columns, lambda chunk: chunk.m_values)
 
     def walk[T](self, columns: Ints, work: Callable[[Chunk], T], bounds: Ints | None = None) -> T:
         """Apply ``work`` to chunks of the probes at ``columns``, on the design's samples."""

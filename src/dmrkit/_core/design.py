@@ -10,6 +10,7 @@ from scipy import linalg
 from dmrkit._core.container import Samples
 from dmrkit._core.report import listing, logger
 from dmrkit._core.terms import Columns, Names, build_columns, read_side
+from dmrkit._core.values import Pools
 from dmrkit._core.variables import blank_as_missing, check_spelling, label
 from dmrkit._kernels.basis import DF, N_ESTIMABLE, N_EXACT, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
@@ -27,8 +28,8 @@ class Design:
     model: Model
     rows: Ints
     """Positions in ``obs``, ordered by subject and sample id, so that the user's order changes nothing."""
-    pools: Ints | None
-    """Between subjects, the runs of ``rows`` that are averaged into each of the model's samples."""
+    pools: Pools | None
+    """Between subjects, how ``rows`` are averaged into the model's samples."""
     comparison: Comparison
     terms: list[str]
     contrast: str
@@ -63,7 +64,7 @@ def _model(
     columns[np.ptp(columns, axis=1) <= 1e-12 * np.abs(matrix).max(axis=0)] = 0.0
     columns[0] = 1.0
     columns[:-n_tested] /= np.maximum(np.linalg.norm(columns[:-n_tested], axis=1, keepdims=True), 1e-300)
-    return Model(columns, n_tested, np.sqrt(weights / weights.mean()), subjects, correlation)
+    return Model(columns, n_tested, np.sqrt(weights / weights.mean()), subjects, correlation, np.ones(len(weights)))
 
 
 def _information(model: Model, weights: Floats) -> float:
@@ -92,7 +93,10 @@ def _split_by_subject(design: Design, columns: Columns, weights: Floats, subject
         )
     if from_between > from_within:
         variables = design.variables.iloc[bounds[:-1]].set_axis(subjects.iloc[bounds[:-1]].to_numpy())
-        return replace(design, model=between, pools=bounds, comparison="between subjects", variables=variables)
+        mixed = (np.maximum.reduceat(matrix, bounds[:-1]) != np.minimum.reduceat(matrix, bounds[:-1])).any(axis=1)
+        return replace(
+            design, model=between, pools=Pools(bounds, mixed), comparison="between subjects", variables=variables
+        )
     share = np.add.reduceat((complete_basis(within).q[-k:] ** 2).sum(axis=0), bounds[:-1])
     kept = (share > 1e-14)[run_ids(bounds)]
     model = _model(matrix[kept], k, weights[kept], bounds_of(np.diff(run_ids(bounds)[kept]) == 0), 1.0)

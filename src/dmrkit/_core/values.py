@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from anndata import AnnData
@@ -12,7 +12,7 @@ from dmrkit._core.checks import check_choice
 from dmrkit._core.container import metadata
 from dmrkit._core.report import listing
 from dmrkit._kernels import values as kernels
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._stats.runs import run_means
 
 type Scale = Literal["beta", "m", "linear"]
@@ -32,11 +32,24 @@ def explain_non_betas(values: Floats, where: str) -> str:
     return f"Beta values lie in [0, 1], but there are values from {low:.4g} to {high:.4g} in {where}. {cause}"
 
 
+class Pools(NamedTuple):
+    """Runs of samples that are read as their mean M-value."""
+
+    bounds: Ints
+    mixed: Bools
+    """Runs whose samples differ in the design. Their mean needs all of them, as the design's mean has all of them."""
+
+    def average(self, values: Floats) -> Floats:
+        """Turn probes x samples into probes x runs."""
+        means = np.add.reduceat(values, self.bounds[:-1], axis=1) / np.diff(self.bounds)
+        return np.ascontiguousarray(np.where(self.mixed, means, run_means(values.T, self.bounds).T))
+
+
 class Values:
-    """Some samples of ``X`` or a layer, on a known scale. With ``pools``, each run of them is read as its mean."""
+    """Some samples of ``X`` or a layer, on a known scale."""
 
     def __init__(
-        self, adata: AnnData, layer: str | None, scale: Scale | None, rows: Ints, pools: Ints | None = None
+        self, adata: AnnData, layer: str | None, scale: Scale | None, rows: Ints, pools: Pools | None = None
     ) -> None:
         if layer is not None:
             check_choice("layer", layer, list(filter(None, adata.layers.keys())))
@@ -94,20 +107,20 @@ class Chunk:
     def _stored(self) -> Floats:
         return self.values.read(self.columns)
 
-    def _pooled(self, values: Floats) -> Floats:
-        return values if self.values.pools is None else np.ascontiguousarray(run_means(values.T, self.values.pools).T)
-
     @cached_property
     def m_values(self) -> Floats:
         """What linear models see: M-values, or the values themselves on the linear scale."""
-        return self._pooled(kernels.m_values(self._stored) if self.values.scale == "beta" else self._stored)
+        values = kernels.m_values(self._stored) if self.values.scale == "beta" else self._stored
+        return values if self.values.pools is None else self.values.pools.average(values)
 
     @cached_property
     def betas(self) -> Floats:
         """Clipped betas, or the values themselves on the linear scale."""
-        if self.values.scale != "m":
-            return self._pooled(self._stored)
-        return self._pooled(np.clip(special.expit(self._stored * np.log(2)), kernels.CLIP, 1 - kernels.CLIP))
+        if self.values.scale == "linear":
+            return self.m_values
+        if self.values.scale == "beta" and self.values.pools is None:
+            return self._stored
+        return np.clip(special.expit(self.m_values * np.log(2)), kernels.CLIP, 1 - kernels.CLIP)
 
     @property
     def betas_if_any(self) -> Floats | None:

@@ -24,6 +24,8 @@ from dmrkit._kernels.saddlepoint import free_tail, within_tail
 # The saddlepoint is for scores whose pooled t tail is below about 0.01, and whose robust one is not plainly large.
 _POOLED_FROM, _ROBUST_FROM = 6.6, 2.0
 _ROUNDED_DOWN = 1.0 - 1e-10
+# The plain permutation tail sees a t divided by this, so that a noisier group cannot pass for a shifted one.
+_DISCOUNT = 1.25
 
 
 class LinearFit(NamedTuple):
@@ -76,25 +78,28 @@ def _sandwich(model: Model, basis: Basis, x: Floats, residuals: Floats) -> tuple
 
 
 @kernel
-def _permutation_tail(model: Model, basis: Basis, x: Floats, g: Floats) -> float:
+def _permutation_tail(model: Model, basis: Basis, x: Floats, g: Floats, t: float) -> float:
     """Return the log p-value of reduced residuals ``g`` along a unit ``x`` with ``x . g > 0``.
 
     Fitting the covariates shrinks the observed residuals and no permuted ones, so their squares are scaled up again.
+    A large effect is part of those squares and caps the studentised statistic, so the plain tail of the weaker of the
+    pooled and the robust ``t`` serves there.
     """
-    counts, squares = basis.counts, 0.0
+    counts, squares, t = basis.counts, 0.0, t / _DISCOUNT
+    r = _ROUNDED_DOWN * t / np.sqrt(t * t + counts[N_SEEN] - counts[N_INTERCEPTS] - 1) if t * t > _POOLED_FROM else 0.0
     if len(model.subjects):
         for s in range(len(model.subjects) - 1):
             part = slice(model.subjects[s], model.subjects[s + 1])
             squares += dot(x[part], g[part]) ** 2
         squares *= (counts[N_SEEN] - counts[N_INTERCEPTS]) / (counts[DF] + model.n_tested)
-        return within_tail(x, g, basis.seen, model.subjects, _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares))
+        return within_tail(x, g, basis.seen, model.subjects, _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares), r)
     for i in range(len(x)):
         unexplained = 1.0
         for j in range(len(basis.q) - model.n_tested):
             unexplained -= basis.q[j, i] ** 2
         squares += (x[i] * g[i]) ** 2 / max(unexplained, 1e-9)
     squares *= 1.0 - 1.0 / counts[N_SEEN]
-    return free_tail(x, g, basis.seen, _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares))
+    return free_tail(x, g, basis.seen, _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares), r)
 
 
 @kernel
@@ -158,7 +163,8 @@ def fit_scores(
             scale = np.copysign(1.0 / np.sqrt(ss_reduced), dot(direction, g))
             for i in range(n):
                 g[i] *= scale
-            out.log_permutation[row] = _permutation_tail(model, basis, direction, g)
+            t = np.sqrt(ss_tested / max(ss_residual / counts[DF], out.robust_variance[row], 1e-20 * ss_tested))
+            out.log_permutation[row] = _permutation_tail(model, basis, direction, g, t)
 
 
 @kernel

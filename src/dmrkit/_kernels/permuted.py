@@ -3,7 +3,7 @@
 import numpy as np
 
 from dmrkit._kernels import status
-from dmrkit._kernels.basis import DF, N_SEEN, Basis, Model, complete_basis, observe, remove_nuisance
+from dmrkit._kernels.basis import DF, N_INTERCEPTS, N_SEEN, Basis, Model, complete_basis, observe, remove_nuisance
 from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, in_place, inlined, kernel
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.special import log
@@ -14,13 +14,16 @@ _FLOOR = 1e-10
 
 @in_place
 def _permute(model: Model, basis: Basis, residuals: Floats, orders: Ints, out: Floats, shift: Floats) -> None:
-    """Write samples x permutations of the residuals, each subject's centred again."""
+    """Write samples x permutations of the residuals, each subject's centred again. This spends ``residuals``."""
     seen, weights = basis.seen, model.root_weights
     n, width = orders.shape
     for i in range(n):
+        residuals[i] /= model.spreads[i]
+    for i in range(n):
+        spread = model.spreads[i]
         if basis.counts[N_SEEN] == n:
             for b in range(width):
-                out[i, b] = residuals[np.uint64(orders[i, b])]
+                out[i, b] = spread * residuals[np.uint64(orders[i, b])]
         elif not seen[i]:
             fill(out[i], 0.0)
         else:
@@ -29,7 +32,7 @@ def _permute(model: Model, basis: Basis, residuals: Floats, orders: Ints, out: F
                 source = orders[i, b]
                 while not seen[source]:
                     source = orders[source, b]
-                out[i, b] = residuals[source]
+                out[i, b] = spread * residuals[source]
     for s in range(len(model.subjects) - 1):
         fill(shift, 0.0)
         size = 0.0
@@ -96,72 +99,96 @@ def _sandwich(model: Model, basis: Basis, residuals: Floats, coefficients: Float
 
 
 @inlined
-def _strength(ss_tested: float, ss_residual: float, df: float, robust_ss: float, robust_df: float) -> float:
-    """Return the weaker of the pooled and the robust t, each turned into a normal deviate by Wallace's formula."""
+def _strength(
+    paired: bool, ss_tested: float, ss_residual: float, df: float, robust_ss: float, robust_df: float
+) -> float:
+    """Return the weaker of the pooled and the robust t, each turned into a normal deviate by Wallace's formula.
+
+    A subject's samples need not be exchangeable, as when each has a trend of its own. Only the robust t allows that.
+    """
     pooled = (df - 0.5) * log(1.0 + ss_tested / ss_residual)
     robust = (robust_df - 0.5) * log(1.0 + ss_tested / robust_ss)
-    return np.sqrt(max(min(pooled, robust), 0.0))
+    return np.sqrt(max(robust if paired else min(pooled, robust), 0.0))
 
 
 @kernel
-def fitted_strengths(fit: LinearFit) -> Floats:
+def fitted_strengths(model: Model, fit: LinearFit) -> Floats:
     """Return the statistic of :func:`strengths` for scores that are already fitted; 0 where there is no test."""
-    out = np.zeros(len(fit.df))
+    out, paired = np.zeros(len(fit.df)), len(model.subjects) > 0
     for row in range(len(out)):
         if fit.status[row] == status.OK:
             floor, robust_df = _FLOOR * (fit.ss_tested[row] + fit.ss_residual[row]), fit.robust_df[row]
             robust_ss = robust_df * fit.robust_variance[row] + floor
-            out[row] = _strength(fit.ss_tested[row], fit.ss_residual[row] + floor, fit.df[row], robust_ss, robust_df)
+            out[row] = _strength(
+                paired, fit.ss_tested[row], fit.ss_residual[row] + floor, fit.df[row], robust_ss, robust_df
+            )
     return out
 
 
 @kernel
-def strengths(model: Model, scores: Floats, orders: Ints, prior_df: Floats, prior_variance: Floats) -> Floats:
+def strengths(
+    model: Model, scores: Floats, orders: Ints, prior_df: Floats, prior_variance: Floats, observed: bool
+) -> Floats:
     """Return scores x permutations of the statistic that small studies are tested by.
 
     ``orders`` is samples x permutations. The pooled variance is shrunk to the prior, and the robust one with it.
     """
     basis = complete_basis(model)
     n, width = orders.shape
-    out = np.empty((len(scores), width))
+    out, paired, counts = np.empty((len(scores), width)), len(model.subjects) > 0, basis.counts
     g, values, coefficients = np.empty(n), np.empty((n, width)), np.empty((len(basis.q), width))
     ss_tested, ss_residual, work = np.empty(width), np.empty(width), np.empty((5, width))
     for row in range(len(scores)):
         observe(model, basis, scores[row], g)
         remove_nuisance(model, basis, g)
+        floor = _FLOOR * dot(g, g)
         _permute(model, basis, g, orders, values, ss_tested)
         _regress(basis, values, coefficients, ss_residual)
         _sandwich(model, basis, values, coefficients, work)
-        floor = _FLOOR * dot(g, g)
         fill(ss_tested, floor * _FLOOR)
         for j in range(len(coefficients) - model.n_tested, len(coefficients)):
             for b in range(width):
                 ss_tested[b] += coefficients[j, b] * coefficients[j, b]
-        df, extra_ss = basis.counts[DF], prior_df[row] * prior_variance[row] + floor
+        # A permutation spreads the residuals over the directions of the covariates too, which lowers their variance.
+        df = counts[DF]
+        kept = 1.0 if observed else (df + model.n_tested) / (counts[N_SEEN] - counts[N_INTERCEPTS])
+        extra_ss = kept * prior_df[row] * prior_variance[row] + floor
         total_df = df + prior_df[row]
         for b in range(width):
             fit, pooled_ss = ss_tested[b], ss_residual[b] + extra_ss
             ratio = (df * work[0, b] / fit + floor) / (ss_residual[b] + floor)
             spread = max(min(work[1, b] / (fit * fit + 1e-300), 1.0) - 1.0 / df, 0.0)
-            robust_df = 1.0 / (spread + 1.0 / total_df)
-            out[row, b] = _strength(fit, pooled_ss, total_df, ratio * pooled_ss * robust_df / total_df, robust_df)
+            # In a joint test, few degrees of freedom would count against an effect just for lying in one small level.
+            robust_df = 1.0 / (spread + 1.0 / total_df) if paired or model.n_tested == 1 else total_df
+            out[row, b] = _strength(
+                paired, fit, pooled_ss, total_df, ratio * pooled_ss * robust_df / total_df, robust_df
+            )
     return out
 
 
 @kernel
 def estimates(model: Model, scores: Floats, orders: Ints) -> tuple[Floats, Floats]:
-    """Return scores x permutations of the least-squares estimate of one tested term, and of its standard error."""
+    """Return scores x permutations of the least-squares estimate of one tested term, and of its standard error.
+
+    Within subjects, that error is the robust one.
+    """
     basis = complete_basis(model)
     n, width = orders.shape
     estimate, error = np.empty((len(scores), width)), np.empty((len(scores), width))
     g, values, coefficients = np.empty(n), np.empty((n, width)), np.empty((len(basis.q), width))
-    ss_residual = np.empty(width)
+    ss_residual, work = np.empty(width), np.empty((5, width))
     for row in range(len(scores)):
         observe(model, basis, scores[row], g)
         remove_nuisance(model, basis, g)
+        floor = _FLOOR * dot(g, g)
         _permute(model, basis, g, orders, values, ss_residual)
         _regress(basis, values, coefficients, ss_residual)
-        unit, inverse_df, floor = 1.0 / basis.r[0, 0], 1.0 / basis.counts[DF], _FLOOR * dot(g, g)
+        unit, inverse_df = 1.0 / basis.r[0, 0], 1.0 / basis.counts[DF]
+        if len(model.subjects):
+            _sandwich(model, basis, values, coefficients, work)
+            for b in range(width):
+                fit = coefficients[len(coefficients) - 1, b] ** 2
+                ss_residual[b] = work[0, b] / (fit * inverse_df) if fit > floor else ss_residual[b]
         for b in range(width):
             estimate[row, b] = unit * coefficients[len(coefficients) - 1, b]
             error[row, b] = unit * np.sqrt(max(ss_residual[b], floor) * inverse_df)

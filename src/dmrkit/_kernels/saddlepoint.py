@@ -3,6 +3,7 @@
 The statistic is ``sum(u) / sqrt(sum(u^2))``, where each unit (a sample or a subject) adds one ``u`` out of a few that a
 permutation can give it. It exceeds ``c`` just when ``sum(u - a u^2) >= c^2 / (4 a)`` for some ``a > 0``. For a fixed
 ``a`` that is the tail of a plain sum; the whole tail is that of the likeliest ``a``, times a factor for its neighbours.
+At ``a = 0`` the same solver gives the tail of the plain ``sum(u)``.
 """
 
 import math
@@ -94,10 +95,9 @@ def _log_tail(exponent: float, u: float, log_bound: float) -> float:
 
 @in_place
 def _sum_tail(
-    draws: _Draws, c: float, a: float, start: tuple[float, float], give_up: float, work: Floats
+    draws: _Draws, r: float, a: float, start: tuple[float, float], give_up: float, work: Floats
 ) -> tuple[float, ...]:
-    """Solve Skovgaard's double saddlepoint for one ``a``: return its log tail, exponent, s, t and mean sum(u^2)."""
-    r = c * c / (4.0 * a)
+    """Solve Skovgaard's saddlepoint for ``sum(u - a u^2) = r``: return the log tail, exponent, s, t and sum(u^2)."""
     s = t = exponent = spread = 0.0
     squares = r / a
     step_s, step_t = start
@@ -128,8 +128,9 @@ def _descend(draws: _Draws, c: float, squares: float, give_up: float, work: Floa
     best, lowest, found, contraction = -np.inf, np.inf, squares, 0.0
     for _ in range(12):
         a = 0.5 * c * math.exp(-0.5 * here)
-        tail, exponent, s, t, tilted = _sum_tail(draws, c, a, start, min(give_up, lowest + _NEGLIGIBLE), work)
-        if exponent > min(give_up, lowest + _NEGLIGIBLE):
+        limit = min(give_up, lowest + _NEGLIGIBLE)
+        tail, exponent, s, t, tilted = _sum_tail(draws, c * c / (4.0 * a), a, start, limit, work)
+        if exponent > limit:
             break
         if exponent < lowest:
             best, lowest, found = tail, exponent, tilted
@@ -147,8 +148,10 @@ def _descend(draws: _Draws, c: float, squares: float, give_up: float, work: Floa
 
 
 @kernel
-def _two_sided(draws: _Draws, c: float, observed: float, expected: float, log_floor: float, give_up: float) -> float:
-    """Return the log of twice the upper tail, given the observed and the expected sum(u^2).
+def _two_sided(
+    draws: _Draws, c: float, r: float, observed: float, expected: float, log_floor: float, give_up: float
+) -> float:
+    """Return the log of twice the smaller upper tail, of ``c`` or ``r``, given the observed and expected sum(u^2).
 
     An outlier gives the tail two modes, with and without it, so the search may start from both sums.
     """
@@ -158,12 +161,14 @@ def _two_sided(draws: _Draws, c: float, observed: float, expected: float, log_fl
         other, _, elsewhere = _descend(draws, c, expected, min(exponent + _NEGLIGIBLE, give_up), work)
         distinct = abs(math.log(elsewhere / found)) > 0.5
         tail = np.logaddexp(tail, other) if distinct else max(tail, other)
+    if r > 0.0:
+        tail = min(tail, _sum_tail(draws, r, 0.0, (0.0, r / expected), give_up, work)[0])
     return min(math.log(2.0) + max(tail, log_floor), 0.0)
 
 
 @kernel
-def free_tail(x: Floats, g: Floats, seen: Floats, c: float) -> float:
-    """Return the two-sided log p-value of ``c > 0`` for ``u = x g``.
+def free_tail(x: Floats, g: Floats, seen: Floats, c: float, r: float) -> float:
+    """Return the two-sided log p-value of ``c > 0`` for ``u = x g``, or of the sum ``r > 0`` if that is smaller.
 
     The seen entries of ``x`` are drawn from their own distribution, given their sum. For two values that is a
     permutation.
@@ -203,13 +208,13 @@ def free_tail(x: Floats, g: Floats, seen: Floats, c: float) -> float:
     if used == 2:
         log_floor += math.lgamma(counts[0] + 1.0) + math.lgamma(n - counts[0] + 1.0)
     return _two_sided(
-        draws, c, observed, variance * dot(scores, scores) / n, log_floor, log_bound + _NEGLIGIBLE - log_floor
+        draws, c, r, observed, variance * dot(scores, scores) / n, log_floor, log_bound + _NEGLIGIBLE - log_floor
     )
 
 
 @kernel
-def within_tail(x: Floats, g: Floats, seen: Floats, subjects: Ints, c: float) -> float:
-    """Return the two-sided log p-value of ``c > 0`` for ``u`` a subject's ``x . g``, its samples rotated and reflected.
+def within_tail(x: Floats, g: Floats, seen: Floats, subjects: Ints, c: float, r: float) -> float:
+    """Do as :func:`free_tail` for ``u`` a subject's ``x . g``, with its samples rotated and reflected.
 
     These are all permutations of up to three samples, and a subgroup, so still an exact test, of more.
     """
@@ -243,4 +248,4 @@ def within_tail(x: Floats, g: Floats, seen: Floats, subjects: Ints, c: float) ->
         observed += u[0, s] ** 2
         log_floor += math.log(ties / (2 * size))
     draws = _Draws(u, log_mass, np.zeros(len(u)), 0.0, 0.0)
-    return _two_sided(draws, c, observed, expected, log_floor, _NEGLIGIBLE - log_floor)
+    return _two_sided(draws, c, r, observed, expected, log_floor, _NEGLIGIBLE - log_floor)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from dmrkit._kernels import permuted, status
+from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.dmrff import region_scores, search
 from dmrkit._kernels.jit import Codes, Floats, Ints
 from dmrkit._kernels.linear import reduced_residuals
@@ -32,6 +33,18 @@ def implicit_tests(cluster_sizes: Ints, p_cutoff: float) -> int:
     threshold, cutoff = tails.normal_deviate(np.log([tails.ALPHA / n_probes, p_cutoff]))
     significant = special.ndtr((threshold / np.sqrt(length) - cutoff) / np.sqrt(1 - 1 / length))
     return int(n_probes + n_runs @ significant**2)
+
+
+def _without_own_trends(model: Model, residuals: Floats) -> Floats:
+    """Remove each subject's own slope on the tested term, unless that leaves too little, as it does in pairs.
+
+    Weights from correlations that include those slopes would suit the observed order better than any permutation.
+    """
+    x, starts, subject = complete_basis(model).q[-1], model.subjects[:-1], run_ids(model.subjects)
+    if len(x) < 2.5 * len(starts):
+        return residuals
+    slopes = np.add.reduceat(np.nan_to_num(residuals) * x, starts, axis=1) / np.add.reduceat(x * x, starts)
+    return np.ascontiguousarray(residuals - slopes[:, subject] * x)
 
 
 class Regions(NamedTuple):
@@ -68,9 +81,16 @@ class Dmrff:
         values = residuals if len(model.subjects) else m_values[kept]
         sd = standard_deviations(values)
         residuals = residuals / sd[:, None]
+        if inference.permutations is not None and len(model.subjects):
+            values = _without_own_trends(model, values)
         estimate = probes.estimate[kept, 0] / sd
-        error = standard_error(probes)[kept] / sd
-        landscape = values, positions[kept], self.max_gap, tails.t_critical(probes.df[kept], self.p_cutoff)
+        error, df = standard_error(probes)[kept] / sd, probes.df[kept]
+        if inference.calibrated and len(model.subjects):
+            # Subjects with trends of their own would otherwise turn most of the genome into candidates.
+            floor = 1e-10 * (probes.ss_tested + probes.ss_residual) / np.maximum(probes.df, 1)
+            error = (probes.unit_error * np.sqrt(np.maximum(probes.robust_variance, floor)))[kept] / sd
+            df = np.round(probes.robust_df[kept], 2)
+        landscape = values, positions[kept], self.max_gap, tails.t_critical(df, self.p_cutoff)
 
         lengths, weights, candidates = search(*landscape, estimate[None], error[None])
         runs, firsts = np.divmod(np.flatnonzero(lengths), len(kept) or 1)
@@ -99,17 +119,17 @@ class Dmrff:
 
     def _strengths(self, scores: Floats) -> Floats:
         fit = least_squares(self.inference.model, scores, robust=True)
-        return permuted.fitted_strengths(fit)
+        return permuted.fitted_strengths(self.inference.model, fit)
 
     def _null(self, residuals: Floats, landscape: tuple[Floats, Ints, int, Floats]) -> Null:
         """Run the whole search on each permutation."""
         model, permutations = self.inference.model, self.inference.permutations
         assert permutations is not None
-        null = Null.empty(permutations)
+        null, levelled = Null.empty(permutations), residuals / model.spreads
         for runs, orders in permutations:
             estimate, error = (np.ascontiguousarray(part.T) for part in permuted.estimates(model, residuals, orders))
             lengths, weights, _ = search(*landscape, estimate, error)
             found, firsts = np.divmod(np.flatnonzero(lengths), len(residuals) or 1)
-            scores = region_scores(residuals, weights / error, found, firsts, lengths[found, firsts], orders)
-            null.add(self._strengths(scores).reshape(1, -1), runs[found])
+            scores = region_scores(levelled, weights / error, found, firsts, lengths[found, firsts], orders)
+            null.add(self._strengths(scores * model.spreads).reshape(1, -1), runs[found])
         return null

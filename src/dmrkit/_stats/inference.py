@@ -4,6 +4,7 @@ A score is any number per sample whose association with the design is the test: 
 over a region, or the derivative of a block's likelihood.
 """
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple, Self
@@ -100,10 +101,16 @@ def is_small(model: Model, n_tests: int) -> bool:
     """Say whether a design has too few arrangements for the tails of single tests to be of use."""
     if len(model.subjects):
         # Whatever their sizes, subjects are only certain to have two arrangements each.
-        n_units, n_arrangements = len(model.subjects) - 1, 2 ** (len(model.subjects) - 1)
+        n_units = len(model.subjects) - 1
+        n_arrangements: float = 2**n_units
     else:
         n_units = model.columns.shape[1]
-        n_arrangements = count_arrangements(row_classes(model.columns[-model.n_tested :]))
+        classes = row_classes(model.columns[-model.n_tested :])
+        n_arrangements, sizes = count_arrangements(classes), np.bincount(classes)
+        if len(sizes) == model.n_tested + 1 > 2:
+            # One level may be all that differs, and its tail is then charged for the choice among the levels.
+            floor = tails.normal_deviate(np.array([-math.log(math.comb(n_units, sizes.min()))]))
+            n_arrangements = math.exp(min(-tails.log_chi2_tail(floor**2, model.n_tested)[0], 700))
     return n_units <= _SMALL or n_arrangements < _HEADROOM * n_tests / tails.ALPHA
 
 
@@ -123,7 +130,7 @@ class Inference:
     def weigh(self, fit: LinearFit, prior: Prior | None = None, *, unequal: bool = True) -> Evidence:
         """Return the pooled test or, if calibrated, the weaker of that and one that allows unequal variances.
 
-        That second test is the studentised permutation tail where the fit has one, and else the robust t. A permutation
+        That second test is the permutation tail where the fit has one, and else the robust t. A permutation
         mixes the groups' variances, so where they are plainly ``unequal``, the robust t has to agree with it.
         """
         prior, k = prior or Prior.flat(len(fit.df)), self.model.n_tested
@@ -155,11 +162,12 @@ class Inference:
         scores = [matrix[tested] for matrix in scores]
         df, variance = (part[tested] for part in prior or Prior.flat(len(tested)))
 
-        def weakest(orders: Ints) -> Floats:
-            return reduce(np.minimum, [permuted.strengths(self.model, each, orders, df, variance) for each in scores])
+        def weakest(orders: Ints, observed: bool = False) -> Floats:
+            each = [permuted.strengths(self.model, matrix, orders, df, variance, observed) for matrix in scores]
+            return reduce(np.minimum, each)
 
         null, strength = Null.empty(self.permutations), np.full(len(tested), np.nan)
-        strength[tested] = weakest(identity(self.model.columns.shape[1]))[:, 0]
+        strength[tested] = weakest(identity(self.model.columns.shape[1]), observed=True)[:, 0]
         for runs, orders in self.permutations:
             null.add(weakest(orders), runs)
         return evidence._replace(strength=strength, null=null)

@@ -12,6 +12,7 @@ import numpy as np
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.permuted import tally
+from dmrkit._stats.runs import run_ids, run_means
 
 # Each batch has a seed of its own, so its width is part of what `rng` means.
 _BATCH = 128
@@ -40,6 +41,21 @@ def identity(n_samples: int) -> Ints:
     return np.arange(n_samples)[:, None].copy()
 
 
+def mirror_within(model: Model) -> Ints | None:
+    """Return the order that reverses one tested term within every subject of a balanced design, if there is one.
+
+    Reversing keeps the size of each subject's own response. Other permutations scramble it, as if a subject's samples
+    were all independent.
+    """
+    if not len(model.subjects) or model.n_tested > 1 or np.diff(model.subjects).max() <= 2:
+        return None
+    x, subject, starts = model.columns[-1], run_ids(model.subjects), model.subjects[:-1]
+    x = x - run_means(x, model.subjects)[subject]
+    ascending, mirror = np.lexsort((x, subject)), np.empty(len(x), np.int64)
+    mirror[ascending] = ascending[(starts + model.subjects[1:] - 1)[subject] - np.arange(len(x))]
+    return mirror if (np.add.reduceat(x * (x[mirror] + 0.8 * x), starts) < 0).all() else None
+
+
 @dataclass(frozen=True)
 class Permutations:
     """Orders of the samples, within subjects if the model has them: all distinct ones if they are few, else random.
@@ -51,6 +67,8 @@ class Permutations:
     model: Model
     n_perms: int
     seed: int
+    mirror: Ints | None = None
+    """If given, each subject's samples are either left alone or put in this order."""
 
     @cached_property
     def _strata(self) -> list[slice]:
@@ -68,6 +86,8 @@ class Permutations:
 
     @cached_property
     def _n_distinct(self) -> int:
+        if self.mirror is not None:
+            return 2 ** len(self._strata)
         return math.prod(count_arrangements(self._classes[part]) for part in self._strata)
 
     @property
@@ -85,7 +105,10 @@ class Permutations:
         for first in range(0, len(self), _BATCH):
             runs = np.arange(first, min(first + _BATCH, len(self)))
             noise = np.random.default_rng([self.seed, first]).random((len(runs), n))
-            if self.complete:
+            if self.mirror is not None:
+                chosen = (runs[:, None] >> self._stratum) & 1 if self.complete else noise[:, self._stratum] < 0.5
+                orders = np.where(chosen * runs[:, None], self.mirror, np.arange(n))
+            elif self.complete:
                 orders = np.empty((len(runs), n), np.int64)
                 orders[:, np.argsort(self._classes, kind="stable")] = np.argsort(self._unrank(runs) + noise, axis=1)
             else:

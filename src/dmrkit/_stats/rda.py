@@ -1,5 +1,6 @@
 """Redundancy analysis: how much of a region's variation a design explains, and along which axes."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -177,7 +178,8 @@ class Rda:
         """Return regions x permutations of the fitted over the residual sum of squares.
 
         If calibrated, each sample's residual counts as much as that sample does in the fit, which keeps a group with a
-        larger variance from passing for a shifted one.
+        larger variance from passing for a shifted one. Within subjects, residuals are first summed per subject
+        along the tested terms, which allows for trends of their own and for serial correlation.
         """
         k, (n, width) = self.model.n_tested, orders.shape
         # Permuted residuals still sum to zero, so the intercept has nothing to fit.
@@ -193,6 +195,13 @@ class Rda:
 
         coefficients = project(q)
         fitted = inner(coefficients[-k:], coefficients[-k:])
+        if self.calibrated and len(self.model.subjects):
+            squares = np.zeros(coefficients.shape[1:])
+            for part in itertools.starmap(slice, itertools.pairwise(self.model.subjects)):
+                own = stacked[:, part] @ np.take(q[-k:], destinations[part], axis=1)
+                own -= np.tensordot(q[-k:, part] @ q[:, part].T, coefficients, axes=1)
+                squares += self._basis.inflation[part.start] * np.einsum("jpb,jpb->pb", own, own)
+            return fitted / np.maximum(np.add.reduceat(squares, starts), 1e-6 * fitted + 1e-300)
         if self.calibrated:
             weights = (self._tested**2).sum(axis=0) * np.maximum(self._basis.inflation, 1.0)
             weighted = q * weights
