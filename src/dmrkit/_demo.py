@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.figure import Figure
 
-from dmrkit import datasets, get, pl, tl
+from dmrkit import datasets, get, io, pl, tl
 from dmrkit._core.coordinates import COLUMNS, region_text
 from dmrkit._core.intervals import PyRanges
 
@@ -53,7 +53,7 @@ def demo(folder: Path) -> None:
 
     tables = {"truth": truth} | {key: get.regions(study, key) for key in (*_CALLERS, "rda")}
     for name, table in tables.items():
-        pd.DataFrame(table).to_csv(folder / f"{name}.tsv", sep="\t", index_label="region")
+        io.write_regions(table, folder / f"{name}.tsv")
     manhattan, biplot = Figure((10, 7), layout="constrained"), Figure((7, 5.5), layout="constrained")
     for key, ax in zip(_CALLERS, manhattan.subplots(len(_CALLERS)), strict=True):
         pl.manhattan(study, key, highlight=large, ax=ax)

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
+from dmrkit._core.builds import check_same_build
 from dmrkit._core.intervals import PyRanges
 from dmrkit._core.report import listing
-from dmrkit._kernels.jit import Ints
+from dmrkit._kernels.jit import Bools, Ints
 
 type RegionLike = str | Sequence[str] | PyRanges | pd.DataFrame
 
@@ -30,6 +31,11 @@ def canonical(chromosome: object) -> str:
     """Return one name for ``17``, ``17.0`` and ``chr17``, and one for ``MT`` and ``chrM``."""
     name = str(chromosome).strip().upper().removeprefix("CHR").removesuffix(".0")
     return "M" if name == "MT" else name
+
+
+def base_ids(ids: pd.Index) -> pd.Index:
+    """Return probe ids without the suffix that tells EPIC v2's replicates apart: ``cg00381604_BC11``."""
+    return ids.astype("str").str.replace(r"_[TB][CO][12]\d+$", "", regex=True)
 
 
 def _positions(table: pd.DataFrame, what: str) -> tuple[Ints, Ints]:
@@ -59,6 +65,8 @@ class Genome:
     chromosome: pd.Categorical
     start: Ints
     end: Ints
+    replicate: Bools
+    """Whether a probe measures the same CpG as the one before it, under the same id but for its suffix."""
 
     @classmethod
     def of(cls, var: pd.DataFrame) -> Self:
@@ -83,7 +91,9 @@ class Genome:
         tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same])
         order[tied] = order[tied][np.lexsort((located.index[order[tied]].to_numpy(str), offsets[order[tied]]))]
         chromosome = pd.Categorical.from_codes(codes[order], pd.Index([names[name] for name in ordered]))
-        return cls(columns[order], chromosome, start[order], end[order])
+        replicate, bases = np.zeros(len(order), bool), base_ids(located.index[order[tied]])
+        replicate[tied[1:]] = (bases[1:] == bases[:-1]) & same[tied[:-1]]
+        return cls(columns[order], chromosome, start[order], end[order], replicate)
 
     @property
     def offsets(self) -> Ints:
@@ -94,9 +104,15 @@ class Genome:
         """Return the extent and size of each run of ``members``, which index these probes."""
         first = members[bounds[:-1]]
         end = np.maximum.reduceat(self.end[members], bounds[:-1])
-        return pd.DataFrame(
-            {"Chromosome": self.chromosome[first], "Start": self.start[first], "End": end, "n_cpgs": np.diff(bounds)}
-        )
+        located = {"Chromosome": self.chromosome[first], "Start": self.start[first], "End": end}
+        return pd.DataFrame(located | {"n_cpgs": self.count_cpgs(members, bounds)})
+
+    def count_cpgs(self, members: Ints, bounds: Ints) -> Ints:
+        """Return the size of each run of ``members``, in which replicate probes count once."""
+        cpg = np.cumsum(~self.replicate)[members]
+        new = np.diff(cpg, prepend=0) != 0
+        new[bounds[:-1]] = True
+        return np.add.reduceat(new, bounds[:-1], dtype=np.int64)
 
     def locate(self, regions: pd.DataFrame) -> tuple[Ints, Ints]:
         """Return the (region, probe) pairs that overlap, sorted; probes are counted in genome order."""
@@ -136,9 +152,13 @@ def _parse(text: str) -> tuple[str, int, int]:
     return match["chromosome"], max(first - 1, 0), last
 
 
-def as_regions(region: RegionLike) -> pd.DataFrame:
-    """Return regions as a plain table with the pyranges columns and ``name``. Text is 1-based and inclusive."""
+def as_regions(region: RegionLike, build: str | None = None) -> pd.DataFrame:
+    """Return regions as a plain table with the pyranges columns and ``name``. Text is 1-based and inclusive.
+
+    A table that records its genome in ``attrs`` must be on the probes' ``build``.
+    """
     if isinstance(region, pd.DataFrame):
+        check_same_build(build, region.attrs.get("genome"), "The table of regions")
         table = pd.DataFrame(region)
         if absent := [name for name in COLUMNS if name not in table]:
             raise ValueError(

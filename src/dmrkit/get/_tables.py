@@ -2,12 +2,21 @@
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from dmrkit._core.checks import check_between, check_count
-from dmrkit._core.container import Data, modality, stored_result
+from dmrkit._core.container import Data, metadata, modality, stored_result
 from dmrkit._core.coordinates import COLUMNS, Genome
 from dmrkit._core.intervals import PyRanges
 from dmrkit._core.results import LEADING
+
+
+def _on_build(table: pd.DataFrame, adata: AnnData) -> PyRanges:
+    """Return a PyRanges that knows its build, so that it cannot be applied to probes on another."""
+    located = PyRanges(table)
+    if build := metadata(adata).get("genome"):
+        located.attrs["genome"] = build
+    return located
 
 
 def ranges(data: Data, *, mod: str | None = None) -> PyRanges:
@@ -25,7 +34,8 @@ def ranges(data: Data, *, mod: str | None = None) -> PyRanges:
     ``Chromosome``, ``Start``, ``End``, ``probe_id`` and the other columns of ``var``. The index is each probe's
     position in ``var``.
     """
-    var: pd.DataFrame = modality(data, mod).var
+    adata = modality(data, mod)
+    var: pd.DataFrame = adata.var
     genome = Genome.of(var)
     located = {
         "Chromosome": genome.chromosome,
@@ -34,7 +44,7 @@ def ranges(data: Data, *, mod: str | None = None) -> PyRanges:
         "probe_id": var.index[genome.columns],
     }
     others = var.drop(columns=list(located), errors="ignore").reset_index(drop=True)
-    return PyRanges(pd.DataFrame(located, index=genome.columns).sort_index().join(others))
+    return _on_build(pd.DataFrame(located, index=genome.columns).sort_index().join(others), adata)
 
 
 def probes(data: Data, key: str, *, region: int | None = None, mod: str | None = None) -> pd.DataFrame:
@@ -100,4 +110,4 @@ def regions(data: Data, key: str, *, alpha: float | None = None, min_cpgs: int =
         table = table[table["padj"] < alpha]
     if "neg_log10_p" in table:
         table = table.iloc[np.lexsort((-table["statistic"].abs(), -table["neg_log10_p"]))]
-    return PyRanges(table.copy())
+    return _on_build(table.copy(), adata)

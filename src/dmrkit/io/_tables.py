@@ -1,50 +1,163 @@
-"""Tab-separated tables whose first column holds ids."""
+"""The one table reader: text, spreadsheets, parquet and DataFrames behind one interface."""
 
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from os import PathLike
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import csv
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from dmrkit._core.checks import check_unique
+from dmrkit._core.variables import label
+from dmrkit._core.walk import n_threads
+from dmrkit.io._cells import MISSING, BadCellError, decimal_mark, tidy, to_numbers, typed
+from dmrkit.io._layout import N_PREVIEW, Row
+from dmrkit.io._streams import MAX_FILE, checked_size
+from dmrkit.io._text import Batch, Delimited, Sheet
 
-type Source = str | PathLike[str]
+type File = str | PathLike[str]
+type Source = File | tuple[File, str] | pd.DataFrame
+type Numbers = NDArray[np.floating]
 
-# "None" and "null" are not here: they are ordinary levels of a treatment or a genotype.
-_MISSING = ["", "NA", "NaN", "nan", "N/A", "#N/A"]
+_MAX_THREADS = 4
 
 
-def read_table(path: Source, what: str) -> pd.DataFrame:
-    """Read a file, compressed or not, indexed by its first column as text."""
-    parse = csv.ParseOptions(delimiter="\t")
-    # One row of a large cohort is longer than the default block.
-    read = csv.ReadOptions(block_size=2**24)
-    try:
-        with csv.open_csv(path, read, parse) as reader:
-            names = pd.Index(reader.schema.names)
-        if len(names) < 2:
-            raise ValueError(
-                f"{path} has only one column; {what} must be separated by tabs, with ids in the first column."
-            )
-        convert = csv.ConvertOptions(
-            column_types={names[0]: pa.string()},
-            null_values=_MISSING,
-            strings_can_be_null=True,
-            true_values=[],
-            false_values=[],
+def _in_order[T, U](work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """Map on threads, reading only a few items ahead."""
+    threads, waiting = min(n_threads(None), _MAX_THREADS), deque[Future[U]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+class Table:
+    """A header, the first rows as text to judge the columns by, and a way to read all rows."""
+
+    name: str
+    header: Row
+    preview: list[Row]
+    decimal = "."
+
+    def read(self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float) -> tuple[pd.DataFrame, Numbers]:
+        """Return the columns at the positions ``others`` under those numbers, and the ``numeric`` as columns x rows."""
+        raise NotImplementedError
+
+    def typed(self, column: pd.Series) -> pd.Series:
+        """Give a column from :meth:`read` the type of its content."""
+        raise NotImplementedError
+
+    def shown(self, column: int) -> list[str]:
+        """Return a column's cells in the first rows, less the missing ones."""
+        return [cell for row in self.preview if column < len(row) and (cell := row[column].strip()) not in MISSING]
+
+    def _not_a_number(self, text: str, row: object, column: int) -> ValueError:
+        return ValueError(
+            f"{self.name} has {text!r} in row {row!r}, column {self.header[column]!r}, where a number with the decimal "
+            f"mark {self.decimal!r} is expected."
         )
-        check_unique(names.str.strip(), f"The column names of {path}")
-        table: pd.DataFrame = csv.read_csv(path, read, parse, convert).to_pandas(date_as_object=False)
-    except FileNotFoundError:
-        raise
-    except (pa.ArrowInvalid, UnicodeDecodeError, OSError) as error:
-        raise ValueError(
-            f"Cannot read {what} from {path} as tab-separated UTF-8 text with one header row: {error}"
-        ) from error
-    table = table.dropna(how="all").rename(columns=str.strip)
-    ids = table.pop(table.columns[0]).str.strip()
-    if ids.isna().any():
-        raise ValueError(f"Row {ids.index[ids.isna()][0] + 1} below the header of {path} has no id.")
-    table.index = pd.Index(ids).rename(None)
-    check_unique(table.index, f"The ids in {path}")
-    return table
+
+
+class TextTable(Table):
+    """Cells that are text."""
+
+    def __init__(self, cells: Delimited | Sheet) -> None:
+        self.cells, self.name, self.header, self.preview = cells, cells.name, cells.header, cells.preview
+        self.decimal = decimal_mark(chain.from_iterable(islice(row, 500) for row in self.preview), cells.delimiter)
+
+    def read(self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float) -> tuple[pd.DataFrame, Numbers]:
+        """Read in batches, so that the text is never held whole. Empty rows are left out."""
+        texts, numbers = (np.asarray(columns, np.int64) for columns in (others, numeric))
+
+        def convert(parse: Callable[[], Batch]) -> tuple[pa.Table, Numbers]:
+            batch = parse()
+            text = pa.table({str(column): tidy(batch(np.array([column])), MISSING) for column in texts})
+            try:
+                values = to_numbers(batch(numbers), self.decimal).reshape(len(numbers), len(text)).astype(dtype)
+            except BadCellError as error:
+                column, row = divmod(error.position, len(text))
+                raise self._not_a_number(error.text, text[0][row].as_py(), numbers[column]) from None
+            empty = np.flatnonzero(np.all([column.is_null().to_numpy() for column in text], axis=0))
+            if len(empty := empty[np.isnan(values[:, empty]).all(axis=0)]):
+                return text.take(np.delete(np.arange(len(text)), empty)), np.delete(values, empty, axis=1)
+            return text, values
+
+        parts = list(_in_order(convert, self.cells.batches()))
+        if not sum(len(text) for text, _ in parts):
+            raise ValueError(f"{self.name} has no rows below its header.")
+        frame = pa.concat_tables(text for text, _ in parts).to_pandas().astype("str").set_axis(texts, axis=1)
+        return frame, np.concatenate([values for _, values in parts], axis=1)
+
+    def typed(self, column: pd.Series) -> pd.Series:
+        """Return numbers where all cells are numbers."""
+        return typed(column, self.decimal)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Return ids as text, the same for 7 and 7.0; missing ones stay missing."""
+    if pd.api.types.is_float_dtype(column):
+        column = column.map(label, na_action="ignore")
+    return column.astype("str").str.strip()
+
+
+class FrameTable(Table):
+    """Columns that have their types already. An index other than 0, 1, 2, ... is the first column."""
+
+    def __init__(self, frame: pd.DataFrame, name: str) -> None:
+        if frame.empty or frame.columns.nlevels > 1:
+            raise ValueError(f"{name} needs one row of column names, and at least one row below it.")
+        if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
+            frame = frame.reset_index(names=[level or "" for level in frame.index.names], allow_duplicates=True)
+        self.name, self._frame, self.header = name, frame, [str(column).strip() for column in frame.columns]
+        first = frame.head(min(N_PREVIEW, 100_000 // frame.shape[1] + 2)).to_numpy(object, na_value="")
+        self.preview = [list(map(label, row)) for row in first]
+
+    def read(self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float) -> tuple[pd.DataFrame, Numbers]:
+        """Return copies."""
+        texts, numbers = (np.asarray(columns, np.int64) for columns in (others, numeric))
+        frame = self._frame.iloc[:, texts].set_axis(texts, axis=1).reset_index(drop=True)
+        values: Any = self._frame.iloc[:, numbers].set_axis(numbers, axis=1)
+        for column in values.select_dtypes(exclude="number"):
+            try:
+                values[column] = to_numbers(pa.array(values[column].astype("str")), ".")
+            except BadCellError as error:
+                raise self._not_a_number(error.text, frame.iloc[error.position, 0], column) from None
+        return frame, np.array(values.to_numpy(dtype, na_value=np.nan).T, order="C")
+
+    def typed(self, column: pd.Series) -> pd.Series:
+        """Keep the type, unless h5ad cannot hold it."""
+        column = column.infer_objects()
+        if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
+            return column.astype(float if column.hasnans else getattr(column.dtype, "numpy_dtype", column.dtype))
+        return column if column.dtype in ("category", "bool", "boolean") else column.astype("str")
+
+
+def open_table(source: Source | Table, what: str) -> Table:
+    """Open a file by its suffix: xlsx, parquet, or else delimited text, which may be compressed."""
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, pd.DataFrame):
+        return FrameTable(source, f"The DataFrame of {what}")
+    file, sheet = source if isinstance(source, tuple) else (source, None)
+    path = Path(file).expanduser()
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xlsm"):
+        return TextTable(Sheet(path, sheet))
+    if sheet is not None:
+        raise ValueError(f"{path} is not an xlsx workbook, so it has no sheet {sheet!r}.")
+    if suffix in (".rds", ".rda", ".rdata"):
+        raise ValueError(f"{path} is an R file. Use dmrkit.io.read_r.")
+    if suffix in (".parquet", ".pq"):
+        checked_size(path, MAX_FILE)
+        try:
+            return FrameTable(pd.read_parquet(path), str(path))
+        except pa.ArrowInvalid as error:
+            raise ValueError(f"{path} is cut short or not a parquet file: {error}") from error
+    return TextTable(Delimited(path))

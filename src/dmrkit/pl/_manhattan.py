@@ -85,10 +85,10 @@ def manhattan(
     if "correction" not in params:
         raise ValueError(f"{key!r} is a result of {params['tool']}, which tests nothing along the genome.")
     genome, tests = Genome.of(adata.var), pd.DataFrame(get.regions(adata, key)).dropna(subset="neg_log10_p")
-    extents = _extents(genome, tests)
-    marked = as_regions([] if highlight is None else highlight)
+    extents, build = _extents(genome, tests), metadata(adata).get("genome")
+    marked = as_regions([] if highlight is None else highlight, build)
     if len(unknown := marked["name"][~marked["Chromosome"].map(canonical).isin(extents.index)]):
-        raise ValueError(f"Cannot highlight {listing(unknown)}. {genome.describe(metadata(adata).get('genome'))}")
+        raise ValueError(f"Cannot highlight {listing(unknown)}. {genome.describe(build)}")
     row = extents.index.get_indexer(tests["Chromosome"].astype("category").map(canonical))
     tests["x"] = extents["shift"].to_numpy()[row] + (tests["Start"] + tests["End"]) / 2
 

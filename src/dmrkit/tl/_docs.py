@@ -1,14 +1,13 @@
 """Docstring fragments for the arguments that tools share."""
 
-from collections.abc import Callable
-from inspect import cleandoc
+from dmrkit._core.docs import Fragments
 
-_FRAGMENTS = {
-    "data": """
+shared_docs = Fragments(
+    data="""
         data
             Samples x probes, as an AnnData or a modality of a MuData.
         """,
-    "design": """
+    design="""
         variable
             The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
         covariates
@@ -25,38 +24,30 @@ _FRAGMENTS = {
         correction
             ``"bonferroni"`` for a family-wise ``padj``, ``"fdr_bh"`` for the false discovery rate.
         """,
-    "n_perms": """
+    n_perms="""
         n_perms
             Permute the whole genome this many times. By default only small studies are permuted, 999 times.
         """,
-    "source": """
+    source="""
         layer
             The layer to use instead of ``X``.
         scale
             ``"beta"``, ``"m"`` or ``"linear"``; by default as recorded in ``uns["dmrkit"]``, else betas.
         """,
-    "target": """
+    target="""
         mod
             The modality of a MuData; by default its only one, or its only one with methylation.
         key_added
             Where to store the result.
         """,
-    "rng": """
+    rng="""
         rng
             The seed of the permutations.
         """,
-    "run": """
+    run="""
         n_jobs
             Threads; by default the cores that the process may use. The result does not depend on it.
         copy
             Return a copy with the result, and leave ``data`` as it is.
         """,
-}
-
-
-def shared_docs[F: Callable[..., object]](function: F) -> F:
-    """Fill the ``{fragments}`` of a docstring."""
-    function.__doc__ = cleandoc(function.__doc__ or "").format_map(
-        {name: cleandoc(text) for name, text in _FRAGMENTS.items()}
-    )
-    return function
+)

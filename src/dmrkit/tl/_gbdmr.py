@@ -80,8 +80,9 @@ def gbdmr(
     n_tests = int(np.count_nonzero(fits.status == status.OK))
     verdict = conclude(fits.evidence, fits.estimate, correction, n_tests)
     tests = test_table(run.design.terms, fits.estimate, fits.delta_beta, fits.statistic, verdict)
-    regions = pd.concat([genome.spans(np.arange(bounds[-1]), bounds), tests], axis=1).assign(
-        kind=pd.Categorical.from_codes((np.diff(bounds) > 1).astype(np.int8), pd.Index(["DMP", "DMR"])),
+    spans = genome.spans(np.arange(bounds[-1]), bounds)
+    regions = pd.concat([spans, tests], axis=1).assign(
+        kind=pd.Categorical.from_codes((spans["n_cpgs"] > 1).to_numpy(np.int8), pd.Index(["DMP", "DMR"])),
         shape=fits.shape,
         loglik_null=fits.loglik_null,
         loglik=fits.loglik,

@@ -104,7 +104,7 @@ def rda_region(
     """
     run = Analysis("rda_region", locals())
     check_count("n_perms", n_perms, 1)
-    given, genome, terms = as_regions(region), run.genome, run.design.terms
+    given, genome, terms = as_regions(region, metadata(run.adata).get("genome")), run.genome, run.design.terms
     run.params["region"] = region if isinstance(region, str) else given["name"]
     owner, probe = _find_probes(run, given)
     method = Rda(run.design.model, run.calibrated)
@@ -150,7 +150,8 @@ def rda_region(
         resid_eig1=fits.eigenvalues[:, -1],
     )
     top = loadings[loadings["rank"] <= _N_TOP].sort_values("rank").groupby("region")["probe_id"].agg(",".join)
-    regions = given.drop(columns="name").assign(n_cpgs=np.bincount(owner, minlength=len(given))).join(results)
+    n_cpgs = pd.Series(genome.count_cpgs(probe, bounds), tested).reindex(given.index, fill_value=0)
+    regions = given.drop(columns="name").assign(n_cpgs=n_cpgs).join(results)
     regions = regions.assign(name=given["name"], top_cpgs=top.reindex(given.index, fill_value=""))
     # A region given as a whole chromosome ends with that chromosome's last probe.
     last = pd.Series(np.maximum.reduceat(genome.end[probe], bounds[:-1]), index=tested).reindex(

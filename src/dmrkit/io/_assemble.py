@@ -1,0 +1,102 @@
+"""The last step of every reader: check the values, join samples and probes, and record scale and build."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import DTypeLike
+
+from dmrkit._core.builds import required_build
+from dmrkit._core.checks import check_choice
+from dmrkit._core.container import FORMAT
+from dmrkit._core.coordinates import COLUMNS, base_ids
+from dmrkit._core.report import listing, logger
+from dmrkit._core.values import Scale, explain_non_betas
+from dmrkit.io._columns import find
+from dmrkit.io._manifest import CHROMOSOME, read_manifest
+from dmrkit.io._matrix import Matrix
+from dmrkit.io._samples import SampleTable
+from dmrkit.io._tables import Source, open_table
+
+# The 450K manifest has 52% of EPIC's probes; EPIC's has 93% of the 450K's.
+MIN_MATCH = 0.9
+
+
+def check_options(scale: Scale | None, dtype: DTypeLike, probes: Source | None, genome: str | None) -> None:
+    """Raise for bad arguments before a large file is read."""
+    check_choice("scale", scale or "beta", ("beta", "m", "linear"))
+    check_choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
+    if probes is not None:
+        build_for(probes, genome)
+
+
+def build_for(probes: Source, genome: str | None) -> str:
+    """Return the build that the user gave, now or to ``read_manifest``."""
+    return required_build(genome or getattr(probes, "attrs", {}).get("genome"))
+
+
+def open_samples(samples: Source | None, sample_id: str | None) -> SampleTable | None:
+    """Read the sample table, if there is one."""
+    return None if samples is None else SampleTable(open_table(samples, "samples"), sample_id)
+
+
+def with_coordinates(var: pd.DataFrame, probes: Source, build: str, min_match: float = MIN_MATCH) -> pd.DataFrame:
+    """Return ``var`` with a manifest's columns in place of its own of those names."""
+    manifest = read_manifest(probes, genome=build)
+    rows = manifest.index.get_indexer(var.index)
+    if (rows < 0).any():
+        # EPIC v2's suffixes may be on one side only. Replicates then stand for each other if they agree on the place.
+        located = manifest[COLUMNS].reset_index(drop=True).assign(id=base_ids(manifest.index)).dropna().drop_duplicates()
+        located = located[~located["id"].duplicated(keep=False)]
+        by_base = np.append(located.index, -1)[pd.Index(located["id"]).get_indexer(base_ids(var.index))]
+        rows = np.where(rows < 0, by_base, rows)
+    if (share := np.mean(rows >= 0)) < min_match:
+        raise ValueError(
+            f"The manifest has only {(rows >= 0).sum():,} of the {len(rows):,} probes ({share:.0%}); it lacks "
+            f"{listing(var.index[rows < 0], limit=3)}, and has ids such as {listing(manifest.index[:2])}. Is it for another "
+            "array? To go on with these, read without probes= and call dmrkit.pp.add_coordinates with a lower min_match=."
+        )
+    added = manifest.reset_index(drop=True).reindex(rows).set_axis(var.index)
+    added = added.astype(dict.fromkeys(manifest.select_dtypes(bool), "boolean"))
+    added["Chromosome"], added.attrs = added["Chromosome"].cat.remove_unused_categories(), {}
+    if len(unplaced := var.index[added["Start"].isna()]):
+        logger.warning("%d probes have no coordinates: %s.", len(unplaced), listing(unplaced))
+    else:
+        added = added.astype({"Start": np.int64, "End": np.int64})
+    return pd.concat([added, var.drop(columns=added.columns, errors="ignore")], axis=1)
+
+
+def _check_values(matrix: Matrix, scale: Scale) -> None:
+    values = matrix.values
+    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    if np.isnan(low):
+        raise ValueError(f"All values of {matrix.source} are missing.")
+    if np.isinf([low, high]).any() or (scale == "beta" and (low < 0 or high > 1)):
+        sample, probe = np.unravel_index(np.nanargmax(values) if high > 1 else np.nanargmin(values), values.shape)
+        where = f"{matrix.source}, as for {matrix.var.index[probe]!r} in {matrix.obs.index[sample]!r}"
+        raise ValueError(explain_non_betas(values, where))
+    if scale == "m" and low >= 0 and high <= 1 and values.size > 20:
+        raise ValueError(f"All values of {matrix.source} lie in [0, 1], so they are betas and not M-values. Drop scale='m'.")
+
+
+def assemble(matrix: Matrix, samples: SampleTable | None, probes: Source | None, genome: str | None, scale: Scale) -> AnnData:
+    """Return the AnnData of a matrix."""
+    _check_values(matrix, scale)
+    obs = matrix.obs if samples is None else samples.join(matrix.obs, matrix.source)
+    recorded: dict[str, object] = {"format": FORMAT, "scale": scale}
+    var = matrix.var
+    if probes is not None:
+        genome = build_for(probes, genome)
+        var = with_coordinates(var, probes, genome)
+    if genome is not None:
+        recorded["genome"] = required_build(genome)
+    logger.info("Read %d samples x %d probes from %s.", *matrix.values.shape, matrix.source)
+    return AnnData(matrix.values, obs=obs, var=var, layers=matrix.layers, uns={"dmrkit": recorded})
+
+
+def own_probes(matrix: Matrix, probes: Source | None, genome: str | None) -> Source | None:
+    """Return ``probes``, or else the matrix's own columns of coordinates, which are then moved out of its annotation."""
+    if probes is not None or find(list(matrix.var), CHROMOSOME) is None:
+        return probes
+    required_build(genome)
+    own, matrix.var = matrix.var.rename_axis("probe_id"), matrix.var[[]]
+    return own

@@ -1,0 +1,162 @@
+"""Counts of methylated reads, from bisulfite or nanopore sequencing."""
+
+import re
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from natsort import natsorted
+from numpy.typing import DTypeLike
+
+from dmrkit._core.builds import required_build
+from dmrkit._core.checks import check_count, check_unique
+from dmrkit._core.coordinates import CHROMOSOME_SPACING, canonical
+from dmrkit._core.report import listing, logger, progress
+from dmrkit.io._assemble import assemble, check_options, open_samples
+from dmrkit.io._docs import shared_docs
+from dmrkit.io._matrix import Matrix
+from dmrkit.io._tables import File, Source, TextTable
+from dmrkit.io._text import Delimited
+
+_SUFFIXES = re.compile(r"(?i)(\.(gz|bz2|zst|txt|tsv|cov|bismark|bed|bedmethyl|bedgraph|cpg_report|cytosinereport))+$")
+
+
+def _bismark_coverage(table: TextTable, zero_based: bool | None) -> pd.DataFrame:
+    text, (start, end, methylated, unmethylated) = table.read([0], [1, 2, 4, 5])
+    if zero_based is None and (end - start == 1).any():
+        raise ValueError(
+            f"Each site of {table.name} ends one after it starts, so positions may count from 0 (Bismark's --zero_based, "
+            "MethylDackel) or from 1 (merged strands). Say which with zero_based=."
+        )
+    start = start - (not zero_based if zero_based is not None else start == end)
+    return pd.DataFrame({"chromosome": text[0], "start": start, "methylated": methylated, "depth": methylated + unmethylated})
+
+
+def _cytosine_report(table: TextTable) -> pd.DataFrame:
+    text, (position, methylated, unmethylated) = table.read([0, 2, 5], [1, 3, 4])
+    counts = {"start": position - 1 - (text[2] == "-"), "methylated": methylated, "depth": methylated + unmethylated}
+    return pd.DataFrame({"chromosome": text[0], **counts})[text[5] == "CG"]
+
+
+def _bedmethyl(table: TextTable, modification: str | None) -> pd.DataFrame:
+    if len(table.header) == 10:
+        # Before version 0.3, modkit put spaces between its last nine columns.
+        text, (start,) = table.read([0, 3, 5, 9], [1])
+        depth, methylated = text[9].str.split(" ", n=3, expand=True)[[0, 2]].to_numpy(float).T
+    else:
+        text, (start, depth, methylated) = table.read([0, 3, 5], [1, 9, 11])
+    codes, present = text[3].str.replace(",.*", "", regex=True), text[3].str.replace(",.*", "", regex=True).unique()
+    code = modification or ("m" if "m" in present else "C")
+    if code not in present:
+        raise ValueError(f"{table.name} has no rows for the modification {code!r}. Pass modification=, one of {listing(present)}.")
+    # A file that names its motifs may list a cytosine under each of them.
+    wanted = (codes == code) & (~text[3].str.contains(",") | text[3].str.contains(",CG,"))
+    counts = {"start": start - (text[5] == "-"), "methylated": methylated, "depth": depth}
+    return pd.DataFrame({"chromosome": text[0], **counts})[wanted]
+
+
+def _read_counts(path: Path, zero_based: bool | None, modification: str | None) -> pd.DataFrame:
+    """Return a sample's ``chromosome``, 0-based ``start``, ``methylated`` and ``depth``; both strands share a start."""
+    table = TextTable(Delimited(path, named=False))
+    width = len(table.header)
+    if width == 6:
+        counts = _bismark_coverage(table, zero_based)
+    elif width == 7 and set(table.shown(2)) <= {"+", "-"}:
+        counts = _cytosine_report(table)
+    elif width == 18 or (width == 10 and table.shown(9)[0].count(" ") == 8):
+        counts = _bedmethyl(table, modification)
+    else:
+        raise ValueError(
+            f"{path} has {width} columns, but a Bismark coverage file has 6, a cytosine report 7 and modkit's bedMethyl 18."
+        )
+    numbers = counts.drop(columns="chromosome")
+    valid = ((numbers >= 0) & (numbers % 1 == 0) & (numbers < 2**31)).all(axis=1) & counts["chromosome"].notna()
+    if len(invalid := counts.index[~valid | (counts["methylated"] > counts["depth"])]):
+        raise ValueError(f"Row {invalid[0] + 1} of {path} lacks a place, or its counts are not whole numbers that add up.")
+    return counts
+
+
+def _name_files(files: File | Sequence[File] | Mapping[str, File]) -> pd.Series:
+    if isinstance(files, Mapping):
+        return pd.Series([Path(file).expanduser() for file in files.values()], list(map(str, files)))
+    paths = [Path(file).expanduser() for file in ([files] if isinstance(files, str | PathLike) else files)]
+    return pd.Series(paths, [_SUFFIXES.sub("", path.name) for path in paths])
+
+
+@shared_docs
+def read_bisulfite(
+    files: File | Sequence[File] | Mapping[str, File],
+    *,
+    genome: str,
+    samples: Source | None = None,
+    min_depth: int = 5,
+    min_samples: int = 1,
+    zero_based: bool | None = None,
+    modification: str | None = None,
+    sample_id: str | None = None,
+    dtype: DTypeLike = np.float64,
+) -> AnnData:
+    """Read a file per sample: Bismark's coverage files or cytosine reports, or modkit's bedMethyl.
+
+    A site's value is (methylated + 0.5) / (depth + 1), so 0 of 10 reads is 0.045 and no outlier. Where a file gives
+    strands, the two cytosines of a CpG are added up.
+
+    Parameters
+    ----------
+    files
+        Paths by sample id, or paths whose names, less their suffixes, are the ids.
+    genome
+        The build that the reads were aligned to.
+    {samples}
+    min_depth
+        A value with fewer reads is missing.
+    min_samples
+        Keep the sites that have a value in this many samples.
+    zero_based
+        Whether a file of six columns counts from 0. Needed only where its sites end one after they start.
+    modification
+        The code to read from bedMethyl, such as ``"h"``. By default ``"m"``, or else the combined ``"C"``.
+    {dtype}
+
+    Returns
+    -------
+    Samples x sites, named as ``chr1:910856``, with the number of reads in ``layers["coverage"]``.
+    """
+    check_options(None, dtype, None, None)
+    check_count("min_depth", min_depth, 1)
+    check_count("min_samples", min_samples, 1)
+    build, paths, sheet = required_build(genome), _name_files(files), open_samples(samples, sample_id)
+    if paths.empty:
+        raise ValueError("files= holds no files.")
+    check_unique(paths.index, "The samples' names")
+    spellings: dict[str, str] = {}
+    sites = []
+    for path in progress(paths, "read_bisulfite", len(paths)):
+        counts = _read_counts(path, zero_based, modification)
+        rows, names = pd.factorize(counts.pop("chromosome"))
+        spelt = [spellings.setdefault(canonical(name), name) for name in names]
+        offsets = pd.Index(spellings.values()).get_indexer(spelt)[rows] * CHROMOSOME_SPACING
+        sites.append(counts.groupby(offsets + counts.pop("start").to_numpy(np.int64)).sum().astype(np.int32))
+
+    places, n_deep = np.unique(np.concatenate([part.index[part["depth"] >= min_depth] for part in sites]), return_counts=True)
+    if not len(places := places[n_deep >= min_samples]):
+        deepest = max(part["depth"].to_numpy().max(initial=0) for part in sites)
+        raise ValueError(
+            f"No site has min_depth={min_depth} reads in min_samples={min_samples} samples. The deepest has {deepest}."
+        )
+    logger.info("Keeping %d sites with at least %d reads in %d samples.", len(places), min_depth, min_samples)
+    chromosome = pd.Categorical.from_codes(places // CHROMOSOME_SPACING, pd.Index(spellings.values()))
+    chromosome = chromosome.reorder_categories(natsorted(spellings.values())).remove_unused_categories()
+    order = np.argsort(chromosome.codes, kind="stable")
+    places, start = places[order], places[order] % CHROMOSOME_SPACING
+    var = pd.DataFrame({"Chromosome": chromosome[order], "Start": start, "End": start + 1})
+    var.index = pd.Index(var["Chromosome"].astype("str") + ":" + var["End"].astype("str"))
+    values, coverage = np.empty((len(paths), len(places)), dtype), np.empty((len(paths), len(places)), np.int32)
+    for i, part in enumerate(sites):
+        methylated, coverage[i] = part.reindex(places, fill_value=0).to_numpy().T
+        values[i] = np.where(coverage[i] >= min_depth, (methylated + 0.5) / (coverage[i] + 1), np.nan)
+    matrix = Matrix(values, pd.DataFrame(index=paths.index), var, {"coverage": coverage}, "the files")
+    return assemble(matrix, sheet, None, build, "beta")

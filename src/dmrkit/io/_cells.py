@@ -1,0 +1,86 @@
+"""From the text of cells to numbers and typed columns."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dmrkit._kernels.jit import Floats
+
+# "None" and "null" are ordinary levels of a treatment or a genotype, so they are missing only among numbers.
+MISSING = ["", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>"]
+NO_NUMBER = [*MISSING, "NULL", "null", "None", "."]
+
+_NUMBER = r"[+-]?(\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?"
+NUMBER = re.compile(_NUMBER.format("[.,]"))
+# 1,234 and 1.234 are each a thousand in some countries and about one in others.
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class BadCellError(ValueError):
+    """A cell that is not a number, by its position."""
+
+    def __init__(self, position: int, text: str) -> None:
+        super().__init__(text)
+        self.position, self.text = position, text
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+    """Return the mark that most of the unambiguous numbers use. Semicolons between cells point to commas."""
+    numbers = [cell for cell in map(str.strip, cells) if NUMBER.fullmatch(cell)]
+    commas, points = (sum(mark in cell and not _GROUPED.fullmatch(cell) for cell in numbers) for mark in ",.")
+    if commas == points:
+        return "," if delimiter == ";" and not commas and any("," in cell for cell in numbers) else "."
+    return "," if commas > points else "."
+
+
+def tidy(cells: pa.Array, missing: list[str]) -> pa.Array:
+    """Strip spaces, and turn the marks of missing values into nulls."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
+
+
+def to_numbers(cells: pa.Array, decimal: str) -> Floats:
+    """Return text as numbers, NaN where it is missing."""
+    if decimal == ".":
+        try:
+            return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            pass
+    cells = tidy(cells, NO_NUMBER)
+    valid = pc.match_substring_regex(cells, f"^({_NUMBER.format(f'[{decimal}]')}|[+-]?(?i:inf))$")
+    if (position := pc.index(valid, False).as_py()) >= 0:
+        raise BadCellError(position, cells[position].as_py())
+    return pc.replace_substring(cells, decimal, ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def typed(column: pd.Series, decimal: str = ".") -> pd.Series:
+    """Return a column of text as numbers if that loses nothing; codes such as 007 stay text."""
+    present = column.dropna()
+    if not present.str.fullmatch(_NUMBER.format(f"[{decimal}]")).all() or present.str.match(r"0\d|\d{16,}$").any():
+        return column
+    numbers = to_numbers(pa.array(column), decimal)
+    whole = len(present) == len(column) and present.str.fullmatch(r"[+-]?\d+").all()
+    return pd.Series(numbers.astype(np.int64) if whole else numbers, index=column.index, name=column.name)
+
+
+def positions(column: pd.Series, source: str) -> pd.Series:
+    """Return a column of whole numbers as floats, NaN where it is missing. Digits may be grouped by thousands."""
+    numbers = column
+    if not pd.api.types.is_numeric_dtype(column):
+        text = column.astype("str")
+        grouped = text.str.fullmatch(r"[1-9]\d{0,2}([,.' \xa0\x{202f}]\d{3})+").fillna(False)
+        # Only a second point shows that points group digits, and are not decimal.
+        grouped &= ~text.str.contains(".", regex=False) | (text.str.count(r"\.") > 1).any()
+        text = text.mask(grouped, text[grouped].str.replace(r"\D", "", regex=True))
+        numbers = pd.to_numeric(text.mask(text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}")), errors="coerce")
+    numbers = pd.Series(numbers.to_numpy(float, na_value=np.nan), index=column.index)
+    if len(invalid := column[(column.notna() & ~((numbers >= 0) & (numbers % 1 == 0))).to_numpy()]):
+        raise ValueError(
+            f"{source} has {str(invalid.iloc[0])!r} in row {invalid.index[0]!r}, column {column.name!r}, where a whole "
+            "number of at least 0 is expected."
+        )
+    return numbers

@@ -1,0 +1,56 @@
+"""What the names of columns and the form of ids say."""
+
+import re
+from collections.abc import Iterable
+
+import pandas as pd
+
+from dmrkit._core.checks import check_unique
+from dmrkit.io._tables import Table, as_text
+
+PROBE_ID = r"(?i)(cg|rs|nv|ctl_)\d+(_\w+)?|ch[.\d]\S+|nv-\S+|(chr)?\w{1,2}:\d+(-\d+)?|chr\w+[:_.-]\d+\S*|ENS[A-Z]*G\d+\S*"
+PROBE_COLUMNS = ("ilmnid", "probeid", "idref", "targetid", "cpgid", "cpg", "probe", "compositeelementref")
+
+
+def plain(name: str) -> str:
+    """Return a column's name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def find(header: list[str], names: Iterable[str]) -> int | None:
+    """Return the position of the first of the plain ``names`` that the header has."""
+    plains = list(map(plain, header))
+    return next((plains.index(name) for name in names if name in plains), None)
+
+
+def is_unnamed(name: str) -> bool:
+    """Say whether a name is none, or one that pandas or R made up."""
+    return re.fullmatch(r"(unnamed\d+|x\d?|v1|index|level0|\d?)", plain(name)) is not None and not name.isdigit()
+
+
+def is_counter(table: Table, column: int) -> bool:
+    """Say whether a column is empty or numbers the rows, as a saved index does."""
+    return is_unnamed(table.header[column]) and all(map(str.isdigit, table.shown(column)))
+
+
+def probe_share(ids: Iterable[str]) -> float:
+    """Return the share of ids that are formed as those of probes, sites or genes are."""
+    ids = pd.Series(list(ids), dtype="str")
+    return float(ids.str.fullmatch(PROBE_ID).mean()) if len(ids) else 0.0
+
+
+def as_ids(column: pd.Series, table: Table, what: str) -> pd.Index:
+    """Return a column as unique ids."""
+    ids = pd.Index(as_text(column)).rename(None)
+    if ids.hasnans:
+        raise ValueError(f"Row {ids.isna().argmax() + 1} below the header of {table.name} has no id.")
+    check_unique(ids, f"The {what} in {table.name}")
+    return ids
+
+
+def annotation(table: Table, columns: pd.DataFrame) -> pd.DataFrame:
+    """Name and type columns from ``table.read``, so that they can be stored; drop those with neither name nor content."""
+    kept = [column for column in columns if table.header[column] or columns[column].notna().any()]
+    names = pd.Index([table.header[column].replace("/", "_") or f"column_{column + 1}" for column in kept], dtype="str")
+    check_unique(names, f"The column names of {table.name}")
+    return pd.DataFrame(dict(zip(names, (table.typed(columns[column]) for column in kept), strict=True)), index=columns.index)

@@ -1,0 +1,90 @@
+"""Series matrices from the Gene Expression Omnibus."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import DTypeLike
+
+from dmrkit._core.values import Scale
+from dmrkit.io._assemble import assemble, check_options
+from dmrkit.io._cells import MISSING, typed
+from dmrkit.io._docs import shared_docs
+from dmrkit.io._download import fetch
+from dmrkit.io._layout import split
+from dmrkit.io._matrix import read_matrix
+from dmrkit.io._samples import SampleTable, labels_as_categories
+from dmrkit.io._tables import File, FrameTable, Source, TextTable, open_table
+from dmrkit.io._text import Delimited
+
+GEO = "https://ftp.ncbi.nlm.nih.gov/geo/series"
+
+_ACCESSION = re.compile(r"(GSE\d+)(-GPL\d+)?")
+_FIELDS = ("geo_accession", "title", "source_name", "description", "platform_id")
+
+
+def _locate(source: File) -> Path:
+    if not (isinstance(source, str) and (match := _ACCESSION.fullmatch(source.upper()))):
+        return Path(source).expanduser()
+    folder = re.sub(r"\d{1,3}$", "nnn", match[1])
+    instead = "pass its path. A series on several platforms has a file for each: add the platform, as in 'GSE1-GPL13534'"
+    return fetch(f"{GEO}/{folder}/{match[1]}/matrix/{match[0]}_series_matrix.txt.gz", instead=instead)
+
+
+def _describe_samples(lines: list[str], name: str) -> pd.DataFrame:
+    """Return a row per sample. A characteristic goes by its own key, since samples need not list the same ones."""
+    columns: dict[str, dict[int, str]] = {}
+    for tag, *cells in split((line for line in lines if line.startswith("!Sample_")), "\t"):
+        field = tag.removeprefix("!Sample_").removesuffix("_ch1")
+        for sample, cell in enumerate(cells if field in (*_FIELDS, "characteristics") else []):
+            key, value = field, cell
+            if field == "characteristics" and ":" in cell:
+                key, _, value = cell.partition(": " if ": " in cell else ":")
+                key = f"{key}_characteristic" if key in _FIELDS else key
+            if value.strip() not in MISSING:
+                column = columns.setdefault(key.strip().replace("/", "_") or field, {})
+                column[sample] = "; ".join(filter(None, (column.get(sample), value.strip())))
+    if "geo_accession" not in columns:
+        raise ValueError(f"{name} is no series matrix: it has no !Sample_geo_accession above a table. Try read_betas.")
+    return labels_as_categories(pd.DataFrame(columns, dtype="str").sort_index().apply(typed))
+
+
+@shared_docs
+def read_geo(
+    source: File,
+    *,
+    values: Source | None = None,
+    probes: Source | None = None,
+    genome: str | None = None,
+    scale: Scale = "beta",
+    dtype: DTypeLike = np.float64,
+) -> AnnData:
+    """Read a GEO series matrix, with its samples' characteristics as typed columns of ``obs``.
+
+    Parameters
+    ----------
+    source
+        A ``series_matrix.txt`` file, or an accession such as ``"GSE41169"`` to download it once.
+    values
+        A supplementary table of values, for a series whose matrix has none. It is read as by :func:`read_betas`, and
+        joined by accession, title or any other column that holds its ids.
+    {probes}
+    {scale}
+    {dtype}
+
+    Returns
+    -------
+    Samples x probes. ``obs`` has ``title``, ``source_name``, ``platform_id`` and a column for each characteristic.
+    """
+    check_options(scale, dtype, probes, genome)
+    series = Delimited(_locate(source))
+    sheet = SampleTable(FrameTable(_describe_samples(series.preamble, series.name), series.name), None)
+    if values is None and not series.preview:
+        raise ValueError(
+            f"{series.name} describes its samples but has no values. Download the series' supplementary table of processed "
+            "values, and pass it as values=."
+        )
+    table = TextTable(series) if values is None else open_table(values, "values")
+    return assemble(read_matrix(table, "rows" if values is None else None, dtype, sheet), sheet, probes, genome, scale)

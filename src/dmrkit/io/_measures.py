@@ -1,0 +1,79 @@
+"""Matrices with several columns per sample: detection p-values, and methylated and unmethylated signals."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from dmrkit._core.checks import check_unique
+from dmrkit._core.report import listing
+from dmrkit.io._tables import Numbers
+
+# Illumina's offset, which steadies the beta of a dim probe.
+OFFSET = 100
+
+_GAP = r"[\s._:-]"
+_KINDS = {
+    "detection_p": rf"(detection|detect|det){_GAP}*p({_GAP}*val(ue)?s?)?|detection|p{_GAP}*val(ue)?s?",
+    "unmethylated": rf"un{_GAP}?meth(ylated)?({_GAP}*(signal|intensity))?|signal{_GAP}*a",
+    "methylated": rf"meth(ylated)?({_GAP}*(signal|intensity))?|signal{_GAP}*b",
+    "beta": rf"((avg|average){_GAP}*)?beta({_GAP}*val(ue)?s?)?",
+    "other": rf"intensity|avg{_GAP}nbeads{_GAP}[ab]|bead{_GAP}stderr{_GAP}[ab]",
+}
+_KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items())
+_FORMS = (
+    re.compile(rf"(?:{_KIND})(?P<sample>)(\.+\d+)?", re.I),
+    re.compile(rf"(?P<sample>.+?){_GAP}+(?:{_KIND})", re.I),
+    re.compile(rf"(?:{_KIND}){_GAP}+(?P<sample>.+)", re.I),
+)
+_SUSPECT = re.compile(rf"detection|(^|{_GAP})p{_GAP}*val", re.I)
+
+
+def _parse(name: str, source: str) -> tuple[str, str]:
+    """Return a column's sample, empty if it goes with the column before, and its kind."""
+    if match := next(filter(None, (form.fullmatch(name) for form in _FORMS)), None):
+        return match["sample"], next(kind for kind in _KINDS if match[kind])
+    if _SUSPECT.search(name):
+        raise ValueError(f"{name!r} in {source} looks like p-values, but of no sample. Name it '<sample> Detection Pval'.")
+    return name, "value"
+
+
+def _roles(names: pd.Index, largest: Callable[[int], float], source: str) -> pd.DataFrame:
+    """Return the sample and kind of each column."""
+    roles = pd.DataFrame([_parse(name, source) for name in names], columns=["sample", "kind"])
+    # A control sample may well be called "ctrl_unmethylated": signals are told from it by their size.
+    signals = np.flatnonzero(roles["kind"].str.endswith("methylated"))
+    if not any(largest(column) > 20 for column in signals):
+        roles.loc[signals, ["sample", "kind"]] = np.c_[names[signals], ["value"] * len(signals)]
+    # So may a sample be called "islet_beta", among others without such a suffix.
+    if (roles["kind"] == "value").any():
+        named = roles["kind"] == "beta"
+        roles.loc[named, "sample"] = names[named]
+    roles["sample"] = roles["sample"].mask(roles["sample"] == "").ffill()
+    return roles.replace({"kind": {"value": "beta"}}).query("kind != 'other'")
+
+
+def split_measures(names: pd.Index, values: Numbers, source: str) -> tuple[pd.Index, Numbers, dict[str, Numbers]]:
+    """Return the samples, their values and further layers, from columns x probes."""
+    roles = _roles(names, lambda column: np.nanmax(values[column], initial=0), source)
+    columns = {str(kind): pd.Series(part.index, index=part["sample"].rename(None)) for kind, part in roles.groupby("kind")}
+    for part in columns.values():
+        check_unique(part.index, f"The sample ids in {source}")
+    needed = ["beta"] if "beta" in columns else ["methylated", "unmethylated"]
+    samples = pd.Index(roles["sample"].unique())
+    for kind in [*needed, *({"detection_p"} & columns.keys())]:
+        if len(lacking := samples.difference(columns.get(kind, pd.Series()).index, sort=False)):
+            raise ValueError(f"{source} has no {kind} column for the samples {listing(lacking)}, but other measures.")
+    if len(samples) == len(names):
+        return samples, values, {}
+    taken = {kind: values[columns[kind][samples]] for kind in columns if kind in (*needed, "detection_p")}
+    layers = {kind: taken[kind] for kind in {"detection_p"} & taken.keys()}
+    return samples, taken["beta"] if "beta" in taken else from_signals(*map(taken.__getitem__, needed), OFFSET), layers
+
+
+def from_signals(methylated: Numbers, unmethylated: Numbers, offset: float) -> Numbers:
+    """Return betas. Background correction can leave a signal below zero, which counts as none."""
+    methylated = np.maximum(methylated, 0)
+    with np.errstate(invalid="ignore"):
+        return methylated / (methylated + np.maximum(unmethylated, 0) + offset)

@@ -1,0 +1,163 @@
+"""Matrices and Bioconductor's containers, from R's files."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import DTypeLike
+
+from dmrkit._core.builds import builds_in, check_same_build, required_build
+from dmrkit._core.checks import check_choice, check_unique
+from dmrkit._core.report import listing
+from dmrkit._core.values import Scale
+from dmrkit.io._assemble import assemble, check_options, open_samples, own_probes
+from dmrkit.io._columns import annotation
+from dmrkit.io._docs import shared_docs
+from dmrkit.io._matrix import Matrix, Orientation, read_matrix
+from dmrkit.io._measures import from_signals
+from dmrkit.io._rdata import as_frame, class_of, from_granges, load, slot
+from dmrkit.io._samples import labels_as_categories
+from dmrkit.io._tables import File, FrameTable, Source
+
+
+def _members(objects: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield every object, those inside lists by their path as in R: ``myLoad$beta``."""
+    for name, value in objects.items():
+        if isinstance(value, dict):
+            yield from _members(value, f"{prefix}{name}$".lstrip("$"))
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _choose(members: dict[str, Any], name: str | None, path: Path) -> str:
+    tables = [key for key, value in members.items() if slot(value, "assays") is not None or as_frame(value) is not None]
+    # ChAMP keeps its values as "beta", in a list with M-values, intensities and the sample table.
+    likely = [key for key in tables if key.rpartition("$")[2] == "beta"] or tables
+    if name in tables or (name is None and len(likely) == 1):
+        return name or likely[0]
+    if not tables:
+        kinds = listing({class_of(value) for value in members.values()})
+        raise ValueError(f"{path} holds no matrix, data frame or SummarizedExperiment, only {kinds}.")
+    raise ValueError(f"Say which object of {path} to read with name=, one of {listing(tables, limit=20)}.")
+
+
+def _stored(frame: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Return a table in types that h5ad can hold."""
+    if frame.empty:
+        return frame
+    table = FrameTable(frame.reset_index(drop=True), source)
+    return annotation(table, table.read(range(frame.shape[1]))[0]).set_axis(frame.index)
+
+
+def _assay(experiment: Any, assay: str | None, source: str) -> tuple[pd.DataFrame, Scale]:
+    """Return an assay, and the scale that its name stands for."""
+    holder = slot(experiment, "assays")
+    listed = slot(slot(holder, ".xData")["data"] if slot(holder, "data") is None else slot(holder, "data"), "listData")
+    assays = {str(key): value for key, value in (listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1))}
+    if {"Red", "Green"} <= assays.keys():
+        raise ValueError(f"{source} holds raw red and green channels. Preprocess it in minfi, and save that result.")
+    if assay is None and {"Meth", "Unmeth"} <= assays.keys():
+        chosen = ["Meth", "Unmeth"]
+    else:
+        usual = [key for wanted in ("beta", "betas", "m") for key in assays if key.lower() == wanted]
+        chosen = [assay] if assay else usual[:1] or list(assays)
+        if len(chosen) != 1:
+            raise ValueError(f"Say which assay of {source} to read with assay=, one of {listing(assays)}.")
+        check_choice("assay", chosen[0], assays)
+    frames = [frame for key in chosen if (frame := as_frame(assays[key])) is not None]
+    if len(frames) < len(chosen):
+        raise ValueError(
+            f"The assay {chosen[0]!r} of {source} is a {class_of(assays[chosen[0]])}. Apply as.matrix to it in R first."
+        )
+    if len(frames) == 2:
+        # As in minfi's getBeta, there is no offset.
+        betas = from_signals(frames[0].to_numpy(float), frames[1].to_numpy(float), 0)
+        return pd.DataFrame(betas, frames[0].index, frames[0].columns), "beta"
+    return frames[0], "m" if chosen[0].lower() == "m" else "beta"
+
+
+def _first_named(what: str, source: str, *candidates: Any) -> pd.Index:
+    for names in candidates:
+        if names is not None and not isinstance(names, pd.RangeIndex):
+            check_unique(ids := pd.Index(names, dtype="str"), f"The {what} ids of {source}")
+            return ids
+    raise ValueError(f"{source} has no {what} names.")
+
+
+def _recorded_build(experiment: Any) -> str | None:
+    """Return the build of the ranges, or the one in the name of minfi's annotation."""
+    genomes = slot(slot(slot(experiment, "rowRanges"), "seqinfo"), "genome")
+    named = [] if genomes is None else pd.Series(np.asarray(genomes)).dropna().tolist()
+    package = slot(experiment, "annotation")
+    return next(iter(named + ([] if package is None else builds_in(" ".join(map(str, np.asarray(package)))))), None)
+
+
+def _from_experiment(experiment: Any, values: pd.DataFrame, dtype: DTypeLike, source: str) -> Matrix:
+    obs, var, ranges = as_frame(slot(experiment, "colData")), as_frame(slot(experiment, "elementMetadata")), slot(experiment, "rowRanges")
+    assert obs is not None
+    assert var is not None
+    if slot(ranges, "seqnames") is not None:
+        var = from_granges(ranges)
+    var.index = _first_named("probe", source, var.index, slot(experiment, "NAMES"), values.index)
+    obs.index = _first_named("sample", source, obs.index, values.columns)
+    obs = labels_as_categories(_stored(obs, source))
+    return Matrix(np.array(values.to_numpy(dtype).T, order="C"), obs, _stored(var, source), {}, source)
+
+
+@shared_docs
+def read_r(
+    path: File,
+    *,
+    name: str | None = None,
+    assay: str | None = None,
+    samples: Source | None = None,
+    probes: Source | None = None,
+    genome: str | None = None,
+    scale: Scale | None = None,
+    sample_id: str | None = None,
+    probes_in: Orientation | None = None,
+    dtype: DTypeLike = np.float64,
+) -> AnnData:
+    """Read a matrix, a data frame, ChAMP's list, or a SummarizedExperiment such as minfi's GenomicRatioSet. Needs no R.
+
+    An experiment brings its ``colData`` and its ranges with their build; a list brings its ``pd`` and ``detP``.
+
+    Parameters
+    ----------
+    path
+        A file from R's ``saveRDS`` or ``save``.
+    name
+        The object to read, if there are several: ``"betas"``, or ``"myNorm$values"`` inside a list.
+    assay
+        The assay of an experiment. By default its betas, else its M-values, else its only one.
+    {samples}
+    {probes}
+    {scale}
+    probes_in
+        ``"rows"`` or ``"columns"``, for a matrix whose ids do not show it.
+    {dtype}
+    """
+    check_options(scale, dtype, probes, genome)
+    file, sheet = Path(path).expanduser(), open_samples(samples, sample_id)
+    members = dict(_members(load(file)))
+    name = _choose(members, name, file)
+    source, chosen = f"{name} in {file}" if name else str(file), members[name]
+    if (frame := as_frame(chosen)) is None:
+        values, named_scale = _assay(chosen, assay, source)
+        matrix = _from_experiment(chosen, values, dtype, source)
+        if "Chromosome" in matrix.var and probes is None:
+            check_same_build(genome, build := _recorded_build(chosen), source)
+            genome = required_build(genome or build)
+        return assemble(matrix, sheet, probes, genome, scale or named_scale)
+
+    if assay is not None or isinstance(frame.columns, pd.RangeIndex):
+        raise ValueError(f"{source} is a plain table, so it has no assays, and it needs row and column names.")
+    pheno, detection = (as_frame(members.get(name.removesuffix("beta") + key)) if name.endswith("beta") else None for key in ("pd", "detP"))
+    sheet = sheet or open_samples(pheno, sample_id)
+    matrix = read_matrix(FrameTable(frame, source), probes_in, dtype, sheet)
+    if detection is not None:
+        matrix.layers["detection_p"] = detection.T.reindex(index=matrix.obs.index, columns=matrix.var.index).to_numpy(dtype)
+    return assemble(matrix, sheet, own_probes(matrix, probes, genome), genome, scale or "beta")

@@ -1,0 +1,103 @@
+"""Joining a sample table to a matrix, by whichever of its columns holds the matrix's ids."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from dmrkit._core.report import listing, logger
+from dmrkit._kernels.jit import Ints
+from dmrkit.io._columns import annotation, find, is_counter
+from dmrkit.io._tables import Table, as_text
+
+_CHIP, _WELL = ("sentrixid", "sentrixbarcode", "slide"), ("sentrixposition", "array")
+_LABEL = re.compile(r"(?i)(sample\W?_?)?(sentrix|slide|barcode|chip|plate|batch)([\W_]*(id|barcode|number|no))?")
+
+
+def labels_as_categories(obs: pd.DataFrame) -> pd.DataFrame:
+    """Keep the numbers of chips, plates and batches from being fitted as measurements."""
+    return obs.assign(**{name: as_text(obs[name]).astype("category") for name in obs if _LABEL.fullmatch(name)})
+
+
+def _as_in_r(ids: pd.Index) -> pd.Index:
+    """Return ids as R's make.names leaves them."""
+    return ids.str.replace(r"^([^\pL.]|\.\d)", r"X\1", regex=True).str.replace(r"[^\pL\pN._]", ".", regex=True)
+
+
+class SampleTable:
+    """A sample table, and the ids that its rows can go by."""
+
+    def __init__(self, table: Table, sample_id: str | None) -> None:
+        self._table, header = table, table.header
+        self._columns = table.read(range(len(header)))[0]
+        self._keys = {(j,): pd.Index(as_text(column)) for j, column in self._columns.items()}
+        chip, well, path = (find(header, names) for names in (_CHIP, _WELL, ["basename"]))
+        if sample_id is not None:
+            if sample_id not in header:
+                raise KeyError(f"sample_id={sample_id!r} is not a column of {table.name}: {listing(header, limit=20)}.")
+            self._keys = {key: ids for key, ids in self._keys.items() if header[key[0]] == sample_id}
+        elif chip is not None and well is not None:
+            self._keys[chip, well] = self._keys[chip,] + "_" + self._keys[well,]
+        elif path is not None:
+            self._keys[path, path] = self._keys[path,].str.replace(r".*[/\\]", "", regex=True)
+
+    def _found(self, ids: pd.Index, key: tuple[int, ...]) -> int:
+        return int(_as_in_r(ids).isin(_as_in_r(self._keys[key])).sum())
+
+    def knows(self, ids: pd.Index) -> bool:
+        """Say whether most of ``ids`` are samples of this table."""
+        return any(self._found(ids, key) > len(ids) / 2 for key in self._keys)
+
+    def _name(self, key: tuple[int, ...]) -> str:
+        return " + ".join(dict.fromkeys(self._table.header[j] or f"column {j + 1}" for j in key))
+
+    def _rows(self, ids: pd.Index, key: tuple[int, ...]) -> Ints:
+        """Return the row of each id: as it is spelt if all are there, else as R would spell both."""
+        own, wanted = self._keys[key], ids
+        if not ids.isin(own).all():
+            own, wanted = _as_in_r(own), _as_in_r(ids)
+        rows = np.flatnonzero(own.isin(wanted))
+        if not own[rows].is_unique or not wanted.is_unique:
+            repeated = [*self._keys[key][rows][own[rows].duplicated(keep=False)], *ids[wanted.duplicated(keep=False)]]
+            raise ValueError(
+                f"Sample ids must be unique, but in {self._name(key)!r} of {self._table.name} these are repeated, or "
+                f"cannot be told apart as the matrix spells them: {listing(dict.fromkeys(repeated))}."
+            )
+        return rows[own[rows].get_indexer(wanted)]
+
+    def _choose(self, ids: pd.Index, source: str) -> tuple[int, ...]:
+        found = {key: self._found(ids, key) for key in self._keys}
+        if not (keys := [key for key in found if found[key] == len(ids)]):
+            best = max(found, key=lambda key: (found[key], self._keys[key].nunique(), not is_counter(self._table, key[0])))
+            own = self._keys[best].dropna()
+            raise ValueError(
+                f"{len(ids) - found[best]} of the {len(ids)} samples of {source} are not in {self._table.name}: "
+                f"{listing(ids[~_as_in_r(ids).isin(_as_in_r(own))])}. Its closest column, {self._name(best)!r}, has "
+                f"these ids left: {listing(own[~_as_in_r(own).isin(_as_in_r(ids))]) or 'none'}."
+            )
+        # Numbered samples are also found in a column that numbers the rows, and may be in one of batches or ages.
+        keys = [key for key in keys if not is_counter(self._table, key[0])] or keys
+        keys = [key for key in keys if self._keys[key].dropna().is_unique] or keys[:1]
+        if any(not np.array_equal(self._rows(ids, key), self._rows(ids, keys[0])) for key in keys[1:]):
+            raise ValueError(
+                f"The columns {listing(map(self._name, keys))} of {self._table.name} all hold the samples' ids, in "
+                "different rows. Say which to join by with sample_id=."
+            )
+        return keys[0]
+
+    def join(self, obs: pd.DataFrame, source: str) -> pd.DataFrame:
+        """Return the table's row for each sample, beside what ``obs`` has already."""
+        ids = obs.index.astype("str")
+        key = self._choose(ids, source)
+        rows = self._rows(ids, key)
+        own = self._keys[key][rows]
+        if len(key) > 1 or not own.equals(ids):
+            logger.warning("Matched samples by %s, as %r to %r.", self._name(key), ids[0], own[0])
+        if len(rows) < len(self._columns):
+            logger.warning("%d rows of %s are not in the matrix.", len(self._columns) - len(rows), self._table.name)
+        counters = [j for j in self._columns if j < key[0] and is_counter(self._table, j)]
+        columns = self._columns.iloc[rows].drop(columns=counters + list(key) * (len(key) == 1))
+        added = labels_as_categories(annotation(self._table, columns)).set_axis(obs.index)
+        joined = obs.join(added, lsuffix="_matrix") if obs.columns.isin(added.columns).any() else obs.join(added)
+        # Where R has changed an id, the other side has the original.
+        return joined.set_axis(pd.Index(np.where(_as_in_r(own) == ids, own, ids), dtype="str"))

@@ -1,0 +1,176 @@
+"""The cells of delimited text and of spreadsheets, a batch at a time."""
+
+import csv
+import datetime
+import io
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import batched, chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from dmrkit._core.report import listing
+from dmrkit._kernels.jit import Ints
+from dmrkit.io import _layout as layout
+from dmrkit.io._cells import MISSING
+from dmrkit.io._layout import Row
+from dmrkit.io._streams import checked_size, decode, line_blocks
+
+type Batch = Callable[[Ints], pa.Array]
+"""Gives the cells of some columns as text, column after column."""
+
+MAX_WORKBOOK = 2 * 2**30
+MAX_WORKBOOK_CELLS = 50_000_000
+# Arrow pays a price for each column of each block, so rows as wide as an array are split one by one.
+_WIDE = 10_000
+
+
+def _from_rows(rows: Iterable[Row], width: int, name: str, *, ragged: bool = False) -> Batch:
+    kept = []
+    for row in rows:
+        if any(map(str.strip, row)):
+            if any(map(str.strip, row[width:])) or (len(row) < width and not ragged):
+                raise ValueError(
+                    f"{name} has {width} columns, but its row {listing(row, limit=3)} has {len(row)}. The file may be "
+                    "cut short, or a cell may hold the separator."
+                )
+            kept.append(row[:width] + [""] * (width - len(row)))
+    cells = np.array(kept, dtype=object).reshape(len(kept), width)
+    return lambda columns: pa.array(cells[:, columns].T.ravel(), pa.string())
+
+
+class Delimited:
+    """A text file. Without ``named``, it has no header, and its columns are numbered."""
+
+    def __init__(self, path: Path, *, named: bool = True) -> None:
+        self.path, self.name = path, str(path)
+        sizes: list[int] = []
+
+        def lines() -> Iterator[str]:
+            for line in chain.from_iterable(block.splitlines(keepends=True) for block in line_blocks(path)):
+                sizes.append(len(line))
+                yield decode(line, path)
+
+        head, start = layout.head(lines(), self.name)
+        self.preamble, self.delimiter = head[:start], layout.find_delimiter(head[start:], self.name)
+        rows, ends = [], [start]
+        for row in self._split(partial(self._count, head[start:], ends)):
+            rows.append(row)
+            ends.append(ends[-1])
+        if named:
+            position, self.header = layout.find_header(rows, self.name)
+        else:
+            position = next((i for i, row in enumerate(rows) if row[1:] and row[1].strip().isdigit()), 0) - 1
+            self.header = [str(i + 1) for i in range(len(rows[position + 1]))]
+        self.preview = rows[position + 1 :]
+        self._skip = sum(sizes[: ends[position] if position >= 0 else start])
+
+    @staticmethod
+    def _count(lines: list[str], ends: list[int]) -> Iterator[str]:
+        """Note how many lines have been read; a quoted cell may span several."""
+        for line in lines:
+            ends[-1] += 1
+            yield line
+
+    def _split(self, lines: Callable[[], Iterable[str]]) -> Iterator[Row]:
+        try:
+            yield from layout.split(lines(), self.delimiter)
+        except csv.Error as error:
+            raise ValueError(f"Cannot split {self.name} into cells; a quote may be left open: {error}") from error
+
+    def _parse(self, block: bytes) -> Batch:
+        width = len(self.header)
+        if width < _WIDE:
+            names = list(map(str, range(width)))
+            try:
+                table = arrow_csv.read_csv(
+                    pa.py_buffer(block),
+                    arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
+                    arrow_csv.ParseOptions(delimiter=self.delimiter),
+                    arrow_csv.ConvertOptions(
+                        column_types=dict.fromkeys(names, pa.string()), null_values=MISSING, strings_can_be_null=True
+                    ),
+                )
+            except pa.ArrowInvalid:
+                pass
+            else:
+                if b'"' not in block or self.delimiter.encode() + b' "' not in block:
+                    return lambda columns: pa.chunked_array(
+                        [chunk for column in columns for chunk in table.column(int(column)).chunks], pa.string()
+                    ).combine_chunks()
+        # Rows of several lengths and padded quotes end up here, where a fault can be named. Illumina's own tables leave
+        # out empty cells at the end of a row.
+        rows = self._split(partial(io.StringIO, decode(block, self.path), newline=""))
+        ragged = bool(self.preamble) and "[" in self.preamble[-1] and block.endswith((b"\n", b"\r"))
+        return _from_rows(rows, width, self.name, ragged=ragged)
+
+    def batches(self) -> Iterator[Callable[[], Batch]]:
+        """Yield the work of parsing each block, which may be done on any thread."""
+        for block in line_blocks(self.path, self._skip):
+            ends = [found for end in layout.SECTION_ENDS if self.preamble and (found := (b"\n" + block).find(end)) >= 0]
+            yield partial(self._parse, block[: min(ends, default=len(block))])
+            if ends:
+                return
+        if self.preamble and self.preamble[-1].startswith("!"):
+            raise ValueError(f"{self.name} is cut short: it has no line !series_matrix_table_end.")
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    return "" if value is None else str(value).upper() if isinstance(value, bool) else str(value)
+
+
+class Sheet:
+    """One sheet of a workbook; by default the only one that holds a table."""
+
+    delimiter = ""
+
+    def __init__(self, path: Path, sheet: str | None) -> None:
+        import openpyxl  # noqa: PLC0415 (slow to import)
+
+        checked_size(path, MAX_WORKBOOK)
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK:
+                    raise ValueError(f"{path} expands to over {MAX_WORKBOOK // 2**30} GiB, which is the limit.")
+            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise ValueError(f"{path} is cut short or not an xlsx workbook: {error}") from error
+        try:
+            tables = [page.title for page in book if sum(len(row) > 1 for row in islice(self._rows(page), 200)) > 1]
+            if sheet not in book.sheetnames and (sheet is not None or len(tables) != 1):
+                raise ValueError(
+                    f"{path} has tables in the sheets {listing(tables) or '(none)'}. Name one by passing (path, sheet)."
+                )
+            self.name = f"{path}, sheet {sheet or tables[0]!r}"
+            rows = list(self._rows(book[sheet or tables[0]]))
+        finally:
+            book.close()
+        width = max(map(len, rows), default=0)
+        if width * len(rows) > MAX_WORKBOOK_CELLS:
+            raise ValueError(f"{self.name} spans over {MAX_WORKBOOK_CELLS:,} cells, which is the limit.")
+        start = next((i + 1 for i, row in enumerate(rows) if row and layout.SECTION_START.fullmatch(row[0])), 0)
+        head = [row + [""] * (width - len(row)) for row in rows[start : start + layout.N_PREVIEW]]
+        position, self.header = layout.find_header(head, self.name)
+        self.preview, self._body = head[position + 1 :], rows[start + position + 1 :]
+
+    @staticmethod
+    def _rows(page: Any) -> Iterator[Row]:
+        # The size that a sheet declares is often wrong.
+        page.reset_dimensions()
+        for values in page.iter_rows(values_only=True):
+            row = list(map(_as_text, values))
+            while row and not row[-1]:
+                row.pop()
+            yield row
+
+    def batches(self) -> Iterator[Callable[[], Batch]]:
+        """Yield the work of turning some rows into a batch."""
+        for rows in batched(self._body, 10_000):
+            yield partial(_from_rows, rows, len(self.header), self.name, ragged=True)

@@ -1,0 +1,87 @@
+"""Regions for genome browsers, bedtools and spreadsheets."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dmrkit._core.checks import check_choice
+from dmrkit._core.coordinates import as_regions
+from dmrkit.io._tables import File
+
+_MAX_SHEET_ROWS = 1_048_575
+
+
+def _bed(table: pd.DataFrame, path: Path) -> None:
+    given = next((table[name] for name in ("name", "probe_id") if name in table), "region_" + table["region"].astype("str"))
+    strength = table["neg_log10_p"] if "neg_log10_p" in table else pd.Series(0, table.index)
+    bed = as_regions(table).assign(
+        name=given.astype("str").str.replace(r'[^!-~]|"', "_", regex=True).str[:255].replace("", np.nan).fillna("."),
+        score=(10 * strength).fillna(0).clip(0, 1000).round().astype(int),
+        strand=".",
+    )
+    bed.sort_values(["Chromosome", "Start", "End"]).to_csv(path, sep="\t", header=False, index=False, lineterminator="\n")
+
+
+def _tsv(table: pd.DataFrame, path: Path) -> None:
+    def guard(value: object) -> object:
+        """Start with an apostrophe what a spreadsheet would run as a formula."""
+        return f"'{value}" if isinstance(value, str) and value[1:] and value.lstrip()[:1] in tuple("=+-@") else value
+
+    text = {name: table[name].map(guard) for name in table.select_dtypes(exclude="number")}
+    guarded = table.copy()
+    guarded[list(text)] = pd.DataFrame(text)
+    guarded.rename(columns=guard).to_csv(path, sep="\t", index=False, lineterminator="\n")
+
+
+def _xlsx(table: pd.DataFrame, path: Path) -> None:
+    import openpyxl  # noqa: PLC0415 (slow to import)
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell  # noqa: PLC0415
+
+    if len(table) > _MAX_SHEET_ROWS:
+        raise ValueError(f"A sheet holds {_MAX_SHEET_ROWS:,} rows, not {len(table):,}. Write a tsv, or filter by alpha=.")
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("regions")
+    sheet.freeze_panes = "A2"
+
+    def cell(value: object) -> object:
+        if pd.isna(value):
+            return None
+        if isinstance(value, int | float) and np.isfinite(value):
+            return value
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\N{REPLACEMENT CHARACTER}", str(value)))
+        text.data_type, text.number_format = "s", "@"
+        return text
+
+    for row in [list(table), *table.to_numpy(object).tolist()]:
+        sheet.append(list(map(cell, row)))
+    book.save(path)
+
+
+def write_regions(regions: pd.DataFrame, path: File) -> None:
+    """Write regions as BED, tsv or xlsx, as the suffix of ``path`` says. A file that is there is replaced when done.
+
+    All three have 0-based, half-open coordinates. BED has six columns, sorted by position, with 10 x ``neg_log10_p`` up to
+    1000 as the score. The others have each region's id and all its columns. Text is never a formula: in a tsv, text that
+    starts with ``=``, ``+``, ``-`` or ``@`` gets an apostrophe before it.
+
+    Parameters
+    ----------
+    regions
+        A PyRanges, as from :func:`dmrkit.get.regions`.
+    path
+        Ends in ``.bed``, ``.tsv``, ``.bed.gz``, ``.tsv.gz`` or ``.xlsx``.
+    """
+    if not isinstance(regions, pd.DataFrame):
+        raise TypeError(f"Expected regions as from dmrkit.get.regions, not {type(regions).__name__}.")
+    target, table = Path(path).expanduser(), pd.DataFrame(regions)
+    writers = {".bed": _bed, ".bed.gz": _bed, ".tsv": _tsv, ".tsv.gz": _tsv, ".xlsx": _xlsx}
+    suffix = "".join(target.suffixes[-2 if target.suffix == ".gz" else -1 :]).lower()
+    check_choice("The suffix of path", suffix, writers)
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {target.parent} to write {target.name} in.")
+    table = table.reset_index(names="region") if "region" not in table else table.reset_index(drop=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".dmrkit-") as folder:
+        writers[suffix](table, Path(folder, target.name))
+        Path(folder, target.name).replace(target)

@@ -1,0 +1,120 @@
+"""Dropping probes and samples, with a record of why."""
+
+import logging
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from dmrkit._core.checks import check_between
+from dmrkit._core.container import Data, metadata, modality
+from dmrkit._core.coordinates import Genome, as_regions, base_ids, canonical
+from dmrkit._core.report import listing, logger
+from dmrkit._kernels.jit import Bools
+from dmrkit.pp._common import changing, shared_docs
+from dmrkit.pp._qc import quality
+
+# Illumina's ids for non-CpG cytosines, SNPs, somatic variants and controls.
+_NON_CPG = r"ch[.\d]|rs\d|nv-|ctl_"
+
+
+def _drop(data: Data, mod: str | None, copy: bool, what: Literal["probes", "samples"], reasons: Mapping[str, Bools]) -> Data | None:
+    """Drop what has any of the reasons, and record the first that applies."""
+    adata = modality(data, mod)
+    ids = adata.var_names if what == "probes" else adata.obs_names
+    reason = pd.Series(np.select(list(reasons.values()), list(reasons), ""), ids, dtype="str")
+    kept = (reason == "").to_numpy()
+    counts = ", ".join(f"{count:,} {name}" for name, count in reason[~kept].value_counts().items())
+    if not kept.any():
+        raise ValueError(f"That would drop all {what}: {counts}.")
+    logger.log(logging.INFO if kept.all() else logging.WARNING, "Dropping %d of %d %s. %s", (~kept).sum(), len(ids), what, counts)
+    data = data.copy() if copy else data
+    with changing(data, mod) as adata:
+        # The two methods that scanpy's filters use; anndata has no public way to subset in place.
+        (adata._inplace_subset_var if what == "probes" else adata._inplace_subset_obs)(kept)
+        adata.uns[f"dropped_{what}"] = pd.concat([adata.uns.get(f"dropped_{what}"), reason[~kept].to_frame("reason")])
+    return data if copy else None
+
+
+def _unusable(metrics: pd.DataFrame, max_missing: float) -> dict[str, Bools]:
+    check_between("max_missing", max_missing, 0, 1)
+    both = (metrics["frac_missing"] + metrics["frac_failed"]).to_numpy() > max_missing + 1e-12
+    return {"missing": metrics["frac_missing"].to_numpy() > max_missing, "failed detection": both}
+
+
+def _masked(adata: AnnData, mask: str | Collection[str] | pd.DataFrame) -> Bools:
+    if isinstance(mask, pd.DataFrame):
+        genome = Genome.of(adata.var)
+        inside = genome.columns[genome.locate(as_regions(mask, metadata(adata).get("genome")))[1]]
+        return np.isin(np.arange(adata.n_vars), inside)
+    if isinstance(mask, str):
+        if mask not in adata.var:
+            raise KeyError(f"mask={mask!r} is not a column of var, which has {listing(adata.var, limit=20)}.")
+        flags = pd.Series(adata.var[mask]).astype("str").str.upper().fillna("FALSE")
+        if len(other := flags[~flags.isin(["TRUE", "FALSE", "1", "0", "1.0", "0.0"])]):
+            raise ValueError(f"mask={mask!r} must be true or false for each probe, but holds {listing(other.unique())}.")
+        return flags.isin(["TRUE", "1", "1.0"]).to_numpy()
+    ids = pd.Index(list(mask))
+    if len(ids) and not pd.api.types.is_string_dtype(ids):
+        raise TypeError("mask= takes probe ids, a PyRanges, or the name of a boolean column of var.")
+    return adata.var_names.isin(ids) | base_ids(adata.var_names).isin(ids)
+
+
+@shared_docs
+def filter_probes(
+    data: Data,
+    *,
+    max_missing: float = 0.05,
+    max_detection_p: float = 0.01,
+    drop_sex: bool = False,
+    drop_non_cpg: bool = True,
+    mask: str | Collection[str] | pd.DataFrame | None = None,
+    mod: str | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Drop probes, and list each with its reason in ``uns["dropped_probes"]``. The values of the rest do not change.
+
+    Parameters
+    ----------
+    {data}
+    max_missing
+        Drop a probe that is missing or fails in a larger share of the samples.
+    {detection}
+    drop_sex
+        Drop the probes on chromosomes X and Y.
+    drop_non_cpg
+        Drop Illumina's ``ch``, ``rs``, ``nv`` and control probes.
+    mask
+        More probes to drop: their ids, a PyRanges that they overlap, or the name of a boolean column of ``var``.
+    {target}
+    """
+    adata = modality(data, mod)
+    reasons = _unusable(quality(adata, max_detection_p)[1], max_missing)
+    if drop_non_cpg:
+        reasons["not a CpG"] = np.asarray(adata.var_names.str.match(_NON_CPG))
+    if drop_sex:
+        genome = Genome.of(adata.var)
+        on_sex = genome.chromosome.rename_categories(canonical).isin(["X", "Y"])
+        reasons["sex chromosome"] = np.isin(np.arange(adata.n_vars), genome.columns[on_sex])
+    if mask is not None:
+        reasons["masked"] = _masked(adata, mask)
+    return _drop(data, mod, copy, "probes", reasons)
+
+
+@shared_docs
+def filter_samples(
+    data: Data, *, max_missing: float = 0.1, max_detection_p: float = 0.01, mod: str | None = None, copy: bool = False
+) -> Data | None:
+    """Drop samples, and list each with its reason in ``uns["dropped_samples"]``. Do this before filtering probes.
+
+    Parameters
+    ----------
+    {data}
+    max_missing
+        Drop a sample in which a larger share of the probes is missing or fails.
+    {detection}
+    {target}
+    """
+    return _drop(data, mod, copy, "samples", _unusable(quality(modality(data, mod), max_detection_p)[0], max_missing))

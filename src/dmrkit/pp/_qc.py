@@ -1,0 +1,71 @@
+"""How complete and how well detected samples and probes are."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from dmrkit._core.checks import check_between
+from dmrkit._core.container import Data, modality
+from dmrkit._core.walk import CHUNK_VALUES
+from dmrkit._kernels.jit import Bools, Floats
+from dmrkit.pp._common import shared_docs
+
+
+def dense(matrix: Any) -> Floats:
+    """Return part of a matrix as an array."""
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=float)
+
+
+def _parts(adata: AnnData, max_detection_p: float) -> Iterator[tuple[slice, Floats, Bools]]:
+    """Yield runs of probes with their values, and which of the observed ones failed detection."""
+    check_between("max_detection_p", max_detection_p, 0, 1)
+    matrix: Any = adata.X
+    detection: Any = adata.layers.get("detection_p")
+    if matrix is None or 0 in adata.shape:
+        raise ValueError(f"There are no values in this object of shape {adata.shape}.")
+    step = 8 * CHUNK_VALUES // adata.n_obs + 1
+    for first in range(0, adata.n_vars, step):
+        part = slice(first, first + step)
+        values = dense(matrix[:, part])
+        yield part, values, ~np.isnan(values) & (detection is not None and dense(detection[:, part]) > max_detection_p)
+
+
+def quality(adata: AnnData, max_detection_p: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the metrics of the samples and of the probes."""
+    by_sample, by_probe = np.zeros((3, adata.n_obs)), np.zeros((3, adata.n_vars))
+    for part, values, failed in _parts(adata, max_detection_p):
+        for row, counted in enumerate((np.isnan(values), failed, np.nan_to_num(values))):
+            by_sample[row] += counted.sum(axis=1)
+            by_probe[row, part] = counted.sum(axis=0)
+
+    def table(sums: Floats, index: pd.Index, n: int, axis: int) -> pd.DataFrame:
+        missing, failed, total = sums
+        metrics = {"frac_missing": missing / n, "frac_failed": failed / n}
+        metrics["mean"] = np.divide(total, n - missing, out=np.full(len(index), np.nan), where=missing < n)
+        if "coverage" in adata.layers:
+            metrics["mean_coverage"] = np.ravel(adata.layers["coverage"].mean(axis=axis))
+        return pd.DataFrame(metrics, index)
+
+    return table(by_sample, adata.obs_names, adata.n_vars, 1), table(by_probe, adata.var_names, adata.n_obs, 0)
+
+
+@shared_docs
+def qc_metrics(data: Data, *, max_detection_p: float = 0.01, mod: str | None = None, copy: bool = False) -> Data | None:
+    """Add ``frac_missing``, ``frac_failed``, ``mean`` and, for sequencing data, ``mean_coverage`` to ``obs`` and ``var``.
+
+    Parameters
+    ----------
+    {data}
+    {detection}
+    {target}
+    """
+    samples, probes = quality(modality(data, mod), max_detection_p)
+    data = data.copy() if copy else data
+    adata = modality(data, mod)
+    for name in samples:
+        adata.obs[name], adata.var[name] = samples[name], probes[name]
+    return data if copy else None

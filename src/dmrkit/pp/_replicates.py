@@ -1,0 +1,73 @@
+"""EPIC v2's several probes for one CpG."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from dmrkit._core.checks import check_choice, check_unique
+from dmrkit._core.container import Data, modality
+from dmrkit._core.coordinates import COLUMNS, base_ids
+from dmrkit._core.report import logger
+from dmrkit._stats.runs import bounds_of, run_means
+from dmrkit.pp._common import changing, shared_docs
+from dmrkit.pp._qc import dense
+
+
+def _groups(var: pd.DataFrame) -> pd.DataFrame:
+    """Return each probe's new ``name``, and ``unplaced``. Replicates that map to different places keep their own ids."""
+    table = pd.DataFrame({"name": base_ids(var.index), "unplaced": False})
+    if set(COLUMNS) <= set(var):
+        located = var[COLUMNS].reset_index(drop=True).assign(name=table["name"]).dropna()
+        places = located.drop_duplicates()["name"]
+        table["name"] = table["name"].mask(table["name"].isin(places[places.duplicated()]), var.index)
+        table["unplaced"] = ~table.index.isin(located.index)
+    return table
+
+
+@shared_docs
+def collapse_replicates(
+    data: Data, *, method: Literal["mean", "detection"] = "mean", mod: str | None = None, copy: bool = False
+) -> Data | None:
+    """Make one probe of those whose ids differ only in EPIC v2's suffix, and drop the suffixes: ``cg00381604_BC11``.
+
+    Replicates that map to different places stay apart, with their suffixes. ``var["n_replicates"]`` counts the probes
+    behind each.
+
+    Parameters
+    ----------
+    {data}
+    method
+        ``"mean"`` averages the observed values in ``X`` and each layer, and keeps the worst detection p-value.
+        ``"detection"`` keeps the replicate with the lowest mean detection p-value.
+    {target}
+    """
+    check_choice("method", method, ("mean", "detection"))
+    adata = modality(data, mod)
+    check_unique(adata.var_names, "Probe ids (var_names)")
+    if method == "detection" and "detection_p" not in adata.layers:
+        raise ValueError("method='detection' needs layers['detection_p']. Use method='mean'.")
+    table = _groups(adata.var).assign(id=adata.var_names, rank=0.0)
+    size = table.groupby("name")["id"].transform("size")
+    repeated = np.flatnonzero(size > 1)
+    if method == "detection":
+        table.loc[repeated, "rank"] = np.nan_to_num(dense(adata.layers["detection_p"][:, repeated]), nan=1).mean(axis=0)
+    members = table.iloc[repeated].sort_values(["name", "unplaced", "rank", "id"])
+    bounds = bounds_of(np.diff(pd.factorize(members["name"])[0]) == 0) if len(members) else np.zeros(1, np.int64)
+    chosen = members.index[bounds[:-1]]
+    kept = np.union1d(np.flatnonzero(size == 1), chosen)
+    combined = {}
+    if method == "mean" and len(members):
+        for name, matrix in {**adata.layers, None: adata.X}.items():
+            values = dense(matrix[:, members.index]).T
+            combined[name] = np.fmax.reduceat(values, bounds[:-1]) if name == "detection_p" else run_means(values, bounds)
+
+    logger.info("Collapsing %d replicate probes into %d.", len(members), len(chosen))
+    data = data.copy() if copy else data
+    with changing(data, mod) as adata:
+        adata._inplace_subset_var(kept)
+        for name, values in combined.items():
+            (adata.X if name is None else adata.layers[name])[:, np.searchsorted(kept, chosen)] = values.T
+        adata.var_names = pd.Index(table["name"].iloc[kept]).rename(None)
+        adata.var["n_replicates"] = np.maximum(size.to_numpy()[kept], adata.var.get("n_replicates", 1))
+    return data if copy else None
