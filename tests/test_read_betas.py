@@ -1,54 +1,319 @@
-"""Reading a matrix with its sample and probe tables."""
+"""A matrix, sample sheet or probe table gives the clean result however it was saved, or an error with the cause."""
 
+import csv
 import gzip
+import io
+import logging
+import re
 
+import anndata as ad
 import numpy as np
+import openpyxl
+import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
 
 import dmrkit as dk
+from dmrkit._kernels.digits import parse_rows
+from dmrkit.io import _streams, _text
 
-FILES = {
-    "betas": "id\t001\ts/2\ncgB\t0.25\tNA\ncgA\t1\t0.5\ncgC\t0\t\n",
-    "samples": "id\tdrug\ns/2\tNone\nextra\tx\n001\taspirin\n",
-    "probes": "id\tchrom\tposition\tgene\ncgA\t17\t100\tERBB2\ncgB\t2\t7\t\n",
+TABLES = {
+    "betas": [["id", "001", "s/2"], ["cg02", 0.25, "NA"], ["cg01", 1, 0.5], ["cg03", 0, ""]],
+    "samples": [["id", "drug", "bmi"], ["s/2", "None", 21.5], ["extra", "x", 30], ["001", "aspirin; é, 5", 25]],
+    "probes": [["id", "chrom", "position"], ["cg01", 17, 100], ["cg02", 2, 7000], ["cg03", "NA", "NA"]],
+}
+VALUES = [[0.25, 1, 0], [np.nan, 0.5, np.nan]]
+seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+
+
+def text(rows, delimiter="\t", **dialect):
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter, **{"lineterminator": "\n"} | dialect).writerows(rows)
+    return out.getvalue()
+
+
+def workbook(rows, path, other=(("Notes",),)):
+    book = openpyxl.Workbook()
+    for sheet, content in ((book.active, other), (book.create_sheet("data"), rows)):
+        for row in content:
+            sheet.append(row)
+    book.save(path.with_suffix(".xlsx"))
+    return path.with_suffix(".xlsx")
+
+
+def saved(content, path):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def frame(rows):
+    return pd.DataFrame(rows[1:], columns=rows[0]).replace(["NA", ""], np.nan).infer_objects()
+
+
+def parquet(rows, path):
+    frame(rows).to_parquet(path.with_suffix(".parquet"))
+    return path.with_suffix(".parquet")
+
+
+def commas(rows):
+    return [[str(cell).replace(".", ",") if isinstance(cell, float) else cell for cell in row] for row in rows]
+
+
+AS_TEXT = {
+    "tabs": text,
+    "commas": lambda rows: text(rows, ","),
+    "semicolons": lambda rows: text(commas(rows), ";"),
+    "quoted decimal commas": lambda rows: text(commas(rows), ",", quoting=csv.QUOTE_ALL),
+    "write.table": lambda rows: text([rows[0][1:], *rows[1:]], " ", quoting=csv.QUOTE_STRINGS),
+    "short header": lambda rows: text([rows[0][1:], *rows[1:]]),
+    "unnamed ids": lambda rows: text([["", *rows[0][1:]], *rows[1:]], ","),
+    "saved index": lambda rows: text([[i - 1 if i else "", *row] for i, row in enumerate(rows)], ","),
+    "windows": lambda rows: "\N{BOM}" + text(rows, ",", lineterminator="\r\n"),
+    "old mac": lambda rows: text(rows, lineterminator="\r"),
+    "title": lambda rows: "Table S1, all samples\n\n" + text(rows, ","),
+    "padded title": lambda rows: text([["Table S1", "", ""], ["Saved", "today", ""], [""] * 3, *rows], ","),
+    "empty rows": lambda rows: text([rows[0], [], rows[1], [""] * 3, *rows[2:], ["  "]]),
+    "empty column": lambda rows: text([[*row, ""] for row in rows], ","),
+    "spaces": lambda rows: text([[f" {cell} " for cell in row] for row in rows]),
+    "no last newline": lambda rows: text(rows)[:-1],
+}
+SAVERS = {name: lambda rows, path, write=write: saved(write(rows), path) for name, write in AS_TEXT.items()} | {
+    "gzip": lambda rows, path: saved(gzip.compress(text(rows).encode()), path.with_suffix(".tsv.gz")),
+    "xlsx": workbook,
+    "xlsx with a title": lambda rows, path: workbook([["Table S1"], [], *rows], path),
+    "named sheet": lambda rows, path: (workbook(rows, path, other=TABLES["samples"]), "data"),
+    "parquet": parquet,
+    "DataFrame": lambda rows, _: frame(rows),
+    "indexed DataFrame": lambda rows, _: frame(rows).set_index("id"),
 }
 
 
-def read(folder, **changed):
-    for name, text in (FILES | changed).items():
-        (folder / f"{name}.tsv.gz").write_bytes(text if isinstance(text, bytes) else gzip.compress(text.encode()))
-    tables = {name: folder / f"{name}.tsv.gz" for name in ("samples", "probes")}
-    return dk.io.read_betas(folder / "betas.tsv.gz", **tables, genome="hg19")
+def read(folder, save=SAVERS["tabs"], **arguments):
+    given = {name: arguments.pop(name, rows) for name, rows in TABLES.items()}
+    files = {name: save(rows, folder / name) if isinstance(rows, list) else rows for name, rows in given.items()}
+    return dk.io.read_betas(files.pop("betas"), **files, **{"genome": "GRCh37"} | arguments)
 
 
-@pytest.mark.parametrize("save", [str, lambda text: "\N{BOM}" + text.replace("\n", "\r\n") + "\r\n"])
-def test_tables_are_joined_by_id(tmp_path, save):
-    study = read(tmp_path, **{name: save(text) for name, text in FILES.items()})
-    assert_array_equal(study.X, [[0.25, 1, 0], [np.nan, 0.5, np.nan]])
-    assert study.obs["drug"].to_dict() == {"001": "aspirin", "s/2": "None"}
-    assert study.var.loc["cgA"].tolist() == ["17", 99, 100, "ERBB2"]
-    assert study.var.loc["cgC"].isna().all()
+def assert_clean(study):
+    assert_array_equal(study.X, VALUES)
+    assert study.obs.to_dict("split") == {
+        "index": ["001", "s/2"],
+        "columns": ["drug", "bmi"],
+        "data": [["aspirin; é, 5", 25], ["None", 21.5]],
+    }
+    assert study.var.iloc[:2].to_dict("split")["data"] == [["2", 6999, 7000], ["17", 99, 100]]
+    assert study.var.loc["cg03"].isna().all()
     assert study.uns["dmrkit"] == {"format": 1, "genome": "hg19", "scale": "beta"}
 
 
+@pytest.mark.parametrize("saver", SAVERS)
+@pytest.mark.parametrize("turned", [False, True])
+def test_every_way_of_saving_gives_the_same_study(tmp_path, saver, turned):
+    betas = [list(row) for row in zip(*TABLES["betas"], strict=True)] if turned else TABLES["betas"]
+    study = read(tmp_path, SAVERS[saver], betas=betas)
+    assert_clean(study)
+    study.write_h5ad(tmp_path / "study.h5ad")
+    assert_clean(ad.read_h5ad(tmp_path / "study.h5ad"))
+
+
+@seeded
+@given(
+    values=st.integers(2, 5).flatmap(
+        lambda n: st.lists(st.lists(st.floats(0, 1) | st.just(np.nan), min_size=n, max_size=n), min_size=1, max_size=40)
+    ),
+    names=st.lists(st.text("aB7_-/,;\"' é", max_size=5).map("s{}x".format), min_size=5, max_size=5, unique=True),
+    form=st.sampled_from(["tabs", "commas", "semicolons", "quoted decimal commas", "short header", "windows", "title"]),
+    block=st.integers(16, 400),
+    limits=st.fixed_dictionaries(dict.fromkeys(["_LARGE", "_WIDE"], st.sampled_from([0, 10**6]))),
+)
+def test_any_matrix_comes_back_exactly(tmp_path, monkeypatch, values, names, form, block, limits):
+    monkeypatch.setattr(_streams, "BLOCK", block)
+    for name, limit in limits.items():
+        monkeypatch.setattr(_text, name, limit)
+    values, names = [[0.5] * len(values[0]), *values], names[: len(values[0])]
+    rows = [["id", *names], *([f"cg{j}", *row] for j, row in enumerate(values))]
+    study = dk.io.read_betas(SAVERS[form](rows, tmp_path / "betas"))
+    assert_array_equal(study.X.T, values)
+    assert list(study.obs_names) == names
+
+
+@seeded
+@given(cut=st.integers(0, 200), noise=st.binary(max_size=3), place=st.integers(0, 60))
+def test_damage_is_refused_with_a_message_or_keeps_the_shape(tmp_path, cut, noise, place):
+    content = text([["id", "a", "b"], *([f"cg{j}", 0.25, 0.5] for j in range(9))]).encode()[:cut]
+    try:
+        outcome = dk.io.read_betas(saved(content[:place] + noise + content[place:], tmp_path / "betas")).shape
+    except ValueError as error:
+        outcome = str(error)
+    assert str(tmp_path) in outcome if isinstance(outcome, str) else outcome[0] <= 3 and outcome[1] <= 9
+
+
+@settings(seeded, max_examples=2000)
+@given(
+    st.floats().map(repr)
+    | st.floats(0, 1).map(repr)
+    | st.from_regex(r"-?[0-9]{0,3}\.?[0-9]{0,21}([eE][+-]?[0-9]{0,2})?|[NnAa]{0,4}", fullmatch=True)
+)
+def test_the_fast_parser_agrees_with_python_or_declines(cell):
+    values, line = np.empty((1, 1)), np.frombuffer(f"{cell}\n".encode(), np.uint8)
+    plain = parse_rows(line, 9, ord("."), np.zeros(1, int), values, line.copy(), np.zeros(1, int))
+    if plain:
+        assert_array_equal(values, np.nan if cell in ("", "NA") else float(cell))
+    assert plain or not re.fullmatch(r"-?\d\.\d{1,17}|NA|NaN|", cell)
+
+
+def changed(name, row, column, value):
+    rows = [list(each) for each in TABLES[name]]
+    rows[row][column] = value
+    return {name: rows}
+
+
 @pytest.mark.parametrize(
-    ("changed", "match"),
+    ("change", "match"),
     [
-        ({"betas": FILES["betas"].replace("0.25", "0,25")}, "'0,25' in row 'cgB', column '001'"),
-        ({"betas": FILES["betas"].replace("0.25", "25")}, "percentages"),
-        ({"betas": FILES["betas"].replace("cgC", "cgA")}, "repeated: 'cgA'"),
-        ({"betas": FILES["betas"].replace("\t", ",")}, "separated by tabs"),
-        ({"betas": gzip.compress(FILES["betas"].encode())[:-12]}, "Cannot read the matrix"),
-        ({"samples": FILES["samples"].replace("001", "X001")}, "'001'.*'X001'"),
-        ({"probes": FILES["probes"].replace("cgA", "cgZ")}, "places only 1 of the 3"),
+        (changed("betas", 1, 1, "0.2S"), "'0.2S' in row 'cg02', column '001'"),
+        (changed("betas", 1, 1, "0,25"), "'0,25' in row 'cg02'"),
+        (changed("betas", 1, 1, 25), "'cg02' in '001'.*percentages"),
+        (changed("betas", 1, 1, -3), "scale='m'"),
+        (changed("betas", 3, 0, "cg01"), "probe ids.*repeated: 'cg01'"),
+        (changed("betas", 0, 2, "001"), "sample ids.*repeated: '001'"),
+        (changed("betas", 1, 0, ""), "Row 1 .* has no id"),
+        ({"betas": [*TABLES["betas"], ["cg04", 0.5]]}, "row 'cg04', '0.5' has 2. The file may be cut short"),
+        ({"betas": TABLES["betas"][1:]}, "has no header"),
+        ({"betas": TABLES["betas"][:1]}, "no (rows|columns of numbers)"),
+        (changed("samples", 2, 0, "001"), "repeated.*'001'"),
+        (changed("samples", 3, 0, "1"), "1 of the 2 samples.*'001'.*ids left: 'extra', '1'"),
+        (changed("probes", 2, 0, "cg09"), r"only 2 of the 3 probes \(67%\)"),
+        (changed("probes", 2, 0, "cg01"), "repeated: 'cg01'"),
+        (changed("probes", 2, 2, "7.000"), "'7.000' in row 'cg02'"),
+        (changed("probes", 2, 2, 0), "counts from 1, but is 0 for 'cg02'"),
+        (changed("probes", 0, 2, "start"), "may count from 0 or from 1"),
+        ({"genome": None}, "Say which build"),
     ],
 )
-def test_bad_files(tmp_path, changed, match):
+def test_bad_tables(tmp_path, change, match):
     with pytest.raises(ValueError, match=match):
-        read(tmp_path, **changed)
+        read(tmp_path, **change)
 
 
-def test_the_build_is_never_guessed():
-    with pytest.raises(ValueError, match="which build"):
-        dk.io.read_betas("betas.tsv", probes="probes.tsv")
+@pytest.mark.parametrize(
+    ("name", "content", "match"),
+    [
+        ("betas.tsv.gz", gzip.compress(text(TABLES["betas"]).encode())[:-12], "cut short or damaged"),
+        ("betas.xlsx", b"PK\x03\x04", "cut short or not an xlsx"),
+        ("betas.parquet", b"PAR1", "cut short or not a parquet"),
+        ("betas.csv", text(TABLES["betas"]).encode("utf-16"), "not UTF-8"),
+        ("betas.csv", b"", "is empty"),
+        ("betas.rds", b"", "read_r"),
+        ("betas.csv", b"x,a,b\nc,0.1,0.2\nd,0.3,0.4\n", "probes_in='rows' or"),
+    ],
+)
+def test_bad_files(tmp_path, name, content, match):
+    with pytest.raises(ValueError, match=match):
+        dk.io.read_betas(saved(content, tmp_path / name))
+
+
+def test_two_sheets_with_tables_need_a_choice(tmp_path):
+    with pytest.raises(ValueError, match=r"'Sheet', 'data'. Name one"):
+        dk.io.read_betas(workbook(TABLES["betas"], tmp_path / "betas", other=TABLES["samples"]))
+
+
+def test_size_limits(tmp_path):
+    with (tmp_path / "huge.tsv").open("wb") as file:
+        file.truncate(_streams.MAX_FILE + 1)
+    line = gzip.compress(b"0" * 2**24, 1) * 5
+    bomb = gzip.compress(b"id,a\n") + gzip.compress((b"cg1," + b" " * 1000 + b"0\n") * 2**14) * 50
+    for file, match in (
+        (tmp_path / "huge.tsv", "limit for such a file is 200 GiB"),
+        (saved(line, tmp_path / "line.gz"), "line of over 64 MiB"),
+        (saved(bomb, tmp_path / "bomb.gz"), "expands to over 300 times"),
+        (saved("# note\n" * 20_000, tmp_path / "notes"), "first 10,000 lines"),
+    ):
+        with pytest.raises(ValueError, match=match):
+            dk.io.read_betas(file)
+
+
+SHEET = """[Header],,,
+Investigator Name,Someone,,
+,,,
+[Data],,,
+Sample_Name,Sentrix_ID,Sentrix_Position,Sample_Group
+b,200144450019,R07C01,case
+a,200144450018,R04C01
+"""
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [("a", "b"), ("200144450018_R04C01", "200144450019_R07C01"), ("X200144450018_R04C01", "X200144450019_R07C01")],
+)
+def test_illumina_sample_sheets(tmp_path, ids):
+    study = read(tmp_path, betas=[["id", *ids], *TABLES["betas"][1:]], samples=saved(SHEET, tmp_path / "sheet.csv"))
+    assert list(study.obs_names) == [name.removeprefix("X") for name in ids]
+    assert study.obs["Sample_Group"].fillna("").tolist() == ["", "case"]
+    assert list(study.obs["Sentrix_ID"].cat.categories) == ["200144450018", "200144450019"]
+
+
+def test_ids_that_r_has_changed(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    assert_clean(read(tmp_path, betas=[["id", "X001", "s.2"], *TABLES["betas"][1:]]))
+    assert "'X001' to '001'" in caplog.text
+    with pytest.raises(ValueError, match=r"cannot be told apart.*'s/2', 's-2'"):
+        read(tmp_path, betas=[["id", "X001", "s.2"], *TABLES["betas"][1:]], **changed("samples", 2, 0, "s-2"))
+
+
+def test_two_columns_with_the_ids_need_a_choice(tmp_path):
+    samples = [["id", "twin", "age"], ["001", "s/2", 1], ["s/2", "001", 2]]
+    with pytest.raises(ValueError, match=r"'id', 'twin'.*sample_id="):
+        read(tmp_path, samples=samples)
+    assert read(tmp_path, samples=samples, sample_id="twin").obs["age"].tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (["a", "Detection Pval", "b", "Detection Pval"], [0.25, 0.001, 0.5, 0.2]),
+        (["a", "Detection.Pval", "b", "Detection.Pval.1"], [0.25, 0.001, 0.5, 0.2]),
+        (["a", "b", "b_Detection_P_value", "a_Detection_P_value"], [0.25, 0.5, 0.2, 0.001]),
+        (
+            ["a.AVG_Beta", "a.Intensity", "a.Detection Pval", "b.AVG_Beta", "b.Detection Pval"],
+            [0.25, 900, 0.001, 0.5, 0.2],
+        ),
+        (
+            [
+                f"{sample} {kind}"
+                for sample in "ab"
+                for kind in ("Unmethylated signal", "Methylated signal", "Detection Pval")
+            ],
+            [650, 250, 0.001, 400, 500, 0.2],
+        ),
+    ],
+)
+def test_detection_p_values_and_signals(tmp_path, header, row):
+    study = dk.io.read_betas(saved(text([["ID_REF", *header], ["cg01", *row], ["cg02", *row]]), tmp_path / "table"))
+    assert list(study.obs_names) == ["a", "b"]
+    assert_allclose([study.X[:, 0], study.layers["detection_p"][:, 0]], [[0.25, 0.5], [0.001, 0.2]])
+
+
+def test_samples_whose_names_look_like_measures():
+    names = ["ctrl_methylated", "ctrl_unmethylated", "islet_beta", "islet"]
+    assert list(dk.io.read_betas(pd.DataFrame(0.5, ["cg01", "cg02"], names)).obs_names) == names
+
+
+def test_annotation_beside_the_values_is_kept():
+    table = pd.DataFrame({"chr": [1, 1], "pos": [5, 9], "gene": ["A", "B"], "a": [0.1, 0.2]}, ["cg01", "cg02"])
+    study = dk.io.read_betas(table, genome="hg38")
+    assert study.var.loc["cg02"].tolist() == ["1", 8, 9, "B"]
+    assert study.X.tolist() == [[0.1, 0.2]]
+    study = dk.io.read_betas(pd.DataFrame({"smoker": [0, 1], "cg01": 0.5, "cg02": 0.1, "cg03": 0.2}, ["a", "b"]))
+    assert (study.obs["smoker"].tolist(), study.n_vars) == ([0, 1], 3)
+
+
+def test_m_values_are_stored_as_such():
+    table = pd.DataFrame(np.linspace(-3, 3, 30).reshape(10, 3), [f"cg{j}" for j in range(10)], list("abc"))
+    study = dk.io.read_betas(table, scale="m", dtype=np.float32)
+    assert (study.uns["dmrkit"]["scale"], study.X.dtype) == ("m", np.float32)
+    with pytest.raises(ValueError, match="betas and not M-values"):
+        dk.io.read_betas(table.abs() / 3, scale="m")

@@ -28,6 +28,6 @@ def check_same_build(genome: object, other: object, what: str) -> None:
     """Raise if both builds are known and differ."""
     if genome and other and required_build(genome) != required_build(other):
         raise ValueError(
-            f"{what} is on the genome build {required_build(other)}, not on {required_build(genome)}. Positions cannot be "
-            "compared across builds."
+            f"{what} is on the genome build {required_build(other)}, not on {required_build(genome)}. Positions cannot "
+            "be compared across builds."
         )

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from anndata import AnnData
+from numpy.typing import NDArray
 from scipy import sparse, special
 
 from dmrkit._core.checks import check_choice
@@ -18,7 +19,7 @@ from dmrkit._stats.runs import run_means
 type Scale = Literal["beta", "m", "linear"]
 
 
-def explain_non_betas(values: Floats, where: str) -> str:
+def explain_non_betas(values: NDArray[np.floating], where: str) -> str:
     """Name the likely cause of values outside [0, 1], and the fix."""
     low, high = np.nanmin(values), np.nanmax(values)
     if np.isinf([low, high]).any():

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numba
 import numpy as np
+from numba import extending
 from numpy.typing import NDArray
 
 type Floats = NDArray[np.float64]
@@ -19,6 +20,9 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz"},
 }
+
+# An intrinsic is called without its first argument, which numba's own types do not say.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
 def _compile[F: Callable[..., object]](function: F, **options: Any) -> F:
@@ -41,6 +45,11 @@ def in_place[F: Callable[..., object]](function: F) -> F:
 def inlined[F: Callable[..., object]](function: F) -> F:
     """Compile a helper into its callers, whose loops can then be vectorised."""
     return _compile(function, _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def exact[F: Callable[..., object]](function: F) -> F:
+    """Compile like :func:`in_place`, with the arithmetic in the order that is written."""
+    return _compile(function, _nrt=False, forceinline=True, fastmath=False)
 
 
 @inlined

@@ -1,20 +1,16 @@
 """Special functions without branches or library calls, so that loops over them vectorise."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import extending, types
+from numba import types
 
-from dmrkit._kernels.jit import Floats, in_place, inlined
+from dmrkit._kernels.jit import Floats, in_place, inlined, intrinsic
 
 LN2 = math.log(2.0)
 _HALF_LOG_2PI = 0.5 * math.log(2.0 * math.pi)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-
-# An intrinsic is called without its first argument, which numba's own types do not say.
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 # Series coefficients, highest power first.
 _EXP = tuple(1 / math.factorial(k) for k in range(12, -1, -1))

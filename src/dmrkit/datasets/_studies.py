@@ -22,36 +22,16 @@ _COCOA = "databio/COCOA/fcbc3d0f29f5e82248baf98b8f55df4ee2eb826a"
 _COCOA_METADATA = "databio/COCOA/07408c2d530d340a9b8d3180154f17caa741bee8"
 _METHREG = "TransBioInfoLab/MethReg/36f255fdc1cc3608f803813715bba7a105ee1368"
 _CHECKSUMS = {
-    f"{_GBDMR}/data/beta.Rdata": (
-        "715bef40818f7638a3dd63f768e00ec8463fc56a21f351c95336952d7e5dc55e"
-    ),
-    f"{_GBDMR}/data/phenotype.Rdata": (
-        "074e26fbdcc17d136bc8ae3cd522cf4712ae89df8167d6460bd78ea871af3c1c"
-    ),
-    f"{_SEQLM}/data/tissue_small.RData": (
-        "ad3a8073d31bdcbd2570d6e5426ee29972f83a2ace2b53de2919e9cb401a461c"
-    ),
-    f"{_COCOA}/data/brcaMCoord1.RData": (
-        "5ab62e3c7955661c50d32e604a1cfd8f1586107821441d965e2be67f7631ff0a"
-    ),
-    f"{_COCOA}/data/brcaMetadata.RData": (
-        "9ccd2ce28dfd970055214400174505876ae91e2d7ee6b8e8eaa9f262dec12000"
-    ),
-    f"{_COCOA}/data/brcaMethylData1.RData": (
-        "f4e647e426d9c88be8d6ba278cb87381c7081140a6413a76d7b6134929fb2b65"
-    ),
-    f"{_METHREG}/data/clinical.rda": (
-        "745e37e3000db331eb03b2ef01d63eee999c38c7b96ece6aabb6b4a9a5d8b4b3"
-    ),
-    f"{_METHREG}/data/dna.met.chr21.rda": (
-        "e70bd3342eedb33678c1ec54aa1e66a4bb21035976aa7269ff5e9316bccb6876"
-    ),
-    f"{_METHREG}/data/gene.exp.chr21.log2.rda": (
-        "a366c1d8c5889759a15b3a7d36f09e10eb719cbc883f0e4da9431befc6baa325"
-    ),
-    f"{_METHREG}/R/sysdata.rda": (
-        "dbb8825b50b0d5a4855bdb26bb2073cdc45c5040aed5b192d0c6a8578e8a7bc8"
-    ),
+    f"{_GBDMR}/data/beta.Rdata": ("715bef40818f7638a3dd63f768e00ec8463fc56a21f351c95336952d7e5dc55e"),
+    f"{_GBDMR}/data/phenotype.Rdata": ("074e26fbdcc17d136bc8ae3cd522cf4712ae89df8167d6460bd78ea871af3c1c"),
+    f"{_SEQLM}/data/tissue_small.RData": ("ad3a8073d31bdcbd2570d6e5426ee29972f83a2ace2b53de2919e9cb401a461c"),
+    f"{_COCOA}/data/brcaMCoord1.RData": ("5ab62e3c7955661c50d32e604a1cfd8f1586107821441d965e2be67f7631ff0a"),
+    f"{_COCOA}/data/brcaMetadata.RData": ("9ccd2ce28dfd970055214400174505876ae91e2d7ee6b8e8eaa9f262dec12000"),
+    f"{_COCOA}/data/brcaMethylData1.RData": ("f4e647e426d9c88be8d6ba278cb87381c7081140a6413a76d7b6134929fb2b65"),
+    f"{_METHREG}/data/clinical.rda": ("745e37e3000db331eb03b2ef01d63eee999c38c7b96ece6aabb6b4a9a5d8b4b3"),
+    f"{_METHREG}/data/dna.met.chr21.rda": ("e70bd3342eedb33678c1ec54aa1e66a4bb21035976aa7269ff5e9316bccb6876"),
+    f"{_METHREG}/data/gene.exp.chr21.log2.rda": ("a366c1d8c5889759a15b3a7d36f09e10eb719cbc883f0e4da9431befc6baa325"),
+    f"{_METHREG}/R/sysdata.rda": ("dbb8825b50b0d5a4855bdb26bb2073cdc45c5040aed5b192d0c6a8578e8a7bc8"),
     f"{_COCOA_METADATA}/metadata/brca_metadata.csv": (
         "ea8882dcefb6af8c9364bdba22b5edbb994c5ca131cb23844fcfa5ba2afea22c"
     ),
@@ -91,12 +71,15 @@ def blood() -> AnnData:
 def breast() -> AnnData:
     """Return 300 breast tumours x 6,004 probes of chromosome 1, on hg38, with ``er``, ``pgr``, ``her2`` and ``age``.
 
-    From The Cancer Genome Atlas (TCGA-BRCA), through the COCOA R package (GPL-3).
+    From The Cancer Genome Atlas (TCGA-BRCA), through the COCOA R package (GPL-3). That has no probe ids, so probes are
+    named by their position.
     """
     probes = from_granges(_object("brcaMCoord1.RData"))
-    probes = probes.set_index(probes.columns[3]).iloc[:, :3].rename_axis("probe_id")
+    probes.index = pd.Index(probes["Chromosome"].astype("str") + ":" + probes["End"].astype("str"), name="probe_id")
     names = {"ER_status": "er", "PGR_status": "pgr", "her2_status": "her2", "age_diagnosis": "age"}
-    samples = pd.read_csv(_file("brca_metadata.csv"), index_col="subject_ID").rename(columns=names)[list(names.values())]
+    samples = pd.read_csv(_file("brca_metadata.csv"), index_col="subject_ID").rename(columns=names)[
+        list(names.values())
+    ]
     values = _table("brcaMethylData1.RData").set_axis(probes.index)
     study = read_betas(values, samples=samples.loc[values.columns], probes=probes, genome="hg38")
     return _credited(study, "TCGA-BRCA, through the COCOA R package (GPL-3)")
@@ -109,9 +92,13 @@ def tissue() -> AnnData:
     """
     content = _object("tissue_small.RData")
     values = content["values"].rename(columns=str)
-    samples = pd.DataFrame({"tissue": content["annotation"], "donor": values.columns.str.replace(r"_\d+$", "", regex=True)})
+    samples = pd.DataFrame(
+        {"tissue": content["annotation"], "donor": values.columns.str.replace(r"_\d+$", "", regex=True)}
+    )
     probes = from_granges(content["genome_information"]).astype({"Chromosome": "str"})
-    probes = probes.apply(lambda column: column.astype("str").replace("", None) if column.dtype == "category" else column)
+    probes = probes.apply(
+        lambda column: column.astype("str").replace("", None) if column.dtype == "category" else column
+    )
     study = read_betas(values, samples=samples.set_axis(values.columns), probes=probes, genome="hg19")
     return _credited(study, "The seqlm R package (GPL-2)")
 

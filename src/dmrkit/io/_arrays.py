@@ -24,7 +24,10 @@ def _bioconductor_450k() -> pd.DataFrame:
     kept = _download.cache_folder() / f"450k-hg19-{_TABLES['Locations'][:8]}.parquet"
     if kept.exists():
         return pd.read_parquet(kept)
-    files = {name: _download.fetch(f"{_download.GITHUB}/{_BIOCONDUCTOR}/{name}.rda", sha, _INSTEAD) for name, sha in _TABLES.items()}
+    files = {
+        name: _download.fetch(f"{_download.GITHUB}/{_BIOCONDUCTOR}/{name}.rda", sha, _INSTEAD)
+        for name, sha in _TABLES.items()
+    }
     table = pd.concat([_rdata.as_frame(_rdata.load(file)[name]) for name, file in files.items()], axis=1)
     table = table.rename_axis("probe_id").replace("", None)
     # A shared cache may be read-only.

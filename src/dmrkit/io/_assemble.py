@@ -45,15 +45,18 @@ def with_coordinates(var: pd.DataFrame, probes: Source, build: str, min_match: f
     rows = manifest.index.get_indexer(var.index)
     if (rows < 0).any():
         # EPIC v2's suffixes may be on one side only. Replicates then stand for each other if they agree on the place.
-        located = manifest[COLUMNS].reset_index(drop=True).assign(id=base_ids(manifest.index)).dropna().drop_duplicates()
+        located = (
+            manifest[COLUMNS].reset_index(drop=True).assign(id=base_ids(manifest.index)).dropna().drop_duplicates()
+        )
         located = located[~located["id"].duplicated(keep=False)]
         by_base = np.append(located.index, -1)[pd.Index(located["id"]).get_indexer(base_ids(var.index))]
         rows = np.where(rows < 0, by_base, rows)
     if (share := np.mean(rows >= 0)) < min_match:
         raise ValueError(
             f"The manifest has only {(rows >= 0).sum():,} of the {len(rows):,} probes ({share:.0%}); it lacks "
-            f"{listing(var.index[rows < 0], limit=3)}, and has ids such as {listing(manifest.index[:2])}. Is it for another "
-            "array? To go on with these, read without probes= and call dmrkit.pp.add_coordinates with a lower min_match=."
+            f"{listing(var.index[rows < 0], limit=3)}, and has ids such as {listing(manifest.index[:2])}. Is it for "
+            "another array? To go on with these, read without probes= and call dmrkit.pp.add_coordinates with a lower "
+            "min_match=."
         )
     added = manifest.reset_index(drop=True).reindex(rows).set_axis(var.index)
     added = added.astype(dict.fromkeys(manifest.select_dtypes(bool), "boolean"))
@@ -75,10 +78,14 @@ def _check_values(matrix: Matrix, scale: Scale) -> None:
         where = f"{matrix.source}, as for {matrix.var.index[probe]!r} in {matrix.obs.index[sample]!r}"
         raise ValueError(explain_non_betas(values, where))
     if scale == "m" and low >= 0 and high <= 1 and values.size > 20:
-        raise ValueError(f"All values of {matrix.source} lie in [0, 1], so they are betas and not M-values. Drop scale='m'.")
+        raise ValueError(
+            f"All values of {matrix.source} lie in [0, 1], so they are betas and not M-values. Drop scale='m'."
+        )
 
 
-def assemble(matrix: Matrix, samples: SampleTable | None, probes: Source | None, genome: str | None, scale: Scale) -> AnnData:
+def assemble(
+    matrix: Matrix, samples: SampleTable | None, probes: Source | None, genome: str | None, scale: Scale
+) -> AnnData:
     """Return the AnnData of a matrix."""
     _check_values(matrix, scale)
     obs = matrix.obs if samples is None else samples.join(matrix.obs, matrix.source)
@@ -94,7 +101,7 @@ def assemble(matrix: Matrix, samples: SampleTable | None, probes: Source | None,
 
 
 def own_probes(matrix: Matrix, probes: Source | None, genome: str | None) -> Source | None:
-    """Return ``probes``, or else the matrix's own columns of coordinates, which are then moved out of its annotation."""
+    """Return ``probes``, or else take the matrix's own columns of coordinates out of its annotation."""
     if probes is not None or find(list(matrix.var), CHROMOSOME) is None:
         return probes
     required_build(genome)

@@ -25,8 +25,8 @@ def read_betas(
 ) -> AnnData:
     """Read a matrix, and join its sample and probe tables by id.
 
-    Each table is delimited text (plain, gzip, bzip2 or zstd), xlsx, parquet or a DataFrame. Name one sheet of a workbook
-    by passing ``(path, sheet)``.
+    Each table is delimited text (plain, gzip, bzip2 or zstd), xlsx, parquet or a DataFrame. Name one sheet of a
+    workbook by passing ``(path, sheet)``.
 
     Parameters
     ----------

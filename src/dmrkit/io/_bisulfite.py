@@ -28,11 +28,13 @@ def _bismark_coverage(table: TextTable, zero_based: bool | None) -> pd.DataFrame
     text, (start, end, methylated, unmethylated) = table.read([0], [1, 2, 4, 5])
     if zero_based is None and (end - start == 1).any():
         raise ValueError(
-            f"Each site of {table.name} ends one after it starts, so positions may count from 0 (Bismark's --zero_based, "
-            "MethylDackel) or from 1 (merged strands). Say which with zero_based=."
+            f"Each site of {table.name} ends one after it starts, so positions may count from 0 (Bismark's "
+            "--zero_based, MethylDackel) or from 1 (merged strands). Say which with zero_based=."
         )
     start = start - (not zero_based if zero_based is not None else start == end)
-    return pd.DataFrame({"chromosome": text[0], "start": start, "methylated": methylated, "depth": methylated + unmethylated})
+    return pd.DataFrame(
+        {"chromosome": text[0], "start": start, "methylated": methylated, "depth": methylated + unmethylated}
+    )
 
 
 def _cytosine_report(table: TextTable) -> pd.DataFrame:
@@ -51,7 +53,9 @@ def _bedmethyl(table: TextTable, modification: str | None) -> pd.DataFrame:
     codes, present = text[3].str.replace(",.*", "", regex=True), text[3].str.replace(",.*", "", regex=True).unique()
     code = modification or ("m" if "m" in present else "C")
     if code not in present:
-        raise ValueError(f"{table.name} has no rows for the modification {code!r}. Pass modification=, one of {listing(present)}.")
+        raise ValueError(
+            f"{table.name} has no rows for the modification {code!r}. Pass modification=, one of {listing(present)}."
+        )
     # A file that names its motifs may list a cytosine under each of them.
     wanted = (codes == code) & (~text[3].str.contains(",") | text[3].str.contains(",CG,"))
     counts = {"start": start - (text[5] == "-"), "methylated": methylated, "depth": depth}
@@ -70,12 +74,15 @@ def _read_counts(path: Path, zero_based: bool | None, modification: str | None) 
         counts = _bedmethyl(table, modification)
     else:
         raise ValueError(
-            f"{path} has {width} columns, but a Bismark coverage file has 6, a cytosine report 7 and modkit's bedMethyl 18."
+            f"{path} has {width} columns, but a Bismark coverage file has 6, a cytosine report 7 and modkit's "
+            "bedMethyl 18."
         )
     numbers = counts.drop(columns="chromosome")
     valid = ((numbers >= 0) & (numbers % 1 == 0) & (numbers < 2**31)).all(axis=1) & counts["chromosome"].notna()
     if len(invalid := counts.index[~valid | (counts["methylated"] > counts["depth"])]):
-        raise ValueError(f"Row {invalid[0] + 1} of {path} lacks a place, or its counts are not whole numbers that add up.")
+        raise ValueError(
+            f"Row {invalid[0] + 1} of {path} lacks a place, or its counts are not whole numbers that add up."
+        )
     return counts
 
 
@@ -141,7 +148,9 @@ def read_bisulfite(
         offsets = pd.Index(spellings.values()).get_indexer(spelt)[rows] * CHROMOSOME_SPACING
         sites.append(counts.groupby(offsets + counts.pop("start").to_numpy(np.int64)).sum().astype(np.int32))
 
-    places, n_deep = np.unique(np.concatenate([part.index[part["depth"] >= min_depth] for part in sites]), return_counts=True)
+    places, n_deep = np.unique(
+        np.concatenate([part.index[part["depth"] >= min_depth] for part in sites]), return_counts=True
+    )
     if not len(places := places[n_deep >= min_samples]):
         deepest = max(part["depth"].to_numpy().max(initial=0) for part in sites)
         raise ValueError(

@@ -23,9 +23,16 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 class BadCellError(ValueError):
     """A cell that is not a number, by its position."""
 
-    def __init__(self, position: int, text: str) -> None:
+    def __init__(self, position: int, text: str, decimal: str) -> None:
         super().__init__(text)
-        self.position, self.text = position, text
+        self.position, self.text, self.decimal = position, text, decimal
+
+    def named(self, source: str, row: object, column: str) -> ValueError:
+        """Return the error for the user."""
+        return ValueError(
+            f"{source} has {self.text!r} in row {row!r}, column {column!r}, where a number with the decimal mark "
+            f"{self.decimal!r} is expected."
+        )
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
@@ -53,7 +60,7 @@ def to_numbers(cells: pa.Array, decimal: str) -> Floats:
     cells = tidy(cells, NO_NUMBER)
     valid = pc.match_substring_regex(cells, f"^({_NUMBER.format(f'[{decimal}]')}|[+-]?(?i:inf))$")
     if (position := pc.index(valid, False).as_py()) >= 0:
-        raise BadCellError(position, cells[position].as_py())
+        raise BadCellError(position, cells[position].as_py(), decimal)
     return pc.replace_substring(cells, decimal, ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 

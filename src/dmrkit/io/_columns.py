@@ -8,7 +8,9 @@ import pandas as pd
 from dmrkit._core.checks import check_unique
 from dmrkit.io._tables import Table, as_text
 
-PROBE_ID = r"(?i)(cg|rs|nv|ctl_)\d+(_\w+)?|ch[.\d]\S+|nv-\S+|(chr)?\w{1,2}:\d+(-\d+)?|chr\w+[:_.-]\d+\S*|ENS[A-Z]*G\d+\S*"
+PROBE_ID = (
+    r"(?i)(cg|rs|nv|ctl_)\d+(_\w+)?|ch[.\d]\S+|nv-\S+|(chr)?\w{1,2}:\d+(-\d+)?|chr\w+[:_.-]\d+\S*|ENS[A-Z]*G\d+\S*"
+)
 PROBE_COLUMNS = ("ilmnid", "probeid", "idref", "targetid", "cpgid", "cpg", "probe", "compositeelementref")
 
 
@@ -35,8 +37,8 @@ def is_counter(table: Table, column: int) -> bool:
 
 def probe_share(ids: Iterable[str]) -> float:
     """Return the share of ids that are formed as those of probes, sites or genes are."""
-    ids = pd.Series(list(ids), dtype="str")
-    return float(ids.str.fullmatch(PROBE_ID).mean()) if len(ids) else 0.0
+    formed = pd.Series(list(ids), dtype="str").str.fullmatch(PROBE_ID)
+    return float(formed.mean()) if len(formed) else 0.0
 
 
 def as_ids(column: pd.Series, table: Table, what: str) -> pd.Index:
@@ -49,8 +51,10 @@ def as_ids(column: pd.Series, table: Table, what: str) -> pd.Index:
 
 
 def annotation(table: Table, columns: pd.DataFrame) -> pd.DataFrame:
-    """Name and type columns from ``table.read``, so that they can be stored; drop those with neither name nor content."""
+    """Name and type columns from ``table.read``, for storing; drop those with neither name nor content."""
     kept = [column for column in columns if table.header[column] or columns[column].notna().any()]
     names = pd.Index([table.header[column].replace("/", "_") or f"column_{column + 1}" for column in kept], dtype="str")
     check_unique(names, f"The column names of {table.name}")
-    return pd.DataFrame(dict(zip(names, (table.typed(columns[column]) for column in kept), strict=True)), index=columns.index)
+    return pd.DataFrame(
+        dict(zip(names, (table.typed(columns[column]) for column in kept), strict=True)), index=columns.index
+    )

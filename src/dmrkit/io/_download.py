@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def _save(url: str, target: str, _: Any) -> None:
-    """Download for pooch, which keeps the file only if this returns. Gzip's own checksum stands in for a missing one."""
+    """Download for pooch, which keeps the file only if this returns. Gzip's checksum stands in for a missing one."""
     import requests  # noqa: PLC0415 (slow to import)
 
     logger.warning("Downloading %s", url)
@@ -51,8 +51,8 @@ def fetch(url: str, sha256: str | None = None, instead: str = "") -> Path:
         return Path(pooch.retrieve(url, sha256, fname=name, path=folder, downloader=_save))
     except (OSError, ValueError, EOFError, zlib.error) as error:
         raise OSError(
-            f"Could not download {url}: {error}\nGet the file another way and put it at {folder / name} (DMRKIT_DATA names "
-            f"that folder){instead and f', or {instead}'}."
+            f"Could not download {url}: {error}\nGet the file another way and put it at {folder / name} (DMRKIT_DATA "
+            f"names that folder){instead and f', or {instead}'}."
         ) from error
     finally:
         pooch.get_logger().setLevel(level)

@@ -29,7 +29,9 @@ def _locate(source: File) -> Path:
     if not (isinstance(source, str) and (match := _ACCESSION.fullmatch(source.upper()))):
         return Path(source).expanduser()
     folder = re.sub(r"\d{1,3}$", "nnn", match[1])
-    instead = "pass its path. A series on several platforms has a file for each: add the platform, as in 'GSE1-GPL13534'"
+    instead = (
+        "pass its path. A series on several platforms has a file for each: add the platform, as in 'GSE1-GPL13534'"
+    )
     return fetch(f"{GEO}/{folder}/{match[1]}/matrix/{match[0]}_series_matrix.txt.gz", instead=instead)
 
 
@@ -83,8 +85,8 @@ def read_geo(
     sheet = SampleTable(FrameTable(_describe_samples(series.preamble, series.name), series.name), None)
     if values is None and not series.preview:
         raise ValueError(
-            f"{series.name} describes its samples but has no values. Download the series' supplementary table of processed "
-            "values, and pass it as values=."
+            f"{series.name} describes its samples but has no values. Download the series' supplementary table of "
+            "processed values, and pass it as values=."
         )
     table = TextTable(series) if values is None else open_table(values, "values")
     return assemble(read_matrix(table, "rows" if values is None else None, dtype, sheet), sheet, probes, genome, scale)

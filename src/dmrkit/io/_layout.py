@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from dmrkit.io._cells import NO_NUMBER, NUMBER
+
 type Row = list[str]
 
 N_PREVIEW = 200
@@ -12,7 +14,9 @@ MAX_PREAMBLE = 10_000
 _PREVIEW_BYTES = 4 * 2**20
 
 # Illumina's sample sheets and manifests, and GEO's series matrices, mark their table.
-SECTION_START = re.compile(r'\W?"?(\[(Data|Assay|Sample Methylation Profile)\]|!series_matrix_table_begin)"?[\s,;"]*', re.I)
+SECTION_START = re.compile(
+    r'\W?"?(\[(Data|Assay|Sample Methylation Profile)\]|!series_matrix_table_begin)"?[\s,;"]*', re.I
+)
 SECTION_ENDS = (b"\n[Controls]", b'\n"[Controls]', b"\n!series_matrix_table_end")
 
 
@@ -66,6 +70,14 @@ def find_delimiter(lines: list[str], name: str) -> str:
     return best
 
 
+def _names_numbers(row: Row, last: Row) -> bool:
+    """Say whether ``row`` is as wide as ``last``, which has numbers, and has text above each of them."""
+    above = [cell.strip() for cell, below in zip(row, last, strict=False) if NUMBER.fullmatch(below.strip())]
+    return (
+        len(row) == len(last) and bool(above) and not any(NUMBER.fullmatch(cell) or cell in NO_NUMBER for cell in above)
+    )
+
+
 def find_header(rows: list[Row], name: str) -> tuple[int, Row]:
     """Return the position of the first row that names the columns in use, and those names."""
     filled = [{j for j, cell in enumerate(row) if cell.strip()} for row in rows]
@@ -79,8 +91,13 @@ def find_header(rows: list[Row], name: str) -> tuple[int, Row]:
         names = [cell.strip() for cell in row]
         if names and names[0].startswith("# ") and len(row) != width:
             continue
-        if len(row) == width - 1 and len(filled[i]) == len(row) and width - 1 in used and len(row) + (i == 0) > 1:
-            return i, ["", *names]
-        if needed <= filled[i] or len(filled[i]) > max(2, 0.75 * len(used)):
-            return i, names + [""] * (width - len(names))
+        short = len(row) == width - 1 and len(filled[i]) == len(row) and width - 1 in used and len(row) + (i == 0) > 1
+        if not (short or needed <= filled[i] or len(filled[i]) > max(2, 0.75 * len(used))):
+            continue
+        # A title with separators in it can have the shape of a header. Any two of these signs give it away.
+        following = next((j for j in tabular if j > i), i + 1)
+        titled = following < len(rows) and _names_numbers(rows[following], rows[body[-1]])
+        if short + (following > i + 1) + titled >= 2:
+            continue
+        return i, ["", *names] if short else names + [""] * (width - len(names))
     raise ValueError(f"{name} has no row that names its columns.")

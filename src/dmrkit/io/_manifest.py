@@ -36,12 +36,15 @@ _USEFUL = re.compile(r"mask.*|type|probetype|probestrand|genenames|disttotss|cgi
 def _id_column(table: Table) -> int:
     columns = range(len(table.header))
     shaped = next((j for j in columns if probe_share(table.shown(j)) > 0.5), None)
-    key = next((j for j in (find(table.header, PROBE_COLUMNS), shaped, find(table.header, ("name", "id"))) if j is not None), None)
+    key = next(
+        (j for j in (find(table.header, PROBE_COLUMNS), shaped, find(table.header, ("name", "id"))) if j is not None),
+        None,
+    )
     key = next((j for j in columns if not is_counter(table, j)), 0) if key is None else key
     if plain(table.header[key]) in (*CHROMOSOME, *_ONE_BASED, *_ZERO_BASED, "start"):
         raise ValueError(
-            f"{table.name} has no column of probe ids, only {listing(table.header)}, and probes are never matched by their "
-            "order. Use a manifest with ids, such as the Zhou lab's <array>.<build>.manifest.tsv.gz."
+            f"{table.name} has no column of probe ids, only {listing(table.header)}, and probes are never matched by "
+            "their order. Use a manifest with ids, such as the Zhou lab's <array>.<build>.manifest.tsv.gz."
         )
     return key
 
@@ -57,7 +60,9 @@ def _base(table: Table, columns: pd.DataFrame, start: int, zero_based: bool | No
         widths = set((positions(columns[end], table.name) - positions(columns[start], table.name)).dropna())
         if widths == {0}:
             return 1
-        if (2 in widths and widths <= {1, 2}) or ({"Chromosome", "Start", "End"} <= set(table.header) and 0 not in widths):
+        if (2 in widths and widths <= {1, 2}) or (
+            {"Chromosome", "Start", "End"} <= set(table.header) and 0 not in widths
+        ):
             return 0
     raise ValueError(f"{name!r} in {table.name} may count from 0 or from 1. Say which with read_manifest(zero_based=).")
 
@@ -74,7 +79,9 @@ def _coordinate_columns(table: Table, build: str) -> tuple[int, int, bool]:
         check_same_build(build, named[0], f"{table.name}, to judge by its name,")
     chromosome, start = find(header, CHROMOSOME), find(header, (*_ZERO_BASED, *_ONE_BASED, "start"))
     if chromosome is None or start is None:
-        raise ValueError(f"{table.name} needs columns such as chrom and position (1-based), but has {listing(header, limit=12)}.")
+        raise ValueError(
+            f"{table.name} needs columns such as chrom and position (1-based), but has {listing(header, limit=12)}."
+        )
     return chromosome, start, False
 
 
@@ -85,7 +92,8 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
     ----------
     source
         A file or DataFrame; or ``"450k"``, ``"epic"`` or ``"epicv2"``, to download that array's manifest once. A plain
-        table has probe ids and ``chrom`` with a 1-based ``position``, or pyranges' ``Chromosome``, ``Start`` and ``End``.
+        table has probe ids and ``chrom`` with a 1-based ``position``, or pyranges' ``Chromosome``, ``Start`` and
+        ``End``.
     genome
         The build, such as ``"hg19"``. It is never guessed, and a manifest that names another one is an error.
     zero_based
@@ -105,7 +113,7 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
     key, (chromosome, start, added), header = _id_column(table), _coordinate_columns(table, build), table.header
     end, builds = find(header, _END), None if added else find(header, ["genomebuild"])
     makers = find(header, ("ilmnid", "cpgbeg")) is not None
-    place = {key, chromosome, start, end, builds} - {None}
+    place = {j for j in (key, chromosome, start, end, builds) if j is not None}
     kept = [
         j
         for j, name in enumerate(map(plain, header))
@@ -123,7 +131,9 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
     base = 0 if added and zero_based is None else _base(table, columns, start, zero_based)
     first = positions(columns[start].rename(header[start]), table.name) - base
     if (first < 0).any() and not makers:
-        raise ValueError(f"{header[start]!r} in {table.name} counts from 1, but is 0 for {listing(first.index[first < 0])}.")
+        raise ValueError(
+            f"{header[start]!r} in {table.name} counts from 1, but is 0 for {listing(first.index[first < 0])}."
+        )
     first = first.where(first >= 0).astype("Int64")
     described = annotation(table, columns[kept])
     renamed = {name: _RENAMED[plain(name)] for name in described if plain(name) in _RENAMED}

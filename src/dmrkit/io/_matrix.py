@@ -1,7 +1,7 @@
 """Which way a matrix lies, and which of its columns hold ids, annotation and values."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ class Matrix:
     values: Numbers
     obs: pd.DataFrame
     var: pd.DataFrame
-    layers: dict[str, Numbers]
+    layers: dict[str, Any]
     source: str
 
 
@@ -81,13 +81,16 @@ def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, s
         beside = ~probe_like
     else:
         beside = np.array([plain(name) in _ABOUT_PROBES or _is_text(table, j) for j, name in enumerate(names)])
-    if unnamed := [j + 1 for j in np.flatnonzero((names == "") & ~beside) if j > key and table.shown(j)]:
+    if unnamed := [j + 1 for j in np.flatnonzero((names == "") & ~beside).tolist() if j > key and table.shown(j)]:
         raise ValueError(f"The columns {listing(unnamed)} of {table.name} have values but no name.")
     beside |= names == ""
     others = np.setdiff1d(np.flatnonzero(beside), [key, *counters])
     numeric = np.setdiff1d(np.flatnonzero(~beside), [key, *counters])
     if not len(numeric):
-        raise ValueError(f"{table.name} has no columns of numbers; its first row is {listing(table.preview[0] if table.preview else [])}.")
+        raise ValueError(
+            f"{table.name} has no columns of numbers; its first row is "
+            f"{listing(table.preview[0] if table.preview else [])}."
+        )
     if probe_share([table.header[key]]) and probes_in == "rows":
         raise ValueError(f"{table.name} has no header: its first row is the probe {table.header[key]!r}.")
 

@@ -35,7 +35,9 @@ def _parse(name: str, source: str) -> tuple[str, str]:
     if match := next(filter(None, (form.fullmatch(name) for form in _FORMS)), None):
         return match["sample"], next(kind for kind in _KINDS if match[kind])
     if _SUSPECT.search(name):
-        raise ValueError(f"{name!r} in {source} looks like p-values, but of no sample. Name it '<sample> Detection Pval'.")
+        raise ValueError(
+            f"{name!r} in {source} looks like p-values, but of no sample. Name it '<sample> Detection Pval'."
+        )
     return name, "value"
 
 
@@ -44,7 +46,7 @@ def _roles(names: pd.Index, largest: Callable[[int], float], source: str) -> pd.
     roles = pd.DataFrame([_parse(name, source) for name in names], columns=["sample", "kind"])
     # A control sample may well be called "ctrl_unmethylated": signals are told from it by their size.
     signals = np.flatnonzero(roles["kind"].str.endswith("methylated"))
-    if not any(largest(column) > 20 for column in signals):
+    if not any(largest(column) > 20 for column in signals.tolist()):
         roles.loc[signals, ["sample", "kind"]] = np.c_[names[signals], ["value"] * len(signals)]
     # So may a sample be called "islet_beta", among others without such a suffix.
     if (roles["kind"] == "value").any():
@@ -57,7 +59,9 @@ def _roles(names: pd.Index, largest: Callable[[int], float], source: str) -> pd.
 def split_measures(names: pd.Index, values: Numbers, source: str) -> tuple[pd.Index, Numbers, dict[str, Numbers]]:
     """Return the samples, their values and further layers, from columns x probes."""
     roles = _roles(names, lambda column: np.nanmax(values[column], initial=0), source)
-    columns = {str(kind): pd.Series(part.index, index=part["sample"].rename(None)) for kind, part in roles.groupby("kind")}
+    columns = {
+        str(kind): pd.Series(part.index, index=part["sample"].rename(None)) for kind, part in roles.groupby("kind")
+    }
     for part in columns.values():
         check_unique(part.index, f"The sample ids in {source}")
     needed = ["beta"] if "beta" in columns else ["methylated", "unmethylated"]
@@ -69,7 +73,9 @@ def split_measures(names: pd.Index, values: Numbers, source: str) -> tuple[pd.In
         return samples, values, {}
     taken = {kind: values[columns[kind][samples]] for kind in columns if kind in (*needed, "detection_p")}
     layers = {kind: taken[kind] for kind in {"detection_p"} & taken.keys()}
-    return samples, taken["beta"] if "beta" in taken else from_signals(*map(taken.__getitem__, needed), OFFSET), layers
+    if "beta" in taken:
+        return samples, taken["beta"], layers
+    return samples, from_signals(taken["methylated"], taken["unmethylated"], OFFSET), layers
 
 
 def from_signals(methylated: Numbers, unmethylated: Numbers, offset: float) -> Numbers:

@@ -56,7 +56,9 @@ def _assay(experiment: Any, assay: str | None, source: str) -> tuple[pd.DataFram
     """Return an assay, and the scale that its name stands for."""
     holder = slot(experiment, "assays")
     listed = slot(slot(holder, ".xData")["data"] if slot(holder, "data") is None else slot(holder, "data"), "listData")
-    assays = {str(key): value for key, value in (listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1))}
+    assays = {
+        str(key): value for key, value in (listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1))
+    }
     if {"Red", "Green"} <= assays.keys():
         raise ValueError(f"{source} holds raw red and green channels. Preprocess it in minfi, and save that result.")
     if assay is None and {"Meth", "Unmeth"} <= assays.keys():
@@ -96,7 +98,11 @@ def _recorded_build(experiment: Any) -> str | None:
 
 
 def _from_experiment(experiment: Any, values: pd.DataFrame, dtype: DTypeLike, source: str) -> Matrix:
-    obs, var, ranges = as_frame(slot(experiment, "colData")), as_frame(slot(experiment, "elementMetadata")), slot(experiment, "rowRanges")
+    obs, var, ranges = (
+        as_frame(slot(experiment, "colData")),
+        as_frame(slot(experiment, "elementMetadata")),
+        slot(experiment, "rowRanges"),
+    )
     assert obs is not None
     assert var is not None
     if slot(ranges, "seqnames") is not None:
@@ -155,9 +161,14 @@ def read_r(
 
     if assay is not None or isinstance(frame.columns, pd.RangeIndex):
         raise ValueError(f"{source} is a plain table, so it has no assays, and it needs row and column names.")
-    pheno, detection = (as_frame(members.get(name.removesuffix("beta") + key)) if name.endswith("beta") else None for key in ("pd", "detP"))
+    pheno, detection = (
+        as_frame(members.get(name.removesuffix("beta") + key)) if name.endswith("beta") else None
+        for key in ("pd", "detP")
+    )
     sheet = sheet or open_samples(pheno, sample_id)
     matrix = read_matrix(FrameTable(frame, source), probes_in, dtype, sheet)
     if detection is not None:
-        matrix.layers["detection_p"] = detection.T.reindex(index=matrix.obs.index, columns=matrix.var.index).to_numpy(dtype)
+        matrix.layers["detection_p"] = detection.T.reindex(index=matrix.obs.index, columns=matrix.var.index).to_numpy(
+            dtype
+        )
     return assemble(matrix, sheet, own_probes(matrix, probes, genome), genome, scale or "beta")

@@ -18,13 +18,19 @@ def load(path: Path) -> dict[str, Any]:
     """Return the objects of an ``.rda`` file by name; that of an ``.rds`` file has an empty one."""
     import rdata  # noqa: PLC0415 (slow to import)
 
+    def sequence(state: Any) -> tuple[Any, Any]:
+        """Expand an integer sequence; rdata 1.1 cuts a descending one short."""
+        (n, start, step), (info, _) = state.value, rdata.parser.DEFAULT_ALTREP_MAP[b"compact_intseq"](state)
+        return info, (start + step * np.arange(n)).astype(np.int32)
+
     checked_size(path, MAX_R_FILE)
     collecting = gc.isenabled()
     # The parser makes several objects for each string, and collecting garbage among them takes most of its time.
     gc.disable()
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            parsed = rdata.parser.parse_file(path)
+            compact = {**rdata.parser.DEFAULT_ALTREP_MAP, b"compact_intseq": sequence}
+            parsed = rdata.parser.parse_file(path, altrep_constructor_dict=compact)
             content = rdata.conversion.convert(parsed, default_encoding="utf-8")
     except (MemoryError, PermissionError):
         raise

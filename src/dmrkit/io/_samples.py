@@ -21,7 +21,9 @@ def labels_as_categories(obs: pd.DataFrame) -> pd.DataFrame:
 
 def _as_in_r(ids: pd.Index) -> pd.Index:
     """Return ids as R's make.names leaves them."""
-    return ids.str.replace(r"^([^\pL.]|\.\d)", r"X\1", regex=True).str.replace(r"[^\pL\pN._]", ".", regex=True)
+    return ids.map(
+        lambda name: re.sub(r"[^\w.]", ".", re.sub(r"^(?=[\d_]|[^\w.]|\.\d)", "X", name)), na_action="ignore"
+    )
 
 
 class SampleTable:
@@ -30,7 +32,9 @@ class SampleTable:
     def __init__(self, table: Table, sample_id: str | None) -> None:
         self._table, header = table, table.header
         self._columns = table.read(range(len(header)))[0]
-        self._keys = {(j,): pd.Index(as_text(column)) for j, column in self._columns.items()}
+        self._keys: dict[tuple[int, ...], pd.Index] = {
+            (j,): pd.Index(as_text(column)) for j, column in self._columns.items()
+        }
         chip, well, path = (find(header, names) for names in (_CHIP, _WELL, ["basename"]))
         if sample_id is not None:
             if sample_id not in header:
@@ -68,7 +72,9 @@ class SampleTable:
     def _choose(self, ids: pd.Index, source: str) -> tuple[int, ...]:
         found = {key: self._found(ids, key) for key in self._keys}
         if not (keys := [key for key in found if found[key] == len(ids)]):
-            best = max(found, key=lambda key: (found[key], self._keys[key].nunique(), not is_counter(self._table, key[0])))
+            best = max(
+                found, key=lambda key: (found[key], self._keys[key].nunique(), not is_counter(self._table, key[0]))
+            )
             own = self._keys[best].dropna()
             raise ValueError(
                 f"{len(ids) - found[best]} of the {len(ids)} samples of {source} are not in {self._table.name}: "

@@ -1,5 +1,6 @@
 """The one table reader: text, spreadsheets, parquet and DataFrames behind one interface."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,7 +19,7 @@ from dmrkit._core.walk import n_threads
 from dmrkit.io._cells import MISSING, BadCellError, decimal_mark, tidy, to_numbers, typed
 from dmrkit.io._layout import N_PREVIEW, Row
 from dmrkit.io._streams import MAX_FILE, checked_size
-from dmrkit.io._text import Batch, Delimited, Sheet
+from dmrkit.io._text import Delimited, Sheet, Wanted
 
 type File = str | PathLike[str]
 type Source = File | tuple[File, str] | pd.DataFrame
@@ -46,7 +47,9 @@ class Table:
     preview: list[Row]
     decimal = "."
 
-    def read(self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float) -> tuple[pd.DataFrame, Numbers]:
+    def read(
+        self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float
+    ) -> tuple[pd.DataFrame, Numbers]:
         """Return the columns at the positions ``others`` under those numbers, and the ``numeric`` as columns x rows."""
         raise NotImplementedError
 
@@ -58,12 +61,6 @@ class Table:
         """Return a column's cells in the first rows, less the missing ones."""
         return [cell for row in self.preview if column < len(row) and (cell := row[column].strip()) not in MISSING]
 
-    def _not_a_number(self, text: str, row: object, column: int) -> ValueError:
-        return ValueError(
-            f"{self.name} has {text!r} in row {row!r}, column {self.header[column]!r}, where a number with the decimal "
-            f"mark {self.decimal!r} is expected."
-        )
-
 
 class TextTable(Table):
     """Cells that are text."""
@@ -72,28 +69,24 @@ class TextTable(Table):
         self.cells, self.name, self.header, self.preview = cells, cells.name, cells.header, cells.preview
         self.decimal = decimal_mark(chain.from_iterable(islice(row, 500) for row in self.preview), cells.delimiter)
 
-    def read(self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float) -> tuple[pd.DataFrame, Numbers]:
+    def read(
+        self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float
+    ) -> tuple[pd.DataFrame, Numbers]:
         """Read in batches, so that the text is never held whole. Empty rows are left out."""
-        texts, numbers = (np.asarray(columns, np.int64) for columns in (others, numeric))
-
-        def convert(parse: Callable[[], Batch]) -> tuple[pa.Table, Numbers]:
-            batch = parse()
-            text = pa.table({str(column): tidy(batch(np.array([column])), MISSING) for column in texts})
-            try:
-                values = to_numbers(batch(numbers), self.decimal).reshape(len(numbers), len(text)).astype(dtype)
-            except BadCellError as error:
-                column, row = divmod(error.position, len(text))
-                raise self._not_a_number(error.text, text[0][row].as_py(), numbers[column]) from None
-            empty = np.flatnonzero(np.all([column.is_null().to_numpy() for column in text], axis=0))
-            if len(empty := empty[np.isnan(values[:, empty]).all(axis=0)]):
-                return text.take(np.delete(np.arange(len(text)), empty)), np.delete(values, empty, axis=1)
-            return text, values
-
-        parts = list(_in_order(convert, self.cells.batches()))
-        if not sum(len(text) for text, _ in parts):
+        wanted = Wanted(np.asarray(others, np.int64), np.asarray(numeric, np.int64), self.decimal)
+        texts, values = [], np.empty((0, len(wanted.numbers)), dtype)
+        for columns, numbers in _in_order(operator.call, self.cells.batches(wanted)):
+            text = pa.table([tidy(column, MISSING) for column in columns], names=list(map(str, wanted.texts)))
+            blank = np.flatnonzero(np.all([column.is_null().to_numpy() for column in text], axis=0))
+            if len(empty := blank[np.isnan(numbers[blank]).all(axis=1)]):
+                text, numbers = text.take(np.delete(np.arange(len(text)), empty)), np.delete(numbers, empty, axis=0)
+            texts.append(text)
+            # Growing in place remaps pages, where joining parts would hold the matrix twice.
+            values.resize((len(values) + len(numbers), len(wanted.numbers)), refcheck=False)
+            values[len(values) - len(numbers) :] = numbers
+        if not len(values):
             raise ValueError(f"{self.name} has no rows below its header.")
-        frame = pa.concat_tables(text for text, _ in parts).to_pandas().astype("str").set_axis(texts, axis=1)
-        return frame, np.concatenate([values for _, values in parts], axis=1)
+        return pa.concat_tables(texts).to_pandas().astype("str").set_axis(wanted.texts, axis=1), values.T
 
     def typed(self, column: pd.Series) -> pd.Series:
         """Return numbers where all cells are numbers."""
@@ -119,7 +112,9 @@ class FrameTable(Table):
         first = frame.head(min(N_PREVIEW, 100_000 // frame.shape[1] + 2)).to_numpy(object, na_value="")
         self.preview = [list(map(label, row)) for row in first]
 
-    def read(self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float) -> tuple[pd.DataFrame, Numbers]:
+    def read(
+        self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float
+    ) -> tuple[pd.DataFrame, Numbers]:
         """Return copies."""
         texts, numbers = (np.asarray(columns, np.int64) for columns in (others, numeric))
         frame = self._frame.iloc[:, texts].set_axis(texts, axis=1).reset_index(drop=True)
@@ -128,7 +123,7 @@ class FrameTable(Table):
             try:
                 values[column] = to_numbers(pa.array(values[column].astype("str")), ".")
             except BadCellError as error:
-                raise self._not_a_number(error.text, frame.iloc[error.position, 0], column) from None
+                raise error.named(self.name, frame.iloc[error.position, 0], self.header[column]) from None
         return frame, np.array(values.to_numpy(dtype, na_value=np.nan).T, order="C")
 
     def typed(self, column: pd.Series) -> pd.Series:

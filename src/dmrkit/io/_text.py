@@ -5,33 +5,45 @@ import datetime
 import io
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import batched, chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from dmrkit._core.report import listing
-from dmrkit._kernels.jit import Ints
+from dmrkit._kernels import digits
+from dmrkit._kernels.jit import Floats, Ints
 from dmrkit.io import _layout as layout
-from dmrkit.io._cells import MISSING
+from dmrkit.io._cells import NO_NUMBER, BadCellError, to_numbers
 from dmrkit.io._layout import Row
 from dmrkit.io._streams import checked_size, decode, line_blocks
 
-type Batch = Callable[[Ints], pa.Array]
-"""Gives the cells of some columns as text, column after column."""
+type Batch = tuple[list[pa.Array], Floats]
+"""Some columns as text, and others as rows x columns of numbers."""
 
 MAX_WORKBOOK = 2 * 2**30
 MAX_WORKBOOK_CELLS = 50_000_000
 # Arrow pays a price for each column of each block, so rows as wide as an array are split one by one.
 _WIDE = 10_000
+# A smaller block is not worth compiling a kernel for.
+_LARGE = 2**22
 
 
-def _from_rows(rows: Iterable[Row], width: int, name: str, *, ragged: bool = False) -> Batch:
-    kept = []
+class Wanted(NamedTuple):
+    """The positions of the columns to read."""
+
+    texts: Ints
+    numbers: Ints
+    decimal: str
+
+
+def _from_rows(rows: Iterable[Row], wanted: Wanted, header: Row, name: str, *, ragged: bool) -> Batch:
+    kept, width = [], len(header)
     for row in rows:
         if any(map(str.strip, row)):
             if any(map(str.strip, row[width:])) or (len(row) < width and not ragged):
@@ -41,7 +53,13 @@ def _from_rows(rows: Iterable[Row], width: int, name: str, *, ragged: bool = Fal
                 )
             kept.append(row[:width] + [""] * (width - len(row)))
     cells = np.array(kept, dtype=object).reshape(len(kept), width)
-    return lambda columns: pa.array(cells[:, columns].T.ravel(), pa.string())
+    try:
+        numbers = to_numbers(pa.array(cells[:, wanted.numbers].ravel(), pa.string()), wanted.decimal)
+    except BadCellError as error:
+        i, j = divmod(error.position, len(wanted.numbers))
+        raise error.named(name, cells[i, wanted.texts[0]], header[wanted.numbers[j]]) from None
+    texts = [pa.array(cells[:, column], pa.string()) for column in wanted.texts]
+    return texts, numbers.reshape(len(cells), len(wanted.numbers))
 
 
 class Delimited:
@@ -59,7 +77,7 @@ class Delimited:
         head, start = layout.head(lines(), self.name)
         self.preamble, self.delimiter = head[:start], layout.find_delimiter(head[start:], self.name)
         rows, ends = [], [start]
-        for row in self._split(partial(self._count, head[start:], ends)):
+        for row in self._split(self._count(head[start:], ends)):
             rows.append(row)
             ends.append(ends[-1])
         if named:
@@ -77,43 +95,65 @@ class Delimited:
             ends[-1] += 1
             yield line
 
-    def _split(self, lines: Callable[[], Iterable[str]]) -> Iterator[Row]:
+    def _split(self, lines: Iterable[str]) -> Iterator[Row]:
         try:
-            yield from layout.split(lines(), self.delimiter)
+            yield from layout.split(lines, self.delimiter)
         except csv.Error as error:
             raise ValueError(f"Cannot split {self.name} into cells; a quote may be left open: {error}") from error
 
-    def _parse(self, block: bytes) -> Batch:
-        width = len(self.header)
-        if width < _WIDE:
-            names = list(map(str, range(width)))
-            try:
-                table = arrow_csv.read_csv(
-                    pa.py_buffer(block),
-                    arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
-                    arrow_csv.ParseOptions(delimiter=self.delimiter),
-                    arrow_csv.ConvertOptions(
-                        column_types=dict.fromkeys(names, pa.string()), null_values=MISSING, strings_can_be_null=True
-                    ),
-                )
-            except pa.ArrowInvalid:
-                pass
-            else:
-                if b'"' not in block or self.delimiter.encode() + b' "' not in block:
-                    return lambda columns: pa.chunked_array(
-                        [chunk for column in columns for chunk in table.column(int(column)).chunks], pa.string()
-                    ).combine_chunks()
-        # Rows of several lengths and padded quotes end up here, where a fault can be named. Illumina's own tables leave
-        # out empty cells at the end of a row.
-        rows = self._split(partial(io.StringIO, decode(block, self.path), newline=""))
-        ragged = bool(self.preamble) and "[" in self.preamble[-1] and block.endswith((b"\n", b"\r"))
-        return _from_rows(rows, width, self.name, ragged=ragged)
+    def _parse_plain(self, block: bytes, wanted: Wanted) -> Batch | None:
+        text, slots = np.frombuffer(block, np.uint8), np.full(len(self.header), digits.SKIP)
+        slots[wanted.texts], slots[wanted.numbers] = digits.TEXT, np.arange(len(wanted.numbers))
+        n_rows = np.count_nonzero(text == ord("\n"))
+        if not block.endswith(b"\n") or n_rows * len(slots) > len(block):
+            return None
+        values, letters = np.empty((n_rows, len(wanted.numbers))), np.empty(len(block), np.uint8)
+        ends = np.zeros(n_rows * len(wanted.texts) + 1, np.int64)
+        if not digits.parse_rows(text, ord(self.delimiter), ord(wanted.decimal), slots, values, letters, ends):
+            return None
+        cells = pa.LargeBinaryArray.from_buffers(
+            pa.large_binary(), len(ends) - 1, [None, *map(pa.py_buffer, (ends, letters))]
+        )
+        places = wanted.texts.argsort().argsort()
+        return [
+            cells.take(np.arange(place, len(cells), len(places))).cast(pa.string()) for place in places.tolist()
+        ], values
 
-    def batches(self) -> Iterator[Callable[[], Batch]]:
+    def _parse_regular(self, block: bytes, wanted: Wanted) -> Batch:
+        texts, numbers = (list(map(str, columns.tolist())) for columns in (wanted.texts, wanted.numbers))
+        table = arrow_csv.read_csv(
+            pa.py_buffer(block),
+            arrow_csv.ReadOptions(column_names=list(map(str, range(len(self.header)))), use_threads=False),
+            arrow_csv.ParseOptions(delimiter=self.delimiter),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(texts, pa.string()) | dict.fromkeys(numbers, pa.float64()),
+                include_columns=texts + numbers,
+                null_values=NO_NUMBER,
+                decimal_point=wanted.decimal,
+            ),
+        )
+        values = np.empty((len(table), len(numbers)))
+        if values.size:
+            parts = [part.to_tensor(null_to_nan=True).to_numpy() for part in table.select(numbers).to_batches()]
+            np.concatenate(parts, out=values)
+        return [table[name].combine_chunks() for name in texts], values
+
+    def _parse(self, block: bytes, wanted: Wanted) -> Batch:
+        with suppress(pa.ArrowInvalid):
+            if len(block) > _LARGE and len(wanted.numbers) and (batch := self._parse_plain(block, wanted)):
+                return batch
+            if len(self.header) < _WIDE and not (b'"' in block and self.delimiter.encode() + b' "' in block):
+                return self._parse_regular(block, wanted)
+        # Row by row, a fault can be named. Illumina's own tables leave out empty cells at the end of a row.
+        ragged = bool(self.preamble) and "[" in self.preamble[-1] and block.endswith((b"\n", b"\r"))
+        rows = self._split(io.StringIO(decode(block, self.path), newline=""))
+        return _from_rows(rows, wanted, self.header, self.name, ragged=ragged)
+
+    def batches(self, wanted: Wanted) -> Iterator[Callable[[], Batch]]:
         """Yield the work of parsing each block, which may be done on any thread."""
         for block in line_blocks(self.path, self._skip):
             ends = [found for end in layout.SECTION_ENDS if self.preamble and (found := (b"\n" + block).find(end)) >= 0]
-            yield partial(self._parse, block[: min(ends, default=len(block))])
+            yield partial(self._parse, block[: min(ends, default=len(block))], wanted)
             if ends:
                 return
         if self.preamble and self.preamble[-1].startswith("!"):
@@ -170,7 +210,7 @@ class Sheet:
                 row.pop()
             yield row
 
-    def batches(self) -> Iterator[Callable[[], Batch]]:
+    def batches(self, wanted: Wanted) -> Iterator[Callable[[], Batch]]:
         """Yield the work of turning some rows into a batch."""
         for rows in batched(self._body, 10_000):
-            yield partial(_from_rows, rows, len(self.header), self.name, ragged=True)
+            yield partial(_from_rows, rows, wanted, self.header, self.name, ragged=True)

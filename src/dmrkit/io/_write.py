@@ -14,14 +14,18 @@ _MAX_SHEET_ROWS = 1_048_575
 
 
 def _bed(table: pd.DataFrame, path: Path) -> None:
-    given = next((table[name] for name in ("name", "probe_id") if name in table), "region_" + table["region"].astype("str"))
+    given = next(
+        (table[name] for name in ("name", "probe_id") if name in table), "region_" + table["region"].astype("str")
+    )
     strength = table["neg_log10_p"] if "neg_log10_p" in table else pd.Series(0, table.index)
     bed = as_regions(table).assign(
         name=given.astype("str").str.replace(r'[^!-~]|"', "_", regex=True).str[:255].replace("", np.nan).fillna("."),
         score=(10 * strength).fillna(0).clip(0, 1000).round().astype(int),
         strand=".",
     )
-    bed.sort_values(["Chromosome", "Start", "End"]).to_csv(path, sep="\t", header=False, index=False, lineterminator="\n")
+    bed.sort_values(["Chromosome", "Start", "End"]).to_csv(
+        path, sep="\t", header=False, index=False, lineterminator="\n"
+    )
 
 
 def _tsv(table: pd.DataFrame, path: Path) -> None:
@@ -40,7 +44,9 @@ def _xlsx(table: pd.DataFrame, path: Path) -> None:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell  # noqa: PLC0415
 
     if len(table) > _MAX_SHEET_ROWS:
-        raise ValueError(f"A sheet holds {_MAX_SHEET_ROWS:,} rows, not {len(table):,}. Write a tsv, or filter by alpha=.")
+        raise ValueError(
+            f"A sheet holds {_MAX_SHEET_ROWS:,} rows, not {len(table):,}. Write a tsv, or filter by alpha=."
+        )
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("regions")
     sheet.freeze_panes = "A2"
@@ -62,9 +68,9 @@ def _xlsx(table: pd.DataFrame, path: Path) -> None:
 def write_regions(regions: pd.DataFrame, path: File) -> None:
     """Write regions as BED, tsv or xlsx, as the suffix of ``path`` says. A file that is there is replaced when done.
 
-    All three have 0-based, half-open coordinates. BED has six columns, sorted by position, with 10 x ``neg_log10_p`` up to
-    1000 as the score. The others have each region's id and all its columns. Text is never a formula: in a tsv, text that
-    starts with ``=``, ``+``, ``-`` or ``@`` gets an apostrophe before it.
+    All three have 0-based, half-open coordinates. BED has six columns, sorted by position, with 10 x ``neg_log10_p``
+    up to 1000 as the score. The others have each region's id and all its columns. Text is never a formula: in a tsv,
+    text that starts with ``=``, ``+``, ``-`` or ``@`` gets an apostrophe before it.
 
     Parameters
     ----------

@@ -20,7 +20,9 @@ from dmrkit.pp._qc import quality
 _NON_CPG = r"ch[.\d]|rs\d|nv-|ctl_"
 
 
-def _drop(data: Data, mod: str | None, copy: bool, what: Literal["probes", "samples"], reasons: Mapping[str, Bools]) -> Data | None:
+def _drop(
+    data: Data, mod: str | None, copy: bool, what: Literal["probes", "samples"], reasons: Mapping[str, Bools]
+) -> Data | None:
     """Drop what has any of the reasons, and record the first that applies."""
     adata = modality(data, mod)
     ids = adata.var_names if what == "probes" else adata.obs_names
@@ -29,7 +31,14 @@ def _drop(data: Data, mod: str | None, copy: bool, what: Literal["probes", "samp
     counts = ", ".join(f"{count:,} {name}" for name, count in reason[~kept].value_counts().items())
     if not kept.any():
         raise ValueError(f"That would drop all {what}: {counts}.")
-    logger.log(logging.INFO if kept.all() else logging.WARNING, "Dropping %d of %d %s. %s", (~kept).sum(), len(ids), what, counts)
+    logger.log(
+        logging.INFO if kept.all() else logging.WARNING,
+        "Dropping %d of %d %s. %s",
+        (~kept).sum(),
+        len(ids),
+        what,
+        counts,
+    )
     data = data.copy() if copy else data
     with changing(data, mod) as adata:
         # The two methods that scanpy's filters use; anndata has no public way to subset in place.
@@ -54,7 +63,9 @@ def _masked(adata: AnnData, mask: str | Collection[str] | pd.DataFrame) -> Bools
             raise KeyError(f"mask={mask!r} is not a column of var, which has {listing(adata.var, limit=20)}.")
         flags = pd.Series(adata.var[mask]).astype("str").str.upper().fillna("FALSE")
         if len(other := flags[~flags.isin(["TRUE", "FALSE", "1", "0", "1.0", "0.0"])]):
-            raise ValueError(f"mask={mask!r} must be true or false for each probe, but holds {listing(other.unique())}.")
+            raise ValueError(
+                f"mask={mask!r} must be true or false for each probe, but holds {listing(other.unique())}."
+            )
         return flags.isin(["TRUE", "1", "1.0"]).to_numpy()
     ids = pd.Index(list(mask))
     if len(ids) and not pd.api.types.is_string_dtype(ids):

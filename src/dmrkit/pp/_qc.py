@@ -15,6 +15,11 @@ from dmrkit._kernels.jit import Bools, Floats
 from dmrkit.pp._common import shared_docs
 
 
+def matrices(adata: AnnData) -> dict[str | None, Any]:
+    """Return the layers by name, and ``X`` under None."""
+    return {**adata.layers, None: adata.X}
+
+
 def dense(matrix: Any) -> Floats:
     """Return part of a matrix as an array."""
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=float)
@@ -23,8 +28,7 @@ def dense(matrix: Any) -> Floats:
 def _parts(adata: AnnData, max_detection_p: float) -> Iterator[tuple[slice, Floats, Bools]]:
     """Yield runs of probes with their values, and which of the observed ones failed detection."""
     check_between("max_detection_p", max_detection_p, 0, 1)
-    matrix: Any = adata.X
-    detection: Any = adata.layers.get("detection_p")
+    matrix, detection = matrices(adata)[None], matrices(adata).get("detection_p")
     if matrix is None or 0 in adata.shape:
         raise ValueError(f"There are no values in this object of shape {adata.shape}.")
     step = 8 * CHUNK_VALUES // adata.n_obs + 1
@@ -46,8 +50,8 @@ def quality(adata: AnnData, max_detection_p: float) -> tuple[pd.DataFrame, pd.Da
         missing, failed, total = sums
         metrics = {"frac_missing": missing / n, "frac_failed": failed / n}
         metrics["mean"] = np.divide(total, n - missing, out=np.full(len(index), np.nan), where=missing < n)
-        if "coverage" in adata.layers:
-            metrics["mean_coverage"] = np.ravel(adata.layers["coverage"].mean(axis=axis))
+        if "coverage" in matrices(adata):
+            metrics["mean_coverage"] = np.ravel(matrices(adata)["coverage"].mean(axis=axis))
         return pd.DataFrame(metrics, index)
 
     return table(by_sample, adata.obs_names, adata.n_vars, 1), table(by_probe, adata.var_names, adata.n_obs, 0)
@@ -55,7 +59,7 @@ def quality(adata: AnnData, max_detection_p: float) -> tuple[pd.DataFrame, pd.Da
 
 @shared_docs
 def qc_metrics(data: Data, *, max_detection_p: float = 0.01, mod: str | None = None, copy: bool = False) -> Data | None:
-    """Add ``frac_missing``, ``frac_failed``, ``mean`` and, for sequencing data, ``mean_coverage`` to ``obs`` and ``var``.
+    """Add ``frac_missing``, ``frac_failed``, ``mean`` and, for reads, ``mean_coverage`` to ``obs`` and ``var``.
 
     Parameters
     ----------

@@ -11,11 +11,11 @@ from dmrkit._core.coordinates import COLUMNS, base_ids
 from dmrkit._core.report import logger
 from dmrkit._stats.runs import bounds_of, run_means
 from dmrkit.pp._common import changing, shared_docs
-from dmrkit.pp._qc import dense
+from dmrkit.pp._qc import dense, matrices
 
 
 def _groups(var: pd.DataFrame) -> pd.DataFrame:
-    """Return each probe's new ``name``, and ``unplaced``. Replicates that map to different places keep their own ids."""
+    """Return each probe's new ``name``, and ``unplaced``. Replicates in different places keep their ids."""
     table = pd.DataFrame({"name": base_ids(var.index), "unplaced": False})
     if set(COLUMNS) <= set(var):
         located = var[COLUMNS].reset_index(drop=True).assign(name=table["name"]).dropna()
@@ -51,23 +51,27 @@ def collapse_replicates(
     size = table.groupby("name")["id"].transform("size")
     repeated = np.flatnonzero(size > 1)
     if method == "detection":
-        table.loc[repeated, "rank"] = np.nan_to_num(dense(adata.layers["detection_p"][:, repeated]), nan=1).mean(axis=0)
+        table.loc[repeated, "rank"] = np.nan_to_num(dense(matrices(adata)["detection_p"][:, repeated]), nan=1).mean(
+            axis=0
+        )
     members = table.iloc[repeated].sort_values(["name", "unplaced", "rank", "id"])
     bounds = bounds_of(np.diff(pd.factorize(members["name"])[0]) == 0) if len(members) else np.zeros(1, np.int64)
     chosen = members.index[bounds[:-1]]
     kept = np.union1d(np.flatnonzero(size == 1), chosen)
     combined = {}
     if method == "mean" and len(members):
-        for name, matrix in {**adata.layers, None: adata.X}.items():
+        for name, matrix in matrices(adata).items():
             values = dense(matrix[:, members.index]).T
-            combined[name] = np.fmax.reduceat(values, bounds[:-1]) if name == "detection_p" else run_means(values, bounds)
+            combined[name] = (
+                np.fmax.reduceat(values, bounds[:-1]) if name == "detection_p" else run_means(values, bounds)
+            )
 
     logger.info("Collapsing %d replicate probes into %d.", len(members), len(chosen))
     data = data.copy() if copy else data
     with changing(data, mod) as adata:
         adata._inplace_subset_var(kept)
         for name, values in combined.items():
-            (adata.X if name is None else adata.layers[name])[:, np.searchsorted(kept, chosen)] = values.T
+            matrices(adata)[name][:, np.searchsorted(kept, chosen)] = values.T
         adata.var_names = pd.Index(table["name"].iloc[kept]).rename(None)
         adata.var["n_replicates"] = np.maximum(size.to_numpy()[kept], adata.var.get("n_replicates", 1))
     return data if copy else None

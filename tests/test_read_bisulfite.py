@@ -1,0 +1,94 @@
+"""Counts from sequencing."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from test_read_betas import saved, seeded, text
+
+import dmrkit as dk
+
+
+def coverage(sites):
+    return text([chromosome, at, at, 50, m, u] for (chromosome, at), (m, u) in sites.items())
+
+
+def report(sites):
+    rows = [
+        [c, at + side, "+-"[side], *((m, 0), (0, u))[side], "CG", "CGA"]
+        for (c, at), (m, u) in sites.items()
+        for side in (0, 1)
+    ]
+    return text([*rows, ["chr1", 3, "+", 9, 9, "CHH", "CAA"]])
+
+
+def bedmethyl(sites, gap="\t"):
+    def line(chromosome, start, code, strand, depth, modified):
+        counts = gap.join(map(str, [depth, 50.0, modified, depth - modified, 0, 0, 0, 0, 0]))
+        return (
+            f"{chromosome}\t{start}\t{start + 1}\t{code}\t{depth}\t{strand}\t{start}\t{start + 1}\t255,0,0\t{counts}\n"
+        )
+
+    return "".join(
+        line(c, at - 1, "h", "+", m, 0) + line(c, at - 1, "m", "+", m, m) + line(c, at, "m", "-", u, 0)
+        for (c, at), (m, u) in sites.items()
+    )
+
+
+SITES = st.dictionaries(
+    st.tuples(st.sampled_from(["chr1", "chr10", "chr2"]), st.integers(3, 20).map(lambda at: 2 * at)),
+    st.tuples(st.integers(0, 9), st.integers(0, 9)),
+    max_size=12,
+)
+
+
+@seeded
+@given(
+    st.lists(SITES, min_size=1, max_size=3),
+    st.sampled_from([coverage, report, bedmethyl, lambda sites: bedmethyl(sites, " ")]),
+)
+def test_counts_become_proportions(tmp_path, samples, write):
+    samples = [{("chr2", 100): (0, 10)} | sites for sites in samples]
+    files = [saved(write(sites), tmp_path / f"s{i}.bismark.cov") for i, sites in enumerate(samples)]
+    study = dk.io.read_bisulfite(files, genome="hg38", min_depth=5)
+    assert list(study.obs_names) == [f"s{i}" for i in range(len(samples))]
+    deep = {site for sites in samples for site, counts in sites.items() if sum(counts) >= 5}
+    order = sorted(deep, key=lambda site: (int(site[0][3:]), site[1]))
+    assert study.var[["Chromosome", "End"]].to_numpy().tolist() == list(map(list, order))
+    m, u = np.moveaxis([[sites.get(site, (0, 0)) for site in order] for sites in samples], -1, 0)
+    assert_array_equal(study.layers["coverage"], m + u)
+    assert_allclose(study.X, np.where(m + u >= 5, (m + 0.5) / (m + u + 1), np.nan))
+
+
+def test_names_samples_and_spellings(tmp_path):
+    files = {
+        "a": saved(coverage({("chr1", 10): (5, 5), ("chr1", 20): (9, 0)}), tmp_path / "one"),
+        "b": saved("track type=bedGraph\n" + coverage({("1", 10): (0, 10), ("1", 30): (0, 10)}), tmp_path / "two"),
+    }
+    study = dk.io.read_bisulfite(files, genome="hg38", samples=pd.DataFrame({"age": [2, 1]}, ["b", "a"]), min_samples=2)
+    assert study.to_df().to_dict() == {"chr1:10": {"a": 0.5, "b": 0.5 / 11}}
+    assert study.obs["age"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(("zero_based", "end"), [(True, 11), (False, 10)])
+def test_a_base_that_the_file_leaves_open(tmp_path, zero_based, end):
+    file = saved("chr1\t10\t11\t50\t5\t5\n", tmp_path / "a.cov")
+    with pytest.raises(ValueError, match="zero_based="):
+        dk.io.read_bisulfite(file, genome="hg38")
+    assert dk.io.read_bisulfite(file, genome="hg38", zero_based=zero_based).var["End"].item() == end
+
+
+@pytest.mark.parametrize(
+    ("content", "match"),
+    [
+        ("chr1\t10\t10\t50\t1\t1\n", "The deepest has 2"),
+        ("chr1\t10\t10\t50\n", "has 4 columns"),
+        ("chr1\t10\t10\t50\t5.5\t5\n", "not whole numbers"),
+        ("chr1\t10\t10\t50\t5\t5\n" * 2 + "chr1\t20\t20\t50", "cut short"),
+    ],
+)
+def test_bad_files(tmp_path, content, match):
+    with pytest.raises(ValueError, match=match):
+        dk.io.read_bisulfite(saved(content, tmp_path / "a.cov"), genome="hg38")

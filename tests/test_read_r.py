@@ -1,0 +1,57 @@
+"""R's files, made by golden/make_objects.R."""
+
+import anndata as ad
+import numpy as np
+import pytest
+from conftest import GOLDEN
+from numpy.testing import assert_allclose
+
+import dmrkit as dk
+
+BETAS = np.array([[0.25, 0.75, 0.125], [np.nan, 0.5, 0.375]])
+
+
+@pytest.mark.parametrize(("file", "scale"), [("ranged", "beta"), ("signals", "beta"), ("m_values", "m")])
+def test_experiments(file, scale, tmp_path):
+    dk.io.read_r(GOLDEN / f"{file}.rds").write_h5ad(tmp_path / "study.h5ad")
+    study = ad.read_h5ad(tmp_path / "study.h5ad")
+    assert_allclose(study.X, BETAS if scale == "beta" else np.log2(BETAS / (1 - BETAS)))
+    assert study.uns["dmrkit"] == {"format": 1, "genome": "hg38", "scale": scale}
+    assert study.var.loc["cg01"].tolist() == ["chr17", 99, 100, "B"]
+    assert list(study.obs["group"].cat.categories) == ["b", "a"]
+    assert study.obs.loc["1_A"].dropna().to_dict() == {"group": "b", "smoker": True, "note": "é"}
+    assert study.obs.loc["s2"].dropna().to_dict() == {"group": "a", "age": 40}
+
+
+def test_champ_list():
+    study = dk.io.read_r(GOLDEN / "champ.rda")
+    assert_allclose([study.X, 100 * study.layers["detection_p"]], [BETAS, BETAS])
+    assert study.obs["dose"].to_dict() == {"1_A": 1, "s2": 2}
+
+
+@pytest.mark.parametrize("name", ["beta", "frame"])
+def test_matrices_and_data_frames(name):
+    study = dk.io.read_r(GOLDEN / "several.rda", name=name)
+    assert_allclose(study.X, BETAS)
+    assert list(study.var_names) == ["cg02", "cg01", "cg03"]
+
+
+@pytest.mark.parametrize(
+    ("file", "arguments", "match"),
+    [
+        ("several.rda", {"name": "betas"}, "name=, one of 'beta', 'frame'"),
+        ("ranged.rds", {"genome": "hg19"}, "build hg38, not on hg19"),
+        ("ranged.rds", {"assay": "beta"}, "not one of 'CN', 'Beta'"),
+        ("raw.rds", {}, "raw red and green"),
+        ("betas.tsv", {}, "not a file from R"),
+    ],
+)
+def test_refusals(file, arguments, match):
+    with pytest.raises(ValueError, match=match):
+        dk.io.read_r(GOLDEN / file, **arguments)
+
+
+def test_truncated_file(tmp_path):
+    (tmp_path / "cut.rds").write_bytes((GOLDEN / "ranged.rds").read_bytes()[:-30])
+    with pytest.raises(ValueError, match="cut short"):
+        dk.io.read_r(tmp_path / "cut.rds")
