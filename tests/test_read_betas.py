@@ -297,6 +297,20 @@ def test_detection_p_values_and_signals(tmp_path, header, row):
     assert_allclose([study.X[:, 0], study.layers["detection_p"][:, 0]], [[0.25, 0.5], [0.001, 0.2]])
 
 
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "expected"),
+    [
+        (";", ["12.500", "980", "1,5"], [12500, 980, 1.5]),
+        (",", ["12,500", "1 200", "1.5"], [12500, 1200, 1.5]),
+        ("\t", ["12,500", "980", "2"], ["12,500", "980", "2"]),
+        ("\t", ["007", "12", "2"], ["007", "12", "2"]),
+    ],
+)
+def test_thousands_are_read_only_where_the_table_shows_its_decimal_mark(tmp_path, delimiter, cells, expected):
+    sheet = saved(text([["id", "cells"], *zip("abc", cells, strict=True)], delimiter), tmp_path / "samples")
+    assert dk.io.read_betas(pd.DataFrame(0.5, ["cg01"], list("abc")), samples=sheet).obs["cells"].tolist() == expected
+
+
 def test_samples_whose_names_look_like_measures():
     names = ["ctrl_methylated", "ctrl_unmethylated", "islet_beta", "islet"]
     assert list(dk.io.read_betas(pd.DataFrame(0.5, ["cg01", "cg02"], names)).obs_names) == names

@@ -25,7 +25,9 @@ _SUFFIXES = re.compile(r"(?i)(\.(gz|bz2|zst|txt|tsv|cov|bismark|bed|bedmethyl|be
 
 
 def _bismark_coverage(table: TextTable, zero_based: bool | None) -> pd.DataFrame:
-    text, (start, end, methylated, unmethylated) = table.read([0], [1, 2, 4, 5])
+    text, (start, end, percent, methylated, unmethylated) = table.read([0], [1, 2, 3, 4, 5])
+    if (percent > 100).any():
+        raise ValueError(f"Row {np.nanargmax(percent) + 1} of {table.name} is over 100% methylated.")
     if zero_based is None and (end - start == 1).any():
         raise ValueError(
             f"Each site of {table.name} ends one after it starts, so positions may count from 0 (Bismark's "
@@ -44,7 +46,7 @@ def _cytosine_report(table: TextTable) -> pd.DataFrame:
 
 
 def _bedmethyl(table: TextTable, modification: str | None) -> pd.DataFrame:
-    if len(table.header) == 10:
+    if " " in table.shown(9)[0]:
         # Before version 0.3, modkit put spaces between its last nine columns.
         text, (start,) = table.read([0, 3, 5, 9], [1])
         depth, methylated = text[9].str.split(" ", n=3, expand=True)[[0, 2]].to_numpy(float).T
@@ -65,7 +67,7 @@ def _bedmethyl(table: TextTable, modification: str | None) -> pd.DataFrame:
 def _read_counts(path: Path, zero_based: bool | None, modification: str | None) -> pd.DataFrame:
     """Return a sample's ``chromosome``, 0-based ``start``, ``methylated`` and ``depth``; both strands share a start."""
     table = TextTable(Delimited(path, named=False))
-    width = len(table.header)
+    width = max((j + 1 for j in range(len(table.header)) if table.shown(j)), default=0)
     if width == 6:
         counts = _bismark_coverage(table, zero_based)
     elif width == 7 and set(table.shown(2)) <= {"+", "-"}:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dmrkit._core.report import listing, logger
 from dmrkit._kernels.jit import Floats
 
 # "None" and "null" are ordinary levels of a treatment or a genotype, so they are missing only among numbers.
@@ -35,13 +36,13 @@ class BadCellError(ValueError):
         )
 
 
-def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
-    """Return the mark that most of the unambiguous numbers use. Semicolons between cells point to commas."""
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
+    """Return the mark that most of the unambiguous numbers use, if any. Semicolons between cells point to commas."""
     numbers = [cell for cell in map(str.strip, cells) if NUMBER.fullmatch(cell)]
     commas, points = (sum(mark in cell and not _GROUPED.fullmatch(cell) for cell in numbers) for mark in ",.")
-    if commas == points:
-        return "," if delimiter == ";" and not commas and any("," in cell for cell in numbers) else "."
-    return "," if commas > points else "."
+    if commas or points:
+        return "," if commas > points else "."
+    return "," if delimiter == ";" else None
 
 
 def tidy(cells: pa.Array, missing: list[str]) -> pa.Array:
@@ -64,11 +65,21 @@ def to_numbers(cells: pa.Array, decimal: str) -> Floats:
     return pc.replace_substring(cells, decimal, ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def typed(column: pd.Series, decimal: str = ".") -> pd.Series:
-    """Return a column of text as numbers if that loses nothing; codes such as 007 stay text."""
+def typed(column: pd.Series, decimal: str | None = None) -> pd.Series:
+    """Return a column of text as numbers if that loses nothing; codes such as 007 stay text.
+
+    Where the table has shown its decimal mark, the other mark may group thousands.
+    """
+    separator = "[" + {".": ",", ",": ".", None: ""}[decimal] + "' \xa0\u202f]"
+    decimal, original = decimal or ".", column
+    grouped = column.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{decimal}]\d+)?")
+    column = column.mask(grouped, column[grouped].str.replace(separator, "", regex=True))
     present = column.dropna()
-    if not present.str.fullmatch(_NUMBER.format(f"[{decimal}]")).all() or present.str.match(r"0\d|\d{16,}$").any():
-        return column
+    numeric = present.str.fullmatch(_NUMBER.format(f"[{decimal}]"))
+    if not numeric.all() or present.str.match(r"0\d|\d{16,}$").any():
+        if 0.5 < numeric.mean() < 1:
+            logger.warning("A column of numbers stays text because of %s.", listing(present[~numeric].unique()))
+        return original
     numbers = to_numbers(pa.array(column), decimal)
     whole = len(present) == len(column) and present.str.fullmatch(r"[+-]?\d+").all()
     return pd.Series(numbers.astype(np.int64) if whole else numbers, index=column.index, name=column.name)

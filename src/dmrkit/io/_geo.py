@@ -35,11 +35,11 @@ def _locate(source: File) -> Path:
     return fetch(f"{GEO}/{folder}/{match[1]}/matrix/{match[0]}_series_matrix.txt.gz", instead=instead)
 
 
-def _describe_samples(lines: list[str], name: str) -> pd.DataFrame:
+def _describe_samples(series: Delimited) -> pd.DataFrame:
     """Return a row per sample. A characteristic goes by its own key, since samples need not list the same ones."""
     columns: dict[str, dict[int, str]] = {}
-    for tag, *cells in split((line for line in lines if line.startswith("!Sample_")), "\t"):
-        field = tag.removeprefix("!Sample_").removesuffix("_ch1")
+    for tag, *cells in split((line for line in series.preamble if "!Sample_" in line[:12]), series.delimiter):
+        field = tag.strip().removeprefix("!Sample_").removesuffix("_ch1")
         for sample, cell in enumerate(cells if field in (*_FIELDS, "characteristics") else []):
             key, value = field, cell
             if field == "characteristics" and ":" in cell:
@@ -49,7 +49,9 @@ def _describe_samples(lines: list[str], name: str) -> pd.DataFrame:
                 column = columns.setdefault(key.strip().replace("/", "_") or field, {})
                 column[sample] = "; ".join(filter(None, (column.get(sample), value.strip())))
     if "geo_accession" not in columns:
-        raise ValueError(f"{name} is no series matrix: it has no !Sample_geo_accession above a table. Try read_betas.")
+        raise ValueError(
+            f"{series.name} is no series matrix: it has no !Sample_geo_accession above a table. Try read_betas."
+        )
     return labels_as_categories(pd.DataFrame(columns, dtype="str").sort_index().apply(typed))
 
 
@@ -82,7 +84,7 @@ def read_geo(
     """
     check_options(scale, dtype, probes, genome)
     series = Delimited(_locate(source))
-    sheet = SampleTable(FrameTable(_describe_samples(series.preamble, series.name), series.name), None)
+    sheet = SampleTable(FrameTable(_describe_samples(series), series.name), None)
     if values is None and not series.preview:
         raise ValueError(
             f"{series.name} describes its samples but has no values. Download the series' supplementary table of "

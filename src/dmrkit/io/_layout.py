@@ -17,7 +17,7 @@ _PREVIEW_BYTES = 4 * 2**20
 SECTION_START = re.compile(
     r'\W?"?(\[(Data|Assay|Sample Methylation Profile)\]|!series_matrix_table_begin)"?[\s,;"]*', re.I
 )
-SECTION_ENDS = (b"\n[Controls]", b'\n"[Controls]', b"\n!series_matrix_table_end")
+SECTION_ENDS = ("[Controls]", "!series_matrix_table_end")
 
 
 def split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -33,9 +33,9 @@ def head(lines: Iterable[str], name: str) -> tuple[list[str], int]:
         kept.append(line)
         if SECTION_START.fullmatch(line):
             start, n_shown, size = len(kept), 0, 0
-        elif line.startswith(("[Controls]", '"[Controls]', "!series_matrix_table_end")):
+        elif line.lstrip(' "').startswith(SECTION_ENDS):
             return kept[:-1], start
-        elif line.strip() and not line.startswith(("!", "#")):
+        elif line.strip() and not line.lstrip(' "').startswith(("!", "#")):
             n_shown, size = n_shown + 1, size + len(line)
         if n_shown >= N_PREVIEW or (n_shown > 2 and size > _PREVIEW_BYTES):
             break

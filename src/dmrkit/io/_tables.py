@@ -45,7 +45,6 @@ class Table:
     name: str
     header: Row
     preview: list[Row]
-    decimal = "."
 
     def read(
         self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float
@@ -73,7 +72,7 @@ class TextTable(Table):
         self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float
     ) -> tuple[pd.DataFrame, Numbers]:
         """Read in batches, so that the text is never held whole. Empty rows are left out."""
-        wanted = Wanted(np.asarray(others, np.int64), np.asarray(numeric, np.int64), self.decimal)
+        wanted = Wanted(np.asarray(others, np.int64), np.asarray(numeric, np.int64), self.decimal or ".")
         texts, values = [], np.empty((0, len(wanted.numbers)), dtype)
         for columns, numbers in _in_order(operator.call, self.cells.batches(wanted)):
             text = pa.table([tidy(column, MISSING) for column in columns], names=list(map(str, wanted.texts)))

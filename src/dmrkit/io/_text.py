@@ -152,11 +152,11 @@ class Delimited:
     def batches(self, wanted: Wanted) -> Iterator[Callable[[], Batch]]:
         """Yield the work of parsing each block, which may be done on any thread."""
         for block in line_blocks(self.path, self._skip):
-            ends = [found for end in layout.SECTION_ENDS if self.preamble and (found := (b"\n" + block).find(end)) >= 0]
-            yield partial(self._parse, block[: min(ends, default=len(block))], wanted)
+            ends = [found for end in layout.SECTION_ENDS if self.preamble and (found := block.find(end.encode())) >= 0]
+            yield partial(self._parse, block[: min(ends)].rstrip(b' "') if ends else block, wanted)
             if ends:
                 return
-        if self.preamble and self.preamble[-1].startswith("!"):
+        if self.preamble and "!" in self.preamble[-1]:
             raise ValueError(f"{self.name} is cut short: it has no line !series_matrix_table_end.")
 
 

@@ -1,0 +1,13 @@
+"""Sphinx settings."""
+
+project = "dmrkit"
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
+exclude_patterns = ["_build"]
+html_theme = "sphinx_book_theme"
+html_title = project
+autodoc_typehints = "none"
+napoleon_custom_sections = [("Returns", "notes_style")]
+myst_heading_anchors = 2
+nb_execution_timeout = 300
+nb_execution_raise_on_error = True
+nb_output_stderr = "remove"
