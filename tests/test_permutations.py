@@ -68,3 +68,11 @@ def test_memory_does_not_grow_with_the_permutations(study):
 def test_the_seed_decides_the_permutations(study):
     p = [result(study, "rda", "age", rng=seed)["pvalue"].tolist() for seed in (1, 1, 2)]
     assert p[0] == p[1] != p[2]
+
+
+@pytest.mark.parametrize("key", ["gbdmr", "dmrff"])
+def test_rounded_probes_do_not_set_the_threshold(key):
+    rng, x = np.random.default_rng(0), np.arange(12) < 4
+    coarse = rng.permuted(np.tile(x, (400, 1)), axis=1).T - 5.0
+    m = np.c_[0.2 * rng.normal(size=(12, 5)) + 3 * x[:, None], coarse]
+    assert (result(from_m_values(m, spacing=5000, x=x), key, "x")["padj"].iloc[:5] < 0.05).all()

@@ -10,6 +10,8 @@ from dmrkit._kernels.special import log
 
 # Keeps a perfect fit finite, and equal among permutations that tie.
 _FLOOR = 1e-10
+# Rounded values fit some orders perfectly. Without a prior that is no test, in the observed order or in any other.
+_PERFECT = 1e-12
 
 
 @in_place
@@ -116,7 +118,7 @@ def fitted_strengths(model: Model, fit: LinearFit) -> Floats:
     """Return the statistic of :func:`strengths` for scores that are already fitted; 0 where there is no test."""
     out, paired = np.zeros(len(fit.df)), len(model.subjects) > 0
     for row in range(len(out)):
-        if fit.status[row] == status.OK:
+        if fit.status[row] == status.OK and fit.ss_residual[row] > _PERFECT * fit.ss_tested[row]:
             floor, robust_df = _FLOOR * (fit.ss_tested[row] + fit.ss_residual[row]), fit.robust_df[row]
             robust_ss = robust_df * fit.robust_variance[row] + floor
             out[row] = _strength(
@@ -163,6 +165,7 @@ def strengths(
             out[row, b] = _strength(
                 paired, fit, pooled_ss, total_df, ratio * pooled_ss * robust_df / total_df, robust_df
             )
+            out[row, b] *= (prior_df[row] > 0.0) | (ss_residual[b] > _PERFECT * fit)
     return out
 
 
