@@ -181,6 +181,10 @@ def changed(name, row, column, value):
         (changed("betas", 0, 2, "001"), "sample ids.*repeated: '001'"),
         (changed("betas", 1, 0, ""), "Row 1 .* has no id"),
         ({"betas": [*TABLES["betas"], ["cg04", 0.5]]}, "row 'cg04', '0.5' has 2. The file may be cut short"),
+        (
+            {"betas": [["id", "001", "s/2"], *([f"cg{j}", 0.5, 0.5 if j > 200 else "?"] for j in range(500))]},
+            "'s/2'.*text such",
+        ),
         ({"betas": TABLES["betas"][1:]}, "has no header"),
         ({"betas": TABLES["betas"][:1]}, "no (rows|columns of numbers)"),
         (changed("samples", 2, 0, "001"), "repeated.*'001'"),
@@ -206,7 +210,7 @@ def test_bad_tables(tmp_path, change, match):
         ("betas.parquet", b"PAR1", "cut short or not a parquet"),
         ("betas.csv", text(TABLES["betas"]).encode("utf-16"), "not UTF-8"),
         ("betas.csv", b"", "is empty"),
-        ("betas.rds", b"", "read_r"),
+        ("betas.rds", b"", "not a file from R"),
         ("betas.csv", b"x,a,b\nc,0.1,0.2\nd,0.3,0.4\n", "probes_in='rows' or"),
     ],
 )
@@ -275,6 +279,8 @@ def test_two_columns_with_the_ids_need_a_choice(tmp_path):
     ("header", "row"),
     [
         (["a", "Detection Pval", "b", "Detection Pval"], [0.25, 0.001, 0.5, 0.2]),
+        (["a", "aPval", "b", "b_pOOBAH"], [0.25, 0.001, 0.5, 0.2]),
+        (["a.AVG_Beta", "a.p", "b.AVG_Beta", "b.Detection", "COORDINATE_36"], [0.25, 0.001, 0.5, 0.2, 9000]),
         (["a", "Detection.Pval", "b", "Detection.Pval.1"], [0.25, 0.001, 0.5, 0.2]),
         (["a", "b", "b_Detection_P_value", "a_Detection_P_value"], [0.25, 0.5, 0.2, 0.001]),
         (
@@ -303,6 +309,7 @@ def test_detection_p_values_and_signals(tmp_path, header, row):
         (";", ["12.500", "980", "1,5"], [12500, 980, 1.5]),
         (",", ["12,500", "1 200", "1.5"], [12500, 1200, 1.5]),
         ("\t", ["12,500", "980", "2"], ["12,500", "980", "2"]),
+        (";", ["1.250", "2.500", "3"], ["1.250", "2.500", "3"]),
         ("\t", ["007", "12", "2"], ["007", "12", "2"]),
     ],
 )
@@ -312,7 +319,17 @@ def test_thousands_are_read_only_where_the_table_shows_its_decimal_mark(tmp_path
 
 
 def test_samples_whose_names_look_like_measures():
-    names = ["ctrl_methylated", "ctrl_unmethylated", "islet_beta", "islet"]
+    names = [
+        "ctrl_methylated",
+        "ctrl_unmethylated",
+        "islet_beta",
+        "islet",
+        "islet_p",
+        "low_intensity",
+        "POS",
+        "sample",
+        "p",
+    ]
     assert list(dk.io.read_betas(pd.DataFrame(0.5, ["cg01", "cg02"], names)).obs_names) == names
 
 
@@ -331,3 +348,31 @@ def test_m_values_are_stored_as_such():
     assert (study.uns["dmrkit"]["scale"], study.X.dtype) == ("m", np.float32)
     with pytest.raises(ValueError, match="betas and not M-values"):
         dk.io.read_betas(table.abs() / 3, scale="m")
+
+
+def test_row_numbers_are_not_taken_for_numbered_samples(tmp_path):
+    values = saved(",id,cg01,cg02,cg03\n1,3,0.3,0.3,0.3\n2,1,0.1,0.1,0.1\n3,2,0.2,0.2,0.2\n", tmp_path / "values")
+    sheet = saved(",id,dose\n1,2,20\n2,3,30\n3,1,10\n", tmp_path / "sheet")
+    study = dk.io.read_betas(values, samples=sheet)
+    assert_allclose(100 * study.X[:, 0], study.obs["dose"])
+    sheet = saved(",run_order,dose\n2,1,20\n3,2,30\n1,3,10\n", tmp_path / "sheet")
+    with pytest.raises(ValueError, match="'column 1', 'run_order'"):
+        dk.io.read_betas(values, samples=sheet)
+    assert dk.io.read_betas(values, samples=sheet, sample_id="column 1").obs["dose"].tolist() == [30, 10, 20]
+
+
+@pytest.mark.parametrize("columns", [["cg01", "cg02"], ["a", "b"]])
+def test_values_are_never_ids(columns):
+    with pytest.raises(ValueError, match="no column of ids"):
+        dk.io.read_betas(pd.DataFrame([[0.1, 0.2], [0.3, 0.4]], columns=columns), probes_in="rows")
+
+
+def test_a_late_note_does_not_move_the_header(tmp_path):
+    sheet = saved("id,group,age,\nS1,a,1,\nS2,b,2,\nS3,a,3,redo\nS4,b,4,\n", tmp_path / "sheet")
+    study = dk.io.read_betas(pd.DataFrame(0.5, ["cg01"], ["S4", "S3"]), samples=sheet)
+    assert study.obs.loc["S3"].to_dict() == {"group": "a", "age": 3, "column_4": "redo"}
+
+
+def test_sites_named_by_their_place():
+    study = dk.io.read_betas(pd.DataFrame({"chr": "chr1", "pos": [5, 9], "a": [0.1, 0.2]}), genome="hg38")
+    assert study.var["End"].to_dict() == {"chr1:5": 5, "chr1:9": 9}

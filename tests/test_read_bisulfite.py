@@ -12,7 +12,7 @@ import dmrkit as dk
 
 
 def coverage(sites):
-    return text([chromosome, at, at, 50, m, u] for (chromosome, at), (m, u) in sites.items())
+    return text([chromosome, at, at, 100 * m / max(m + u, 1), m, u] for (chromosome, at), (m, u) in sites.items())
 
 
 def report(sites):
@@ -85,10 +85,17 @@ def test_a_base_that_the_file_leaves_open(tmp_path, zero_based, end):
     [
         ("chr1\t10\t10\t50\t1\t1\n", "The deepest has 2"),
         ("chr1\t10\t10\t50\n", "has 4 columns"),
-        ("chr1\t10\t10\t50\t5.5\t5\n", "not whole numbers"),
+        ("chr1\t10\t10\t80\t8\t10\n", "percentage does not follow"),
+        ("chr1\t10\t10\t50\t5.5\t5.5\n", "not whole numbers"),
         ("chr1\t10\t10\t50\t5\t5\n" * 2 + "chr1\t20\t20\t50", "cut short"),
     ],
 )
 def test_bad_files(tmp_path, content, match):
     with pytest.raises(ValueError, match=match):
         dk.io.read_bisulfite(saved(content, tmp_path / "a.cov"), genome="hg38")
+
+
+def test_formats_with_and_without_strands_do_not_mix(tmp_path):
+    files = [saved(write({("chr1", 10): (5, 5)}), tmp_path / write.__name__) for write in (coverage, report)]
+    with pytest.raises(ValueError, match="report gives strands and"):
+        dk.io.read_bisulfite(files, genome="hg38")

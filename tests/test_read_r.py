@@ -42,6 +42,7 @@ def test_matrices_and_data_frames(name):
         ("several.rda", {"name": "betas"}, "name=, one of 'beta', 'frame'"),
         ("ranged.rds", {"genome": "hg19"}, "build hg38, not on hg19"),
         ("ranged.rds", {"assay": "beta"}, "not one of 'CN', 'Beta'"),
+        ("counts.rds", {}, "counts of reads"),
         ("raw.rds", {}, "raw red and green"),
         ("betas.tsv", {}, "not a file from R"),
     ],
@@ -49,6 +50,12 @@ def test_matrices_and_data_frames(name):
 def test_refusals(file, arguments, match):
     with pytest.raises(ValueError, match=match):
         dk.io.read_r(GOLDEN / file, **arguments)
+
+
+def test_samples_from_the_same_workspace():
+    file = GOLDEN / "several.rda"
+    obs = dk.io.read_r(file, name="beta", samples=(file, "visits")).obs
+    assert obs.fillna("").to_dict("list") == {"day": ["", "2020-01-31"], "z": [1, -1]}
 
 
 def test_truncated_file(tmp_path):

@@ -53,3 +53,11 @@ def test_a_failed_write_keeps_the_old_file(regions, tmp_path):
     with pytest.raises(ValueError, match="0 <= Start < End"):
         dk.io.write_regions(pd.DataFrame(regions).assign(End=0), tmp_path / "hits.bed")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_probes_keep_their_ids(study, tmp_path):
+    dk.tl.dmrff(study, "group")
+    for name in ("probes.tsv", "probes.bed"):
+        dk.io.write_regions(dk.get.probes(study, "dmrff"), tmp_path / name)
+    assert pd.read_csv(tmp_path / "probes.tsv", sep="\t")["probe_id"].tolist() == list(study.var_names)
+    assert pd.read_csv(tmp_path / "probes.bed", sep="\t", header=None)[3].tolist() == list(study.var_names)

@@ -11,8 +11,8 @@ from dmrkit._core.container import FORMAT
 from dmrkit._core.coordinates import COLUMNS, base_ids
 from dmrkit._core.report import listing, logger
 from dmrkit._core.values import Scale, explain_non_betas
-from dmrkit.io._columns import find
-from dmrkit.io._manifest import CHROMOSOME, read_manifest
+from dmrkit.io._columns import CHROMOSOME, ONE_BASED, find
+from dmrkit.io._manifest import read_manifest
 from dmrkit.io._matrix import Matrix
 from dmrkit.io._samples import SampleTable
 from dmrkit.io._tables import Source, open_table
@@ -102,8 +102,8 @@ def assemble(
 
 def own_probes(matrix: Matrix, probes: Source | None, genome: str | None) -> Source | None:
     """Return ``probes``, or else take the matrix's own columns of coordinates out of its annotation."""
-    if probes is not None or find(list(matrix.var), CHROMOSOME) is None:
+    if probes is not None or None in (find(list(matrix.var), names) for names in (CHROMOSOME, (*ONE_BASED, "start"))):
         return probes
     required_build(genome)
-    own, matrix.var = matrix.var.rename_axis("probe_id"), matrix.var[[]]
+    own, matrix.var = matrix.var.rename_axis(matrix.id_name or "probe_id"), matrix.var[[]]
     return own

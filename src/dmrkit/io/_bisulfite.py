@@ -26,14 +26,17 @@ _SUFFIXES = re.compile(r"(?i)(\.(gz|bz2|zst|txt|tsv|cov|bismark|bed|bedmethyl|be
 
 def _bismark_coverage(table: TextTable, zero_based: bool | None) -> pd.DataFrame:
     text, (start, end, percent, methylated, unmethylated) = table.read([0], [1, 2, 3, 4, 5])
-    if (percent > 100).any():
-        raise ValueError(f"Row {np.nanargmax(percent) + 1} of {table.name} is over 100% methylated.")
+    if (wrong := np.abs(percent * (methylated + unmethylated) - 100 * methylated) > methylated + unmethylated).any():
+        raise ValueError(
+            f"In row {wrong.argmax() + 1} of {table.name}, the percentage does not follow from the last two columns, "
+            "which must count the methylated and the unmethylated reads."
+        )
     if zero_based is None and (end - start == 1).any():
         raise ValueError(
             f"Each site of {table.name} ends one after it starts, so positions may count from 0 (Bismark's "
             "--zero_based, MethylDackel) or from 1 (merged strands). Say which with zero_based=."
         )
-    start = start - (not zero_based if zero_based is not None else start == end)
+    start = start - ((start == end) | ((end - start == 1) & (not zero_based)))
     return pd.DataFrame(
         {"chromosome": text[0], "start": start, "methylated": methylated, "depth": methylated + unmethylated}
     )
@@ -64,8 +67,8 @@ def _bedmethyl(table: TextTable, modification: str | None) -> pd.DataFrame:
     return pd.DataFrame({"chromosome": text[0], **counts})[wanted]
 
 
-def _read_counts(path: Path, zero_based: bool | None, modification: str | None) -> pd.DataFrame:
-    """Return a sample's ``chromosome``, 0-based ``start``, ``methylated`` and ``depth``; both strands share a start."""
+def _read_counts(path: Path, zero_based: bool | None, modification: str | None) -> tuple[pd.DataFrame, bool]:
+    """Return a sample's ``chromosome``, 0-based ``start``, ``methylated`` and ``depth``, and if strands were joined."""
     table = TextTable(Delimited(path, named=False))
     width = max((j + 1 for j in range(len(table.header)) if table.shown(j)), default=0)
     if width == 6:
@@ -85,7 +88,7 @@ def _read_counts(path: Path, zero_based: bool | None, modification: str | None) 
         raise ValueError(
             f"Row {invalid[0] + 1} of {path} lacks a place, or its counts are not whole numbers that add up."
         )
-    return counts
+    return counts, width != 6
 
 
 def _name_files(files: File | Sequence[File] | Mapping[str, File]) -> pd.Series:
@@ -142,9 +145,15 @@ def read_bisulfite(
         raise ValueError("files= holds no files.")
     check_unique(paths.index, "The samples' names")
     spellings: dict[str, str] = {}
-    sites = []
+    sites, kinds = [], {}
     for path in progress(paths, "read_bisulfite", len(paths)):
-        counts = _read_counts(path, zero_based, modification)
+        counts, joined = _read_counts(path, zero_based, modification)
+        kinds[joined] = path
+        if len(kinds) > 1:
+            raise ValueError(
+                f"{kinds[True]} gives strands and {kinds[False]} does not, so their sites cannot be compared. Use one "
+                "format."
+            )
         rows, names = pd.factorize(counts.pop("chromosome"))
         spelt = [spellings.setdefault(canonical(name), name) for name in names]
         offsets = pd.Index(spellings.values()).get_indexer(spelt)[rows] * CHROMOSOME_SPACING

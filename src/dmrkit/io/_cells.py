@@ -36,13 +36,13 @@ class BadCellError(ValueError):
         )
 
 
-def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
-    """Return the mark that most of the unambiguous numbers use, if any. Semicolons between cells point to commas."""
+def decimal_mark(cells: Iterable[str], delimiter: str) -> tuple[str, bool]:
+    """Return the mark that most of the unambiguous numbers use, and whether any does. Semicolons suggest commas."""
     numbers = [cell for cell in map(str.strip, cells) if NUMBER.fullmatch(cell)]
     commas, points = (sum(mark in cell and not _GROUPED.fullmatch(cell) for cell in numbers) for mark in ",.")
     if commas or points:
-        return "," if commas > points else "."
-    return "," if delimiter == ";" else None
+        return "," if commas > points else ".", True
+    return "," if delimiter == ";" else ".", False
 
 
 def tidy(cells: pa.Array, missing: list[str]) -> pa.Array:
@@ -65,19 +65,19 @@ def to_numbers(cells: pa.Array, decimal: str) -> Floats:
     return pc.replace_substring(cells, decimal, ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def typed(column: pd.Series, decimal: str | None = None) -> pd.Series:
+def typed(column: pd.Series, decimal: str = ".", certain: bool = False) -> pd.Series:
     """Return a column of text as numbers if that loses nothing; codes such as 007 stay text.
 
     Where the table has shown its decimal mark, the other mark may group thousands.
     """
-    separator = "[" + {".": ",", ",": ".", None: ""}[decimal] + "' \xa0\u202f]"
-    decimal, original = decimal or ".", column
+    separator = "[" + {".": ",", ",": "."}[decimal] * certain + "' \xa0\u202f]"
+    original = column
     grouped = column.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{decimal}]\d+)?")
     column = column.mask(grouped, column[grouped].str.replace(separator, "", regex=True))
     present = column.dropna()
     numeric = present.str.fullmatch(_NUMBER.format(f"[{decimal}]"))
     if not numeric.all() or present.str.match(r"0\d|\d{16,}$").any():
-        if 0.5 < numeric.mean() < 1:
+        if not numeric.all() and present.str.fullmatch(NUMBER.pattern).mean() > 0.5:
             logger.warning("A column of numbers stays text because of %s.", listing(present[~numeric].unique()))
         return original
     numbers = to_numbers(pa.array(column), decimal)

@@ -6,12 +6,16 @@ from collections.abc import Iterable
 import pandas as pd
 
 from dmrkit._core.checks import check_unique
+from dmrkit.io._cells import NUMBER
 from dmrkit.io._tables import Table, as_text
 
 PROBE_ID = (
     r"(?i)(cg|rs|nv|ctl_)\d+(_\w+)?|ch[.\d]\S+|nv-\S+|(chr)?\w{1,2}:\d+(-\d+)?|chr\w+[:_.-]\d+\S*|ENS[A-Z]*G\d+\S*"
 )
 PROBE_COLUMNS = ("ilmnid", "probeid", "idref", "targetid", "cpgid", "cpg", "probe", "compositeelementref")
+SAMPLE_COLUMNS = ("sampleid", "samplename", "sample", "geoaccession")
+CHROMOSOME = ("cpgchrm", "chromosome", "chrom", "chr", "seqnames")
+ONE_BASED = ("mapinfo", "position", "pos", "genomiccoordinate")
 
 
 def plain(name: str) -> str:
@@ -31,8 +35,19 @@ def is_unnamed(name: str) -> bool:
 
 
 def is_counter(table: Table, column: int) -> bool:
-    """Say whether a column is empty or numbers the rows, as a saved index does."""
+    """Say whether a column is empty or may just number the rows, as a saved index does."""
     return is_unnamed(table.header[column]) and all(map(str.isdigit, table.shown(column)))
+
+
+def names_ids(name: str) -> bool:
+    """Say whether a column is called as one of ids is."""
+    return plain(name).endswith("id") or plain(name) in SAMPLE_COLUMNS
+
+
+def is_fractional(table: Table, column: int) -> bool:
+    """Say whether a column holds numbers of which some are not whole, as values do and ids and positions do not."""
+    numbers = [cell for cell in table.shown(column) if NUMBER.fullmatch(cell)]
+    return len(numbers) > len(table.shown(column)) / 2 and any(float(cell.replace(",", ".")) % 1 for cell in numbers)
 
 
 def probe_share(ids: Iterable[str]) -> float:

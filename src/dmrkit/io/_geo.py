@@ -1,6 +1,7 @@
 """Series matrices from the Gene Expression Omnibus."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -38,16 +39,21 @@ def _locate(source: File) -> Path:
 def _describe_samples(series: Delimited) -> pd.DataFrame:
     """Return a row per sample. A characteristic goes by its own key, since samples need not list the same ones."""
     columns: dict[str, dict[int, str]] = {}
+    seen = Counter[str]()
     for tag, *cells in split((line for line in series.preamble if "!Sample_" in line[:12]), series.delimiter):
         field = tag.strip().removeprefix("!Sample_").removesuffix("_ch1")
+        seen[field] += 1
         for sample, cell in enumerate(cells if field in (*_FIELDS, "characteristics") else []):
-            key, value = field, cell
+            key, value = field if seen[field] == 1 else f"{field}_{seen[field]}", cell
             if field == "characteristics" and ":" in cell:
                 key, _, value = cell.partition(": " if ": " in cell else ":")
                 key = f"{key}_characteristic" if key in _FIELDS else key
             if value.strip() not in MISSING:
                 column = columns.setdefault(key.strip().replace("/", "_") or field, {})
                 column[sample] = "; ".join(filter(None, (column.get(sample), value.strip())))
+        for sample, cell in enumerate(cells if field.startswith("supplementary_file") else []):
+            if chip := re.search(r"\d{9,}_R\d\dC\d\d", cell):
+                columns.setdefault("idat", {})[sample] = chip[0]
     if "geo_accession" not in columns:
         raise ValueError(
             f"{series.name} is no series matrix: it has no !Sample_geo_accession above a table. Try read_betas."

@@ -86,18 +86,19 @@ def find_header(rows: list[Row], name: str) -> tuple[int, Row]:
         raise ValueError(f"{name} has no table of two or more columns. Separate them by tabs, commas or semicolons.")
     body = tabular[len(tabular) // 2 :]
     used, width = set().union(*(filled[i] for i in body)), Counter(len(rows[i]) for i in body).most_common(1)[0][0]
-    needed = used - {min(used)}
+    counts = Counter(j for i in tabular[len(tabular) // 3 :] for j in filled[i])
+    needed = {j for j in used if 2 * counts[j] > max(counts.values())} - {min(used)}
     for i, row in enumerate(rows):
         names = [cell.strip() for cell in row]
         if names and names[0].startswith("# ") and len(row) != width:
             continue
         short = len(row) == width - 1 and len(filled[i]) == len(row) and width - 1 in used and len(row) + (i == 0) > 1
-        if not (short or needed <= filled[i] or len(filled[i]) > max(2, 0.75 * len(used))):
+        if not (short or (needed or used) <= filled[i] or len(filled[i]) > max(2, 0.75 * len(used))):
             continue
         # A title with separators in it can have the shape of a header. Any two of these signs give it away.
         following = next((j for j in tabular if j > i), i + 1)
         titled = following < len(rows) and _names_numbers(rows[following], rows[body[-1]])
-        if short + (following > i + 1) + titled >= 2:
+        if (short or not used - {min(used)} <= filled[i]) + (following > i + 1) + titled >= 2:
             continue
         return i, ["", *names] if short else names + [""] * (width - len(names))
     raise ValueError(f"{name} has no row that names its columns.")

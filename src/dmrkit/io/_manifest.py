@@ -10,11 +10,19 @@ from dmrkit._core.builds import builds_in, check_same_build, required_build
 from dmrkit._core.report import listing, logger
 from dmrkit.io._arrays import ARRAYS, array_manifest
 from dmrkit.io._cells import positions
-from dmrkit.io._columns import PROBE_COLUMNS, annotation, as_ids, find, is_counter, plain, probe_share
+from dmrkit.io._columns import (
+    CHROMOSOME,
+    ONE_BASED,
+    PROBE_COLUMNS,
+    annotation,
+    as_ids,
+    find,
+    is_counter,
+    plain,
+    probe_share,
+)
 from dmrkit.io._tables import Source, Table, as_text, open_table
 
-CHROMOSOME = ("cpgchrm", "chromosome", "chrom", "chr", "seqnames")
-_ONE_BASED = ("mapinfo", "position", "pos", "genomiccoordinate")
 _ZERO_BASED = ("cpgbeg", "chromstart")
 _END = ("cpgend", "chromend", "end")
 _RENAMED = {
@@ -41,7 +49,7 @@ def _id_column(table: Table) -> int:
         None,
     )
     key = next((j for j in columns if not is_counter(table, j)), 0) if key is None else key
-    if plain(table.header[key]) in (*CHROMOSOME, *_ONE_BASED, *_ZERO_BASED, "start"):
+    if plain(table.header[key]) in (*CHROMOSOME, *ONE_BASED, *_ZERO_BASED, "start"):
         raise ValueError(
             f"{table.name} has no column of probe ids, only {listing(table.header)}, and probes are never matched by "
             "their order. Use a manifest with ids, such as the Zhou lab's <array>.<build>.manifest.tsv.gz."
@@ -55,16 +63,18 @@ def _base(table: Table, columns: pd.DataFrame, start: int, zero_based: bool | No
     if zero_based is not None:
         return int(not zero_based)
     if plain(name) != "start":
-        return int(plain(name) in _ONE_BASED)
+        return int(plain(name) in ONE_BASED)
     if end is not None:
         widths = set((positions(columns[end], table.name) - positions(columns[start], table.name)).dropna())
         if widths == {0}:
             return 1
-        if (2 in widths and widths <= {1, 2}) or (
-            {"Chromosome", "Start", "End"} <= set(table.header) and 0 not in widths
-        ):
+        # The Genomic Data Commons uses pyranges' names for positions that count from 1.
+        ours = {"Chromosome", "Start", "End"} <= set(table.header) and "Composite Element REF" not in table.header
+        if (2 in widths and widths <= {1, 2}) or (ours and 0 not in widths):
             return 0
-    raise ValueError(f"{name!r} in {table.name} may count from 0 or from 1. Say which with read_manifest(zero_based=).")
+    raise ValueError(
+        f"{name!r} in {table.name} may count from 0 or from 1. Say which: probes=read_manifest(..., zero_based=)."
+    )
 
 
 def _coordinate_columns(table: Table, build: str) -> tuple[int, int, bool]:
@@ -77,7 +87,7 @@ def _coordinate_columns(table: Table, build: str) -> tuple[int, int, bool]:
         check_same_build(build, max(shown, key=shown.count), table.name)
     elif (named := builds_in(Path(table.name).name)) and build not in named:
         check_same_build(build, named[0], f"{table.name}, to judge by its name,")
-    chromosome, start = find(header, CHROMOSOME), find(header, (*_ZERO_BASED, *_ONE_BASED, "start"))
+    chromosome, start = find(header, CHROMOSOME), find(header, (*_ZERO_BASED, *ONE_BASED, "start"))
     if chromosome is None or start is None:
         raise ValueError(
             f"{table.name} needs columns such as chrom and position (1-based), but has {listing(header, limit=12)}."

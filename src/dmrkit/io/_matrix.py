@@ -10,10 +10,24 @@ from numpy.typing import DTypeLike
 from dmrkit._core.checks import check_choice, check_unique
 from dmrkit._core.report import listing, logger
 from dmrkit.io._cells import NO_NUMBER, NUMBER
-from dmrkit.io._columns import PROBE_COLUMNS, PROBE_ID, annotation, as_ids, find, is_counter, plain, probe_share
+from dmrkit.io._columns import (
+    CHROMOSOME,
+    ONE_BASED,
+    PROBE_COLUMNS,
+    PROBE_ID,
+    SAMPLE_COLUMNS,
+    annotation,
+    as_ids,
+    find,
+    is_counter,
+    is_fractional,
+    names_ids,
+    plain,
+    probe_share,
+)
 from dmrkit.io._measures import split_measures
 from dmrkit.io._samples import SampleTable
-from dmrkit.io._tables import Numbers, Table
+from dmrkit.io._tables import Numbers, Table, as_text
 
 type Orientation = Literal["rows", "columns"]
 
@@ -21,7 +35,6 @@ _ABOUT_PROBES = {
     *("chr", "chrom", "chromosome", "seqnames", "pos", "position", "start", "end", "width", "strand", "mapinfo"),
     *("genomiccoordinate", "genomebuild", "probeida", "probeidb", "addressaid", "addressbid", "entrezid"),
 }
-_SAMPLE_COLUMNS = ("sampleid", "samplename", "sample", "geoaccession")
 
 
 @dataclass
@@ -33,22 +46,35 @@ class Matrix:
     var: pd.DataFrame
     layers: dict[str, Any]
     source: str
+    id_name: str = ""
+    """The header above the probe ids."""
 
 
-def _is_text(table: Table, column: int) -> bool:
+def _describes(table: Table, column: int) -> bool:
+    """Say whether a column is annotation: all text, or whole numbers under a name such as ``pos``."""
+    if plain(table.header[column]) in _ABOUT_PROBES:
+        return not is_fractional(table, column)
     shown = [cell for cell in table.shown(column) if cell not in NO_NUMBER]
-    return bool(shown) and not any(any(map(str.isdigit, cell[:2])) and NUMBER.match(cell) for cell in shown)
+    return bool(shown) and not any(map(NUMBER.match, shown))
 
 
-def _id_column(table: Table) -> int:
-    """Return the first column, unless it is a saved index before the real ids."""
-    named = find(table.header[:50], (*PROBE_COLUMNS, *_SAMPLE_COLUMNS))
-    if named is not None:
+def _id_column(table: Table, sheet: SampleTable | None) -> int:
+    """Return the column that is called so, else the first, unless that is a saved index before the real ids."""
+    named = find(table.header[:50], (*PROBE_COLUMNS, *SAMPLE_COLUMNS))
+    if named is not None and not is_fractional(table, named):
         return named
-    for column in range(min(len(table.header), 5)):
-        if not is_counter(table, column):
-            shown = table.shown(column)
-            return column if not all(map(NUMBER.fullmatch, shown)) and len(set(shown)) == len(shown) else 0
+    first = next((j for j in range(min(len(table.header), 5)) if not is_counter(table, j)), 0)
+    shown, name = table.shown(first), table.header[first]
+    if not first or plain(name) in CHROMOSOME:
+        return first
+    if is_fractional(table, first) or len(set(shown)) < len(shown) or not shown:
+        return 0
+    if names_ids(name) or not all(map(NUMBER.fullmatch, shown)):
+        return first
+    if sheet and sheet.knows(pd.Index(shown)) and shown != table.shown(0):
+        raise ValueError(
+            f"The sample ids of {table.name} may be its first column or {name!r}. Name that one 'sample_id'."
+        )
     return 0
 
 
@@ -59,7 +85,7 @@ def _orient(table: Table, key: int, samples: SampleTable | None) -> Orientation:
     for rows, columns in (
         (probe_share(down) > 0.5, probe_share(across) > 0.5),
         (samples.knows(across), samples.knows(down)) if samples else (False, False),
-        (corner in (*PROBE_COLUMNS, "geneid", "gene"), corner in _SAMPLE_COLUMNS),
+        (corner in (*PROBE_COLUMNS, *CHROMOSOME, "geneid", "gene"), corner in SAMPLE_COLUMNS),
     ):
         if rows != columns:
             return "rows" if rows else "columns"
@@ -71,7 +97,12 @@ def _orient(table: Table, key: int, samples: SampleTable | None) -> Orientation:
 
 def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, sheet: SampleTable | None) -> Matrix:
     """Read a matrix. The sample table can show which way it lies."""
-    key, names = _id_column(table), pd.Index(table.header, dtype="str")
+    key, names = _id_column(table, sheet), pd.Index(table.header, dtype="str")
+    if is_fractional(table, key) or probe_share([table.header[key]]):
+        raise ValueError(
+            f"{table.name} has no header, or no column of ids: its first column, {table.header[key]!r}, holds "
+            f"{listing(table.shown(key), limit=3)}. Save it with its row and column names."
+        )
     probes_in = probes_in or _orient(table, key, sheet)
     check_choice("probes_in", probes_in, ("rows", "columns"))
     probe_like = np.asarray(names.str.fullmatch(PROBE_ID))
@@ -80,7 +111,7 @@ def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, s
         # Phenotypes often sit beside the probes.
         beside = ~probe_like
     else:
-        beside = np.array([plain(name) in _ABOUT_PROBES or _is_text(table, j) for j, name in enumerate(names)])
+        beside = np.array([_describes(table, j) for j in range(len(names))])
     if unnamed := [j + 1 for j in np.flatnonzero((names == "") & ~beside).tolist() if j > key and table.shown(j)]:
         raise ValueError(f"The columns {listing(unnamed)} of {table.name} have values but no name.")
     beside |= names == ""
@@ -91,17 +122,24 @@ def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, s
             f"{table.name} has no columns of numbers; its first row is "
             f"{listing(table.preview[0] if table.preview else [])}."
         )
-    if probe_share([table.header[key]]) and probes_in == "rows":
-        raise ValueError(f"{table.name} has no header: its first row is the probe {table.header[key]!r}.")
 
     described, values = table.read([key, *others], numeric, dtype)
-    ids = as_ids(described.pop(key), table, "probe ids" if probes_in == "rows" else "sample ids")
+    for column in others if probes_in == "rows" else []:
+        cells = as_text(described[column]).dropna()
+        if cells.str.fullmatch(r"-?\d[.,]\d+").sum() > len(cells) / 3:
+            raise ValueError(f"{names[column]!r} in {table.name} has numbers, and text such as {cells.iloc[0]!r}.")
+    ids, position = described.pop(key), find(table.header, (*ONE_BASED, "start"))
+    if plain(table.header[key]) in CHROMOSOME and position in described:
+        # Sites from sequencing go by their place.
+        described[key], ids = ids, as_text(ids) + ":" + as_text(described[position])
+    ids = as_ids(ids, table, "probe ids" if probes_in == "rows" else "sample ids")
     described = annotation(table, described).set_axis(ids)
     if described.shape[1]:
         logger.warning("Keeping the columns %s of %s as annotation.", listing(described.columns), table.name)
     if probes_in == "rows":
+        corner = table.header[key] if plain(table.header[key]) in PROBE_COLUMNS else ""
         samples, values, layers = split_measures(names[numeric], values, table.name)
-        return Matrix(values, pd.DataFrame(index=samples), described, layers, table.name)
+        return Matrix(values, pd.DataFrame(index=samples), described, layers, table.name, corner)
     check_unique(names[numeric], f"The probe ids in {table.name}")
     samples, values, layers = split_measures(ids, np.ascontiguousarray(values.T), table.name)
     return Matrix(values, described.reindex(samples), pd.DataFrame(index=names[numeric]), layers, table.name)

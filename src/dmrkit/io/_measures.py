@@ -1,13 +1,12 @@
 """Matrices with several columns per sample: detection p-values, and methylated and unmethylated signals."""
 
 import re
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from dmrkit._core.checks import check_unique
-from dmrkit._core.report import listing
+from dmrkit._core.report import listing, logger
 from dmrkit.io._tables import Numbers
 
 # Illumina's offset, which steadies the beta of a dim probe.
@@ -15,7 +14,7 @@ OFFSET = 100
 
 _GAP = r"[\s._:-]"
 _KINDS = {
-    "detection_p": rf"(detection|detect|det){_GAP}*p({_GAP}*val(ue)?s?)?|detection|p{_GAP}*val(ue)?s?",
+    "detection_p": rf"(detection|detect|det){_GAP}*p({_GAP}*val(ue)?s?)?|detection|poobah|p({_GAP}*val(ue)?s?)?",
     "unmethylated": rf"un{_GAP}?meth(ylated)?({_GAP}*(signal|intensity))?|signal{_GAP}*a",
     "methylated": rf"meth(ylated)?({_GAP}*(signal|intensity))?|signal{_GAP}*b",
     "beta": rf"((avg|average){_GAP}*)?beta({_GAP}*val(ue)?s?)?",
@@ -23,9 +22,9 @@ _KINDS = {
 }
 _KIND = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items())
 _FORMS = (
-    re.compile(rf"(?:{_KIND})(?P<sample>)(\.+\d+)?", re.I),
-    re.compile(rf"(?P<sample>.+?){_GAP}+(?:{_KIND})", re.I),
-    re.compile(rf"(?:{_KIND}){_GAP}+(?P<sample>.+)", re.I),
+    re.compile(rf"(?!p(\.|$)(?!val))(?:{_KIND})(?P<sample>)(\.+\d+)?", re.I),
+    re.compile(rf"(?P<sample>.+?)({_GAP}+|(?=pval))(?:{_KIND})", re.I),
+    re.compile(rf"(?!p{_GAP}(?!val))(?:{_KIND}){_GAP}+(?P<sample>.+)", re.I),
 )
 _SUSPECT = re.compile(rf"detection|(^|{_GAP})p{_GAP}*val", re.I)
 
@@ -41,24 +40,31 @@ def _parse(name: str, source: str) -> tuple[str, str]:
     return name, "value"
 
 
-def _roles(names: pd.Index, largest: Callable[[int], float], source: str) -> pd.DataFrame:
+def _roles(names: pd.Index, values: Numbers, source: str) -> pd.DataFrame:
     """Return the sample and kind of each column."""
     roles = pd.DataFrame([_parse(name, source) for name in names], columns=["sample", "kind"])
-    # A control sample may well be called "ctrl_unmethylated": signals are told from it by their size.
-    signals = np.flatnonzero(roles["kind"].str.endswith("methylated"))
-    if not any(largest(column) > 20 for column in signals.tolist()):
-        roles.loc[signals, ["sample", "kind"]] = np.c_[names[signals], ["value"] * len(signals)]
-    # So may a sample be called "islet_beta", among others without such a suffix.
-    if (roles["kind"] == "value").any():
-        named = roles["kind"] == "beta"
-        roles.loc[named, "sample"] = names[named]
-    roles["sample"] = roles["sample"].mask(roles["sample"] == "").ffill()
-    return roles.replace({"kind": {"value": "beta"}}).query("kind != 'other'")
+    kinds, first = roles["kind"], np.nan_to_num(values[:, :1000])
+    # Samples may well be called ctrl_unmethylated, low_intensity, A_p or islet_beta. Signals are told from them by
+    # their size, and a bare p by being small beside a column of that sample.
+    signals, illumina = kinds.str.endswith("methylated"), names.str.contains(rf"(?i)avg{_GAP}*beta")
+    paired = roles["sample"].duplicated(keep=False)
+    mistaken = (signals & (first[signals].max(initial=0) <= 20)) | ((kinds == "other") & ~paired)
+    mistaken |= names.str.contains(rf"(?i){_GAP}p$") & ~(paired & (np.median(first, axis=1) < 0.01))
+    mistaken |= (kinds == "beta") & ~illumina & ((kinds == "value") | mistaken).any()
+    mistaken |= (roles.index == 0) & (roles["sample"] == "") & (kinds == "beta")
+    roles["sample"] = roles["sample"].mask(mistaken, names).replace("", None).ffill()
+    kinds = kinds.mask(mistaken, "value")
+    if illumina.any() and (kinds == "value").any():
+        logger.warning(
+            "Leaving out the columns %s of %s, which are of no sample.", listing(names[kinds == "value"]), source
+        )
+    roles["kind"] = kinds.replace("value", "other" if illumina.any() else "beta")
+    return roles[roles["kind"] != "other"]
 
 
 def split_measures(names: pd.Index, values: Numbers, source: str) -> tuple[pd.Index, Numbers, dict[str, Numbers]]:
     """Return the samples, their values and further layers, from columns x probes."""
-    roles = _roles(names, lambda column: np.nanmax(values[column], initial=0), source)
+    roles = _roles(names, values, source)
     columns = {
         str(kind): pd.Series(part.index, index=part["sample"].rename(None)) for kind, part in roles.groupby("kind")
     }

@@ -1,5 +1,6 @@
 """Matrices and Bioconductor's containers, from R's files."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ def _choose(members: dict[str, Any], name: str | None, path: Path) -> str:
     likely = [key for key in tables if key.rpartition("$")[2] == "beta"] or tables
     if name in tables or (name is None and len(likely) == 1):
         return name or likely[0]
+    if name in members:
+        raise ValueError(f"{name} in {path} is no table or SummarizedExperiment, but a {class_of(members[name])}.")
     if not tables:
         kinds = listing({class_of(value) for value in members.values()})
         raise ValueError(f"{path} holds no matrix, data frame or SummarizedExperiment, only {kinds}.")
@@ -52,13 +55,16 @@ def _stored(frame: pd.DataFrame, source: str) -> pd.DataFrame:
     return annotation(table, table.read(range(frame.shape[1]))[0]).set_axis(frame.index)
 
 
-def _assay(experiment: Any, assay: str | None, source: str) -> tuple[pd.DataFrame, Scale]:
-    """Return an assay, and the scale that its name stands for."""
+def _assays(experiment: Any) -> dict[str, Any]:
     holder = slot(experiment, "assays")
     listed = slot(slot(holder, ".xData")["data"] if slot(holder, "data") is None else slot(holder, "data"), "listData")
-    assays = {
-        str(key): value for key, value in (listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1))
-    }
+    return {str(key): value for key, value in (listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1))}
+
+
+def _assay(assays: dict[str, Any], assay: str | None, source: str) -> tuple[pd.DataFrame, Scale]:
+    """Return an assay, and the scale that its name stands for."""
+    if assay in (None, "M") and {"M", "Cov"} <= assays.keys():
+        raise ValueError(f"{source} holds counts of reads, as bsseq's objects do. Read its files with read_bisulfite.")
     if {"Red", "Green"} <= assays.keys():
         raise ValueError(f"{source} holds raw red and green channels. Preprocess it in minfi, and save that result.")
     if assay is None and {"Meth", "Unmeth"} <= assays.keys():
@@ -152,22 +158,28 @@ def read_r(
     name = _choose(members, name, file)
     source, chosen = f"{name} in {file}" if name else str(file), members[name]
     if (frame := as_frame(chosen)) is None:
-        values, named_scale = _assay(chosen, assay, source)
+        values, named_scale = _assay(assays := _assays(chosen), assay, source)
         matrix = _from_experiment(chosen, values, dtype, source)
         if "Chromosome" in matrix.var and probes is None:
             check_same_build(genome, build := _recorded_build(chosen), source)
             genome = required_build(genome or build)
+        elif genome is not None:
+            probes = own_probes(matrix, probes, genome)
+        found = (as_frame(value) for key, value in assays.items() if re.fullmatch(r"(?i)det(ection)?\W?_?p.*", key))
+        if (detection := next(found, None)) is not None:
+            matrix.layers["detection_p"] = np.array(detection.to_numpy(dtype).T, order="C")
         return assemble(matrix, sheet, probes, genome, scale or named_scale)
 
     if assay is not None or isinstance(frame.columns, pd.RangeIndex):
         raise ValueError(f"{source} is a plain table, so it has no assays, and it needs row and column names.")
-    pheno, detection = (
-        as_frame(members.get(name.removesuffix("beta") + key)) if name.endswith("beta") else None
-        for key in ("pd", "detP")
-    )
+    in_list = "$" in name or file.suffix.lower() == ".rds"
+    beside = name.removesuffix(name.rpartition("$")[2])
+    pheno, detection = (as_frame(members.get(beside + key)) if in_list else None for key in ("pd", "detP"))
     sheet = sheet or open_samples(pheno, sample_id)
     matrix = read_matrix(FrameTable(frame, source), probes_in, dtype, sheet)
     if detection is not None:
+        if not (frame.index.isin(detection.index).all() and frame.columns.isin(detection.columns).all()):
+            raise ValueError(f"The detP beside {source} lacks some of its probes or samples, or names them otherwise.")
         matrix.layers["detection_p"] = detection.T.reindex(index=matrix.obs.index, columns=matrix.var.index).to_numpy(
             dtype
         )

@@ -2,45 +2,91 @@
 
 import gc
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from dmrkit._core.report import listing, logger
 from dmrkit.io._streams import checked_size
 
 MAX_R_FILE = 20 * 2**30
 
 
-def load(path: Path) -> dict[str, Any]:
-    """Return the objects of an ``.rda`` file by name; that of an ``.rds`` file has an empty one."""
-    import rdata  # noqa: PLC0415 (slow to import)
+class Unreadable(NamedTuple):
+    """An object of a kind that cannot be converted, such as a function."""
 
-    def sequence(state: Any) -> tuple[Any, Any]:
-        """Expand an integer sequence; rdata 1.1 cuts a descending one short."""
-        (n, start, step), (info, _) = state.value, rdata.parser.DEFAULT_ALTREP_MAP[b"compact_intseq"](state)
-        return info, (start + step * np.arange(n)).astype(np.int32)
+    cause: str
 
-    checked_size(path, MAX_R_FILE)
+
+@contextmanager
+def _parsing() -> Iterator[None]:
+    """Pause the collection of garbage, which takes most of the time among the parser's many small objects."""
     collecting = gc.isenabled()
-    # The parser makes several objects for each string, and collecting garbage among them takes most of its time.
     gc.disable()
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            compact = {**rdata.parser.DEFAULT_ALTREP_MAP, b"compact_intseq": sequence}
-            parsed = rdata.parser.parse_file(path, altrep_constructor_dict=compact)
-            content = rdata.conversion.convert(parsed, default_encoding="utf-8")
-    except (MemoryError, PermissionError):
-        raise
-    except Exception as error:  # rdata has no error type of its own
-        raise ValueError(f"{path} is cut short or not a file from R's saveRDS or save: {error!r}") from error
+            yield
     finally:
         if collecting:
             gc.enable()
-    named = parsed.object.info.type == rdata.parser.RObjectType.LIST
-    return {str(name): value for name, value in content.items()} if named else {"": content}
+
+
+def _quiet(values: Any) -> Any:
+    """Replace R's NA, a signalling NaN that numpy warns of, by the ordinary one."""
+    return np.where(np.isnan(values), np.nan, values) if getattr(values, "dtype", None) == np.float64 else values
+
+
+def _plain_columns(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the columns that are vectors, as the one-column matrix from R's scale() counts."""
+    vectors = {str(name): _vector(column) for name, column in columns.items()}
+    if others := [name for name, vector in vectors.items() if getattr(vector, "ndim", 0) != 1]:
+        logger.warning("Leaving out the columns %s, which hold lists or matrices.", listing(others))
+    return {name: vector for name, vector in vectors.items() if name not in others}
+
+
+def _convert(stored: Any) -> Any:
+    from rdata import conversion  # noqa: PLC0415 (slow to import)
+
+    constructors = conversion.DEFAULT_CLASS_MAP | {
+        "data.frame": lambda value, attrs: conversion.dataframe_constructor(_plain_columns(value), attrs),
+        "Date": lambda days, _: (
+            pd.to_datetime(_quiet(np.ma.filled(days.astype(float), np.nan)), unit="D").strftime("%Y-%m-%d").array
+        ),
+    }
+    try:
+        return conversion.convert(stored, constructor_dict=constructors, default_encoding="utf-8")
+    except MemoryError:
+        raise
+    except Exception as error:  # rdata has no error type of its own
+        return Unreadable(repr(error))
+
+
+def load(path: Path) -> dict[str, Any]:
+    """Return the objects of an ``.rda`` file by name; that of an ``.rds`` file has an empty one."""
+    from rdata import parser  # noqa: PLC0415 (slow to import)
+
+    def sequence(state: Any) -> tuple[Any, Any]:
+        """Expand an integer sequence; rdata 1.1 cuts a descending one short."""
+        (n, start, step), (info, _) = state.value, parser.DEFAULT_ALTREP_MAP[b"compact_intseq"](state)
+        return info, (start + step * np.arange(n)).astype(np.int32)
+
+    checked_size(path, MAX_R_FILE)
+    with _parsing():
+        try:
+            compact = {**parser.DEFAULT_ALTREP_MAP, b"compact_intseq": sequence}
+            stored: Any = parser.parse_file(path, altrep_constructor_dict=compact).object
+        except (MemoryError, PermissionError):
+            raise
+        except Exception as error:
+            raise ValueError(f"{path} is cut short or not a file from R's saveRDS or save: {error!r}") from error
+        objects = {} if stored.info.type == parser.RObjectType.LIST else {"": _convert(stored)}
+        while stored.info.type == parser.RObjectType.LIST:
+            objects[str(_convert(stored.tag))], stored = _convert(stored.value[0]), stored.value[1]
+    return objects
 
 
 def slot(value: Any, name: str) -> Any:
@@ -51,6 +97,8 @@ def slot(value: Any, name: str) -> Any:
 
 def class_of(value: Any) -> str:
     """Return the class of an S4 object, or the Python type of any other."""
+    if isinstance(value, Unreadable):
+        return f"object that cannot be read: {value.cause}"
     return type(value).__name__ if slot(value, "class") is None else str(slot(value, "class")[0])
 
 
@@ -61,9 +109,11 @@ def _names(names: Any, n: int) -> pd.Index:
 def _vector(value: Any) -> Any:
     if class_of(value) == "Rle":
         return pd.Series(_vector(slot(value, "values"))).repeat(slot(value, "lengths")).array
+    if getattr(value, "shape", ())[1:] == (1,):
+        value = (value.to_numpy() if hasattr(value, "to_numpy") else value)[:, 0]
     if isinstance(value, np.ma.MaskedArray):
         return pd.Series(value.data).convert_dtypes().mask(np.ma.getmaskarray(value)).array
-    return value.to_numpy() if hasattr(value, "dims") else value
+    return _quiet(value.to_numpy() if hasattr(value, "dims") else value)
 
 
 def as_frame(value: Any) -> pd.DataFrame | None:
@@ -74,13 +124,14 @@ def as_frame(value: Any) -> pd.DataFrame | None:
     if getattr(value, "ndim", 0) == 2:
         names = [value.coords.get(dim) for dim in value.dims] if hasattr(value, "dims") else [None, None]
         index, columns = map(_names, names, value.shape)
-        return pd.DataFrame(value if isinstance(value, np.ndarray) else value.to_numpy(), index, columns, copy=False)
+        return pd.DataFrame(
+            _quiet(value if isinstance(value, np.ndarray) else value.to_numpy()), index, columns, copy=False
+        )
     if slot(value, "nrows") is None:
         return None
     listed = slot(value, "listData")
-    columns = {str(name): _vector(column) for name, column in listed.items()} if isinstance(listed, Mapping) else {}
     index = _names(slot(value, "rownames"), slot(value, "nrows")[0])
-    return pd.DataFrame({name: column for name, column in columns.items() if getattr(column, "ndim", 0) == 1}, index)
+    return pd.DataFrame(_plain_columns(listed) if isinstance(listed, Mapping) else {}, index)
 
 
 def from_granges(ranges: Any) -> pd.DataFrame:
@@ -89,5 +140,7 @@ def from_granges(ranges: Any) -> pd.DataFrame:
     start = np.asarray(slot(spans, "start"), np.int64) - 1
     located = {"Chromosome": _vector(slot(ranges, "seqnames")), "Start": start, "End": start + slot(spans, "width")}
     table = pd.DataFrame(located, _names(slot(spans, "NAMES"), len(start)))
+    if (unmapped := (start < 0) | (table["Chromosome"] == "*")).any():
+        table = table.astype({"Start": "Int64", "End": "Int64"}).mask(unmapped)
     assert others is not None
     return pd.concat([table, others.drop(columns=list(located), errors="ignore").set_axis(table.index)], axis=1)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from dmrkit._core.report import listing, logger
 from dmrkit._kernels.jit import Ints
-from dmrkit.io._columns import annotation, find, is_counter
+from dmrkit.io._columns import annotation, find, is_counter, names_ids
 from dmrkit.io._tables import Table, as_text
 
 _CHIP, _WELL = ("sentrixid", "sentrixbarcode", "slide"), ("sentrixposition", "array")
@@ -37,9 +37,9 @@ class SampleTable:
         }
         chip, well, path = (find(header, names) for names in (_CHIP, _WELL, ["basename"]))
         if sample_id is not None:
-            if sample_id not in header:
+            if sample_id not in map(self._name, self._keys):
                 raise KeyError(f"sample_id={sample_id!r} is not a column of {table.name}: {listing(header, limit=20)}.")
-            self._keys = {key: ids for key, ids in self._keys.items() if header[key[0]] == sample_id}
+            self._keys = {key: ids for key, ids in self._keys.items() if self._name(key) == sample_id}
         elif chip is not None and well is not None:
             self._keys[chip, well] = self._keys[chip,] + "_" + self._keys[well,]
         elif path is not None:
@@ -82,7 +82,8 @@ class SampleTable:
                 f"these ids left: {listing(own[~_as_in_r(own).isin(_as_in_r(ids))]) or 'none'}."
             )
         # Numbered samples are also found in a column that numbers the rows, and may be in one of batches or ages.
-        keys = [key for key in keys if not is_counter(self._table, key[0])] or keys
+        if any(names_ids(self._table.header[key[0]]) for key in keys):
+            keys = [key for key in keys if not is_counter(self._table, key[0])]
         keys = [key for key in keys if self._keys[key].dropna().is_unique] or keys[:1]
         if any(not np.array_equal(self._rows(ids, key), self._rows(ids, keys[0])) for key in keys[1:]):
             raise ValueError(

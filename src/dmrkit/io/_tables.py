@@ -14,10 +14,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from dmrkit._core.report import listing
 from dmrkit._core.variables import label
 from dmrkit._core.walk import n_threads
 from dmrkit.io._cells import MISSING, BadCellError, decimal_mark, tidy, to_numbers, typed
 from dmrkit.io._layout import N_PREVIEW, Row
+from dmrkit.io._rdata import as_frame, load
 from dmrkit.io._streams import MAX_FILE, checked_size
 from dmrkit.io._text import Delimited, Sheet, Wanted
 
@@ -66,13 +68,15 @@ class TextTable(Table):
 
     def __init__(self, cells: Delimited | Sheet) -> None:
         self.cells, self.name, self.header, self.preview = cells, cells.name, cells.header, cells.preview
-        self.decimal = decimal_mark(chain.from_iterable(islice(row, 500) for row in self.preview), cells.delimiter)
+        self.decimal, self._certain = decimal_mark(
+            chain.from_iterable(islice(row, 500) for row in self.preview), cells.delimiter
+        )
 
     def read(
         self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float
     ) -> tuple[pd.DataFrame, Numbers]:
         """Read in batches, so that the text is never held whole. Empty rows are left out."""
-        wanted = Wanted(np.asarray(others, np.int64), np.asarray(numeric, np.int64), self.decimal or ".")
+        wanted = Wanted(np.asarray(others, np.int64), np.asarray(numeric, np.int64), self.decimal)
         texts, values = [], np.empty((0, len(wanted.numbers)), dtype)
         for columns, numbers in _in_order(operator.call, self.cells.batches(wanted)):
             text = pa.table([tidy(column, MISSING) for column in columns], names=list(map(str, wanted.texts)))
@@ -89,7 +93,7 @@ class TextTable(Table):
 
     def typed(self, column: pd.Series) -> pd.Series:
         """Return numbers where all cells are numbers."""
-        return typed(column, self.decimal)
+        return typed(column, self.decimal, self._certain)
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -128,26 +132,34 @@ class FrameTable(Table):
     def typed(self, column: pd.Series) -> pd.Series:
         """Keep the type, unless h5ad cannot hold it."""
         column = column.infer_objects()
+        if column.dtype == "category" and not pd.api.types.is_string_dtype(column.cat.categories):
+            return column.cat.rename_categories(label)
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
             return column.astype(float if column.hasnans else getattr(column.dtype, "numpy_dtype", column.dtype))
         return column if column.dtype in ("category", "bool", "boolean") else column.astype("str")
 
 
 def open_table(source: Source | Table, what: str) -> Table:
-    """Open a file by its suffix: xlsx, parquet, or else delimited text, which may be compressed."""
+    """Open a file by its suffix: xlsx, parquet, an R file, or else delimited text, which may be compressed."""
     if isinstance(source, Table):
         return source
-    if isinstance(source, pd.DataFrame):
-        return FrameTable(source, f"The DataFrame of {what}")
+    if isinstance(source, pd.DataFrame | pd.Series):
+        return FrameTable(pd.DataFrame(source), f"The DataFrame of {what}")
     file, sheet = source if isinstance(source, tuple) else (source, None)
     path = Path(file).expanduser()
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
         return TextTable(Sheet(path, sheet))
+    if suffix in (".rds", ".rda", ".rdata"):
+        frames = {name: frame for name, value in load(path).items() if (frame := as_frame(value)) is not None}
+        if sheet not in frames and (sheet is not None or len(frames) != 1):
+            raise ValueError(
+                f"{path} holds the tables {listing(frames) or '(none)'}. Name one by passing (path, name), or use "
+                "read_r."
+            )
+        return FrameTable(frames[sheet or next(iter(frames))], str(path))
     if sheet is not None:
         raise ValueError(f"{path} is not an xlsx workbook, so it has no sheet {sheet!r}.")
-    if suffix in (".rds", ".rda", ".rdata"):
-        raise ValueError(f"{path} is an R file. Use dmrkit.io.read_r.")
     if suffix in (".parquet", ".pq"):
         checked_size(path, MAX_FILE)
         try:

@@ -14,9 +14,8 @@ _MAX_SHEET_ROWS = 1_048_575
 
 
 def _bed(table: pd.DataFrame, path: Path) -> None:
-    given = next(
-        (table[name] for name in ("name", "probe_id") if name in table), "region_" + table["region"].astype("str")
-    )
+    named = [table[name] for name in ("name", "probe_id") if name in table]
+    given = named[0] if named else "region_" + table["region"].astype("str")
     strength = table["neg_log10_p"] if "neg_log10_p" in table else pd.Series(0, table.index)
     bed = as_regions(table).assign(
         name=given.astype("str").str.replace(r'[^!-~]|"', "_", regex=True).str[:255].replace("", np.nan).fillna("."),
@@ -87,7 +86,8 @@ def write_regions(regions: pd.DataFrame, path: File) -> None:
     check_choice("The suffix of path", suffix, writers)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {target.parent} to write {target.name} in.")
-    table = table.reset_index(names="region") if "region" not in table else table.reset_index(drop=True)
+    index = "region" if pd.api.types.is_integer_dtype(table.index) else "probe_id"
+    table = table.reset_index(drop=True) if index in table else table.reset_index(names=index)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".dmrkit-") as folder:
         writers[suffix](table, Path(folder, target.name))
         Path(folder, target.name).replace(target)

@@ -1,6 +1,7 @@
 """Dropping probes and samples, with a record of why."""
 
 import logging
+import re
 from collections.abc import Collection, Mapping
 from typing import Literal
 
@@ -70,7 +71,9 @@ def _masked(adata: AnnData, mask: str | Collection[str] | pd.DataFrame) -> Bools
     ids = pd.Index(list(mask))
     if len(ids) and not pd.api.types.is_string_dtype(ids):
         raise TypeError("mask= takes probe ids, a PyRanges, or the name of a boolean column of var.")
-    return adata.var_names.isin(ids) | base_ids(adata.var_names).isin(ids)
+    named = adata.var_names.isin(ids) | base_ids(adata.var_names).isin(ids)
+    regions = [text for text in ids.difference(adata.var_names) if re.fullmatch(r"\w+:[\d,]+-[\d,]+", text)]
+    return named | _masked(adata, as_regions(regions)) if regions else named
 
 
 @shared_docs
@@ -98,7 +101,7 @@ def filter_probes(
     drop_non_cpg
         Drop Illumina's ``ch``, ``rs``, ``nv`` and control probes.
     mask
-        More probes to drop: their ids, a PyRanges that they overlap, or the name of a boolean column of ``var``.
+        More probes to drop: their ids, regions that they overlap, or the name of a boolean column of ``var``.
     {target}
     """
     adata = modality(data, mod)
