@@ -75,4 +75,6 @@ def test_rounded_probes_do_not_set_the_threshold(key):
     rng, x = np.random.default_rng(0), np.arange(12) < 4
     coarse = rng.permuted(np.tile(x, (400, 1)), axis=1).T - 5.0
     m = np.c_[0.2 * rng.normal(size=(12, 5)) + 3 * x[:, None], coarse]
-    assert (result(from_m_values(m, spacing=5000, x=x), key, "x")["padj"].iloc[:5] < 0.05).all()
+    study = from_m_values(m, spacing=5000, x=x)
+    study.var.iloc[5:, 1:] -= 4900 * (np.arange(400) % 4)[:, None]
+    assert (result(study, key, "x")["padj"].iloc[:5] < 0.05).all()

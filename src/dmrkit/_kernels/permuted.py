@@ -193,8 +193,10 @@ def estimates(model: Model, scores: Floats, orders: Ints) -> tuple[Floats, Float
                 fit = coefficients[len(coefficients) - 1, b] ** 2
                 ss_residual[b] = work[0, b] / (fit * inverse_df) if fit > floor else ss_residual[b]
         for b in range(width):
-            estimate[row, b] = unit * coefficients[len(coefficients) - 1, b]
-            error[row, b] = unit * np.sqrt(max(ss_residual[b], floor) * inverse_df)
+            slope = coefficients[len(coefficients) - 1, b]
+            perfect = ss_residual[b] <= _PERFECT * slope * slope
+            estimate[row, b] = 0.0 if perfect else unit * slope
+            error[row, b] = unit * (abs(slope) if perfect else np.sqrt(max(ss_residual[b], floor) * inverse_df))
     return estimate, error
 
 

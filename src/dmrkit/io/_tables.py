@@ -17,11 +17,13 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from dmrkit._core.report import listing
 from dmrkit._core.variables import label
 from dmrkit._core.walk import n_threads
+from dmrkit.io._batches import Wanted
 from dmrkit.io._cells import MISSING, BadCellError, decimal_mark, tidy, to_numbers, typed
 from dmrkit.io._layout import N_PREVIEW, Row
 from dmrkit.io._rdata import as_frame, load
 from dmrkit.io._streams import MAX_FILE, checked_size
-from dmrkit.io._text import Delimited, Sheet, Wanted
+from dmrkit.io._text import Delimited
+from dmrkit.io._workbooks import Sheet
 
 type File = str | PathLike[str]
 type Source = File | tuple[File, str] | pd.DataFrame

@@ -1,65 +1,28 @@
-"""The cells of delimited text and of spreadsheets, a batch at a time."""
+"""The cells of delimited text, a batch at a time."""
 
 import csv
-import datetime
 import io
-import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import batched, chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from dmrkit._core.report import listing
 from dmrkit._kernels import digits
-from dmrkit._kernels.jit import Floats, Ints
 from dmrkit.io import _layout as layout
-from dmrkit.io._cells import NO_NUMBER, BadCellError, to_numbers
+from dmrkit.io._batches import Batch, Wanted, from_rows
+from dmrkit.io._cells import NO_NUMBER
 from dmrkit.io._layout import Row
-from dmrkit.io._streams import checked_size, decode, line_blocks
+from dmrkit.io._streams import decode, line_blocks
 
-type Batch = tuple[list[pa.Array], Floats]
-"""Some columns as text, and others as rows x columns of numbers."""
-
-MAX_WORKBOOK = 2 * 2**30
-MAX_WORKBOOK_CELLS = 50_000_000
 # Arrow pays a price for each column of each block, so rows as wide as an array are split one by one.
 _WIDE = 10_000
 # A smaller block is not worth compiling a kernel for.
 _LARGE = 2**22
-
-
-class Wanted(NamedTuple):
-    """The positions of the columns to read."""
-
-    texts: Ints
-    numbers: Ints
-    decimal: str
-
-
-def _from_rows(rows: Iterable[Row], wanted: Wanted, header: Row, name: str, *, ragged: bool) -> Batch:
-    kept, width = [], len(header)
-    for row in rows:
-        if any(map(str.strip, row)):
-            if any(map(str.strip, row[width:])) or (len(row) < width and not ragged):
-                raise ValueError(
-                    f"{name} has {width} columns, but its row {listing(row, limit=3)} has {len(row)}. The file may be "
-                    "cut short, or a cell may hold the separator."
-                )
-            kept.append(row[:width] + [""] * (width - len(row)))
-    cells = np.array(kept, dtype=object).reshape(len(kept), width)
-    try:
-        numbers = to_numbers(pa.array(cells[:, wanted.numbers].ravel(), pa.string()), wanted.decimal)
-    except BadCellError as error:
-        i, j = divmod(error.position, len(wanted.numbers))
-        raise error.named(name, cells[i, wanted.texts[0]], header[wanted.numbers[j]]) from None
-    texts = [pa.array(cells[:, column], pa.string()) for column in wanted.texts]
-    return texts, numbers.reshape(len(cells), len(wanted.numbers))
 
 
 class Delimited:
@@ -147,7 +110,7 @@ class Delimited:
         # Row by row, a fault can be named. Illumina's own tables leave out empty cells at the end of a row.
         ragged = bool(self.preamble) and "[" in self.preamble[-1] and block.endswith((b"\n", b"\r"))
         rows = self._split(io.StringIO(decode(block, self.path), newline=""))
-        return _from_rows(rows, wanted, self.header, self.name, ragged=ragged)
+        return from_rows(rows, wanted, self.header, self.name, ragged=ragged)
 
     def batches(self, wanted: Wanted) -> Iterator[Callable[[], Batch]]:
         """Yield the work of parsing each block, which may be done on any thread."""
@@ -158,59 +121,3 @@ class Delimited:
                 return
         if self.preamble and "!" in self.preamble[-1]:
             raise ValueError(f"{self.name} is cut short: it has no line !series_matrix_table_end.")
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        value = value.date()
-    return "" if value is None else str(value).upper() if isinstance(value, bool) else str(value)
-
-
-class Sheet:
-    """One sheet of a workbook; by default the only one that holds a table."""
-
-    delimiter = ""
-
-    def __init__(self, path: Path, sheet: str | None) -> None:
-        import openpyxl  # noqa: PLC0415 (slow to import)
-
-        checked_size(path, MAX_WORKBOOK)
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK:
-                    raise ValueError(f"{path} expands to over {MAX_WORKBOOK // 2**30} GiB, which is the limit.")
-            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        except (zipfile.BadZipFile, KeyError) as error:
-            raise ValueError(f"{path} is cut short or not an xlsx workbook: {error}") from error
-        try:
-            tables = [page.title for page in book if sum(len(row) > 1 for row in islice(self._rows(page), 200)) > 1]
-            if sheet not in book.sheetnames and (sheet is not None or len(tables) != 1):
-                raise ValueError(
-                    f"{path} has tables in the sheets {listing(tables) or '(none)'}. Name one by passing (path, sheet)."
-                )
-            self.name = f"{path}, sheet {sheet or tables[0]!r}"
-            rows = list(self._rows(book[sheet or tables[0]]))
-        finally:
-            book.close()
-        width = max(map(len, rows), default=0)
-        if width * len(rows) > MAX_WORKBOOK_CELLS:
-            raise ValueError(f"{self.name} spans over {MAX_WORKBOOK_CELLS:,} cells, which is the limit.")
-        start = next((i + 1 for i, row in enumerate(rows) if row and layout.SECTION_START.fullmatch(row[0])), 0)
-        head = [row + [""] * (width - len(row)) for row in rows[start : start + layout.N_PREVIEW]]
-        position, self.header = layout.find_header(head, self.name)
-        self.preview, self._body = head[position + 1 :], rows[start + position + 1 :]
-
-    @staticmethod
-    def _rows(page: Any) -> Iterator[Row]:
-        # The size that a sheet declares is often wrong.
-        page.reset_dimensions()
-        for values in page.iter_rows(values_only=True):
-            row = list(map(_as_text, values))
-            while row and not row[-1]:
-                row.pop()
-            yield row
-
-    def batches(self, wanted: Wanted) -> Iterator[Callable[[], Batch]]:
-        """Yield the work of turning some rows into a batch."""
-        for rows in batched(self._body, 10_000):
-            yield partial(_from_rows, rows, wanted, self.header, self.name, ragged=True)
