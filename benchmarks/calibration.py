@@ -24,6 +24,8 @@ def random_regions(study, rng):
 def alarm(tool, study, arguments, rng):
     """Return whether any padj is below 0.05 or, for RDA, the share of regions with a p-value of at most 0.05."""
     if tool == "rda_region":
+        if arguments["inference"] == "published" and np.isnan(study.X).any():
+            return np.nan
         dk.tl.rda_region(study, "x", region=random_regions(study, rng), n_perms=199, **arguments)
         return (study.uns["result"]["regions"]["pvalue"] <= 0.05).mean()
     if tool == "gbdmr" and "subject" in arguments and arguments["inference"] == "published":
@@ -52,11 +54,14 @@ def main():
     arguments.add_argument("--shuffles", type=int, default=1000)
     arguments.add_argument("--inference", choices=["calibrated", "published"], default="calibrated")
     arguments.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    arguments.add_argument("--studies", nargs="+", choices=list(NULLS), default=list(NULLS))
     arguments.add_argument("--nulls", nargs="+", help="only these designs")
     arguments.add_argument("--seed", type=int, default=0)
     arguments.add_argument("--processes", type=int)
     options = arguments.parse_args()
-    cells = [(name, null) for name in NULLS for null in NULLS[name] if not options.nulls or null in options.nulls]
+    cells = [
+        (name, null) for name in options.studies for null in NULLS[name] if not options.nulls or null in options.nulls
+    ]
     print(f"Percent of {options.shuffles} runs, {options.inference}\n| Study | Null | {' | '.join(options.tools)} |")
     with ProcessPoolExecutor(options.processes) as pool:
         table = pd.DataFrame(pool.map(partial(measure, options), cells))
