@@ -376,3 +376,9 @@ def test_a_late_note_does_not_move_the_header(tmp_path):
 def test_sites_named_by_their_place():
     study = dk.io.read_betas(pd.DataFrame({"chr": "chr1", "pos": [5, 9], "a": [0.1, 0.2]}), genome="hg38")
     assert study.var["End"].to_dict() == {"chr1:5": 5, "chr1:9": 9}
+
+
+def test_a_column_in_both_the_matrix_and_the_sample_table_is_kept_twice():
+    values = pd.DataFrame({"age": [1, 2], "cg01": 0.5, "cg02": 0.1, "cg03": 0.2}, ["a", "b"])
+    study = dk.io.read_betas(values, samples=pd.DataFrame({"age": [40, 30]}, ["b", "a"]))
+    assert study.obs.to_dict("list") == {"age_matrix": [1, 2], "age": [30, 40]}

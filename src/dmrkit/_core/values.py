@@ -33,6 +33,11 @@ def explain_non_betas(values: NDArray[np.floating], where: str) -> str:
     return f"Beta values lie in [0, 1], but there are values from {low:.4g} to {high:.4g} in {where}. {cause}"
 
 
+def dense(matrix: Any) -> Floats:
+    """Return part of a matrix as an array."""
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=np.float64)
+
+
 class Pools(NamedTuple):
     """Runs of samples that are read as their mean M-value."""
 
@@ -88,8 +93,7 @@ class Values:
         matrix = self._matrix
         if not (isinstance(matrix, np.ndarray) and matrix.dtype in (np.float32, np.float64)):
             distinct, columns = np.unique(columns, return_inverse=True)
-            part = matrix[:, distinct]
-            matrix = np.asarray(part.toarray() if sparse.issparse(part) else part, dtype=np.float64)
+            matrix = dense(matrix[:, distinct])
         return kernels.gather(np.asarray(matrix), self.rows, columns)
 
 

@@ -19,10 +19,12 @@ def group_spreads(model: Model, values: Floats) -> Floats:
     They are not when a small group varies more than the rest, or one of two equal groups does.
     """
     groups = row_classes(model.columns[-model.n_tested :])
-    members = groups == np.arange(groups.max() + 1)[:, None]
-    plain, q = np.ones(len(groups)), complete_basis(model).q
+    plain = np.ones(len(groups))
+    if len(model.subjects) or np.bincount(groups).min() < 2:
+        return plain
+    members, q = groups == np.arange(groups.max() + 1)[:, None], complete_basis(model).q
     df = members @ (1 - (q**2).sum(axis=0))
-    if len(model.subjects) or members.sum(axis=1).min() < 2 or df.min() < 0.5:
+    if df.min() < 0.5:
         return plain
     # With no term tested, the reduced model is the full one.
     residuals = reduced_residuals(model._replace(n_tested=0), values)

@@ -55,7 +55,8 @@ def _bedmethyl(table: TextTable, modification: str | None) -> pd.DataFrame:
         depth, methylated = text[9].str.split(" ", n=3, expand=True)[[0, 2]].to_numpy(float).T
     else:
         text, (start, depth, methylated) = table.read([0, 3, 5], [1, 9, 11])
-    codes, present = text[3].str.replace(",.*", "", regex=True), text[3].str.replace(",.*", "", regex=True).unique()
+    codes = text[3].str.replace(",.*", "", regex=True)
+    present = codes.unique()
     code = modification or ("m" if "m" in present else "C")
     if code not in present:
         raise ValueError(

@@ -105,6 +105,6 @@ class SampleTable:
         counters = [j for j in self._columns if j < key[0] and is_counter(self._table, j)]
         columns = self._columns.iloc[rows].drop(columns=counters + list(key) * (len(key) == 1))
         added = labels_as_categories(annotation(self._table, columns)).set_axis(obs.index)
-        joined = obs.join(added, lsuffix="_matrix") if obs.columns.isin(added.columns).any() else obs.join(added)
+        joined = obs.rename(columns={name: f"{name}_matrix" for name in added}).join(added)
         # Where R has changed an id, the other side has the original.
         return joined.set_axis(pd.Index(np.where(_as_in_r(own) == ids, own, ids), dtype="str"))

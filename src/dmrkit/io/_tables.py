@@ -141,10 +141,8 @@ class FrameTable(Table):
         return column if column.dtype in ("category", "bool", "boolean") else column.astype("str")
 
 
-def open_table(source: Source | Table, what: str) -> Table:
+def open_table(source: Source, what: str) -> Table:
     """Open a file by its suffix: xlsx, parquet, an R file, or else delimited text, which may be compressed."""
-    if isinstance(source, Table):
-        return source
     if isinstance(source, pd.DataFrame | pd.Series):
         return FrameTable(pd.DataFrame(source), f"The DataFrame of {what}")
     file, sheet = source if isinstance(source, tuple) else (source, None)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from dmrkit._core.checks import check_between
 from dmrkit._core.container import Data, modality
+from dmrkit._core.values import dense
 from dmrkit._core.walk import CHUNK_VALUES
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit.pp._common import shared_docs
@@ -18,11 +18,6 @@ from dmrkit.pp._common import shared_docs
 def matrices(adata: AnnData) -> dict[str | None, Any]:
     """Return the layers by name, and ``X`` under None."""
     return {**adata.layers, None: adata.X}
-
-
-def dense(matrix: Any) -> Floats:
-    """Return part of a matrix as an array."""
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=float)
 
 
 def _parts(adata: AnnData, max_detection_p: float) -> Iterator[tuple[slice, Floats, Bools]]:

@@ -9,9 +9,10 @@ from dmrkit._core.checks import check_choice, check_unique
 from dmrkit._core.container import Data, modality
 from dmrkit._core.coordinates import COLUMNS, base_ids
 from dmrkit._core.report import logger
+from dmrkit._core.values import dense
 from dmrkit._stats.runs import bounds_of, run_means
 from dmrkit.pp._common import changing, shared_docs
-from dmrkit.pp._qc import dense, matrices
+from dmrkit.pp._qc import matrices
 
 
 def _groups(var: pd.DataFrame) -> pd.DataFrame:
