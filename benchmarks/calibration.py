@@ -15,7 +15,7 @@ import dmrkit as dk
 FIRST = ["gbdmr", "dmrff", "ewas", "rda_region"]
 PERMUTING = ["scan", "rda_scan", "combp", "dmrcate", "bumphunter", "blockfinder", "seqlm", "globalp"]
 SUMMARIES = ["dmrff_meta", "combp/ewas", "dmrcate/ewas", "combp/ols", "dmrcate/ols"]
-TOOLS = [*FIRST, *PERMUTING, "region_mean", *SUMMARIES]
+TOOLS = [*FIRST, *PERMUTING, "region_mean", "diff_variance", *SUMMARIES]
 JOINT = {"gbdmr", "ewas", "rda_scan", "region_mean"}
 N_RDA_REGIONS, RDA_PROBES = 5, 50
 
@@ -36,8 +36,8 @@ def annotated(study):
 def from_summaries(tool, study, design, settings):
     """Meta-analyse two halves of the study, or run a caller on the p-values of ewas or of least squares."""
     if tool == "dmrff_meta":
-        halves = np.argsort(study.obs["x"].to_numpy(), kind="stable")
-        cohorts = [dk.tl.dmrff_summary(study[halves[half::2]].copy(), "x", **design, n_jobs=1) for half in (0, 1)]
+        halves = study.obs.groupby("set").ngroup() if "set" in study.obs else study.obs["x"].rank(method="first")
+        cohorts = [dk.tl.dmrff_summary(study[halves % 2 == half].copy(), "x", **design, n_jobs=1) for half in (0, 1)]
         return dk.tl.dmrff_meta(cohorts, inference=settings["inference"], key_added="result")
     caller, source = tool.split("/")
     dk.tl.ewas(study, "x", **design, n_jobs=1)
@@ -59,6 +59,8 @@ def alarm(tool, study, design, settings, options, rng):
         dk.tl.rda_region(study, "x", region=random_regions(study, rng), n_perms=199, **design, **settings)
         return (study.uns["result"]["regions"]["pvalue"] <= 0.05).mean()
     if published and ("scan" in tool or (tool == "gbdmr" and "subject" in design)):
+        return np.nan
+    if tool == "dmrff_meta" and study.n_obs < 140:
         return np.nan
     own = {"group": "c"} if tool not in JOINT and study.obs["x"].nunique() == 3 else {}
     if tool in SUMMARIES:

@@ -78,6 +78,24 @@ def matched_sets(study, rng, size):
     return drawn, {"subject": "set"}
 
 
+def sets_as_covariate(study, rng, size, n_sets):
+    """Adjust for matched sets as limma's users do, with a level for each."""
+    drawn = matched_sets(study, rng, size)[0][: size * n_sets].copy()
+    drawn.obs["set"] = drawn.obs["set"].map("set {}".format)
+    return drawn, {"covariates": ["set"]}
+
+
+def interaction(study, rng, share=0.5, n_samples=None, real=False):
+    """Test the product of two 0/1 variables beside both. With ``real``, one of them has effects of its own."""
+    rows = rng.permutation(study.n_obs)[:n_samples]
+    u, z = (rng.permutation(len(rows)) < len(rows) * part for part in (share, 0.5))
+    if real:
+        z = (study.obs["er"] == "Negative" if "er" in study.obs else study.obs["age_group"] == 1).to_numpy()[rows]
+    drawn = _with(study, u & z, rows)
+    drawn.obs["u"], drawn.obs["z"] = u, z
+    return drawn, {"covariates": ["u", "z"]}
+
+
 SHUFFLES = {
     "balanced": cases,
     "20 cases": partial(cases, n_cases=20),
@@ -93,4 +111,15 @@ SHUFFLES = {
 }
 UNEQUAL = {f"{n} cases, 1.5 SD": partial(unequal_variance, n_cases=n) for n in (20, 75)}
 SUBJECTS = {"between subjects": between_subjects, "within subjects": within_subjects}
-NULLS = {"breast_chr1": SHUFFLES | UNEQUAL, "blood_chr1": SHUFFLES | UNEQUAL, "colon_chr21": SUBJECTS}
+ADJUSTED = {
+    "interaction": interaction,
+    "interaction, 60 samples": partial(interaction, n_samples=60),
+    "interaction, 24 samples": partial(interaction, n_samples=24),
+    "interaction with a real effect": partial(interaction, share=0.25, real=True),
+    "74 pairs as a covariate": partial(sets_as_covariate, size=2, n_sets=74),
+    "30 pairs as a covariate": partial(sets_as_covariate, size=2, n_sets=30),
+    "12 pairs as a covariate": partial(sets_as_covariate, size=2, n_sets=12),
+    "30 triples as a covariate": partial(sets_as_covariate, size=3, n_sets=30),
+}
+_OF_MANY = SHUFFLES | UNEQUAL | ADJUSTED
+NULLS = {"breast_chr1": _OF_MANY, "blood_chr1": _OF_MANY, "colon_chr21": SUBJECTS}

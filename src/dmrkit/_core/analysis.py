@@ -18,10 +18,11 @@ from dmrkit._core.values import Chunk, Values
 from dmrkit._core.walk import n_threads, some_columns, walk
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._stats.deviates import Deviates, alike_samples
+from dmrkit._stats.deviates import Deviates, refits
 from dmrkit._stats.inference import DEFAULT_PERMUTATIONS, Inference, is_small
 from dmrkit._stats.permutations import Permutations, mirror_within
 from dmrkit._stats.spreads import group_spreads
+from dmrkit._stats.strata import Strata
 from dmrkit._stats.tails import ALPHA
 
 _N_SAMPLED = 2000
@@ -125,10 +126,10 @@ class Analysis(Tool):
             )
 
     def permutations(
-        self, n_perms: int, n_tests: int = 1, mirror: Ints | None = None, alike: Ints | None = None
+        self, n_perms: int, n_tests: int = 1, mirror: Ints | None = None, strata: Strata | None = None
     ) -> Permutations:
         """Return the design's permutations, and warn if no p-value from them survives correction for ``n_tests``."""
-        permutations = Permutations(self.design.model, n_perms, self.params["rng"], mirror, alike)
+        permutations = Permutations(self.design.model, n_perms, self.params["rng"], mirror, strata)
         smallest = permutations.smallest_p
         self.params |= {"n_arrangements": len(permutations), "smallest_p": smallest}
         if smallest * n_tests >= ALPHA:
@@ -164,7 +165,8 @@ class Analysis(Tool):
         if not self.calibrated:
             self.params["null"] = "published"
             return Deviates(model, Permutations(model, self.n_perms, self.params["rng"]))
-        permutations = self.permutations(self.n_perms, mirror=mirror_within(model), alike=alike_samples(model))
+        strata = None if refits(model) else Strata.of(model)
+        permutations = self.permutations(self.n_perms, mirror=mirror_within(model), strata=strata)
         return Deviates(self._with_spreads(), permutations)
 
     def _with_spreads(self) -> Model:

@@ -119,6 +119,25 @@ def shapes(residuals: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
+def effective_shares(sds: Floats, y: Floats, y_rows: Ints, bounds: Ints) -> Floats:
+    """Return the share of the samples that each pair's correlation rests on, given a row of ``sds`` for each run.
+
+    It is the variance of the sum of products if all samples had the same SD, over its variance as it is.
+    """
+    shares = np.empty(len(y_rows))
+    for row in range(len(sds)):
+        for pair in range(bounds[row], bounds[row + 1]):
+            count = variances = squares = products = 0.0
+            for i in range(y.shape[1]):
+                variance, square = sds[row, i] ** 2, y[y_rows[pair], i] ** 2
+                if not np.isnan(variance + square):
+                    count, variances, squares = count + 1.0, variances + variance, squares + square
+                    products += variance * square
+            shares[pair] = min(variances * squares / (count * products), 1.0)
+    return shares
+
+
+@kernel
 def fit_pairs(
     model: Model, x: Floats, y: Floats, y_rows: Ints, bounds: Ints, saddlepoint: Bools, out: LinearFit
 ) -> None:

@@ -6,16 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from dmrkit._kernels import permuted
 from dmrkit._kernels.basis import DF, Basis, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import reduced_residuals
 from dmrkit._stats.inference import SMALL, Prior
-from dmrkit._stats.permutations import Null, Permutations, identity, inverse_of
-
-_PREDICTS, _N_GROUPS = 0.05, 4
+from dmrkit._stats.permutations import Null, Permutations, identity
 
 
 class Strengths(NamedTuple):
@@ -39,21 +36,9 @@ class Regressors(NamedTuple):
     spread: Floats | None
 
 
-def alike_samples(model: Model) -> Ints | None:
-    """Group the samples by what the covariates predict of the tested terms, if they predict them at all.
-
-    Cases that are common on one side of a covariate share that side's variances and outliers, and so must permuted
-    ones.
-    """
-    n, k = model.columns.shape[1], model.n_tested
-    nuisance, terms = complete_basis(model).q[1:-k], model.columns[-k:] * model.root_weights
-    if len(model.subjects) or n <= SMALL or not len(nuisance):
-        return None
-    _, (best, *_), (direction, *_) = np.linalg.svd(unit_rows(terms) @ nuisance.T, full_matrices=False)
-    if special.betaincc(len(nuisance) / 2, (n - 1 - len(nuisance)) / 2, min(best**2, 1)) > _PREDICTS:
-        return None
-    predicted = direction @ nuisance
-    return np.digitize(predicted, np.linspace(predicted.min(), predicted.max(), _N_GROUPS + 1)[1:-1])
+def refits(model: Model) -> bool:
+    """Say whether each permutation of a study is fitted in full."""
+    return len(model.subjects) > 0 or model.columns.shape[1] <= SMALL
 
 
 def unit_rows(rows: Floats) -> Floats:
@@ -78,11 +63,6 @@ class Deviates:
         """The model on all samples."""
         return complete_basis(self.model)
 
-    @property
-    def refits(self) -> bool:
-        """Whether each permutation is fitted in full."""
-        return len(self.model.subjects) > 0 or len(self.model.spreads) <= SMALL
-
     def each_term(self) -> list["Deviates"]:
         """Split a joint test into its orthogonal terms, each adjusted for the others and permuted alike."""
         model, k = self.model, self.model.n_tested
@@ -100,12 +80,9 @@ class Deviates:
         return residuals
 
     def _regressors(self, runs: Ints, orders: Ints) -> Regressors:
-        nuisance, places = self.basis.q[:-1], inverse_of(orders)
-        x, spread = self.basis.q[-1][places], self.model.spreads[places]
-        if (alike := self.permutations.alike) is not None and not self.permutations.complete:
-            # The term's mean among similar samples would be the same in every draw, and carry real effects into them.
-            x -= np.outer((np.bincount(alike, self.basis.q[-1]) / np.bincount(alike).clip(1))[alike], runs > 0)
-        if not self.refits:
+        nuisance = self.basis.q[:-1]
+        x, spread = self.permutations.permuted_term(self.basis.q[-1], self.model.spreads, runs, orders)
+        if not refits(self.model):
             x -= nuisance.T @ (nuisance @ x)
             size = np.linalg.norm(x, axis=0)
             # An order that the covariates explain tests nothing.
@@ -173,7 +150,7 @@ class Draws:
     def z(self) -> Floats:
         """The weaker of the pooled and the robust t, as a normal deviate."""
         model, batch = self.source.model, self.batch
-        if self.source.refits:
+        if refits(model):
             scores = self.levelled * (model.spreads / model.root_weights)
             prior = self.prior or Prior.flat(len(scores))
             return np.copysign(permuted.strengths(model, scores, batch.orders, *prior, not len(self.runs)), self.fitted)

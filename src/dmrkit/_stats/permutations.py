@@ -13,6 +13,7 @@ from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.permuted import tally
 from dmrkit._stats.runs import run_ids, run_means
+from dmrkit._stats.strata import Strata
 
 # Each batch has a seed of its own, so its width is part of what `rng` means.
 _BATCH = 128
@@ -76,28 +77,28 @@ class Permutations:
     seed: int
     mirror: Ints | None = None
     """If given, each subject's samples are either left alone or put in this order."""
-    alike: Ints | None = None
-    """If given, random orders of independent samples swap only those with the same label."""
+    strata: Strata | None = None
+    """If given, random orders of independent samples keep to these."""
 
     @cached_property
-    def _strata(self) -> list[slice]:
+    def _blocks(self) -> list[slice]:
         bounds = self.model.subjects.tolist() or [0, self.model.columns.shape[1]]
         return [slice(first, last) for first, last in pairwise(bounds)]
 
     @cached_property
-    def _stratum(self) -> Ints:
-        return np.repeat(np.arange(len(self._strata)), [part.stop - part.start for part in self._strata])
+    def _block(self) -> Ints:
+        return np.repeat(np.arange(len(self._blocks)), [part.stop - part.start for part in self._blocks])
 
     @cached_property
     def _classes(self) -> Ints:
         """Samples of one class can be swapped without changing any statistic."""
-        return row_classes(np.vstack([self._stratum, self.model.columns, self.model.root_weights]))
+        return row_classes(np.vstack([self._block, self.model.columns, self.model.root_weights]))
 
     @cached_property
     def _n_distinct(self) -> int:
         if self.mirror is not None:
-            return 2 ** len(self._strata)
-        return math.prod(count_arrangements(self._classes[part]) for part in self._strata)
+            return 2 ** len(self._blocks)
+        return math.prod(count_arrangements(self._classes[part]) for part in self._blocks)
 
     @property
     def complete(self) -> bool:
@@ -110,27 +111,44 @@ class Permutations:
 
     def __iter__(self) -> Iterator[tuple[Ints, Ints]]:
         """Yield the numbers of a batch of arrangements, and their orders as samples x arrangements."""
-        n = len(self._stratum)
+        n = len(self._block)
         for first in range(0, len(self), _BATCH):
             runs = np.arange(first, min(first + _BATCH, len(self)))
-            noise = np.random.default_rng([self.seed, first]).random((len(runs), n))
+            noise = self._noise(runs)
             if self.mirror is not None:
-                chosen = (runs[:, None] >> self._stratum) & 1 if self.complete else noise[:, self._stratum] < 0.5
+                chosen = (runs[:, None] >> self._block) & 1 if self.complete else noise[:, self._block] < 0.5
                 orders = np.where(chosen * runs[:, None], self.mirror, np.arange(n))
             elif self.complete:
                 orders = np.empty((len(runs), n), np.int64)
                 orders[:, np.argsort(self._classes, kind="stable")] = np.argsort(self._unrank(runs) + noise, axis=1)
             else:
-                labels, orders = self._stratum if self.alike is None else self.alike, np.empty((len(runs), n), np.int64)
-                orders[:, np.argsort(labels, kind="stable")] = np.argsort(labels + noise, axis=1)
+                orders = np.argsort(self._block + noise, axis=1) if self.strata is None else self.strata.orders(noise)
                 orders[runs == 0] = np.arange(n)
             yield runs, np.ascontiguousarray(orders.T)
 
+    def _noise(self, runs: Ints) -> Floats:
+        return np.random.default_rng([self.seed, runs[0]]).random((len(runs), len(self._block)))
+
+    def permuted_term(self, term: Floats, spreads: Floats, runs: Ints, orders: Ints) -> tuple[Floats, Floats]:
+        """Return samples x runs of a tested term's residual in a batch of orders, and of the SDs that go with it.
+
+        Orders within strata cannot move the strata's means, which are all there is of an interaction of two factors.
+        Those are permuted among all samples.
+        """
+        places = inverse_of(orders)
+        if self.strata is None or self.complete:
+            return term[places], spreads[places]
+        means, freely = self.strata.means(term), inverse_of(self.strata.merged().orders(self._noise(runs)).T)
+        freely[:, runs == 0] = places[:, runs == 0]
+        within, between = (term - means)[places], means[freely]
+        share = between**2 / (within**2 + between**2).clip(1e-300)
+        return within + between, spreads[places] + share * (spreads[freely] - spreads[places])
+
     def _unrank(self, runs: Ints) -> Ints:
-        """Return arrangements x samples of class labels, counting through each stratum in lexical order."""
+        """Return arrangements x samples of class labels, counting through each subject in lexical order."""
         labels = np.empty((len(runs), len(self._classes)), np.int64)
         every = np.arange(len(runs))
-        for part in self._strata:
+        for part in self._blocks:
             classes, sizes = np.unique(self._classes[part], return_counts=True)
             total = np.full(len(runs), count_arrangements(self._classes[part]))
             runs, rank = np.divmod(runs, total)
@@ -149,18 +167,12 @@ class Permutations:
     def smallest_p(self) -> float:
         """The share of arrangements that tie with the observed one whatever the data, as its mirror image does."""
         columns = self.model.columns[-self.model.n_tested :]
-        if (
-            not len(self.model.subjects)
-            and self.alike is None
-            and count_arrangements(row_classes(columns)) > 10**6 * len(self)
-        ):
+        if not len(self.model.subjects) and count_arrangements(row_classes(columns)) > 10**6 * len(self):
             return 1 / len(self)
         tested = complete_basis(self.model).q[-self.model.n_tested :]
         perfect = np.sqrt(np.arange(1, len(tested) + 1)) @ tested
-        ties = sum(
-            np.count_nonzero(((tested @ perfect[orders]) ** 2).sum(axis=0) >= TIE * perfect @ perfect)
-            for _, orders in self
-        )
+        permuted = (self.permuted_term(perfect, self.model.spreads, *batch)[0] for batch in self)
+        ties = sum(np.count_nonzero(((tested @ x) ** 2).sum(axis=0) >= TIE * (x**2).sum(axis=0)) for x in permuted)
         return int(ties) / len(self)
 
 
