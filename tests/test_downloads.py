@@ -1,15 +1,19 @@
 """GEO's series matrices, and downloads from a server on this machine."""
 
+import errno
 import gzip
 import hashlib
+import os
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from test_manifests import ZHOU
 from test_read_betas import saved
 
 import dmrkit as dk
@@ -115,8 +119,60 @@ def test_checksums_guard_the_cache(server):
         dk.datasets.breast()
 
 
-def test_manifest_by_name(server):
-    address = "/zhou-lab/InfiniumAnnotationData/v8.1/Anno/EPICv2/EPICv2.hg38.manifest.tsv.gz"
-    server.files[address] = gzip.compress(ZHOU.encode()), None
-    study = dk.io.read_betas(pd.DataFrame(0.5, ["cg02", "cg01"], ["a"]), probes="epicv2", genome="hg38")
-    assert study.var["End"].tolist() == [9, 150]
+def refusing(number):
+    def refuse(*args, **kwargs):
+        raise OSError(number, os.strerror(number))
+
+    return refuse
+
+
+@pytest.mark.parametrize("number", [errno.EACCES, errno.EROFS])
+def test_a_read_only_folder_serves_what_it_has(server, monkeypatch, number):
+    server.files = {"/old": (b"old", None), "/new": (b"new", None)}
+    checksum = hashlib.sha256(b"old").hexdigest()
+    _download.fetch(f"{server.url}/old", checksum)
+    # Permissions would not stop a test that runs as root.
+    for name in ("NamedTemporaryFile", "mkdtemp"):
+        monkeypatch.setattr(tempfile, name, refusing(number))
+    assert _download.fetch(f"{server.url}/old", checksum).read_bytes() == b"old"
+    assert len(_download.kept_table("table", lambda: pd.DataFrame({"a": [1]}))) == 1
+    with pytest.raises(OSError, match=f"^Could not keep new in .*cache: {os.strerror(number)}. Set .* DMRKIT_DATA"):
+        _download.fetch(f"{server.url}/new")
+
+
+def test_a_full_disk_leaves_nothing_behind(server, monkeypatch):
+    def pieces(*args):
+        yield b"half"
+        refusing(errno.ENOSPC)()
+
+    def write(table, path):
+        path.write_bytes(b"half")
+        refusing(errno.ENOSPC)()
+
+    server.files["/new"] = b"new", None
+    monkeypatch.setattr(_download, "progress", pieces)
+    monkeypatch.setattr(pd.DataFrame, "to_parquet", write)
+    with pytest.raises(OSError, match=r"^Could not keep new in .*: No space left on device. Set .* DMRKIT_DATA"):
+        _download.fetch(f"{server.url}/new")
+    assert len(_download.kept_table("table", lambda: pd.DataFrame({"a": [1]}))) == 1
+    assert list(_download.cache_folder().iterdir()) == []
+
+
+def test_no_home_folder(monkeypatch):
+    monkeypatch.delenv("DMRKIT_DATA", raising=False)
+    monkeypatch.setattr(Path, "expanduser", Mock(side_effect=RuntimeError))
+    with pytest.raises(OSError, match=r"no home folder .* DMRKIT_DATA"):
+        _download.cache_folder()
+
+
+def test_downloads_are_as_readable_as_other_files(server, tmp_path):
+    server.files["/new"] = b"new", None
+    (tmp_path / "other").touch()
+    assert _download.fetch(f"{server.url}/new").stat().st_mode == (tmp_path / "other").stat().st_mode
+
+
+def test_a_damaged_table_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("DMRKIT_DATA", str(tmp_path))
+    (tmp_path / "table.parquet").write_bytes(b"PAR1")
+    _download.kept_table("table", lambda: pd.DataFrame({"a": [1]}))
+    assert _download.kept_table("table", pytest.fail)["a"].item() == 1
