@@ -89,6 +89,12 @@ def test_probes_without_coordinates_or_genes_on_their_chromosome(placed, gtf):
     assert rows(table, ["gene", "gene_part", "nearest_gene", "island_relation"])[1] == ("", "Intergenic", "", "OpenSea")
 
 
+def test_genes_without_coordinates_are_counted(placed, caplog):
+    genes = pd.DataFrame({"gene": ["A", "B"], "chrom": "1", "start": [5, None], "end": 9})
+    dk.tl.annotate(placed, genes=genes, genome="hg19")
+    assert "1 rows of The DataFrame of genes lack an id or coordinates" in caplog.text
+
+
 def test_islands_from_a_bed_file(placed, tmp_path):
     (bed := tmp_path / "islands.hg19.bed").write_text("chr1\t10500\t10600\nchr1\t33000\t35700\n")
     dk.tl.annotate(placed, islands=bed)

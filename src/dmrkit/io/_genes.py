@@ -1,18 +1,18 @@
-"""Genes from a GTF or a table, as the transcripts of ``_core.transcripts``, and CpG islands."""
+"""Genes from a GTF, a GFF3 or a table, as the transcripts of ``_core.transcripts``, and CpG islands."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.builds import builds_in, check_same_build, required_build
+from dmrkit._core.builds import builds_in, check_build_in_name, check_same_build, required_build
 from dmrkit._core.coordinates import COLUMNS, as_regions, canonical
 from dmrkit._core.report import listing, logger
 from dmrkit._core.transcripts import direction_of
 from dmrkit.io._bed import read_bed
 from dmrkit.io._cells import positions
 from dmrkit.io._columns import CHROMOSOME, find, is_counter, plain
-from dmrkit.io._streams import MAX_FILE, checked_size
+from dmrkit.io._gff import SUFFIXES, as_gtf, header_build, read_features
 from dmrkit.io._tables import File, Source, Table, as_text, open_table
 
 _IDS = ("geneid", "ensemblgeneid", "genestableid", "ensemblid", "id")
@@ -25,8 +25,8 @@ _EXTENT = {"Start": "min", "End": "max"}
 
 
 def _from_features(features: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Return the transcripts of a GTF's rows. A gene without exons is one transcript."""
-    rows = pd.DataFrame(features).reindex(
+    """Return the transcripts of a GTF's or a GFF3's rows. A gene without exons is one transcript."""
+    rows = as_gtf(pd.DataFrame(features), name).reindex(
         columns=[*COLUMNS, "Strand", "Feature", "gene_id", "gene_name", "gene", "transcript_id"]
     )
     rows = rows[rows["gene_id"].notna()].reset_index(drop=True)
@@ -35,6 +35,8 @@ def _from_features(features: pd.DataFrame, name: str) -> pd.DataFrame:
     spanning = exon | (whole & ~rows["gene_id"].isin(rows["gene_id"][exon].unique()))
     if not spanning.any():
         raise ValueError(f"{name} has no gene, transcript or exon with a gene_id among its {len(features):,} rows.")
+    if len(invalid := rows["gene_id"][~rows["Start"].between(0, rows["End"], inclusive="left")]):
+        raise ValueError(f"In {name}, parts of {listing(invalid.unique())} start at 0 or end before they start.")
     keys = ["Chromosome", "Strand", "gene_id", "transcript_id"]
     rows["transcript"] = rows.groupby(keys, dropna=False, observed=True, sort=False).ngroup()
     table = rows[spanning].groupby("transcript").agg(dict.fromkeys(keys[:3], "first") | _EXTENT)
@@ -88,31 +90,27 @@ def _from_table(table: Table) -> pd.DataFrame:
     ).dropna(subset=["gene_id", *COLUMNS])
     if genes.empty:
         raise ValueError(f"None of the {len(columns):,} rows of {table.name} has both an id and coordinates.")
+    if len(genes) < len(columns):
+        logger.warning("%d rows of %s lack an id or coordinates.", len(columns) - len(genes), table.name)
     keys = ["gene_id", "gene", "Chromosome", "strand"]
     return genes.groupby(keys, dropna=False, sort=False).agg(_EXTENT).reset_index()
-
-
-def _read_gtf(path: Path) -> pd.DataFrame:
-    import pyranges1  # noqa: PLC0415 (_core.intervals has to import it first)
-
-    checked_size(path, MAX_FILE)
-    try:
-        return pyranges1.read_gtf(path)
-    except (ValueError, TypeError, LookupError, EOFError, OSError) as error:
-        raise ValueError(f"{path} is empty, cut short or not a GTF file: {error}") from error
 
 
 def _path(source: File | tuple[File, str]) -> Path:
     return Path(source[0] if isinstance(source, tuple) else source).expanduser()
 
 
-def _build(source: Source, genome: str | None, count: int, what: str) -> str:
-    """Return the build that the user, the table or the file's name gives. They must agree."""
+def _build(source: Source, genome: str | None, count: int, what: str, declared: str | None = None) -> str:
+    """Return the build that the user, the table, the file's name or its header gives. They must agree."""
     if isinstance(source, pd.DataFrame):
         name, own = "The DataFrame", source.attrs.get("genome")
     else:
         name, named = str(_path(source)), builds_in(_path(source).name)
         own = named[0] if len(set(named)) == 1 else None
+        # Two names that are both unknown here, such as hs1 and T2T-CHM13v2.0, may mean one build.
+        if declared and (not genome or builds_in(f"{declared} {required_build(genome)}")):
+            check_build_in_name(declared, name)
+            own, name = declared, f"To judge by its header, {name}"
     if not (genome or own):
         raise ValueError(f"Say which build the positions of the {what} are in, such as genome='hg19' or genome='hg38'.")
     check_same_build(genome, own, f"{name}, with {count:,} {what},")
@@ -129,21 +127,22 @@ def read_islands(source: File | pd.DataFrame, genome: str | None) -> pd.DataFram
 
 def read_genes(source: Source, genome: str | None) -> pd.DataFrame:
     """Return transcripts, with their build in ``attrs["genome"]``."""
+    declared = None
     if isinstance(source, pd.DataFrame) and {"Feature", *COLUMNS} <= set(source):
         genes = _from_features(source, "The DataFrame of genes")
-    elif not isinstance(source, pd.DataFrame) and ".gtf" in map(str.lower, _path(source).suffixes[-2:]):
-        genes = _from_features(_read_gtf(_path(source)), str(source))
+    elif not isinstance(source, pd.DataFrame) and SUFFIXES & set(map(str.lower, _path(source).suffixes[-2:])):
+        genes, declared = _from_features(read_features(_path(source)), str(source)), header_build(_path(source))
     else:
         genes = _from_table(open_table(source, "genes"))
     genes = genes.astype(dict.fromkeys(["gene_id", "gene", "Chromosome"], "str")).reset_index(drop=True)
     genes["gene"] = genes["gene"].fillna(genes["gene_id"])
     genes["strand"] = pd.Series(direction_of(genes)).map({1: "+", -1: "-"}).astype("str")
-    genes.attrs = {"genome": _build(source, genome, genes["gene_id"].nunique(), "genes")}
+    genes.attrs = {"genome": _build(source, genome, genes["gene_id"].nunique(), "genes", declared)}
     return genes
 
 
 def _unversioned(ids: pd.Index) -> pd.Index:
-    return ids.astype("str").str.replace(r"^(ENS[A-Z]*G\d+)\.\d+", r"\1", regex=True)
+    return ids.astype("str").str.replace(r"^(ENS[A-Z]*G\d+)\.\d+(_\d+)?", r"\1", regex=True)
 
 
 def place_genes(ids: pd.Index, transcripts: pd.DataFrame) -> pd.DataFrame:
