@@ -1,5 +1,6 @@
 """Manifests, builds, and EPIC v2's replicate probes."""
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,6 +45,28 @@ def test_illumina(tmp_path):
     assert table.loc["rs03", ["Chromosome", "Start", "End"]].isna().all()
 
 
+EPIC_V2 = """[Assay]
+IlmnID,Name,Genome_Build,CHR,MAPINFO,UCSC_RefGene_Group,UCSC_RefGene_Name,GencodeV41_Group,GencodeV41_Name
+cg01_BC11,cg01,GRCh38,chr1,100,exon_18;3UTR,A;A,TSS200,ENSG01.7
+cg02_TC21,cg02,GRCh38,chr1,200,,,exon_1;5UTR;TSS1500,B;B;C
+cg03_TC21,cg03,GRCh38,chr0,0,,,,
+"""
+
+
+@pytest.mark.parametrize(("prefix", "first"), [("UCSC", ["A", "Body"]), ("Other", ["ENSG01.7", "TSS200"])])
+def test_epic_v2_has_gencode_genes_where_refseq_has_none(tmp_path, prefix, first):
+    study = ad.AnnData(var=manifest(tmp_path, EPIC_V2.replace("UCSC", prefix), genome="hg38"))
+    dk.tl.annotate(study)
+    genes = study.varm["annotate"][["gene", "gene_group"]]
+    assert genes.to_numpy().tolist() == [first, ["C;B", "TSS1500;5'UTR"], ["", ""]]
+
+
+def test_the_zhou_labs_islands_include_the_open_sea(tmp_path):
+    cells = ["CGIposition", "N_Shore", "NA", "NA"]
+    content = "".join(f"{line}\t{cell}\n" for line, cell in zip(ZHOU.splitlines(), cells, strict=True))
+    assert list(manifest(tmp_path, content, genome="hg38")["island_relation"].fillna("")) == ["N_Shore", "OpenSea", ""]
+
+
 def test_hg38_from_illumina_and_the_zhou_lab_agree(tmp_path):
     for table in (manifest(tmp_path, content, genome="hg38") for content in (ILLUMINA, ZHOU)):
         assert table.iloc[:2, :3].to_numpy().tolist() == [["chr17", 149, 150], ["chrX", 8, 9]]
@@ -64,6 +87,12 @@ def test_hg38_from_illumina_and_the_zhou_lab_agree(tmp_path):
 def test_plain_tables(tmp_path, columns, cells, arguments):
     table = manifest(tmp_path, f"{columns},name\n{cells},cg01\n", genome="hg19", **arguments)
     assert table.loc["cg01"].tolist() == ["1", 999_999, 1_000_000]
+
+
+def test_annotation_is_known_however_it_is_spelt(tmp_path):
+    content = "CpG,CHR,POS,Gene,GENE GROUP,Island Relation,genesUniq\ncg01,1,5,A,Body,Island,B\n"
+    table = manifest(tmp_path, content, genome="hg19")
+    assert table.loc["cg01", ["gene", "gene_group", "island_relation"]].tolist() == ["A", "Body", "Island"]
 
 
 def test_another_build_is_an_error(tmp_path, study):

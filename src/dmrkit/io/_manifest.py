@@ -25,6 +25,7 @@ from dmrkit.io._tables import Source, Table, as_text, open_table
 _ZERO_BASED = ("cpgbeg", "chromstart")
 _END = ("cpgend", "chromend", "end")
 _RENAMED = {
+    **{plain(name): name for name in ("gene", "gene_group", "island_relation")},
     "ucscrefgenename": "gene",
     "genesuniq": "gene",
     "ucscrefgenegroup": "gene_group",
@@ -32,12 +33,13 @@ _RENAMED = {
     "islandsname": "island_name",
     "relationtoucsccpgisland": "island_relation",
     "relationtoisland": "island_relation",
+    "cgiposition": "island_relation",
     "infiniumdesigntype": "design",
     # pyranges would match by strand if there were a column called Strand.
     "strand": "strand",
 }
 # Of the makers' manifests, which have dozens of columns of sequences and alignments, only these are kept as well.
-_USEFUL = re.compile(r"mask.*|type|probetype|probestrand|genenames|disttotss|cgi|cgiposition")
+_USEFUL = re.compile(r"mask.*|type|probetype|probestrand|genenames|disttotss|cgi|gencodev41(name|group)")
 
 
 def _id_column(table: Table) -> int:
@@ -94,15 +96,27 @@ def _coordinate_columns(table: Table, build: str) -> tuple[int, int, bool]:
     return chromosome, start, False
 
 
+def _with_gencode(described: pd.DataFrame) -> pd.DataFrame:
+    """Give EPIC v2's probes that have no RefSeq gene the genes and parts of its GENCODE columns."""
+    names, groups = (find(list(described), [name]) for name in ("gencodev41name", "gencodev41group"))
+    if names is None:
+        return described
+    genes = described.reindex(columns=["gene", "gene_group"]).astype("str")
+    lacking = genes["gene"].fillna("") == ""
+    for column, source in (("gene", names), ("gene_group", groups)):
+        genes[column] = genes[column].mask(lacking, None if source is None else as_text(described.iloc[:, source]))
+    return described.drop(columns=described.columns[[j for j in (names, groups) if j is not None]]).assign(**genes)
+
+
 def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None) -> pd.DataFrame:
     """Read the places of probes from an Illumina or Zhou lab manifest, or from a plain table.
 
     Parameters
     ----------
     source
-        A file or DataFrame; or ``"450k"``, ``"epic"`` or ``"epicv2"``, to download that array's manifest once. A plain
-        table has probe ids and ``chrom`` with a 1-based ``position``, or pyranges' ``Chromosome``, ``Start`` and
-        ``End``.
+        A file or DataFrame; or ``"450k"``, ``"epic"`` or ``"epicv2"``, to download that array's positions, genes,
+        islands and mask once. A plain table has probe ids and ``chrom`` with a 1-based ``position``, or pyranges'
+        ``Chromosome``, ``Start`` and ``End``.
     genome
         The build, such as ``"hg19"``. It is never guessed, and a manifest that names another one is an error.
     zero_based
@@ -111,7 +125,8 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
     Returns
     -------
     A row per probe id: ``Chromosome``, ``Start`` and ``End`` of its cytosine, missing if it is unmapped, and its
-    annotation. The build is in ``attrs["genome"]``.
+    annotation. A named array has ``gene``, ``gene_group``, ``island_relation`` and ``masked``; if those cannot be
+    downloaded, a warning says why. The build is in ``attrs["genome"]``.
     """
     build = required_build(genome)
     if isinstance(source, str) and source.lower() in ARRAYS:
@@ -145,12 +160,13 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
         )
     first = first.where(first >= 0).astype("Int64")
     described = annotation(table, columns[kept])
-    renamed = {name: _RENAMED[plain(name)] for name in described if plain(name) in _RENAMED}
-    described = described.rename(columns={old: new for old, new in renamed.items() if new not in described})
-    if find(header, ["relationtoucsccpgisland"]) is not None:
-        described["island_relation"] = described["island_relation"].astype("str").fillna("OpenSea")
+    renamed = {_RENAMED[plain(name)]: name for name in described.columns[::-1] if plain(name) in _RENAMED}
+    described = described.rename(columns={old: new for new, old in renamed.items() if new not in described})
+    if find(header, ["relationtoucsccpgisland", "cgiposition"]) is not None:
+        relation = described["island_relation"].astype("str").replace("", None)
+        described["island_relation"] = relation.mask(relation.isna() & first.notna(), "OpenSea")
     located = {"Chromosome": names.where(first.notna()).astype("category"), "Start": first, "End": first + 1}
-    manifest = pd.concat([pd.DataFrame(located), described], axis=1)
+    manifest = pd.concat([pd.DataFrame(located), _with_gencode(described)], axis=1)
     manifest.attrs["genome"] = build
     logger.info("%s places %d of its %d probes on %s.", table.name, first.notna().sum(), len(first), build)
     return manifest
