@@ -11,6 +11,7 @@ from anndata import AnnData
 from dmrkit._core.builds import required_build
 from dmrkit._core.checks import check_choice
 from dmrkit.io import _download, read_betas
+from dmrkit.io._arrays import array_places
 from dmrkit.io._rdata import as_frame, from_granges, load
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def blood() -> AnnData:
     From GEO series GSE59065, as the example of the gbdmr R package, which states no licence.
     """
     samples = _table("phenotype.Rdata").rename(columns={"gender": "sex", "age": "age_group"}).astype(int)
-    study = read_betas(_table("beta.Rdata"), samples=samples, probes="450k", genome="hg19")
+    study = read_betas(_table("beta.Rdata"), samples=samples, probes=array_places("450k", "hg19"), genome="hg19")
     return _credited(study, "GEO GSE59065, through the gbdmr R package (no licence stated)")
 
 
@@ -133,7 +134,7 @@ def colon(*, genome: str = "hg19") -> MuData:
     build = required_build(genome)
     check_choice("genome", build, ("hg19", "hg38"))
     samples = _table("clinical.rda").rename(columns={"gender": "sex"})[["patient", "sex", "sample_type"]]
-    meth = read_betas(_table("dna.met.chr21.rda"), samples=samples, probes="450k", genome=build)
+    meth = read_betas(_table("dna.met.chr21.rda"), samples=samples, probes=array_places("450k", build), genome=build)
     rna = read_betas(_table("gene.exp.chr21.log2.rda"), samples=samples, genome=build, scale="linear")
     genes = load(_file("sysdata.rda"))[f"gene.location.{build}"].set_index("ensembl_gene_id").reindex(rna.var_names)
     rna.var = pd.DataFrame(

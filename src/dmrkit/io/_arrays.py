@@ -1,16 +1,16 @@
 """The manifests of Illumina's arrays, by name."""
 
-import uuid
-from contextlib import suppress
+import os
 from pathlib import Path
 
 import pandas as pd
 
-from dmrkit.io import _download, _rdata
+from dmrkit._core.report import logger
+from dmrkit.io import _download, _rdata, _zhou
 
 ARRAYS = {"450k": "HM450", "epic": "EPIC", "epicv2": "EPICv2"}
 
-_ZHOU = "zhou-lab/InfiniumAnnotationData/v8.1/Anno/{array}/{array}.{build}.manifest.tsv.gz"
+_MANIFEST = "zhou-lab/InfiniumAnnotationData/v8.1/Anno/{array}/{array}.{build}.manifest.tsv.gz"
 _BIOCONDUCTOR = "hansenlab/IlluminaHumanMethylation450kanno.ilmn12.hg19/fdb02793ead13bf822909dd865662697368d469f/data"
 _TABLES = {
     "Locations": "da047e4f89dda4731b2b67f17ae63b645650ee89189646c05f86c764bd4315d6",
@@ -20,28 +20,41 @@ _INSTEAD = "pass the path of any manifest in place of the array's name"
 
 
 def _bioconductor_450k() -> pd.DataFrame:
-    """Return Bioconductor's tables. Reading them takes half a minute, so the result is kept beside them."""
-    kept = _download.cache_folder() / f"450k-hg19-{_TABLES['Locations'][:8]}.parquet"
-    if kept.exists():
-        return pd.read_parquet(kept)
     files = {
         name: _download.fetch(f"{_download.GITHUB}/{_BIOCONDUCTOR}/{name}.rda", sha, _INSTEAD)
         for name, sha in _TABLES.items()
     }
     table = pd.concat([_rdata.as_frame(_rdata.load(file)[name]) for name, file in files.items()], axis=1)
-    table = table.rename_axis("probe_id").replace("", None)
-    # A shared cache may be read-only.
-    with suppress(OSError):
-        partial = kept.with_suffix(f".{uuid.uuid4().hex}.part")
-        table.to_parquet(partial)
-        partial.replace(kept)
-    return table
+    return table.rename_axis("probe_id").replace("", None)
 
 
-def array_manifest(array: str, build: str) -> pd.DataFrame | Path:
+def array_places(array: str, build: str) -> pd.DataFrame | Path:
     """Return the table or the file that places an array's probes on a build."""
     if build not in ("hg19", "hg38"):
         raise ValueError(f"There are manifests of {array!r} for genome='hg19' and 'hg38'; for {build!r}, {_INSTEAD}.")
     if (array, build) == ("450k", "hg19"):
-        return _bioconductor_450k()
-    return _download.fetch(f"{_download.GITHUB}/{_ZHOU.format(array=ARRAYS[array], build=build)}", instead=_INSTEAD)
+        return _download.kept_table(f"450k-hg19-{_TABLES['Locations'][:8]}", _bioconductor_450k)
+    address = _MANIFEST.format(array=ARRAYS[array], build=build)
+    # The whole manifest is large and has no published checksum, so for hg38 it serves only if it is at hand.
+    if build == "hg38" and not os.access(_download.cache_folder() / Path(address).name, os.R_OK):
+        return _zhou.places(ARRAYS[array], _INSTEAD)
+    return _download.fetch(f"{_download.GITHUB}/{address}", instead=_INSTEAD)
+
+
+def with_annotation(manifest: pd.DataFrame, array: str) -> pd.DataFrame:
+    """Add genes, the mask and, if there are none, islands. They go by probe id, and so serve both builds."""
+    name = f"{array}-annotation-{_zhou.RELEASE[-8:]}-{_zhou.GENES.split('/')[2][-8:]}"
+    try:
+        known = _download.kept_table(name, lambda: _zhou.annotation(ARRAYS[array]))
+    except OSError as error:
+        logger.warning(
+            "The probes of %r have their positions, but no genes%s or mask. %s Then add them with "
+            "dmrkit.pp.add_coordinates. Or give dmrkit.tl.annotate your own genes= and islands=.",
+            array,
+            "" if "island_relation" in manifest else ", islands",
+            error,
+        )
+        return manifest
+    if "island_relation" in manifest:
+        known = known.drop(columns="island_relation")
+    return manifest.assign(**known.reindex(manifest.index))

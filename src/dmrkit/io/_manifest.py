@@ -7,7 +7,7 @@ import pandas as pd
 
 from dmrkit._core.builds import check_build_in_name, check_same_build, required_build
 from dmrkit._core.report import listing, logger
-from dmrkit.io._arrays import ARRAYS, array_manifest
+from dmrkit.io._arrays import ARRAYS, array_places, with_annotation
 from dmrkit.io._cells import positions
 from dmrkit.io._columns import (
     CHROMOSOME,
@@ -130,8 +130,8 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
     """
     build = required_build(genome)
     if isinstance(source, str) and source.lower() in ARRAYS:
-        source = array_manifest(source.lower(), build)
-    elif isinstance(source, pd.DataFrame):
+        return with_annotation(read_manifest(array_places(source.lower(), build), genome=build), source.lower())
+    if isinstance(source, pd.DataFrame):
         check_same_build(build, source.attrs.get("genome"), "The table of probes")
     table = open_table(source, "probes")
     key, (chromosome, start, added), header = _id_column(table), _coordinate_columns(table, build), table.header
