@@ -22,7 +22,9 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="analyse a study, and write an h5ad, tables, figures and a report")
     run.add_argument("--out", type=Path, required=True, metavar="DIR", help="the output folder")
     for command in (simulated, run):
-        command.add_argument("--overwrite", action="store_true", help="replace earlier results in that folder")
+        command.add_argument(
+            "--overwrite", action="store_true", help="replace the files that an earlier run wrote there"
+        )
 
     add = run.add_argument_group("input").add_argument
     add("betas", nargs="+", metavar="BETAS", help="a matrix, h5ad, h5mu, zarr, R or GEO file, or one file per sample")
@@ -43,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--group", metavar="LEVEL", help="the level to compare with the reference (default: all, jointly)")
     add("--reference", metavar="LEVEL", help="the baseline level (default: the first)")
     add("--subject", metavar="ID", help="the column that marks paired or repeated samples")
+    add("--as-is", type=_names, default=[], metavar="A,B", help="columns in which -9, unknown and the like are real")
     add("--sva", action="store_true", help="also adjust for surrogate variables")
 
     add = run.add_argument_group("analysis").add_argument

@@ -27,8 +27,11 @@ def _showing_steps() -> Iterator[None]:
 def _run(options: argparse.Namespace) -> None:
     options.methods = [name for listed in options.methods for name in listed]
     plan = Plan(**{name: getattr(options, name) for name in Plan.__dataclass_fields__})
-    with staged(options.out, overwrite=options.overwrite) as folder:
+    sources = [*options.betas, options.samples, options.probes, options.genes, *options.region]
+    with staged(options.out, overwrite=options.overwrite, inputs=[name for name in sources if name]) as folder:
         study = inputs.read(options)
+        if options.as_is:
+            study.uns["dmrkit"]["as_is"] = options.as_is
         write(study, analyse(study, plan), folder, plan.alpha)
     print(f"Wrote {options.out / 'report.html'}, with study.h5ad, the tables and the figures beside it.")
 

@@ -12,8 +12,9 @@ from anndata import AnnData
 from dmrkit import io, pp
 from dmrkit._cli.names import FORMATS
 from dmrkit._core.builds import check_same_build, required_build
-from dmrkit._core.container import FORMAT, metadata, modality
+from dmrkit._core.container import FORMAT, build_of, metadata, modality
 from dmrkit.io._assemble import open_samples
+from dmrkit.io._zarr import open_store
 
 _FLAGS = (
     "samples",
@@ -34,6 +35,8 @@ _FLAGS = (
 def in_flags(message: object) -> str:
     """Word a message of the Python functions for the command line."""
     text = re.sub(r"(probes=read_manifest\(\.\.\., )?zero_based=\)?", "--positions-from", str(message))
+    text = re.sub(r"adata\.uns\.setdefault\('dmrkit', \{\}\)\['as_is'\] = \[(.*)\]", r"--as-is \1", text)
+    text = re.sub(r"(blank|replace) it: adata\..*= (None|numpy\.nan)", "blank it in the file", text)
     return re.sub(
         rf"\b({'|'.join(_FLAGS)})=('[^']*')?",
         lambda found: f"--{found[1].replace('_', '-')} {found[2] or ''}".rstrip(),
@@ -46,7 +49,7 @@ def _stored(path: Path) -> AnnData:
         raise FileNotFoundError(f"There is no file {path}.")
     try:
         if path.suffix.lower() != ".h5mu":
-            return anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
+            return anndata.read_zarr(open_store(path)) if path.is_dir() else anndata.read_h5ad(path)
         import mudata  # noqa: PLC0415 (slow to import)
 
         both = mudata.read_h5mu(path)
@@ -85,7 +88,7 @@ def read(options: Namespace) -> AnnData:
         study = _stored(Path(source).expanduser())
         if probes is not None:
             pp.add_coordinates(study, probes, genome=genome)
-        check_same_build(genome, metadata(study).get("genome"), source)
+        check_same_build(genome, build_of(study), source)
         given = {"scale": options.scale, "genome": genome and required_build(genome)}
         study.uns["dmrkit"] = {"format": FORMAT, **metadata(study)} | {
             name: value for name, value in given.items() if value

@@ -1,12 +1,17 @@
 """The output folder, which gets all of a run's files or none."""
 
+import hashlib
+import json
+import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from dmrkit._cli.names import KEYS
+from dmrkit._core.files import blaming
 from dmrkit._core.report import listing
 
 _KEY = "|".join((*KEYS, "truth"))
@@ -15,34 +20,63 @@ _OURS = re.compile(
 )
 
 
-def _earlier(out: Path, *, overwrite: bool) -> list[Path]:
+_RECORD = ".dmrkit-files.json"
+"""The checksum of each file that the last run wrote."""
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _earlier(out: Path, inputs: Sequence[str], *, overwrite: bool) -> list[Path]:
+    """Return an earlier run's files, which may be replaced. Raise if any other file has the name of a result."""
     found = sorted(path for path in out.glob("*") if _OURS.fullmatch(path.name))
+    record = json.loads((out / _RECORD).read_text("utf-8")) if (out / _RECORD).is_file() else {}
+    read = {os.path.realpath(Path(name).expanduser()) for name in inputs}
+    if used := [path.name for path in found if os.path.realpath(path) in read]:
+        raise FileExistsError(
+            f"{out} holds the input {listing(used)}, which the run would replace. Choose another --out."
+        )
+    if foreign := [
+        path.name
+        for path in found
+        if path.is_symlink() or not path.is_file() or record.get(path.name) != _checksum(path)
+    ]:
+        raise FileExistsError(
+            f"{out} has {listing(foreign, limit=3)}, which dmrkit has no record of writing, or which changed since. "
+            "Move them away, or choose another --out."
+        )
     if found and not overwrite:
         raise FileExistsError(
             f"{out} already has {listing((path.name for path in found), limit=3)}. Choose another --out, or pass "
             "--overwrite."
         )
-    return found
+    return found + [out / _RECORD] * (out / _RECORD).exists()
 
 
 @contextmanager
-def staged(out: Path, *, overwrite: bool) -> Iterator[Path]:
+def staged(out: Path, *, overwrite: bool, inputs: Sequence[str] = ()) -> Iterator[Path]:
     """Give a folder to write in, whose files replace those of any earlier run in ``out`` once all are complete."""
     out = out.expanduser().absolute()
     home = next(path for path in (out, *out.parents) if path.exists())
     if not home.is_dir():
         raise NotADirectoryError(f"{home} is a file, so the results cannot be written there.")
-    _earlier(out, overwrite=overwrite)
-    with tempfile.TemporaryDirectory(dir=home, prefix=".dmrkit-") as temporary:
+    _earlier(out, inputs, overwrite=overwrite)
+    with blaming(out), tempfile.TemporaryDirectory(dir=home, prefix=".dmrkit-") as temporary:
         new, old = Path(temporary, "new"), Path(temporary, "old")
         new.mkdir()
         yield new
+        (new / _RECORD).write_text(json.dumps({path.name: _checksum(path) for path in new.iterdir()}), "utf-8")
         if not out.exists():
             out.parent.mkdir(parents=True, exist_ok=True)
             new.rename(out)
             return
         old.mkdir()
-        moves = [(path, old / path.name) for path in _earlier(out, overwrite=overwrite)]
+        moves = [(path, old / path.name) for path in _earlier(out, inputs, overwrite=overwrite)]
+        for path, _ in moves:
+            if (new / path.name).exists():
+                shutil.copymode(path, new / path.name)
         moves += [(path, out / path.name) for path in new.iterdir()]
         try:
             for source, target in moves:

@@ -9,7 +9,7 @@ from anndata import AnnData
 from dmrkit import get, io, pl, pp, tl
 from dmrkit._cli.names import METHODS, OF_REGIONS, OF_SUMMARIES
 from dmrkit._core.checks import check_between, check_choice
-from dmrkit._core.container import Samples, metadata
+from dmrkit._core.container import Samples, build_of
 from dmrkit._core.coordinates import Genome
 from dmrkit._core.design import build_design
 from dmrkit._core.report import logger, quietly
@@ -95,14 +95,12 @@ def analyse(study: AnnData, plan: Plan) -> list[str]:
     if plan.genes is not None:
         # Genes that do not fit should not cost the analysis.
         with quietly():
-            tl.annotate(
-                AnnData(var=study.var, uns=dict(study.uns)), genes=plan.genes, genome=metadata(study).get("genome")
-            )
+            tl.annotate(AnnData(var=study.var, uns=dict(study.uns)), genes=plan.genes, genome=build_of(study))
     keys = (_of_samples if study.n_obs else _of_summaries)(study, plan)
     if plan.genes is not None or "gene" in study.var:
         with quietly():
             for key in keys:
-                tl.annotate(study, key, genes=plan.genes, genome=metadata(study).get("genome"), key_added=key)
+                tl.annotate(study, key, genes=plan.genes, genome=build_of(study), key_added=key)
     return keys
 
 

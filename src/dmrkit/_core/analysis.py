@@ -9,11 +9,11 @@ import pandas as pd
 
 from dmrkit._core.checks import check_choice, check_count, check_unique
 from dmrkit._core.container import Data, Samples, modality
-from dmrkit._core.coordinates import Genome
+from dmrkit._core.coordinates import Genome, placed_var
 from dmrkit._core.design import build_design
+from dmrkit._core.provenance import describe_inputs, source_of
 from dmrkit._core.report import logger
-from dmrkit._core.results import check_key, store
-from dmrkit._core.terms import as_list
+from dmrkit._core.results import check_free, check_key, store
 from dmrkit._core.values import Chunk, Values
 from dmrkit._core.walk import n_threads, some_columns, walk
 from dmrkit._kernels.basis import Model
@@ -54,17 +54,19 @@ class Tool:
     def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
         self.name = name
         self.params: dict[str, Any] = {"tool": name} | {key: value for key, value in arguments.items() if key != "data"}
-        check_key(arguments["key_added"])
         n_threads(arguments["n_jobs"])
         self.data: Data = arguments["data"]
         self.adata = modality(self.data, arguments["mod"], arguments.get("key"))
+        if "key_added" in arguments:
+            check_key(arguments["key_added"])
+            check_free(self.adata, arguments["key_added"], name)
         check_unique(self.adata.obs_names, "Sample ids (obs_names)")
         check_unique(self.adata.var_names, "Probe ids (var_names)")
 
     @cached_property
     def genome(self) -> Genome:
         """The probes that can be part of a region."""
-        genome = Genome.of(self.adata.var)
+        genome = Genome.of(placed_var(self.adata))
         self.params["n_without_coordinates"] = unplaced = self.adata.n_vars - len(genome.columns)
         if unplaced:
             logger.warning("Leaving out %d probes without coordinates.", unplaced)
@@ -74,6 +76,7 @@ class Tool:
         """Write the result, to a copy if one was asked for."""
         data = self.data.copy() if self.params["copy"] else self.data
         adata = modality(data, self.params["mod"], self.params.get("key"))
+        entries |= source_of(adata, self.params.get("key"))
         store(adata, self.params["key_added"], self.params, probes, **entries)
         return data if self.params["copy"] else None
 
@@ -95,11 +98,12 @@ class Analysis(Tool):
             **{option: arguments.get(option) for option in ("group", "reference", "subject", "weights")},
             calibrated=self.calibrated,
             correlated=correlated,
+            screen=True,
         )
         self.values = Values(self.adata, arguments["layer"], arguments["scale"], design.rows, design.pools)
         names = self.adata.obs_names
         self.params |= {
-            "covariates": as_list(arguments["covariates"]),
+            "covariates": design.covariates,
             "rng": as_seed(arguments["rng"]),
             "scale": self.values.scale,
             "contrast": design.contrast,
@@ -193,4 +197,4 @@ class Analysis(Tool):
         logger.info(
             "%s: %d of %d %s have padj < %g.", self.name, (tests["padj"] < ALPHA).sum(), len(tests), unit, ALPHA
         )
-        return super().store(probes, **entries)
+        return super().store(probes, **entries, inputs=describe_inputs(self.data, self.adata, self.params))

@@ -33,7 +33,7 @@ def _without_data(work: Callable[[Chunk], object], values: Values) -> bytes:
         def reducer_override(self, item: object) -> object:
             return (
                 (type(None), ())
-                if isinstance(item, AnnData) or item is values.matrix
+                if isinstance(item, AnnData) or item is values.matrix or item is values.detection
                 else super().reducer_override(item)
             )
 

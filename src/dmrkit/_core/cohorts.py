@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from dmrkit._core.builds import check_same_build
 from dmrkit._core.checks import check_unique
-from dmrkit._core.container import metadata
+from dmrkit._core.container import build_of
 from dmrkit._core.coordinates import COLUMNS, Genome, canonical
 from dmrkit._core.report import listing
 from dmrkit._core.summaries import KEY
@@ -45,7 +45,7 @@ def open_cohorts(summaries: Sequence[Summary] | Mapping[str, Summary]) -> dict[s
                 "before dmrff_summary, or filter the regions."
             )
     for (name, one), (other_name, other) in combinations(cohorts.items(), 2):
-        check_same_build(metadata(one).get("genome"), metadata(other).get("genome"), f"The cohort {other_name!r}")
+        check_same_build(build_of(one), build_of(other), f"The cohort {other_name!r}")
         contrasts = [cohort.uns[KEY]["params"]["contrast"] for cohort in (one, other)]
         if contrasts[0] != contrasts[1]:
             raise ValueError(

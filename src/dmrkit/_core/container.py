@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._core import backed  # noqa: F401 (guards anndata's writer)
+from dmrkit._core.builds import required_build
 from dmrkit._core.checks import check_choice
 from dmrkit._core.report import listing
 
@@ -29,6 +31,25 @@ def metadata(adata: AnnData) -> Mapping[str, Any]:
             f"These data are in dmrkit format {stored['format']}; this release reads up to {FORMAT}. Upgrade dmrkit."
         )
     return stored
+
+
+def build_of(adata: AnnData) -> str | None:
+    """Return the probes' build. ``var["genome"]`` has it too, since anndata.concat drops ``uns``."""
+    var: pd.DataFrame = adata.var
+    named = {required_build(name) for name in var["genome"].dropna().unique()} if "genome" in var else set()
+    if len(named) > 1:
+        raise ValueError(
+            f"The probes' positions are on several genome builds: var['genome'] has {listing(sorted(named))}. Place "
+            "them all on one with dmrkit.pp.add_coordinates."
+        )
+    return metadata(adata).get("genome") or next(iter(named), None)
+
+
+def record_build(adata: AnnData, build: str) -> None:
+    """Note the build of the positions in ``var``."""
+    adata.uns["dmrkit"] = {"format": FORMAT, **adata.uns.get("dmrkit", {}), "genome": build}
+    if "Start" in adata.var:
+        adata.var["genome"] = pd.Categorical.from_codes(np.zeros(adata.n_vars, np.int8), pd.Index([build]))
 
 
 def modality(data: Data, mod: str | None, key: str | None = None) -> AnnData:
@@ -53,9 +74,8 @@ def modality(data: Data, mod: str | None, key: str | None = None) -> AnnData:
 
 def result_keys(adata: AnnData) -> list[str]:
     """Return the keys of ``uns`` that tools have written."""
-    return [
-        name for name, entry in adata.uns.items() if isinstance(entry, Mapping) and "tool" in entry.get("params", ())
-    ]
+    params = {name: entry.get("params") for name, entry in adata.uns.items() if isinstance(entry, Mapping)}
+    return [name for name, entry in params.items() if isinstance(entry, Mapping) and "tool" in entry]
 
 
 def stored_result(adata: AnnData, key: str) -> Mapping[str, Any]:

@@ -7,11 +7,14 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from natsort import natsorted
 
 from dmrkit._core.builds import check_same_build
+from dmrkit._core.container import build_of
 from dmrkit._core.intervals import PyRanges
 from dmrkit._core.report import listing
+from dmrkit._core.variables import label
 from dmrkit._kernels.jit import Bools, Ints
 
 type RegionLike = str | Sequence[str] | PyRanges | pd.DataFrame
@@ -22,6 +25,7 @@ CHROMOSOME_SPACING = 2**40
 OPEN_END = CHROMOSOME_SPACING // 2 - 1
 """The end of a region that names only a chromosome."""
 
+_NUMBERED = {"hg": {"23": "X", "24": "Y", "25": "X", "26": "M"}, "mm": {"20": "X", "21": "Y"}}
 _REGION = re.compile(
     r"(?P<chromosome>[^:\s]+)(?::\s*(?P<first>\d[\d,_]*)(?:\s*[-\N{EN DASH}]\s*(?P<last>\d[\d,_]*))?)?"
 )
@@ -31,6 +35,25 @@ def canonical(chromosome: object) -> str:
     """Return one name for ``17``, ``17.0`` and ``chr17``, and one for ``MT`` and ``chrM``."""
     name = str(chromosome).strip().upper().removeprefix("CHR").removesuffix(".0")
     return "M" if name == "MT" else name
+
+
+def lettered(chromosomes: pd.Series, build: str | None) -> pd.Series:
+    """Return chromosomes with letters where PLINK numbers them, as 23 for the human X."""
+    letters = _NUMBERED.get(re.sub(r"\d+$", "", build or ""), {})
+    spellings = chromosomes.dropna().unique()
+    if not any(canonical(name) in letters for name in spellings):
+        return chromosomes
+    names = {
+        name: re.sub(r"\d+(\.0)?", letters[canonical(name)], str(name)) if canonical(name) in letters else label(name)
+        for name in spellings
+    }
+    return chromosomes.astype(object).map(names).astype("category")
+
+
+def placed_var(adata: AnnData) -> pd.DataFrame:
+    """Return ``var``, with the chromosomes named as genes and regions name them."""
+    var, build = pd.DataFrame(adata.var), build_of(adata)
+    return var.assign(Chromosome=lettered(var["Chromosome"], build)) if "Chromosome" in var else var
 
 
 def base_ids(ids: pd.Index) -> pd.Index:
@@ -164,7 +187,7 @@ def as_regions(region: RegionLike, build: str | None = None) -> pd.DataFrame:
     """
     if isinstance(region, pd.DataFrame):
         check_same_build(build, region.attrs.get("genome"), "The table of regions")
-        table = pd.DataFrame(region)
+        table, build = pd.DataFrame(region), build or region.attrs.get("genome")
         if absent := [name for name in COLUMNS if name not in table]:
             raise ValueError(
                 f"A table of regions needs the columns Chromosome, Start and End, but lacks {listing(absent)}."
@@ -173,7 +196,7 @@ def as_regions(region: RegionLike, build: str | None = None) -> pd.DataFrame:
         texts = [region] if isinstance(region, str) else list(region)
         table = pd.DataFrame([_parse(text) for text in texts], columns=COLUMNS)
     start, end = _positions(table, "regions")
-    chromosome = [str(name) for name in table["Chromosome"]]
+    chromosome = [str(name) for name in lettered(table["Chromosome"], build)]
     given = next((table[column] for column in ("Name", "name") if column in table), [None] * len(table))
     names = [
         text if pd.isna(name) else str(name)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from dmrkit._core.container import Samples
+from dmrkit._core.codes import check_column
+from dmrkit._core.container import Samples, metadata
 from dmrkit._core.report import listing, logger
-from dmrkit._core.terms import Columns, Names, build_columns, read_side
+from dmrkit._core.terms import Columns, Names, as_list, build_columns, read_side
 from dmrkit._core.values import Pools
 from dmrkit._core.variables import blank_as_missing, check_spelling, label
 from dmrkit._kernels.basis import DF, N_ESTIMABLE, N_EXACT, Model, complete_basis
@@ -40,6 +41,8 @@ class Design:
     """The model of ``rows`` without their subjects."""
     groups: Ints
     """For ``rows``, a number for each combination of the tested variables' levels."""
+    covariates: list[str]
+    """As they were given, and the lower-order terms that a tested interaction needs."""
 
 
 def _check_rank(matrix: pd.DataFrame) -> None:
@@ -169,17 +172,23 @@ def build_design(
     weights: str | None = None,
     calibrated: bool = True,
     correlated: bool = False,
+    screen: bool = True,
 ) -> Design:
-    """Build a design. With ``correlated``, subjects stay in the model, for the caller to fit their correlation."""
+    """Build a design. With ``correlated``, subjects stay in the model, for the caller to fit their correlation.
+
+    ``screen`` looks for missing-value codes, which is of no use for a design that has been tested already.
+    """
     tested, adjusted, sample_weights = (
         read_side(samples, variable),
         read_side(samples, covariates),
         _read_weights(samples, weights),
     )
     subjects = None if subject is None else blank_as_missing(samples.column(subject))
-    rows = _usable_rows(
-        pd.concat([tested.table, adjusted.table, sample_weights, *([] if subjects is None else [subjects])], axis=1)
-    )
+    table = pd.concat([tested.table, adjusted.table, sample_weights, *([] if subjects is None else [subjects])], axis=1)
+    rows = _usable_rows(table)
+    for name, column in table.iloc[rows].items():
+        if screen and name not in list(metadata(samples.adata).get("as_is", ())):
+            check_column(column)
     if subjects is not None:
         check_spelling(subjects.iloc[rows])
         subjects = subjects.astype(object).map(label)
@@ -189,9 +198,11 @@ def build_design(
     columns, row_weights = build_columns(tested, adjusted, rows, group, reference), sample_weights.to_numpy()[rows]
     _check_rank(columns.matrix)
     model = _model(columns.matrix.to_numpy(), len(columns.tested), row_weights)
-    variables = columns.variables
+    variables, named = columns.variables, as_list(covariates) + columns.added
+    if columns.added:
+        logger.warning("Adjusting for %s too, as the test of an interaction has to.", listing(columns.added))
     design = Design(
-        model, rows, None, "samples", columns.tested, columns.contrast, variables, model, _groups(variables)
+        model, rows, None, "samples", columns.tested, columns.contrast, variables, model, _groups(variables), named
     )
     if subjects is not None and not subjects.is_unique:
         bounds = bounds_of(np.diff(pd.factorize(subjects)[0]) == 0)

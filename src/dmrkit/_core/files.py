@@ -1,18 +1,72 @@
-"""Writing that never leaves half a file."""
+"""Writing that never leaves half a file, and never replaces an input."""
 
+import errno
+import filecmp
+import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
+import h5py
+
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_inputs: set[tuple[int, ...]] = set()
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """Tell a file from all others, under any of its names, and from itself after a change."""
+    found = path.stat()
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def note_input(path: Path) -> None:
+    """Remember that a reader has opened this file, so that no writer replaces it."""
+    _inputs.add(stamp(path))
+
+
+def _check_replaceable(target: Path, own_kind: Callable[[Path], bool] | None) -> None:
+    if not target.is_file():
+        raise FileExistsError(f"{target} is not a file that can be replaced. Choose another path.")
+    in_store = any((target.parent / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+    in_store |= any((folder / "zarr.json").exists() for folder in target.parents)
+    if in_store or not (own_kind(target) if own_kind else not h5py.is_hdf5(target)):
+        raise FileExistsError(f"{target} holds other data, which writing there would erase. Choose another path.")
+    if not os.access(target, os.W_OK):
+        raise PermissionError(f"{target} is read-only. Choose another path.")
+
 
 @contextmanager
-def replacing(path: str | PathLike[str]) -> Iterator[Path]:
-    """Give a place to write to, and move what was written to ``path`` only if that succeeds."""
-    target = Path(path).expanduser()
+def replacing(path: str | PathLike[str], own_kind: Callable[[Path], bool] | None = None) -> Iterator[Path]:
+    """Give a place to write to, and move what was written to ``path`` only if that succeeds.
+
+    A file that is there must be of the writer's ``own_kind``, by default any but a stored study. It keeps its mode,
+    and a link to it stays a link.
+    """
+    named = Path(path).expanduser()
+    target = named.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {target.parent} to write {target.name} in.")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".dmrkit-") as folder:
-        yield Path(folder, target.name)
-        Path(folder, target.name).replace(target)
+    if target.exists():
+        _check_replaceable(target, own_kind)
+    with blaming(named), tempfile.TemporaryDirectory(dir=target.parent, prefix=".dmrkit-") as folder:
+        written = Path(folder, named.name)
+        yield written
+        if target.exists():
+            if stamp(target) in _inputs and not filecmp.cmp(written, target, shallow=False):
+                raise FileExistsError(f"{named} was read as an input. Choose another path, or delete it first.")
+            shutil.copymode(target, written)
+        written.replace(target)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Word a failure of the disk with the path that the user gave, not with that of a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _OF_THE_DISK:
+            raise
+        raise OSError(error.errno, f"Could not write {path}: {os.strerror(error.errno)}") from error

@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from dmrkit._core.checks import check_between, check_choice, check_count
 from dmrkit._core.container import stored_result
+from dmrkit._core.coordinates import placed_var
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Bools, Ints
 
@@ -26,7 +27,7 @@ def probe_result(adata: AnnData, key: str) -> tuple[Mapping[str, Any], pd.DataFr
 
 def probe_annotation(adata: AnnData, key: str | None) -> pd.DataFrame:
     """Return ``var``, with what ``tl.annotate`` has added to a result in place of the manifest's columns."""
-    var = pd.DataFrame(adata.var)
+    var = placed_var(adata)
     if key is None:
         return var
     table, added = probe_result(adata, key)[1], ("gene", "gene_group", "gene_part", "island_relation")

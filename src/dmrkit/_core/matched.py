@@ -62,7 +62,7 @@ def _shared_samples(data: Data, methylation: AnnData, expression: AnnData, covar
             obsm[name] = pd.DataFrame(holder.obsm[name]).set_axis(holder.obs_names).reindex(shared)
     # The design builder checks a model with one tested term. Any column in general position can stand for it.
     obs[_TESTED] = pd.Series(np.random.default_rng(0).normal(size=len(shared)), shared.sort_values())
-    both = AnnData(obs=pd.DataFrame(obs).reindex(shared), obsm=obsm)
+    both = AnnData(obs=pd.DataFrame(obs).reindex(shared), obsm=obsm, uns={"dmrkit": metadata(methylation)})
     return Samples(both, both)
 
 
@@ -88,7 +88,7 @@ def _by_subject(model: Model, compare: Compare | None) -> tuple[Model, Compare]:
 class Matched:
     """The two sides of :func:`dmrkit.tl.eqtm`, set up from its arguments."""
 
-    def __init__(self, data: Data, methylation: AnnData, params: Mapping[str, Any]) -> None:
+    def __init__(self, data: Data, methylation: AnnData, params: Mapping[str, Any], *, screen: bool = True) -> None:
         self.name = expression_name(data, methylation, params["expression"])
         assert not isinstance(data, AnnData)
         self.rna: AnnData = data.mod[self.name]
@@ -99,7 +99,13 @@ class Matched:
         covariates = as_list(params["covariates"])
         self.samples = _shared_samples(data, methylation, self.rna, covariates)
         design = build_design(
-            self.samples, _TESTED, covariates, subject=params["subject"], calibrated=False, correlated=True
+            self.samples,
+            _TESTED,
+            covariates,
+            subject=params["subject"],
+            calibrated=False,
+            correlated=True,
+            screen=screen,
         )
         self.ids = self.samples.adata.obs_names[design.rows]
         self.model = design.model._replace(columns=design.model.columns[:-1], n_tested=0)

@@ -1,5 +1,6 @@
 """The tables that every tool stores, in types that survive h5ad, zarr and h5mu."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit import __version__
+from dmrkit._core.container import result_keys
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Floats, Ints
 from dmrkit._stats.inference import Verdict
@@ -24,6 +26,7 @@ LEADING = [
     "padj",
     "neg_log10_p",
 ]
+_TABLES = {"sva": ["obsm"], "cell_fractions": ["obsm"], "enrich": [], "null_check": []}
 
 
 def status_labels(codes: Codes) -> pd.Categorical:
@@ -61,7 +64,11 @@ def probe_table(adata: AnnData, regions: pd.DataFrame, columns: Ints, region: In
     ids, codes = np.full(adata.n_vars, -1), np.full(adata.n_vars, status.NO_COORDINATES, np.int8)
     ids[columns], codes[columns] = region, state
     shared = {name: np.append(regions[name].to_numpy(), np.nan)[ids] for name in LEADING[4:] if name in regions}
-    table = {"region": pd.arrays.IntegerArray(ids, ids < 0), **shared, "status": status_labels(codes)}
+    table = {
+        "region": pd.arrays.IntegerArray(np.append(regions.index, -1)[ids], ids < 0),
+        **shared,
+        "status": status_labels(codes),
+    }
     return pd.DataFrame(table, index=adata.var_names)
 
 
@@ -71,6 +78,26 @@ def check_key(key: object, reserved: str | None = None) -> None:
         raise ValueError(f"key_added={key!r} cannot be stored: use a name other than 'dmrkit', without slashes.")
     if key == reserved:
         raise ValueError(f"key_added={key!r} would replace what this result is made from.")
+
+
+def _slots(tool: str) -> list[str]:
+    """Return where a tool writes."""
+    return ["uns", *_TABLES.get(tool, ["varm"])]
+
+
+def _owned(adata: AnnData, key: str) -> list[str]:
+    """Return where an earlier result lies under this key."""
+    params = adata.uns[key]["params"] if key in result_keys(adata) else {}
+    return _slots(params["tool"]) if "version" in params else []
+
+
+def check_free(adata: AnnData, key: str, tool: str) -> None:
+    """Raise if storing a result would replace anything but an earlier result."""
+    for slot in _slots(tool):
+        if key in getattr(adata, slot) and slot not in _owned(adata, key):
+            raise ValueError(
+                f"{slot}[{key!r}] is not a result of dmrkit, and would be lost. Choose another key_added, or delete it."
+            )
 
 
 def _storable(value: Any) -> Any:
@@ -83,8 +110,12 @@ def _storable(value: Any) -> Any:
 
 def store(adata: AnnData, key: str, params: Mapping[str, Any], probes: pd.DataFrame | None, **entries: Any) -> None:
     """Write a finished result. This is the only place where a tool changes the user's object."""
+    for slot in _owned(adata, key)[1:]:
+        getattr(adata, slot).pop(key, None)
     if probes is not None:
         adata.varm[key] = probes
+        tests = entries.get("regions", probes).filter(["neg_log10_p", "padj"]).fillna(-1).to_numpy("<f4")
+        entries.setdefault("checksum", hashlib.sha256(tests.tobytes()).hexdigest()[:16])
     adata.uns[key] = {
         "params": {name: _storable(value) for name, value in params.items()} | {"version": __version__},
         **entries,

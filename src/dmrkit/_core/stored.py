@@ -21,18 +21,13 @@ def read_probes(values: Values, columns: Ints) -> Chunk:
     return Chunk(values, columns, slice(len(columns)), np.array([0, len(columns)]), slice(1))
 
 
-def n_samples_gone(adata: AnnData, params: Mapping[str, Any]) -> int:
-    """Count the samples of a stored result that slicing has since removed."""
-    return len(pd.Index(params.get("samples_used", [])).difference(adata.obs_names))
-
-
 def probe_effects(data: Data, adata: AnnData, params: Mapping[str, Any], columns: Ints) -> pd.DataFrame:
     """Return each probe's unmoderated ``neg_log10_p``, and its effect on betas with a column for each tested term."""
     options: dict[str, Any] = {name: params.get(name) for name in ("group", "reference", "subject", "weights")}
     calibrated = params["inference"] == "calibrated"
     with quietly():
         design = build_design(
-            Samples(data, adata), params["variable"], params["covariates"], **options, calibrated=False
+            Samples(data, adata), params["variable"], params["covariates"], **options, calibrated=False, screen=False
         )
     chunk = read_probes(Values(adata, params["layer"], params["scale"], design.rows, design.pools), columns)
     # A small study's permutation tail would put all clear probes at the same height.

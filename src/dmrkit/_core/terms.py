@@ -1,32 +1,28 @@
 """Turn the names and formulas of a call into the columns of a design matrix."""
 
-import ast
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, SimpleFormula
+from formulaic import SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
-from formulaic.utils.code import sanitize_variable_names
 from scipy import linalg
 
+from dmrkit._core.checks import check_unique
 from dmrkit._core.container import Samples
+from dmrkit._core.formulas import parse
 from dmrkit._core.report import listing
 from dmrkit._core.variables import as_variable, blank_as_missing, find_level
 
 type Names = str | Sequence[str]
 
-# Formulas are stored with results and run again by null_check, so one from a stranger's file must be harmless.
-_FUNCTIONS = (
-    *("C", "I", "bs", "cr", "cc", "poly", "center", "scale", "log", "log2", "log10", "exp"),
-    *("np.log", "np.log2", "np.log10", "np.log1p", "np.exp", "np.sqrt", "np.abs"),
-)
-_ARITHMETIC = (
-    *(ast.Expression, ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple, ast.keyword),
-    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop),
-)
+# Keeps a column's name from being taken for the intercept, a number or a function.
+_MARK = "\N{INVISIBLE SEPARATOR}"
+_INTERCEPT = Term([Factor("1", eval_method="literal")])
 # Fractions that were saved with three decimals still sum to 1 within this.
 _ROUNDED_SUM = 0.005
 
@@ -37,39 +33,6 @@ def as_list(names: Names | None) -> list[str]:
     if isinstance(names, pd.Series | pd.DataFrame) or not all(isinstance(name, str) for name in listed):
         raise TypeError("Variables and covariates are given by name. Put the values in obs first.")
     return [str(name) for name in listed]
-
-
-def _names_in(node: ast.AST, formula: str) -> list[str]:
-    """Return the variables of an expression that is only arithmetic and known functions."""
-    children = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.Call) and ast.unparse(node.func) in _FUNCTIONS:
-        children.remove(node.func)
-    elif not isinstance(node, _ARITHMETIC):
-        raise ValueError(
-            f"{formula!r} uses {ast.unparse(node)}; a formula may use arithmetic and {', '.join(_FUNCTIONS)}."
-        )
-    return (
-        [node.id] if isinstance(node, ast.Name) else [name for child in children for name in _names_in(child, formula)]
-    )
-
-
-def _parse(text: str) -> tuple[list[Term], list[str]]:
-    """Return the terms of a formula other than the intercept, and the ``obs`` columns that they use."""
-    try:
-        formula = Formula(text)
-    except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"Cannot read the formula {text!r}: {error}") from error
-    if not isinstance(formula, SimpleFormula):
-        raise ValueError(f"{text!r} must be one sum of terms, such as '~ age + sex'.")
-    terms, names = [term for term in formula if term.degree], []
-    for factor in (factor for term in terms for factor in term.factors):
-        if factor.eval_method is Factor.EvalMethod.LOOKUP:
-            names.append(factor.expr)
-        else:
-            aliases: dict[str, str] = {}
-            tree = ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval")
-            names.extend(aliases.get(name, name) for name in _names_in(tree, text))
-    return terms, names
 
 
 @dataclass(frozen=True)
@@ -91,7 +54,7 @@ def read_side(samples: Samples, names: Names | None) -> Side:
     formulas = [name for name in as_list(names) if name.startswith("~") and not samples.has_column(name)]
     for name in as_list(names):
         if name in formulas:
-            parsed, used = _parse(name)
+            parsed, used = parse(name)
             terms += parsed
             columns |= {column: samples.column(column) for column in used}
         else:
@@ -137,6 +100,8 @@ class Columns:
     contrast: str
     variables: pd.DataFrame
     """The tested variables, as numbers or levels."""
+    added: list[str]
+    """The lower-order terms of a tested interaction that were not given, as ``covariates=`` would name them."""
 
 
 def _describe(variables: pd.DataFrame, terms: list[Term], group: str | None) -> str:
@@ -151,6 +116,72 @@ def _describe(variables: pd.DataFrame, terms: list[Term], group: str | None) -> 
         else:
             words.append(f"per unit of {name}")
     return "; ".join(words)
+
+
+def _lower_orders(tested: list[Term], covariates: list[Term]) -> list[Term]:
+    """Return the terms that the tested interactions are built from, and that the model lacks."""
+    parts = (
+        Term(list(factors))
+        for term in tested
+        for degree in range(1, term.degree)
+        for factors in combinations(term.factors, degree)
+    )
+    return [term for term in dict.fromkeys(parts) if term not in tested and term not in covariates]
+
+
+def _as_argument(term: Term) -> str:
+    looked_up = [factor.eval_method is Factor.EvalMethod.LOOKUP for factor in term.factors]
+    if looked_up == [True]:
+        return str(term.factors[0].expr)
+    return "~ " + ":".join(f"`{f.expr}`" if quote else f.expr for f, quote in zip(term.factors, looked_up, strict=True))
+
+
+def _evaluate(terms: list[Term], data: pd.DataFrame) -> tuple[pd.DataFrame, list[list[int]]]:
+    """Return the design matrix, which starts with the intercept, and the positions of each term's columns."""
+    marked = [
+        Term(
+            [
+                Factor(_MARK + factor.expr, eval_method="lookup")
+                if factor.eval_method is Factor.EvalMethod.LOOKUP
+                else factor
+                for factor in term.factors
+            ]
+        )
+        for term in terms
+    ]
+    formula = SimpleFormula([_INTERCEPT, *marked], _ordering="degree")
+    try:
+        with np.errstate(all="ignore"):
+            matrix = formula.get_model_matrix(data.join(data.add_prefix(_MARK)), context={}, na_action="ignore")
+    except FormulaicError as error:
+        raise ValueError(f"Cannot evaluate the formula: {str(error).replace(_MARK, '')}") from error
+    table = pd.DataFrame(matrix.to_numpy(float), data.index, matrix.columns.str.replace(_MARK, ""))
+    if not (finite := np.isfinite(table.to_numpy())).all():
+        raise ValueError(
+            f"{listing(table.columns[~finite.all(axis=0)])} is not finite for "
+            f"{listing(data.index[~finite.all(axis=1)])}."
+        )
+    return table, [list(matrix.model_spec.term_indices[term]) for term in marked]
+
+
+def _check_widths(terms: list[Term], data: pd.DataFrame) -> None:
+    """Refuse an interaction that has more columns than there are samples, before it is built."""
+    for term in terms:
+        widths = (len(_evaluate([Term([factor])], data)[1][0]) for factor in term.factors)
+        if term.degree > 1 and (width := math.prod(widths)) >= len(data):
+            raise ValueError(
+                f"{str(term)!r} has {width:,} columns and there are only {len(data)} usable samples, which leaves no "
+                "residual degrees of freedom."
+            )
+
+
+def _new_directions(matrix: pd.DataFrame, given: list[int], extra: list[int]) -> list[int]:
+    """Return those of the ``extra`` columns that the ``given`` ones do not span, as a spline spans its variable."""
+    columns, kept = matrix.to_numpy() / np.linalg.norm(matrix, axis=0).clip(1e-300), list(given)
+    for j in extra:
+        left = columns[:, j] - columns[:, kept] @ np.linalg.lstsq(columns[:, kept], columns[:, j])[0]
+        kept += [j] * bool(np.linalg.norm(left) > 1e-9)
+    return kept[len(given) :]
 
 
 def build_columns(variable: Side, covariates: Side, rows: np.ndarray, group: object, reference: object) -> Columns:
@@ -193,26 +224,21 @@ def build_columns(variable: Side, covariates: Side, rows: np.ndarray, group: obj
         frame[first] = frame[first].cat.reorder_categories(sorted(levels, key=lambda x: (x != baseline) + (x == level)))
         group = level
 
-    intercept = Term([Factor("1", eval_method="literal")])
-    formula = SimpleFormula([intercept, *covariates.terms, *variable.terms], _ordering="degree")
-    data = pd.DataFrame(frame)
-    try:
-        with np.errstate(all="ignore"):
-            matrix = formula.get_model_matrix(data, context={}, na_action="ignore")
-    except FormulaicError as error:
-        raise ValueError(f"Cannot evaluate the formula: {error}") from error
-    if not (finite := np.isfinite(matrix.to_numpy(float))).all():
-        raise ValueError(
-            f"{listing(matrix.columns[~finite.all(axis=0)])} is not finite for "
-            f"{listing(data.index[~finite.all(axis=1)])}."
-        )
-
-    tested = [index for term in variable.terms for index in matrix.model_spec.term_indices[term]]
+    data, lower = pd.DataFrame(frame), _lower_orders(variable.terms, covariates.terms)
+    terms = [*covariates.terms, *lower, *variable.terms]
+    _check_widths(terms, data)
+    matrix, positions = _evaluate(terms, data)
+    of_term = dict(zip(terms, positions, strict=True))
+    tested = [index for term in variable.terms for index in of_term[term]]
     tested = tested if group is None else tested[-1:]
     if not tested:
         raise ValueError(f"The covariates already span {listing(variable.terms)}, so nothing is left to test.")
-    order = [index for index, name in enumerate(matrix.columns) if index not in tested and name not in implied] + tested
+    extra = [index for term in lower for index in of_term[term]]
+    given = [j for j, name in enumerate(matrix.columns) if j not in tested + extra and not (j and name in implied)]
+    extra = _new_directions(matrix, given, extra)
+    added = [_as_argument(term) for term in lower if set(of_term[term]) & set(extra)]
     names = [str(name).replace("[T.", "[").replace("/", "_") for name in matrix.columns[tested]]
+    check_unique(pd.Index(names), "The tested terms, in which '/' is stored as '_',")
     variables = data[variable.table.columns]
     contrast = _describe(variables, variable.terms, None if group is None else str(group))
-    return Columns(pd.DataFrame(matrix).iloc[:, order].astype(float), names, contrast, variables)
+    return Columns(matrix.iloc[:, given + extra + tested], names, contrast, variables, added)

@@ -1,5 +1,6 @@
 """The data matrix, read a chunk of probes at a time and never changed."""
 
+import math
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from dmrkit._core.checks import check_choice
+from dmrkit._core.codes import CODES, codes_among, keep_as_is
 from dmrkit._core.container import metadata
 from dmrkit._core.report import listing
 from dmrkit._kernels import values as kernels
@@ -25,7 +27,9 @@ def explain_non_betas(values: NDArray[np.floating], where: str) -> str:
     low, high = np.nanmin(values), np.nanmax(values)
     if np.isinf([low, high]).any():
         return f"There are infinite values in {where}. Set them to NaN, or clip betas before taking M-values."
-    if low > -0.2 and high < 1.2:
+    if np.isin(values[(values < 0) | (values > 1)], (-1, 9, *CODES)).all():
+        cause = f"If {low if low < 0 else high:g} is a code for a missing value, replace it by NaN or an empty cell."
+    elif low > -0.2 and high < 1.2:
         cause = "If batch correction pushed them out, clip them to [0, 1]."
     elif low >= 0 and high <= 100:
         cause = "If they are percentages, divide them by 100; for expression data, pass scale='linear'."
@@ -34,11 +38,34 @@ def explain_non_betas(values: NDArray[np.floating], where: str) -> str:
     return f"Beta values lie in [0, 1], but there are values from {low:.4g} to {high:.4g} in {where}. {cause}"
 
 
-def dense(matrix: Any) -> Floats:
-    """Return part of a matrix as an array."""
+def dense(matrix: Any, *, methylation: bool = False) -> Floats:
+    """Return part of a matrix as an array. Of ``methylation``, what a sparse matrix leaves out need not be zero."""
     # The caller has its own threads, and needs the values here.
     matrix = matrix.compute(scheduler="synchronous") if hasattr(matrix, "dask") else matrix
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=np.float64)
+    if not sparse.issparse(matrix):
+        return np.asarray(matrix, dtype=np.float64)
+    if methylation and matrix.nnz < math.prod(matrix.shape):
+        raise ValueError(
+            "The values are a sparse matrix with gaps, which may be zeros or probes that were not measured: "
+            "anndata.concat(join='outer') leaves such gaps. Make each study dense before joining them, and the gaps "
+            "become NaN. If they are real zeros, set adata.X = adata.X.toarray(); for expression, pass scale='linear'."
+        )
+    return np.asarray(matrix.toarray(), dtype=np.float64)
+
+
+def is_methylation(adata: AnnData) -> bool:
+    """Say whether ``X`` holds betas or M-values, as far as is recorded."""
+    return bool(metadata(adata).get("scale") != "linear")
+
+
+def detection_limit(adata: AnnData) -> float:
+    """Return the detection p-value above which a value is missing: that of the last filter, by default 0.01."""
+    return float(metadata(adata).get("max_detection_p", 0.01))
+
+
+def failed(detection_p: Floats, limit: float) -> Bools:
+    """Say which values failed. One that is stored at the limit passes, in single precision too."""
+    return detection_p > max(limit, float(np.float32(limit)))
 
 
 def _take(matrix: Any, columns: Ints) -> Any:
@@ -63,7 +90,7 @@ class Pools(NamedTuple):
 
 
 class Values:
-    """Some samples of ``X`` or a layer, on a known scale."""
+    """Some samples of ``X`` or a layer, on a known scale. Methylation that failed detection is missing."""
 
     def __init__(
         self, adata: AnnData, layer: str | None, scale: Scale | None, rows: Ints, pools: Pools | None = None
@@ -78,6 +105,8 @@ class Values:
         self.scale: Scale = scale or ("beta" if layer is not None and recorded == "m" else recorded)
         check_choice("scale", self.scale, ("beta", "m", "linear"))
         self.rows, self.pools = rows, pools
+        self.detection: Any = None if self.scale == "linear" else adata.layers.get("detection_p")
+        self._limit, self._screen = detection_limit(adata), "X" not in list(metadata(adata).get("as_is", ()))
         self.held, self._names = np.arange(adata.n_vars), adata.var_names
         """The positions in ``var`` of the matrix's columns."""
         self.clipped = np.zeros(adata.n_vars, np.int64)
@@ -94,39 +123,53 @@ class Values:
             return m_values
         return np.clip(special.expit(m_values * np.log(2)), kernels.CLIP, 1 - kernels.CLIP)
 
-    def part(self, columns: Ints) -> tuple[Self, Any]:
-        """Return these values for some probes alone, and apart from them their matrix, which is lazy if this is."""
+    def part(self, columns: Ints) -> tuple[Self, list[Any]]:
+        """Return these values for some probes alone, and apart from them their matrices, lazy if these are."""
         part, held = copy(self), np.unique(columns)
-        part.matrix, part.held, part._names, part.clipped = None, held, self._names[held], np.zeros(len(held), np.int64)
-        return part, _take(self.matrix, held)
+        part.matrix = part.detection = None
+        part.held, part._names, part.clipped = held, self._names[held], np.zeros(len(held), np.int64)
+        return part, [None if matrix is None else _take(matrix, held) for matrix in (self.matrix, self.detection)]
 
-    def holding(self, matrix: Any) -> Self:
-        """Put a :meth:`part` and its matrix together again."""
+    def holding(self, matrices: list[Any]) -> Self:
+        """Put a :meth:`part` and its matrices together again."""
         whole = copy(self)
-        whole.matrix, whole.clipped = matrix, np.zeros_like(self.clipped)
+        (whole.matrix, whole.detection), whole.clipped = matrices, np.zeros_like(self.clipped)
         return whole
 
     def read(self, columns: Ints) -> Floats:
         """Return probes x samples on the stored scale, checked, and clipped if they are betas."""
         columns = np.searchsorted(self.held, columns)
-        values = self._gather(columns)
+        values = self._observed(columns)
         if self.scale == "beta":
             self.clipped[columns], n_invalid = kernels.clip(values)
         else:
             n_invalid = int(np.isinf(values).sum())
         if n_invalid:
-            values = self._gather(columns)
+            values = self._observed(columns)
             invalid = np.isinf(values) if np.isinf(values).any() else (values < 0) | (values > 1)
+            raise ValueError(explain_non_betas(values, self._probes_with(invalid, columns)))
+        screen = self._screen and self.scale != "beta" and values.size
+        if screen and (codes := codes_among(values, m_values=self.scale == "m")):
             raise ValueError(
-                explain_non_betas(values, f"the probes {listing(self._names[columns[invalid.any(axis=1)]], limit=3)}")
+                f"There are values of {codes[0]:g} in {self._probes_with(values == codes[0], columns)}, which may be a "
+                f"code for a missing value. If so, replace it: adata.X[adata.X == {codes[0]:g}] = numpy.nan. If it is "
+                f"real, say so: {keep_as_is('X')}."
             )
         return values
 
-    def _gather(self, columns: Ints) -> Floats:
-        matrix = self.matrix
+    def _probes_with(self, marked: Bools, columns: Ints) -> str:
+        return f"the probes {listing(self._names[columns[marked.any(axis=1)]], limit=3)}"
+
+    def _observed(self, columns: Ints) -> Floats:
+        values = self._gather(self.matrix, columns, methylation=self.scale != "linear")
+        if self.detection is not None:
+            values[failed(self._gather(self.detection, columns), self._limit)] = np.nan
+        return values
+
+    def _gather(self, matrix: Any, columns: Ints, *, methylation: bool = False) -> Floats:
         if not (isinstance(matrix, np.ndarray) and matrix.dtype in (np.float32, np.float64)):
             distinct, columns = np.unique(columns, return_inverse=True)
-            matrix = dense(_take(matrix, distinct))
+            matrix = dense(_take(matrix, distinct), methylation=methylation)
         return kernels.gather(np.asarray(matrix), self.rows, columns)
 
 

@@ -1,5 +1,7 @@
 """Decide what a sample column is, numbers or levels, and refuse what would be tested as something else."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 from pandas.api import types
@@ -8,11 +10,26 @@ from dmrkit._core.report import listing
 
 # Beyond this many levels, digits stored as text are taken for a measurement and not for labels.
 _MAX_NUMBERED_LEVELS = 12
+_BLANKS = ("", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
+_QUANTITY = r"(?i)[<>~$€£≤≥]?=?\s*[+-]?\d+([.,]\d+)?\s*([a-zµμ%°][a-z/.° ]{0,11}[23²]?|\+)?(\s*\d+\s*[a-z]{1,7})?"
+_DATE = r"(?i)(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})([T ]\d{1,2}:.*)?"
 
 
 def blank_as_missing(column: pd.Series) -> pd.Series:
-    """Treat empty text as a missing value."""
-    return column if types.is_numeric_dtype(column) else column.mask(column.astype("str").str.strip() == "")
+    """Give text one Unicode form, and treat what can only stand for a missing value as one."""
+    if types.is_numeric_dtype(column):
+        return column
+    levels = column.cat.categories if column.dtype == "category" else column.dropna().unique()
+    forms = {level: _composed(level) for level in levels}
+    if any(level != form for level, form in forms.items()):
+        known = list(dict.fromkeys(forms.values()))
+        dtype = pd.CategoricalDtype(known, column.cat.ordered) if column.dtype == "category" else column.dtype
+        column = column.astype(object).map(forms).astype(dtype)
+    return column.mask(column.astype("str").str.strip().isin(_BLANKS))
+
+
+def _composed(level: object) -> object:
+    return unicodedata.normalize("NFC", level) if isinstance(level, str) else level
 
 
 def label(level: object) -> str:
@@ -23,7 +40,7 @@ def label(level: object) -> str:
 def check_spelling(column: pd.Series) -> None:
     """Raise if two levels differ only in case or spaces."""
     levels = pd.Series([label(level) for level in column.unique()])
-    folded = levels.str.casefold().str.replace(r"\s+", "", regex=True)
+    folded = levels.str.normalize("NFKC").str.casefold().str.replace("[\\s\u200b-\u200d\ufeff]", "", regex=True)
     if (clashes := folded.duplicated(keep=False)).any():
         raise ValueError(
             f"{column.name!r} has levels that differ only in case or spaces: "
@@ -46,6 +63,19 @@ def _check_not_numbers(column: pd.Series, *, tested: bool) -> None:
         raise ValueError(
             f"{column.name!r} holds {len(levels)} different numbers as text or categories, such as {levels[0]!r}. {fix}"
         )
+    # A few dates or doses can be batches or groups, but those have several samples each.
+    sparse, many = 2 * len(levels) > len(column), len(levels) > _MAX_NUMBERED_LEVELS
+    for pattern, what, suspect, conversion in (
+        (_DATE, "dates", sparse or (many and tested), "days or years, with pandas.to_datetime"),
+        (_QUANTITY, "numbers with units or signs", sparse or many, "plain numbers"),
+    ):
+        written = levels[~numeric & levels.str.strip().str.fullmatch(pattern)]
+        if suspect and len(written) + numeric.sum() > len(levels) / 2 and len(written):
+            raise ValueError(
+                f"{column.name!r} holds {what} as text, such as {written.iloc[0]!r}, and would be a factor of "
+                f"{len(levels)} levels. Convert it to {conversion}, or make it an ordered Categorical if these are "
+                "labels."
+            )
 
 
 def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> pd.Series:
@@ -75,7 +105,7 @@ def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> 
 
 def find_level(column: pd.Series, argument: str, value: object) -> str:
     """Return the level that ``group=`` or ``reference=`` names."""
-    if (level := label(value)) not in column.cat.categories:
+    if (level := label(_composed(value))) not in column.cat.categories:
         raise ValueError(
             f"{argument}={value!r} is not a level of {column.name!r} among the usable samples: "
             f"{listing(column.cat.categories, limit=12)}."

@@ -1,11 +1,17 @@
 """Compiler options and array types shared by every kernel."""
 
+import hashlib
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, cast
 
 import numba
 import numpy as np
 from numba import extending
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 type Floats = NDArray[np.float64]
@@ -15,7 +21,6 @@ type Codes = NDArray[np.int8]
 
 # Sums may be reordered, so that they vectorise. NaN keeps its meaning, since it marks missing values.
 _OPTIONS: dict[str, Any] = {
-    "cache": True,
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz"},
@@ -25,14 +30,39 @@ _OPTIONS: dict[str, Any] = {
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
+@cache
+def _sources(path: Path) -> frozenset[Path]:
+    """Return a module of kernels and those that it imports, however indirectly."""
+    lines = re.findall(r"^from dmrkit\._kernels(?:\.(\w+) import| import ([\w, ]+))", path.read_text("utf-8"), re.M)
+    names = re.findall(r"\w+", " ".join(map(" ".join, lines)))
+    imported = [module for name in names if (module := Path(__file__).with_name(f"{name}.py")).exists()]
+    return frozenset([path]).union(*map(_sources, imported))
+
+
+@cache
+def _digest(path: Path) -> str:
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sorted(_sources(path)))).hexdigest()
+
+
+class _Cache(FunctionCache):
+    """numba's own cache looks only at a kernel's file, though what it calls in other files is compiled into it."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)  # type: ignore[no-untyped-call]
+        self._cache_file._source_stamp = _digest(Path(function.__code__.co_filename))
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        # On a full disk, the kernel is compiled again next time.
+        with suppress(OSError):
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
+
+
 def _compile[F: Callable[..., object]](function: F, **options: Any) -> F:
-    options = _OPTIONS | options
-    try:
-        return cast("F", numba.njit(**options)(function))
-    except RuntimeError:
-        # Neither the package nor the user's home can be written to, as in some containers.
-        options["cache"] = False
-        return cast("F", numba.njit(**options)(function))
+    compiled: Any = numba.njit(**_OPTIONS | options)(function)
+    # In some containers neither the package nor the user's home can be written to, and nothing is cached.
+    with suppress(RuntimeError):
+        compiled._cache = _Cache(function)
+    return cast("F", compiled)
 
 
 def kernel[F: Callable[..., object]](function: F) -> F:

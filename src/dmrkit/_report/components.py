@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.sparse.linalg import svds
 
 from dmrkit._core.container import Data
 from dmrkit._core.values import Values
@@ -21,15 +22,15 @@ _N_COMPONENTS, _MOST_PANELS, _MOST_IN_LEGEND = 6, 3, 10
 
 def principal_components(values: Values, n_probes: int) -> tuple[Floats, Floats]:
     """Return samples x components of the most variable probes' M-values, and each one's share of their variance."""
-    import scanpy  # noqa: PLC0415 (slow to import)
-
     spread = walk(
         values, np.arange(n_probes), lambda chunk: standard_deviations(chunk.m_values), label="PCA", n_jobs=None
     )
     chosen = np.sort(np.argsort(-spread)[: min(N_PROBES, np.count_nonzero(spread > 0))])
-    table = AnnData(walk(values, chosen, lambda chunk: filled(chunk.m_values), label="PCA", n_jobs=None).T)
-    scanpy.pp.pca(table, n_comps=min(_N_COMPONENTS, min(table.shape) - 1))
-    return np.asarray(table.obsm["X_pca"], float), table.uns["pca"]["variance_ratio"]
+    table = walk(values, chosen, lambda chunk: filled(chunk.m_values), label="PCA", n_jobs=None)
+    table -= table.mean(axis=1, keepdims=True)
+    loadings, lengths, scores = svds(table, min(_N_COMPONENTS, min(table.shape) - 1), rng=0)
+    signs = np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(len(lengths))])
+    return (scores.T * lengths * signs)[:, ::-1], lengths[::-1] ** 2 / np.sum(table**2)
 
 
 def _explained(column: pd.Series, scores: Floats) -> Floats:

@@ -10,13 +10,13 @@ from scipy import special
 
 from dmrkit._core.analysis import Seed, as_seed
 from dmrkit._core.checks import check_between, check_choice, check_count
-from dmrkit._core.container import FORMAT, metadata
+from dmrkit._core.container import build_of
 from dmrkit._core.coordinates import Genome
 from dmrkit._core.values import dense
 from dmrkit._kernels.jit import Floats
 from dmrkit._stats.runs import bounds_from_sizes, members_of, run_ids
 from dmrkit.datasets._plant import Pattern, per_region, signs, truth_table
-from dmrkit.datasets._simulate import correlated_chains, layout
+from dmrkit.datasets._simulate import as_study, correlated_chains, layout
 
 _NULL_MEANS = (0.1, 0.5, 0.8)
 _NORMAL_GRID = np.linspace(-6, 6, 1201)
@@ -52,8 +52,7 @@ def _groups(n_samples: int, n_cases: int | None) -> tuple[pd.DataFrame, Floats]:
 
 
 def _study(betas: Floats, obs: pd.DataFrame, var: pd.DataFrame, truth: pd.DataFrame, genome: str) -> AnnData:
-    recorded = {"format": FORMAT, "scale": "beta", "genome": genome}
-    return AnnData(np.ascontiguousarray(betas.T), obs=obs, var=var, uns={"dmrkit": recorded, "truth": truth})
+    return as_study(np.ascontiguousarray(betas.T), obs, var, truth, genome)
 
 
 def chains(
@@ -202,5 +201,5 @@ def large_region(
     shift[changed] = np.where(mean[changed] < 0.5, difference, -difference)
     betas = random.beta(*_shapes(mean[:, None] + np.outer(shift, case), sd[:, None]))
     truth = truth_table(genome, members, np.array([0, len(members)]), shift[genome.columns[members]])
-    build = "simulated" if like is None else metadata(like).get("genome", "simulated")
+    build = "simulated" if like is None else build_of(like) or "simulated"
     return _study(betas, obs, var.assign(effect=shift), truth, build)

@@ -133,7 +133,7 @@ def plant(
     -------
     The copy, without stored results. ``var["effect"]`` has each probe's shift in SDs, and ``uns["truth"]`` the regions.
     """
-    fixed = {"covariates": (), "inference": "published", "key_added": "truth", "n_jobs": None}
+    fixed = {"covariates": (), "inference": "published", "n_jobs": None}
     arguments = {name: value for name, value in locals().items() if name != "fixed"}
     with quietly():
         run = Analysis("plant", arguments | fixed)
@@ -154,7 +154,7 @@ def plant(
 
     samples = Samples(data, source)
     planted = AnnData(
-        np.array(dense(source.X if layer is None else source.layers[layer])),
+        np.array(dense(source.X if layer is None else source.layers[layer], methylation=run.values.scale != "linear")),
         obs=pd.DataFrame({name: samples.column(name) for name in [*source.obs, *data.obs]}, index=source.obs_names),
         var=source.var.copy(),
         obsm=dict(source.obsm),
@@ -164,6 +164,8 @@ def plant(
     effects = np.zeros(planted.n_vars)
     effects[genome.columns[members]] = shift
     planted.var["effect"] = effects
+    if run.values.detection is not None:
+        planted.layers["detection_p"] = np.array(dense(run.values.detection))
     _shift(planted, _dose(planted, variable, group, reference), effects, run.values.scale)
     return planted
 

@@ -7,7 +7,7 @@ from scipy import special
 
 from dmrkit._core.analysis import Seed, as_seed
 from dmrkit._core.checks import check_between, check_count
-from dmrkit._core.container import FORMAT
+from dmrkit._core.container import record_build
 from dmrkit._core.coordinates import Genome
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._stats.runs import bounds_from_sizes, bounds_of, run_ids
@@ -62,6 +62,13 @@ def _plant(
     bounds = bounds_from_sizes(np.array([len(run) for run in runs], dtype=np.int64))
     members = np.concatenate([np.empty(0, np.int64), *runs])
     return truth_table(Genome.of(var), members, bounds, shift[members]), shift
+
+
+def as_study(betas: Floats, obs: pd.DataFrame, var: pd.DataFrame, truth: pd.DataFrame, genome: str) -> AnnData:
+    """Return simulated samples x probes, with what was planted in them."""
+    study = AnnData(betas, obs=obs, var=var, uns={"dmrkit": {"scale": "beta"}, "truth": truth})
+    record_build(study, genome)
+    return study
 
 
 def simulate(
@@ -128,5 +135,4 @@ def simulate(
     m_values += np.c_[effect * shift, confounding] @ np.array([case, (age - 50) / 30, male])
     betas = special.expit(np.log(2) * (level + spread * m_values.T))
     betas[random.random(betas.shape) < missing] = np.nan
-    recorded = {"format": FORMAT, "scale": "beta", "genome": "simulated"}
-    return AnnData(betas, obs=obs, var=var.assign(effect=effect * shift), uns={"dmrkit": recorded, "truth": truth})
+    return as_study(betas, obs, var.assign(effect=effect * shift), truth, "simulated")

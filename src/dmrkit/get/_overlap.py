@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from dmrkit._core.builds import check_same_build
 from dmrkit._core.checks import check_between, check_choice, check_unique
-from dmrkit._core.container import Data, metadata, modality
+from dmrkit._core.container import Data, build_of, modality
 from dmrkit._core.coordinates import COLUMNS, canonical
 from dmrkit._core.intervals import PyRanges
 from dmrkit._kernels import status
@@ -43,7 +43,7 @@ def _probe_hits(adata: AnnData, key: str, alpha: float) -> pd.Series:
 
 def _merged(results: Results, alpha: float) -> PyRanges:
     for (_, (one, _)), (name, (other, _)) in combinations(results.items(), 2):
-        check_same_build(metadata(one).get("genome"), metadata(other).get("genome"), f"The result {name!r}")
+        check_same_build(build_of(one), build_of(other), f"The result {name!r}")
     hits = [
         pd.DataFrame(regions(*result, alpha=alpha))[COLUMNS].assign(result=name) for name, result in results.items()
     ]

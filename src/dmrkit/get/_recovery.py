@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import sparse
 
 from dmrkit._core.container import Data, modality
-from dmrkit._core.coordinates import Genome
+from dmrkit._core.coordinates import Genome, placed_var
 from dmrkit._kernels import status
 from dmrkit.get._tables import regions
 
@@ -33,7 +33,7 @@ def recovery(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = Non
     adata = modality(data, mod, key)
     if "truth" not in adata.uns:
         raise KeyError("Nothing was planted in this study. Make one with dmrkit.datasets.plant.")
-    truth, genome = adata.uns["truth"], Genome.of(adata.var)
+    truth, genome = adata.uns["truth"], Genome.of(placed_var(adata))
     eligible = (pd.DataFrame(adata.varm[key])["status"] != status.LABELS[status.NOT_OPEN_SEA]).to_numpy()[
         genome.columns
     ]

@@ -5,16 +5,18 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.checks import check_between, check_count
-from dmrkit._core.container import Data, metadata, modality, stored_result
-from dmrkit._core.coordinates import COLUMNS, Genome
+from dmrkit._core.container import Data, build_of, modality, stored_result
+from dmrkit._core.coordinates import COLUMNS, Genome, lettered, placed_var
 from dmrkit._core.intervals import PyRanges
+from dmrkit._core.provenance import warn_if_outdated
 from dmrkit._core.results import LEADING
 
 
 def on_build(table: pd.DataFrame, adata: AnnData) -> PyRanges:
     """Return a PyRanges that knows its build, so that it cannot be applied to probes on another."""
-    located = PyRanges(table)
-    if build := metadata(adata).get("genome"):
+    build = build_of(adata)
+    located = PyRanges(table.assign(Chromosome=lettered(table["Chromosome"], build)))
+    if build:
         located.attrs["genome"] = build
     return located
 
@@ -35,7 +37,7 @@ def ranges(data: Data, *, mod: str | None = None) -> PyRanges:
     position in ``var``.
     """
     adata = modality(data, mod)
-    var: pd.DataFrame = adata.var
+    var = placed_var(adata)
     genome = Genome.of(var)
     located = {
         "Chromosome": genome.chromosome,
@@ -66,7 +68,8 @@ def probes(data: Data, key: str, *, region: int | None = None, mod: str | None =
     result = stored_result(adata, key)
     if key not in adata.varm:
         raise KeyError(f"{key!r} has no table of probes in varm.")
-    table = pd.concat([adata.var[[name for name in COLUMNS if name in adata.var]], adata.varm[key]], axis=1)
+    warn_if_outdated(adata, key)
+    table = pd.concat([placed_var(adata).filter(COLUMNS), adata.varm[key]], axis=1)
     if region is None:
         return table
     if "regions" not in result or region not in result["regions"].index:
@@ -98,6 +101,7 @@ def regions(data: Data, key: str, *, alpha: float | None = None, min_cpgs: int =
     result = stored_result(adata, key)
     check_count("min_cpgs", min_cpgs, 0)
     if "regions" in result:
+        warn_if_outdated(adata, key)
         table = result["regions"]
     else:
         located, tests = pd.DataFrame(ranges(adata)), probes(adata, key).drop(columns=COLUMNS).reset_index(drop=True)

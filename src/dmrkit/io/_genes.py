@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._core.builds import builds_in, check_build_in_name, check_same_build, required_build
-from dmrkit._core.coordinates import COLUMNS, as_regions, canonical
+from dmrkit._core.coordinates import COLUMNS, as_regions, canonical, lettered
 from dmrkit._core.report import listing, logger
 from dmrkit._core.transcripts import direction_of
 from dmrkit.io._bed import read_bed
@@ -138,6 +138,7 @@ def read_genes(source: Source, genome: str | None) -> pd.DataFrame:
     genes["gene"] = genes["gene"].fillna(genes["gene_id"])
     genes["strand"] = pd.Series(direction_of(genes)).map({1: "+", -1: "-"}).astype("str")
     genes.attrs = {"genome": _build(source, genome, genes["gene_id"].nunique(), "genes", declared)}
+    genes["Chromosome"] = lettered(genes["Chromosome"], genes.attrs["genome"]).astype("str")
     return genes
 
 

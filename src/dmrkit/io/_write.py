@@ -1,23 +1,31 @@
 """Regions for genome browsers, bedtools and spreadsheets."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dmrkit._core.checks import check_choice
-from dmrkit._core.coordinates import as_regions
+from dmrkit._core.coordinates import as_regions, canonical
 from dmrkit._core.files import replacing
 from dmrkit.io._tables import File
 
 _MAX_SHEET_ROWS = 1_048_575
 
 
+def _for_browsers(chromosome: str) -> str:
+    """Name a chromosome as UCSC does. A scaffold keeps its name."""
+    return f"chr{name}" if re.fullmatch(r"\d+|[XYWZM]", name := canonical(chromosome)) else chromosome
+
+
 def _bed(table: pd.DataFrame, path: Path) -> None:
     named = [table[name] for name in ("name", "probe_id") if name in table]
     given = named[0] if named else "region_" + table["region"].astype("str")
     strength = table["neg_log10_p"] if "neg_log10_p" in table else pd.Series(0, table.index)
-    bed = as_regions(table).assign(
+    bed = as_regions(table, table.attrs.get("genome"))
+    bed = bed.assign(
+        Chromosome=bed["Chromosome"].map(_for_browsers),
         name=given.astype("str").str.replace(r'[^!-~]|"', "_", regex=True).str[:255].replace("", np.nan).fillna("."),
         score=(10 * strength).fillna(0).clip(0, 1000).round().astype(int),
         strand=".",
@@ -67,9 +75,10 @@ def _xlsx(table: pd.DataFrame, path: Path) -> None:
 def write_regions(regions: pd.DataFrame, path: File) -> None:
     """Write regions as BED, tsv or xlsx, as the suffix of ``path`` says. A file that is there is replaced when done.
 
-    All three have 0-based, half-open coordinates. BED has six columns, sorted by position, with 10 x ``neg_log10_p``
-    up to 1000 as the score. The others have each region's id and all its columns. Text is never a formula: in a tsv,
-    text that starts with ``=``, ``+``, ``-`` or ``@`` gets an apostrophe before it.
+    All three have 0-based, half-open coordinates. BED has six columns, sorted by position, with chromosomes as in
+    ``chr17`` and 10 x ``neg_log10_p`` up to 1000 as the score. The others have each region's id and all its columns.
+    Text is never a formula: in a tsv, text that starts with ``=``, ``+``, ``-`` or ``@`` gets an apostrophe before it.
+    A file that dmrkit has read as an input is not replaced.
 
     Parameters
     ----------
@@ -86,5 +95,6 @@ def write_regions(regions: pd.DataFrame, path: File) -> None:
     check_choice("The suffix of path", suffix, writers)
     index = "region" if pd.api.types.is_integer_dtype(table.index) else "probe_id"
     table = table.reset_index(drop=True) if index in table else table.reset_index(names=index)
+    table.attrs = regions.attrs
     with replacing(target) as temporary:
         writers[suffix](table, temporary)

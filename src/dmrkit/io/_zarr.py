@@ -2,9 +2,10 @@
 
 import tempfile
 import warnings
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from os import PathLike
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from anndata import AnnData
 from dmrkit._core.coordinates import COLUMNS, Genome
 from dmrkit._core.files import replacing
 from dmrkit._core.report import progress
-from dmrkit._core.values import dense
-from dmrkit._kernels.jit import Ints
+from dmrkit._core.values import dense, is_methylation
+from dmrkit._kernels.jit import Floats, Ints
 from dmrkit.io._tables import File
 
 _CHUNK_VALUES = 2**19
@@ -33,7 +34,9 @@ def check_new(path: File) -> Path:
     return target
 
 
-def _write_matrix(group: Any, name: str, matrix: Any, order: Ints, scratch: Path) -> None:
+def _write_matrix(
+    group: Any, name: str, matrix: Any, read: Callable[[Any], Floats], order: Ints, scratch: Path
+) -> None:
     n, in_order = matrix.shape[0], bool((np.diff(order) > 0).all())
     width = min(max(_CHUNK_VALUES // max(n, 1), 16), max(len(order), 1))
     target = group.create_array(name, shape=matrix.shape, dtype=matrix.dtype, chunks=(max(n, 1), width))
@@ -43,14 +46,17 @@ def _write_matrix(group: Any, name: str, matrix: Any, order: Ints, scratch: Path
         if not (by_probes or isinstance(matrix, np.ndarray) or hasattr(matrix, "tocsc")):
             import dask.array as da  # noqa: PLC0415 (optional)
 
-            # Read once as it lies, into a file in which every probe is one piece.
-            spilled = np.memmap(file, matrix.dtype, "w+", shape=matrix.shape, order="F")
+            # Read once as it lies, into a file in which every probe is one piece. Its room is taken first, since a
+            # mapped file that finds the disk full kills the process.
+            file.writelines(repeat(bytes(n * matrix.dtype.itemsize), matrix.shape[1]))
+            file.flush()
+            spilled = np.memmap(file, matrix.dtype, "r+", shape=matrix.shape, order="F")
             lazy = matrix if hasattr(matrix, "dask") else da.from_array(matrix, chunks=("auto", -1))
-            lazy.map_blocks(dense, dtype=float).store(spilled, lock=False, scheduler="synchronous")
+            lazy.map_blocks(read, meta=np.empty((0, 0))).store(spilled, lock=False, scheduler="synchronous")
             matrix = spilled
         for first in progress(range(0, len(order), width), f"Writing {name}", -(-len(order) // width)):
             part = slice(first, first + width)
-            target[:, part] = dense(matrix[:, part if in_order else order[part]])
+            target[:, part] = read(matrix[:, part if in_order else order[part]])
 
 
 def write_zarr(adata: AnnData, path: File) -> None:
@@ -68,52 +74,70 @@ def write_zarr(adata: AnnData, path: File) -> None:
     """
     import zarr  # noqa: PLC0415 (slow to import)
 
+    from dmrkit.io._stored_arrays import COMPLETE  # noqa: PLC0415 (slow to import)
+
     if not isinstance(adata, AnnData) or adata.X is None:
         raise TypeError("write_zarr takes an AnnData with values. Of a MuData, pass one modality.")
     placed = Genome.of(adata.var).columns if set(COLUMNS) <= set(adata.var) else np.empty(0, np.int64)
     order = np.r_[placed, np.setdiff1d(np.arange(adata.n_vars), placed)]
     annotation = AnnData(**{name: getattr(adata, name) for name in _ANNOTATION})[:, order].copy()
-    with replacing(check_new(path)) as temporary:
+    with replacing(check_new(path)) as temporary, zarr.config.set({"array.write_empty_chunks": True}):
         annotation.write_zarr(temporary)
         root = zarr.open_group(temporary, mode="r+", use_consolidated=False)
         for name, matrix in ({None: adata.X} | dict(adata.layers)).items():
-            _write_matrix(root if name is None else root["layers"], name or "X", matrix, order, temporary.parent)
+            group, read = (
+                root["layers"] if name else root,
+                partial(dense, methylation=not name and is_methylation(adata)),
+            )
+            _write_matrix(group, name or "X", matrix, read, order, temporary.parent)
+        root.attrs[COMPLETE] = True
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             # anndata has listed the store's contents in one file, which zarr says is no part of its format yet.
             zarr.consolidate_metadata(temporary)
 
 
-def _write_elsewhere(adata: AnnData, source: Path, store: Any, **options: Any) -> None:
-    """Do as ``AnnData.write_zarr``, which would erase the values at ``source`` before it has read them."""
-    if isinstance(store, str | PathLike) and source.is_relative_to(Path(store).expanduser().resolve()):
-        raise FileExistsError(
-            f"This study's values are read from {source}. Write it to a new path with dmrkit.io.write_zarr."
-        )
-    AnnData.write_zarr(adata, store, **options)
+def open_store(path: Path) -> Any:
+    """Return the root of an AnnData's store that has all its chunks."""
+    import zarr  # noqa: PLC0415 (slow to import)
+
+    from dmrkit.io._stored_arrays import check_chunks  # noqa: PLC0415 (slow to import)
+
+    root = zarr.open_group(path, mode="r")
+    if root.attrs.get("encoding-type") != "anndata":
+        raise ValueError(f"{path} is not the zarr store of an AnnData.")
+    scale: Any = root.get("uns/dmrkit/scale")
+    check_chunks(root, path, methylation=scale is None or str(anndata.io.read_elem(scale)) != "linear")
+    return root
 
 
 def read_zarr(path: File) -> AnnData:
     """Open a zarr store with ``X`` and the layers as dask arrays, which stay on disk. Needs the extra ``dask``.
 
-    Save results to another path. Writing over the store would erase the values before they are read, so the object
-    refuses that; its copies and slices cannot.
+    Save results to another path. Writing over the store would erase the values before they are read, so that is
+    refused for as long as the study, a copy or a slice of it exists. A store that lacks chunks is an error. Sparse
+    matrices are loaded.
 
     Parameters
     ----------
     path
         A store, best one from :func:`write_zarr`.
     """
-    import zarr  # noqa: PLC0415 (slow to import)
+    import dask.array as da  # noqa: PLC0415 (optional)
 
-    root = zarr.open_group(Path(path).expanduser(), mode="r")
-    if root.attrs.get("encoding-type") != "anndata" or "X" not in root:
-        raise ValueError(f"{path} is not the zarr store of an AnnData with values.")
+    from dmrkit.io._stored_arrays import StoredArray  # noqa: PLC0415 (slow to import)
+
+    root = open_store(source := Path(path).expanduser().resolve())
+
+    if "X" not in root:
+        raise ValueError(f"The AnnData in {path} has no values.")
 
     def lazy(element: Any) -> Any:
-        return anndata.experimental.read_elem_lazy(element, chunks=getattr(element, "chunks", None))
+        if not hasattr(element, "chunks"):
+            return anndata.io.read_elem(element)
+        return da.from_array(
+            StoredArray(element, source), element.chunks, name=False, meta=np.empty((0, 0), element.dtype)
+        )
 
     layers: Any = root.get("layers", {})
     annotation: dict[str, Any] = {name: anndata.io.read_elem(root[name]) for name in _ANNOTATION if name in root}
-    adata = AnnData(lazy(root["X"]), layers={name: lazy(layers[name]) for name in layers}, **annotation)
-    adata.write_zarr = partial(_write_elsewhere, adata, Path(path).expanduser().resolve())  # type: ignore[method-assign]
-    return adata
+    return AnnData(lazy(root["X"]), layers={name: lazy(layers[name]) for name in layers}, **annotation)

@@ -95,7 +95,8 @@ def rda_biplot(
     if params["tool"] != "rda_region":
         raise ValueError(f"{key!r} is a result of {params['tool']}, not of rda_region.")
     chosen = _choose(result["regions"], region)
-    fit, scores, names = result["regions"].loc[chosen], result["scores"][chosen, :, :2], result["axes"][:2]
+    row = result["regions"].index.get_loc(chosen)
+    fit, scores, names = result["regions"].loc[chosen], result["scores"][row, :, :2], result["axes"][:2]
     samples = result["samples"]
     factors = samples.select_dtypes("category")
 
@@ -112,7 +113,7 @@ def rda_biplot(
         ax.figure.colorbar(points, ax=ax, label=style.plain(samples.columns[0]), shrink=0.6)
 
     reach = np.abs(scores).max(axis=0)
-    for term, tip in zip(params["terms"], 0.9 * reach * result["arrows"][chosen, :, :2], strict=True):
+    for term, tip in zip(params["terms"], 0.9 * reach * result["arrows"][row, :, :2], strict=True):
         if not any(term.startswith(f"{name}[") and ":" not in term.removeprefix(name) for name in factors):
             ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "-|>", "color": style.INK, "shrinkA": 0})
             ax.update_datalim([tip])

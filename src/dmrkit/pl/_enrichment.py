@@ -9,6 +9,7 @@ import numpy as np
 from dmrkit._core.checks import check_between, check_count
 from dmrkit._core.container import Data, modality
 from dmrkit._core.hits import result_of_tool
+from dmrkit._core.provenance import check_current
 from dmrkit.pl import _style as style
 
 if TYPE_CHECKING:
@@ -41,7 +42,9 @@ def enrichment(
     ax
         Where to draw; by default a new figure.
     """
-    result = result_of_tool(modality(data, mod, key), key, "enrich")
+    adata = modality(data, mod, key)
+    result = result_of_tool(adata, key, "enrich")
+    check_current(data, adata, key)
     check_count("n_terms", n_terms, 1)
     check_between("alpha", alpha, 0, 1)
     params, terms = result["params"], result["terms"]

@@ -11,6 +11,7 @@ from dmrkit._core.container import Data, modality
 from dmrkit._core.coordinates import region_text
 from dmrkit._core.hits import result_of_tool
 from dmrkit._core.matched import Matched
+from dmrkit._core.provenance import check_current
 from dmrkit._core.report import listing
 from dmrkit._core.stored import read_probes
 from dmrkit._kernels.jit import Floats
@@ -99,11 +100,12 @@ def eqtm(
     adata = modality(data, mod, key)
     result = result_of_tool(adata, key, "eqtm")
     params = result["params"]
+    check_current(data, adata, key)
     if result["pairs"].empty:
         ax = style.axes(ax, (5.5, 4.5))
         style.say_empty(ax, "No pair of methylation and expression was tested")
         return ax
-    pair, matched = _choose_pair(result["pairs"], probe, region, gene), Matched(data, adata, params)
+    pair, matched = _choose_pair(result["pairs"], probe, region, gene), Matched(data, adata, params, screen=False)
     if "region" in pair:
         own, members = result["regions"].loc[pair["region"]], result["members"]
         ids = members["probe_id"][members["region"] == pair["region"]]

@@ -9,8 +9,6 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import Data, Samples
-from dmrkit._core.report import logger
-from dmrkit._core.stored import n_samples_gone
 from dmrkit._core.terms import read_side
 from dmrkit._core.variables import blank_as_missing, label
 from dmrkit.pl._style import PALETTE
@@ -28,8 +26,6 @@ def variable_of(data: Data, adata: AnnData, params: Mapping[str, Any], groupby: 
     samples = Samples(data, adata)
     column = samples.column(groupby) if groupby else read_side(samples, params["variable"]).table.iloc[:, 0]
     column = blank_as_missing(column).dropna()
-    if gone := n_samples_gone(adata, params):
-        logger.warning("%d of the analysed samples are gone. Those left are drawn, under the padj of all.", gone)
     if "samples_used" in params:
         column = column[column.index.isin(params["samples_used"])]
     if column.empty:

@@ -10,8 +10,9 @@ import pandas as pd
 
 from dmrkit import get
 from dmrkit._core.checks import check_count
-from dmrkit._core.container import Data, metadata, modality, stored_result
-from dmrkit._core.coordinates import COLUMNS, Genome, RegionLike, region_text
+from dmrkit._core.container import Data, build_of, modality, stored_result
+from dmrkit._core.coordinates import COLUMNS, Genome, RegionLike, placed_var, region_text
+from dmrkit._core.provenance import check_current
 from dmrkit._core.stored import read_probes, window
 from dmrkit._core.values import Values
 from dmrkit._stats.runs import bounds_of
@@ -50,12 +51,13 @@ def block_heatmap(
         Where to draw; by default a new figure.
     """
     adata = modality(data, mod, key)
-    result, genome = stored_result(adata, key), Genome.of(adata.var)
+    result, genome = stored_result(adata, key), Genome.of(placed_var(adata))
     if "regions" not in result or not adata.n_obs:
         raise ValueError(f"This plot needs samples and a result with regions, which {key!r} does not have.")
+    check_current(data, adata, key)
     tests, params = pd.DataFrame(get.regions(adata, key)), result["params"]
     tests = tests if "padj" in tests else tests.sort_values("n_cpgs", ascending=False, kind="stable")
-    chosen = window(result, tests, region, genome, metadata(adata).get("genome"))
+    chosen = window(result, tests, region, genome, build_of(adata))
     flank = _FLANK * ("n_cpgs" in chosen) if flank is None else flank
     check_count("flank", flank, 0)
     inside = genome.locate(chosen[COLUMNS].to_frame().T.infer_objects().reset_index(drop=True))[1]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._core.checks import check_count
-from dmrkit._core.container import Data, metadata, modality
-from dmrkit._core.coordinates import Genome, RegionLike, as_regions, canonical
+from dmrkit._core.container import Data, build_of, modality
+from dmrkit._core.coordinates import Genome, RegionLike, as_regions, canonical, placed_var
 from dmrkit._core.report import listing
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit._stats.runs import bounds_of
@@ -97,7 +97,7 @@ def manhattan(
     """
     adata, (result, tests) = modality(data, mod, key), stored_tests(data, key, alpha, mod)
     check_count("n_labels", n_labels, 0)
-    params, genome, build = result["params"], Genome.of(adata.var), metadata(adata).get("genome")
+    params, genome, build = result["params"], Genome.of(placed_var(adata)), build_of(adata)
     if "regions" not in result:
         shown = [name for name in ("statistic", "padj", "neg_log10_p", "gene") if name in tests]
         tests = (

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dmrkit._core.container import Data, modality, result_keys, stored_result
+from dmrkit._core.provenance import check_current
 from dmrkit.pl import _style as style
 
 if TYPE_CHECKING:
@@ -30,13 +31,14 @@ def null_check(data: Data, key: str = "null_check", *, mod: str | None = None, a
         Where to draw; by default a new figure.
     """
     adata = modality(data, mod, key)
-    check = stored_result(adata, key)
-    if check["params"]["tool"] != "null_check":
-        stored = (adata.uns[name] for name in result_keys(adata))
-        checks = [one for one in stored if one["params"]["tool"] == "null_check" and one["params"]["key"] == key]
+    if stored_result(adata, key)["params"]["tool"] != "null_check":
+        stored = {name: adata.uns[name]["params"] for name in result_keys(adata)}
+        checks = [name for name, one in stored.items() if one["tool"] == "null_check" and one["key"] == key]
         if not checks:
             raise KeyError(f"{key!r} has no stored check. Run dmrkit.tl.null_check(data, {key!r}) first.")
-        check = checks[-1]
+        key = checks[-1]
+    check_current(data, adata, key)
+    check = adata.uns[key]
     params, heights = check["params"], -np.log10(check["quantiles"].clip(lower=1e-300))
 
     ax = style.axes(ax, (5.5, 5))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._core.container import Data, Samples, modality, stored_result
+from dmrkit._core.provenance import check_current
 from dmrkit._core.stored import read_probes
 from dmrkit._core.values import Values
 from dmrkit.pl import _style as style
@@ -65,6 +66,8 @@ def probe(
     params = result["params"]
     if not adata.n_obs:
         raise ValueError("Summary statistics have no samples to draw.")
+    if groupby is None:
+        check_current(data, adata, key)
     tests = pd.DataFrame(adata.varm[key]) if params else None
     if probe_id is None and tests is not None and tests["neg_log10_p"].notna().any():
         probe_id = tests["neg_log10_p"].idxmax()

@@ -11,9 +11,10 @@ from anndata import AnnData
 
 from dmrkit import get
 from dmrkit._core.checks import check_count
-from dmrkit._core.container import Data, Samples, metadata, modality
-from dmrkit._core.coordinates import COLUMNS, Genome, RegionLike, canonical, region_text
+from dmrkit._core.container import Data, Samples, build_of, modality
+from dmrkit._core.coordinates import COLUMNS, Genome, RegionLike, canonical, placed_var, region_text
 from dmrkit._core.nearby import check_comparable
+from dmrkit._core.provenance import check_current
 from dmrkit._core.stored import probe_effects, read_probes, window
 from dmrkit._core.summaries import KEY
 from dmrkit._core.terms import Names, as_list
@@ -130,7 +131,8 @@ def region(
         A subplot whose place the tracks take; by default they get a new figure.
     """
     adata, (result, stored) = modality(data, mod, key), stored_tests(data, key, alpha, mod)
-    params, var, build = result["params"], pd.DataFrame(adata.var), metadata(adata).get("genome")
+    check_current(data, adata, key)
+    params, var, build = result["params"], placed_var(adata), build_of(adata)
     places, tests = Genome.of(var), pd.DataFrame(get.regions(adata, key))
     chosen = window(result, tests, region, places, build)
     if flank is None:
@@ -145,6 +147,8 @@ def region(
     effects = probe_effects(data, adata, params, columns) if adata.n_obs else _stored_effects(adata, columns)
     if "regions" not in result:
         effects["neg_log10_p"] = stored["neg_log10_p"].to_numpy()[columns]
+    for other in as_list(others):
+        check_current(data, adata, other)
     hits = {name: get.regions(adata, name, alpha=alpha) for name in dict.fromkeys([key, *as_list(others)])}
     bars = {name: _within(table, view).assign(colour=style.INK) for name, table in hits.items()}
     if (shores := _islands(var, islands, genome, build, var.iloc[columns])) is not None:

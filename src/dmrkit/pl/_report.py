@@ -19,12 +19,12 @@ from anndata import AnnData
 
 from dmrkit import get
 from dmrkit._core.checks import check_between, check_count
-from dmrkit._core.container import Data, Samples, metadata, modality, result_keys
+from dmrkit._core.container import Data, Samples, build_of, modality, result_keys
 from dmrkit._core.coordinates import COLUMNS
 from dmrkit._core.files import replacing
 from dmrkit._core.hits import region_members
-from dmrkit._core.report import listing
-from dmrkit._core.stored import n_samples_gone
+from dmrkit._core.provenance import check_current
+from dmrkit._core.report import quietly
 from dmrkit._core.terms import Names, as_list, read_side
 from dmrkit._core.values import Values
 from dmrkit._core.variables import blank_as_missing, label
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _MOST_ROWS, _ROWS_WITHOUT_HITS, _DPI = 500, 10, 110
 # Closer looks are drawn for this many results, which keeps the file small enough to send.
 _MOST_DETAILED = 4
-_LIBRARIES = ("anndata", "numpy", "scipy", "numba", "scanpy")
+_LIBRARIES = ("anndata", "numpy", "scipy", "numba")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ class _Builder:
 
     def embed(self, name: str, figure: Figure) -> dict[str, object]:
         if self.folder is not None:
-            figure.savefig(self.folder / f"{name}.pdf", dpi=300)
+            with replacing(self.folder / f"{name}.pdf") as temporary:
+                figure.savefig(temporary, dpi=300)
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=_DPI)
         return {
@@ -125,6 +126,12 @@ class _Builder:
         }
 
 
+def _is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(100).strip().lower()
+    return not start or start.startswith((b"<!doctype html", b"<html"))
+
+
 def _reportable(adata: AnnData) -> list[str]:
     """Return the results that test a variable along the genome."""
     keys = [key for key in result_keys(adata) if key in adata.varm and "contrast" in adata.uns[key]["params"]]
@@ -142,7 +149,7 @@ def report(
     figures: str | PathLike[str] | None = None,
     mod: str | None = None,
 ) -> None:
-    """Write stored results as one HTML file that needs no network. A file that is there is replaced when done.
+    """Write stored results as one HTML file that needs no network. A page that is there is replaced when done.
 
     It has the samples and probes used and dropped, a PCA, each result's plots and a sortable table of its best 500
     hits, the methods' agreement, and a paragraph on methods. Run :func:`dmrkit.tl.annotate` first for genes.
@@ -181,12 +188,10 @@ def report(
         params[keys[0]],
         _Builder(data, adata, mod, alpha, None if figures is None else Path(figures).expanduser()),
     )
-    if stale := [key for key in keys if n_samples_gone(adata, params[key])]:
-        raise ValueError(
-            f"Samples were dropped after {listing(stale)} were computed. Run those again, or leave them out."
-        )
+    for key in keys:
+        check_current(data, adata, key)
     detailed = [key for key in keys if "regions" in results[key]][:_MOST_DETAILED]
-    with replacing(path) as temporary:
+    with replacing(path, _is_page) as temporary, quietly():
         sections = [
             build.section(key, n_top * (key in detailed or params[key]["tool"] == "rda_region")) for key in keys
         ]
@@ -210,7 +215,7 @@ def report(
             *(adata.uns[name]["params"] for name in used if adata.uns[name]["params"]["tool"] == "sva"),
             *params.values(),
         ]
-        genome = metadata(adata).get("genome")
+        genome = build_of(adata)
         opening = (
             f"The data were analysed with dmrkit {first['version']}{f' on genome build {genome}' if genome else ''}."
         )

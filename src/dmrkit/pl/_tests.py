@@ -11,6 +11,7 @@ from scipy import special
 
 from dmrkit._core.checks import check_between, check_count
 from dmrkit._core.container import Data, modality, stored_result
+from dmrkit._core.provenance import warn_if_outdated
 from dmrkit.pl import _style as style
 from dmrkit.pl._points import count_hits, draw_layers, name_best
 
@@ -23,6 +24,7 @@ def stored_tests(data: Data, key: str, alpha: float, mod: str | None) -> tuple[M
     adata = modality(data, mod, key)
     result = stored_result(adata, key)
     check_between("alpha", alpha, 1e-300, 1)
+    warn_if_outdated(adata, key)
     tests = result.get("regions", adata.varm.get(key))
     if tests is None or "neg_log10_p" not in tests:
         raise ValueError(f"{key!r} is a result of {result['params']['tool']}, which tests nothing along the genome.")

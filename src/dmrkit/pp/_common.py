@@ -18,7 +18,8 @@ shared_docs = Fragments(
         """,
     detection="""
         max_detection_p
-            A value fails if its ``layers["detection_p"]`` is above this. Without that layer, none does.
+            A value fails if its ``layers["detection_p"]`` is above this, and every tool then takes it as missing. The
+            default is 0.01. A filter records the limit that it is given, for the tools and for later filters.
         """,
     source="""
         layer

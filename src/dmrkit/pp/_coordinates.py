@@ -2,7 +2,7 @@
 
 from dmrkit._core.builds import check_same_build
 from dmrkit._core.checks import check_between
-from dmrkit._core.container import FORMAT, Data, metadata, modality, result_keys
+from dmrkit._core.container import Data, metadata, modality, record_build, result_keys
 from dmrkit._core.report import listing
 from dmrkit.io._assemble import MIN_MATCH, build_for, with_coordinates
 from dmrkit.io._tables import Source
@@ -40,5 +40,5 @@ def add_coordinates(
     data = data.copy() if copy else data
     adata = modality(data, mod)
     adata.var = var
-    adata.uns["dmrkit"] = {"format": FORMAT, **metadata(adata), "genome": build}
+    record_build(adata, build)
     return data if copy else None

@@ -10,8 +10,8 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.checks import check_between
-from dmrkit._core.container import Data, metadata, modality
-from dmrkit._core.coordinates import Genome, as_regions, base_ids, canonical
+from dmrkit._core.container import FORMAT, Data, build_of, metadata, modality
+from dmrkit._core.coordinates import Genome, as_regions, base_ids, canonical, lettered, placed_var
 from dmrkit._core.report import listing, logger
 from dmrkit._kernels.jit import Bools
 from dmrkit.pp._common import changing, shared_docs
@@ -22,7 +22,12 @@ _NON_CPG = r"ch[.\d]|rs\d|nv-|ctl_"
 
 
 def _drop(
-    data: Data, mod: str | None, copy: bool, what: Literal["probes", "samples"], reasons: Mapping[str, Bools]
+    data: Data,
+    mod: str | None,
+    copy: bool,
+    what: Literal["probes", "samples"],
+    reasons: Mapping[str, Bools],
+    max_detection_p: float | None,
 ) -> Data | None:
     """Drop what has any of the reasons, and record the first that applies."""
     adata = modality(data, mod)
@@ -45,6 +50,8 @@ def _drop(
         # The two methods that scanpy's filters use; anndata has no public way to subset in place.
         (adata._inplace_subset_var if what == "probes" else adata._inplace_subset_obs)(kept)
         adata.uns[f"dropped_{what}"] = pd.concat([adata.uns.get(f"dropped_{what}"), reason[~kept].to_frame("reason")])
+        if max_detection_p is not None:
+            adata.uns["dmrkit"] = {"format": FORMAT, **metadata(adata), "max_detection_p": float(max_detection_p)}
     return data if copy else None
 
 
@@ -54,10 +61,20 @@ def _unusable(metrics: pd.DataFrame, max_missing: float) -> dict[str, Bools]:
     return {"missing": metrics["frac_missing"].to_numpy() > max_missing, "failed detection": both}
 
 
+def _on_sex_chromosomes(adata: AnnData) -> Bools:
+    genome = Genome.of(adata.var)
+    names, build = pd.Series(genome.chromosome), build_of(adata)
+    # Only a human genome ends at the chromosomes 23 and 24, and has no others for the sexes.
+    if build is None and set(map(canonical, names.unique())) <= {*map(str, range(1, 27)), "M"}:
+        build = "hg38"
+    on_sex = lettered(names, build).map(canonical).isin(["X", "Y", "XY", "W", "Z"]).to_numpy()
+    return np.isin(np.arange(adata.n_vars), genome.columns[on_sex])
+
+
 def _masked(adata: AnnData, mask: str | Collection[str] | pd.DataFrame) -> Bools:
     if isinstance(mask, pd.DataFrame):
-        genome = Genome.of(adata.var)
-        inside = genome.columns[genome.locate(as_regions(mask, metadata(adata).get("genome")))[1]]
+        genome = Genome.of(placed_var(adata))
+        inside = genome.columns[genome.locate(as_regions(mask, build_of(adata)))[1]]
         return np.isin(np.arange(adata.n_vars), inside)
     if isinstance(mask, str):
         if mask not in adata.var:
@@ -81,7 +98,7 @@ def filter_probes(
     data: Data,
     *,
     max_missing: float = 0.05,
-    max_detection_p: float = 0.01,
+    max_detection_p: float | None = None,
     drop_sex: bool = False,
     drop_non_cpg: bool = True,
     mask: str | Collection[str] | pd.DataFrame | None = None,
@@ -97,7 +114,7 @@ def filter_probes(
         Drop a probe that is missing or fails in a larger share of the samples.
     {detection}
     drop_sex
-        Drop the probes on chromosomes X and Y.
+        Drop the probes on the sex chromosomes, which may be numbered 23 and 24.
     drop_non_cpg
         Drop Illumina's ``ch``, ``rs``, ``nv`` and control probes.
     mask
@@ -109,17 +126,20 @@ def filter_probes(
     if drop_non_cpg:
         reasons["not a CpG"] = np.asarray(adata.var_names.str.match(_NON_CPG))
     if drop_sex:
-        genome = Genome.of(adata.var)
-        on_sex = genome.chromosome.rename_categories(canonical).isin(["X", "Y"])
-        reasons["sex chromosome"] = np.isin(np.arange(adata.n_vars), genome.columns[on_sex])
+        reasons["sex chromosome"] = _on_sex_chromosomes(adata)
     if mask is not None:
         reasons["masked"] = _masked(adata, mask)
-    return _drop(data, mod, copy, "probes", reasons)
+    return _drop(data, mod, copy, "probes", reasons, max_detection_p)
 
 
 @shared_docs
 def filter_samples(
-    data: Data, *, max_missing: float = 0.1, max_detection_p: float = 0.01, mod: str | None = None, copy: bool = False
+    data: Data,
+    *,
+    max_missing: float = 0.1,
+    max_detection_p: float | None = None,
+    mod: str | None = None,
+    copy: bool = False,
 ) -> Data | None:
     """Drop samples, and list each with its reason in ``uns["dropped_samples"]``. Do this before filtering probes.
 
@@ -131,4 +151,5 @@ def filter_samples(
     {detection}
     {target}
     """
-    return _drop(data, mod, copy, "samples", _unusable(quality(modality(data, mod), max_detection_p)[0], max_missing))
+    reasons = _unusable(quality(modality(data, mod), max_detection_p)[0], max_missing)
+    return _drop(data, mod, copy, "samples", reasons, max_detection_p)

@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from dmrkit._core.checks import check_between
 from dmrkit._core.container import Data, modality
-from dmrkit._core.values import dense
+from dmrkit._core.values import dense, detection_limit, failed, is_methylation
 from dmrkit._core.walk import CHUNK_VALUES
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit.pp._common import shared_docs
@@ -20,30 +20,31 @@ def matrices(adata: AnnData) -> dict[str | None, Any]:
     return {**adata.layers, None: adata.X}
 
 
-def _parts(adata: AnnData, max_detection_p: float) -> Iterator[tuple[slice, Floats, Bools]]:
+def _parts(adata: AnnData, max_detection_p: float | None) -> Iterator[tuple[slice, Floats, Bools]]:
     """Yield runs of probes with their values, and which of the observed ones failed detection."""
-    check_between("max_detection_p", max_detection_p, 0, 1)
+    limit = detection_limit(adata) if max_detection_p is None else max_detection_p
+    check_between("max_detection_p", limit, 0, 1)
     matrix, detection = matrices(adata)[None], matrices(adata).get("detection_p")
     if matrix is None or 0 in adata.shape:
         raise ValueError(f"There are no values in this object of shape {adata.shape}.")
     step = 8 * CHUNK_VALUES // adata.n_obs + 1
     for first in range(0, adata.n_vars, step):
         part = slice(first, first + step)
-        values = dense(matrix[:, part])
-        yield part, values, ~np.isnan(values) & (detection is not None and dense(detection[:, part]) > max_detection_p)
+        values = dense(matrix[:, part], methylation=is_methylation(adata))
+        yield part, values, ~np.isnan(values) & (detection is not None and failed(dense(detection[:, part]), limit))
 
 
-def quality(adata: AnnData, max_detection_p: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+def quality(adata: AnnData, max_detection_p: float | None) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the metrics of the samples and of the probes."""
     by_sample, by_probe = np.zeros((3, adata.n_obs)), np.zeros((3, adata.n_vars))
-    for part, values, failed in _parts(adata, max_detection_p):
-        for row, counted in enumerate((np.isnan(values), failed, np.nan_to_num(values))):
+    for part, values, undetected in _parts(adata, max_detection_p):
+        for row, counted in enumerate((np.isnan(values), undetected, np.nan_to_num(values))):
             by_sample[row] += counted.sum(axis=1)
             by_probe[row, part] = counted.sum(axis=0)
 
     def table(sums: Floats, index: pd.Index, n: int, axis: int) -> pd.DataFrame:
-        missing, failed, total = sums
-        metrics = {"frac_missing": missing / n, "frac_failed": failed / n}
+        missing, undetected, total = sums
+        metrics = {"frac_missing": missing / n, "frac_failed": undetected / n}
         metrics["mean"] = np.divide(total, n - missing, out=np.full(len(index), np.nan), where=missing < n)
         if "coverage" in matrices(adata):
             metrics["mean_coverage"] = np.ravel(matrices(adata)["coverage"].mean(axis=axis))
@@ -53,7 +54,9 @@ def quality(adata: AnnData, max_detection_p: float) -> tuple[pd.DataFrame, pd.Da
 
 
 @shared_docs
-def qc_metrics(data: Data, *, max_detection_p: float = 0.01, mod: str | None = None, copy: bool = False) -> Data | None:
+def qc_metrics(
+    data: Data, *, max_detection_p: float | None = None, mod: str | None = None, copy: bool = False
+) -> Data | None:
     """Add ``frac_missing``, ``frac_failed``, ``mean`` and, for reads, ``mean_coverage`` to ``obs`` and ``var``.
 
     Parameters

@@ -9,7 +9,7 @@ from dmrkit._core.checks import check_choice, check_unique
 from dmrkit._core.container import Data, modality
 from dmrkit._core.coordinates import COLUMNS, base_ids
 from dmrkit._core.report import logger
-from dmrkit._core.values import dense
+from dmrkit._core.values import dense, is_methylation
 from dmrkit._stats.runs import bounds_of, run_means
 from dmrkit.pp._common import changing, shared_docs
 from dmrkit.pp._qc import matrices
@@ -62,7 +62,7 @@ def collapse_replicates(
     combined = {}
     if method == "mean" and len(members):
         for name, matrix in matrices(adata).items():
-            values = dense(matrix[:, members.index]).T
+            values = dense(matrix[:, members.index], methylation=name is None and is_methylation(adata)).T
             combined[name] = (
                 np.fmax.reduceat(values, bounds[:-1]) if name == "detection_p" else run_means(values, bounds)
             )

@@ -78,7 +78,7 @@ def _estimate(
     variables = np.full((adata.n_obs, found.variables.shape[1]), np.nan)
     variables[design.rows] = found.variables.repeat(1 if design.pools is None else np.diff(design.pools.bounds), axis=0)
     record = {
-        "covariates": as_list(params["covariates"]),
+        "covariates": design.covariates,
         "scale": values.scale,
         "contrast": design.contrast,
         "method": found.method,

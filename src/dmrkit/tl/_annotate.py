@@ -8,12 +8,12 @@ import pandas as pd
 
 from dmrkit._core import context
 from dmrkit._core.checks import check_unique
-from dmrkit._core.container import Data, metadata, modality
-from dmrkit._core.coordinates import COLUMNS, Genome
+from dmrkit._core.container import Data, build_of, modality
+from dmrkit._core.coordinates import COLUMNS, Genome, placed_var
 from dmrkit._core.hits import probe_result, region_members
 from dmrkit._core.nearby import check_comparable, nearest
 from dmrkit._core.report import logger
-from dmrkit._core.results import check_key, store
+from dmrkit._core.results import check_free, check_key, store
 from dmrkit._core.transcripts import nearest_starts, overlapped_parts
 from dmrkit.io._genes import read_genes, read_islands
 from dmrkit.io._tables import File, Source
@@ -60,7 +60,7 @@ def _describe(
     if not parts:
         raise ValueError(
             "var has no gene or island_relation column to annotate from. Pass a GTF as genes=, or add a manifest that "
-            "has them with dmrkit.pp.add_coordinates."
+            "has them with dmrkit.pp.add_coordinates. An array's name gives them, if its annotation can be downloaded."
         )
     table = pd.concat(parts, axis=1).set_axis(intervals.index)
     placed = ["gene_part"] * (transcripts is not None) + ["island_relation"] * (islands is not None)
@@ -90,7 +90,7 @@ def annotate(
     key
         The result to annotate; by default just the probes. With ``key_added=key`` it gains the columns in place.
     genes
-        A GTF file, its rows as a PyRanges, or a table of genes as :func:`~dmrkit.io.read_expression` takes it. By
+        A GTF or GFF3 file, its rows as a PyRanges, or a table as :func:`~dmrkit.io.read_expression` takes it. By
         default a region has the genes that the manifest in ``var`` lists for its probes.
     islands
         CpG islands, as a BED file or a PyRanges. By default the manifest's relations are used.
@@ -111,8 +111,9 @@ def annotate(
     """
     check_key(key_added)
     adata = modality(data, mod, key)
+    check_free(adata, key_added, "annotate")
     check_unique(adata.var_names, "Probe ids (var_names)")
-    var, build = pd.DataFrame(adata.var), metadata(adata).get("genome")
+    var, build = placed_var(adata), build_of(adata)
     result, probes = ({}, var[[]]) if key is None else probe_result(adata, key)
     transcripts = shores = None
     if genes is not None or islands is not None:

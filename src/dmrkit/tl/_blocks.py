@@ -9,6 +9,7 @@ from dmrkit._core.analysis import Tool
 from dmrkit._core.checks import check_between, check_count
 from dmrkit._core.container import Data, stored_result
 from dmrkit._core.coordinates import CHROMOSOME_SPACING
+from dmrkit._core.provenance import describe_inputs
 from dmrkit._core.report import logger
 from dmrkit._core.results import probe_table
 from dmrkit._core.values import Scale, Values
@@ -118,4 +119,5 @@ def segment_blocks(
     }
     logger.info("segment_blocks: %d blocks, %d of them with several CpGs.", len(regions), (regions["n_cpgs"] > 1).sum())
     state = np.full(len(genome.columns), status.OK, np.int8)
-    return tool.store(probe_table(tool.adata, regions, genome.columns, run_ids(bounds), state), regions=regions)
+    probes = probe_table(tool.adata, regions, genome.columns, run_ids(bounds), state)
+    return tool.store(probes, regions=regions, inputs=describe_inputs(data, tool.adata, tool.params))

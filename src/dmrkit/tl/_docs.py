@@ -55,8 +55,8 @@ shared_docs = Fragments(
         """,
     given_written="""
         The copy, if asked for. Writes ``varm[key_added]`` (each probe's best ``region``, its results and ``status``)
-        and ``uns[key_added]``: ``params``, ``n_tests``, each region's probes in ``members``, and ``regions``, numbered
-        as given and with their ``name``.
+        and ``uns[key_added]``: ``params``, ``n_tests``, each region's probes in ``members``, and ``regions``, with
+        their ``name``. A table's regions keep its index as their ids; others are numbered from 0.
         """,
     source="""
         layer

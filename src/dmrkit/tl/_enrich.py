@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dmrkit._core.analysis import Tool
 from dmrkit._core.checks import check_choice, check_count
-from dmrkit._core.container import Data, metadata
+from dmrkit._core.container import Data, build_of
 from dmrkit._core.context import join_lists, listed_links
 from dmrkit._core.coordinates import COLUMNS, as_regions
 from dmrkit._core.hits import Direction, Hits, find_hits, probe_annotation, tested_probes
@@ -33,7 +33,7 @@ _MIN_MATCH = 0.05
 def _given_hits(run: Tool, key: str | None, hits: Collection[str] | pd.DataFrame) -> Hits:
     """Return the tested probes that have these ids, or lie in these regions."""
     adata, background = run.adata, tested_probes(run.adata, key)
-    hit, regions, build = np.zeros(adata.n_vars, bool), None, metadata(adata).get("genome")
+    hit, regions, build = np.zeros(adata.n_vars, bool), None, build_of(adata)
     if isinstance(hits, pd.DataFrame):
         regions = as_regions(hits, build)
         hit[run.genome.columns[run.genome.locate(regions)[1]]] = True

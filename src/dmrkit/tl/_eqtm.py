@@ -8,8 +8,8 @@ import pandas as pd
 
 from dmrkit._core.analysis import Tool
 from dmrkit._core.checks import check_choice, check_count
-from dmrkit._core.container import Data, metadata
-from dmrkit._core.coordinates import COLUMNS, RegionLike, as_regions
+from dmrkit._core.container import Data, build_of
+from dmrkit._core.coordinates import COLUMNS, placed_var
 from dmrkit._core.hits import probe_result, region_members, significant
 from dmrkit._core.matched import Compare, Matched
 from dmrkit._core.nearby import check_comparable, overlapping
@@ -27,6 +27,7 @@ from dmrkit._stats.tails import ALPHA, Correction, adjust
 from dmrkit.io._genes import place_genes, read_genes
 from dmrkit.io._tables import Source
 from dmrkit.tl._docs import shared_docs
+from dmrkit.tl._given_regions import Given, GivenLike
 
 _STATES = (*status.LABELS, "no gene nearby")
 
@@ -52,17 +53,15 @@ class _Pairs(NamedTuple):
     log_p: Floats
 
 
-def _choose_units(run: Tool, key: str | None, alpha: float | None, region: RegionLike | None) -> _Units:
+def _choose_units(run: Tool, key: str | None, alpha: float | None, region: GivenLike | None) -> _Units:
     adata, genome = run.adata, run.genome
     if key is not None and region is not None:
         raise ValueError("Give the key of a result or region=, not both.")
     result, tests = ({}, None) if key is None else probe_result(adata, key)
     if region is not None:
-        regions = as_regions(region, build := metadata(adata).get("genome"))
-        row, probe = genome.locate(regions)
-        if not len(probe):
-            raise ValueError(f"There are no probes in {listing(regions['name'])}. {genome.describe(build)}")
-        if len(empty := regions["name"].drop(np.unique(row))):
+        given = Given(run, region)
+        regions, row, probe = given.table.set_axis(given.ids), given.owner, given.probe
+        if len(empty := given.table["name"].drop(np.unique(row))):
             logger.warning("Leaving out regions without probes: %s.", listing(empty))
         column = genome.columns[probe]
     elif key is not None and "regions" in result:
@@ -74,7 +73,7 @@ def _choose_units(run: Tool, key: str | None, alpha: float | None, region: Regio
         column = genome.columns
         if key is not None and alpha is not None:
             column = column[significant(tests, key, alpha)[column]]
-        return _Units(pd.DataFrame(adata.var)[COLUMNS].iloc[column], column, np.arange(len(column) + 1), False)
+        return _Units(placed_var(adata)[COLUMNS].iloc[column], column, np.arange(len(column) + 1), False)
     rows, sizes = np.unique(row, return_counts=True)
     table, bounds = regions[regions.columns.intersection([*COLUMNS, "name"])].iloc[rows], bounds_from_sizes(sizes)
     if len(rows):
@@ -89,7 +88,7 @@ def _choose_units(run: Tool, key: str | None, alpha: float | None, region: Regio
 def _locate_genes(run: Tool, matched: Matched, genes: Source | None, genome: str | None) -> pd.DataFrame:
     """Return the place of each gene of the expression modality."""
     if genes is None:
-        table, genome = pd.DataFrame(matched.rna.var), metadata(matched.rna).get("genome", genome)
+        table, genome = placed_var(matched.rna), build_of(matched.rna) or genome
         if absent := [name for name in COLUMNS if name not in table]:
             raise ValueError(
                 f"var of {matched.name!r} lacks {listing(absent)}, so its {len(table):,} genes have no coordinates. "
@@ -98,7 +97,7 @@ def _locate_genes(run: Tool, matched: Matched, genes: Source | None, genome: str
     else:
         transcripts = read_genes(genes, genome)
         table, genome = place_genes(matched.rna.var_names, transcripts), transcripts.attrs["genome"]
-    check_comparable(pd.DataFrame(run.adata.var), metadata(run.adata).get("genome"), table, genome, "genes")
+    check_comparable(placed_var(run.adata), build_of(run.adata), table, genome, "genes")
     return table
 
 
@@ -200,7 +199,7 @@ def eqtm(
     key: str | None = None,
     *,
     alpha: float | None = 0.05,
-    region: RegionLike | None = None,
+    region: GivenLike | None = None,
     window: int = 250_000,
     genes: Source | None = None,
     genome: str | None = None,
@@ -232,11 +231,11 @@ def eqtm(
     alpha
         With ``key``, take those whose ``padj`` is below this; None for all.
     region
-        Regions to test instead, as a PyRanges or as 1-based text. A region's methylation is the mean of its probes.
+        Regions to test instead, as :func:`region_mean` takes them. A region's methylation is the mean of its probes.
     window
         The most bases between a CpG or region and any part of a gene.
     genes
-        A GTF or a table of genes, as :func:`~dmrkit.io.read_expression` takes it; by default the expression's ``var``.
+        A GTF, GFF3 or table, as :func:`~dmrkit.io.read_expression` takes it; by default the expression's ``var``.
     genome
         The build of ``genes``, which must be the probes'. Required, unless the file's name gives it.
     covariates

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.analysis import Analysis
+from dmrkit._core.analysis import Tool
 from dmrkit._core.builds import check_build_in_name
-from dmrkit._core.container import Data, metadata
+from dmrkit._core.container import Data, build_of
 from dmrkit._core.coordinates import OPEN_END, Genome, RegionLike, as_regions
 from dmrkit._core.report import listing, logger
 from dmrkit._core.results import probe_table, status_labels
@@ -23,7 +23,7 @@ type GivenLike = RegionLike | PathLike[str]
 
 def _from_bed(path: Path, build: str | None) -> pd.DataFrame:
     check_build_in_name(build, str(path))
-    return read_bed(path)
+    return as_regions(read_bed(path), build)
 
 
 def _from_labels(labels: pd.Series, genome: Genome) -> tuple[pd.DataFrame, Ints, Ints]:
@@ -44,8 +44,9 @@ def _from_labels(labels: pd.Series, genome: Genome) -> tuple[pd.DataFrame, Ints,
 class Given:
     """The regions of a call, and after :meth:`keep` those of their probes that can be tested."""
 
-    def __init__(self, run: Analysis, region: GivenLike) -> None:
-        self.run, build = run, metadata(run.adata).get("genome")
+    def __init__(self, run: Tool, region: GivenLike) -> None:
+        self.run, build = run, build_of(run.adata)
+        self._index = region.index if isinstance(region, pd.DataFrame) else None
         if isinstance(region, str) and region in run.adata.var:
             self.table, self.owner, self.probe = _from_labels(run.adata.var[region], run.genome)
             return
@@ -63,6 +64,13 @@ class Given:
                 f"There are no probes in {listing(self.table['name'])}. {run.genome.describe(build)}"
                 + columns * (isinstance(region, str) and ":" not in region)
             )
+
+    @property
+    def ids(self) -> pd.Index:
+        """The regions' numbers: those that they came with, as the hits of a result do, or else from 0."""
+        index = self._index
+        own = index is not None and pd.api.types.is_integer_dtype(index) and index.is_unique and (index >= 0).all()
+        return pd.Index(np.asarray(index, np.int64)) if own else self.table.index
 
     def keep(self, state: Codes) -> None:
         """Drop the probes whose ``state``, which is for all with coordinates, is not OK."""
@@ -87,7 +95,7 @@ class Given:
     @property
     def members(self) -> pd.DataFrame:
         """A row for each probe of each region."""
-        return pd.DataFrame({"region": self.owner, "probe_id": self.run.adata.var_names[self.columns]})
+        return pd.DataFrame({"region": self.ids[self.owner], "probe_id": self.run.adata.var_names[self.columns]})
 
     def regions(self, results: pd.DataFrame) -> pd.DataFrame:
         """Return all given regions, with a row of ``results`` for each tested one."""
@@ -100,6 +108,7 @@ class Given:
 
     def store(self, regions: pd.DataFrame, **entries: Any) -> Data | None:
         """Store ``regions``, and give each probe the result of the most significant one that it was used in."""
+        regions = regions.set_axis(self.ids)
         ranking = np.lexsort((-regions["statistic"].abs(), -regions["neg_log10_p"]))
         best = np.full(len(self._state), len(ranking))
         np.minimum.at(best, self.probe, np.argsort(ranking)[self.owner])

@@ -11,7 +11,7 @@ from dmrkit._core.analysis import Tool, check_inference
 from dmrkit._core.callers import span_means, store_spans
 from dmrkit._core.checks import as_gap, check_between
 from dmrkit._core.cohorts import Summary, align_cohorts, cohort_tests, open_cohorts
-from dmrkit._core.container import metadata
+from dmrkit._core.container import build_of
 from dmrkit._core.report import listing, logger
 from dmrkit._core.results import check_key, status_labels, test_table
 from dmrkit._core.summaries import KEY, probe_tests, without_samples
@@ -96,7 +96,7 @@ def dmrff_meta(
     )
     tests = tests.assign(**_heterogeneity(probes)).set_axis(np.flatnonzero(everywhere)).reindex(range(len(var)))
     described = {"contrast": first.uns[KEY]["params"]["contrast"], "cohorts": list(cohorts), "inference": inference}
-    build = next((named for one in cohorts.values() if (named := metadata(one).get("genome"))), None)
+    build = next((named for one in cohorts.values() if (named := build_of(one))), None)
     adata = without_samples(var, tests.assign(status=status_labels(state)), build, {"tool": "dmrff_meta"} | described)
 
     run = Tool("dmrff_meta", arguments | described | {"data": adata, "mod": None, "n_jobs": None, "copy": False})

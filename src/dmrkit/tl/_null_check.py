@@ -12,6 +12,7 @@ from scipy import stats
 from dmrkit._core.analysis import Seed, Tool, as_seed
 from dmrkit._core.checks import check_between, check_count
 from dmrkit._core.container import Data, Samples, stored_result
+from dmrkit._core.provenance import check_current
 from dmrkit._core.report import listing, logger, progress, quietly
 from dmrkit._core.shuffles import shuffler
 from dmrkit._core.terms import as_list
@@ -71,10 +72,6 @@ def _stand_in(tool: Tool, params: Mapping[str, Any]) -> AnnData:
 
 def _shuffler(study: AnnData, params: Mapping[str, Any], seed: int) -> Callable[[], None]:
     used = study.obs_names.get_indexer(params["samples_used"])
-    if (used < 0).any():
-        raise ValueError(
-            "Some samples of the stored analysis are no longer in this object. Run the analysis again first."
-        )
     return shuffler(
         study, params["variable"], used, params["subject"], params["comparison"], np.random.default_rng(seed)
     )
@@ -143,6 +140,7 @@ def null_check(
             f"null_check repeats a result of {listing(_TOOLS, limit=20)} and stores its own beside it, but {key!r} is "
             f"from {params['tool']}, and key_added={key_added!r}."
         )
+    check_current(data, tool.adata, key)
     analysis = _TOOLS[params["tool"]]
     arguments = {name: value for name, value in params.items() if name in signature(analysis).parameters}
     arguments |= {"layer": None, "mod": None, "key_added": key, "n_jobs": n_jobs, "copy": False}

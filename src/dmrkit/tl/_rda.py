@@ -74,7 +74,7 @@ def rda_region(
     Returns
     -------
     The copy, if asked for. Writes ``varm[key_added]`` (each probe's best ``region``, its results and ``status``) and
-    ``uns[key_added]``: ``params``; ``regions``, numbered as given, with ``r2``, ``r2_adj``, ``r2_genome``,
+    ``uns[key_added]``: ``params``; ``regions``, under their given ids, with ``r2``, ``r2_adj``, ``r2_genome``,
     ``pvalue_genome``, eigenvalues and ``top_cpgs``; ``loadings``, with a row for each probe of each region; ``scores``
     (regions x ``samples`` x ``axes``) and ``arrows`` (regions x terms x ``axes``).
     """
@@ -112,7 +112,7 @@ def rda_region(
         resid_eig1=fits.eigenvalues[:, -1],
     )
     top = loadings[loadings["rank"] <= _N_TOP].sort_values("rank").groupby("region")["probe_id"].agg(",".join)
-    regions = given.regions(results).assign(top_cpgs=top.reindex(given.table.index, fill_value=""))
+    regions = given.regions(results).assign(top_cpgs=top.reindex(given.ids, fill_value="").array)
 
     scores, arrows = (np.full((len(regions), *part.shape[1:]), np.nan) for part in (fits.scores, fits.arrows))
     scores[tested], arrows[tested] = fits.scores, fits.arrows

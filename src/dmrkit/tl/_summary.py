@@ -3,16 +3,17 @@
 from os import PathLike
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.analysis import Analysis
 from dmrkit._core.callers import fit_probes, usable
-from dmrkit._core.container import Data, metadata
+from dmrkit._core.container import Data, build_of
 from dmrkit._core.coordinates import COLUMNS
 from dmrkit._core.files import replacing
-from dmrkit._core.summaries import KEY, probe_tests, without_samples
+from dmrkit._core.summaries import probe_tests, without_samples
 from dmrkit._core.terms import Names
 from dmrkit._core.values import Scale
 from dmrkit._kernels.basis import DF, complete_basis
@@ -23,6 +24,13 @@ from dmrkit.tl._docs import shared_docs
 # The only parameters that leave the cohort; the others name samples.
 _SHARED_PARAMS = ("tool", "contrast", "covariates", "comparison", "scale")
 _LEAST_DF = 25
+
+
+def _is_summary(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path) as file:
+        return "X" not in file and "varm/partial_correlation" in file
 
 
 @shared_docs
@@ -51,7 +59,7 @@ def dmrff_summary(
     {data}
     {contrast}
     path
-        Also write the summary to this h5ad file, replacing one that is there.
+        Also write the summary to this h5ad file, replacing an earlier summary but nothing else.
     {source}
     mod
         The modality of a MuData.
@@ -65,7 +73,7 @@ def dmrff_summary(
     calibrated ``pvalue``. ``varm["correlation"]`` has each probe's with the next 20, and
     ``varm["partial_correlation"]`` the same given the covariates. ``data`` is not changed.
     """
-    run = Analysis("dmrff_summary", locals() | {"inference": "calibrated", "key_added": KEY, "rng": 0})
+    run = Analysis("dmrff_summary", locals() | {"inference": "calibrated", "rng": 0})
     if path is not None and Path(path).suffix != ".h5ad":
         raise ValueError(f"A summary is an h5ad file, so path={str(path)!r} must end in .h5ad.")
     if (df := complete_basis(run.design.model).counts[DF]) < _LEAST_DF:
@@ -86,12 +94,12 @@ def dmrff_summary(
     summary = without_samples(
         var.set_axis(run.adata.var_names[genome.columns[kept]]),
         tests.drop(columns=["ci_low", "ci_high"]).assign(sd=shared.sd, order=np.arange(len(kept))),
-        metadata(run.adata).get("genome"),
+        build_of(run.adata),
         params | {"inference": "calibrated", "n_samples": len(run.design.rows)},
     )
     summary.varm["correlation"] = shared.correlation
     summary.varm["partial_correlation"] = shared.partial_correlation
     if path is not None:
-        with replacing(path) as temporary:
+        with replacing(path, _is_summary) as temporary:
             summary.write_h5ad(temporary)
     return summary
