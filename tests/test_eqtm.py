@@ -175,3 +175,38 @@ def test_bad_input_names_its_cause(data):
     with pytest.raises(TypeError, match="MuData"):
         dk.tl.eqtm(meth)
     assert [*meth.varm, *meth.uns] == ["dmrkit"]
+
+
+def test_a_group_that_hardly_varies_adds_no_degrees_of_freedom():
+    rng, spread = np.random.default_rng(0), np.repeat([1.0, 0.05], [24, 12])[:, None]
+    data = joined(spread * rng.normal(size=(36, 250)), spread * rng.normal(size=(36, 250)), group=spread[:, 0])
+    rates = [
+        (pairs(data, covariates="group", inference=mode)["pvalue"] < 0.002).mean() / 0.002
+        for mode in ("calibrated", "published")
+    ]
+    assert 0.2 < rates[0] < 1.2
+    assert rates[1] > 4
+
+
+def test_regions_from_a_bed_file(data, tmp_path):
+    (tmp_path / "x.bed").write_text("chr1\t599\t800\n")
+    assert_same(pairs(data, region=str(tmp_path / "x.bed")), pairs(data, region="chr1:600-800"))
+
+
+@pytest.mark.parametrize("region", [None, ["chr1:650-750", "chr1:100-300"]])
+def test_the_plots_of_results_draw_it(data, region):
+    table = pairs(data, region=region)
+    n_hits = (table["padj"] < 0.05).sum()
+    assert f"{len(table)} tests, {n_hits} hit" in dk.pl.qq(data, "eqtm").get_title("left")
+    drawn = np.concatenate([line.get_xdata() for line in dk.pl.volcano(data, "eqtm").lines[:3]])
+    assert_allclose(np.sort(drawn), np.sort(table["estimate"]))
+    assert "gene1" in dk.pl.manhattan(data, "eqtm").texts[0].get_text()
+    assert "eqtm" in dk.pl.region(data, "eqtm").axes[0].get_title("left")
+    assert "padj" in dk.pl.probe(data, key="eqtm").get_title("left")
+
+
+def test_a_column_of_the_methylation_serves_the_expression(data):
+    dk.tl.rda_region(data, "age", region="chr1", mod="rna", scale="linear", inference="published")
+    y, x = data["rna"].to_df().loc[data["meth"].obs_names], data["meth"].obs["age"]
+    explained = sum(np.corrcoef(x, column)[0, 1] ** 2 * column.var() for _, column in y.items()) / y.var().sum()
+    assert_allclose(data["rna"].uns["rda"]["regions"]["r2"], explained)

@@ -93,24 +93,31 @@ def stored_result(adata: AnnData, key: str) -> Mapping[str, Any]:
 
 @dataclass(frozen=True)
 class Samples:
-    """What is known of a modality's samples, from its own ``obs`` and ``obsm`` first and then the MuData's."""
+    """What is known of a modality's samples: from itself, else from the MuData, else from the other modalities."""
 
     data: Data
     adata: AnnData
 
+    @property
+    def names(self) -> list[str]:
+        """The ``obs`` columns."""
+        holders = self.adata, self.data, *getattr(self.data, "mod", {}).values()
+        return list(dict.fromkeys(name for holder in holders for name in holder.obs))
+
     def has_column(self, name: str) -> bool:
         """Say whether ``name`` is an ``obs`` column."""
-        return name in self.adata.obs or name in self.data.obs
+        return name in self.names
 
     def column(self, name: str) -> pd.Series:
         """Return an ``obs`` column."""
-        for holder in (self.adata, self.data):
-            if name in holder.obs:
-                return holder.obs[name].reindex(self.adata.obs_names)
-        raise KeyError(
-            f"{name!r} is not a column of obs, which has "
-            f"{listing(dict.fromkeys([*self.adata.obs, *self.data.obs]), limit=30) or 'none'}."
-        )
+        if not self.has_column(name):
+            raise KeyError(f"{name!r} is not a column of obs, which has {listing(self.names, limit=30) or 'none'}.")
+        holders = [holder for holder in (self.adata, self.data) if name in holder.obs][:1]
+        holders = holders or [other for other in getattr(self.data, "mod", {}).values() if name in other.obs]
+        first, *others = (holder.obs[name].reindex(self.adata.obs_names) for holder in holders)
+        if any(not first.astype("str").equals(other.astype("str")) for other in others):
+            raise ValueError(f"The other modalities disagree on {name!r}. Put the one to use in the MuData's obs.")
+        return first
 
     def table(self, name: str) -> pd.DataFrame:
         """Return an ``obs`` column or the columns of an ``obsm`` entry."""

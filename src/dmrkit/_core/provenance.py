@@ -12,6 +12,7 @@ from dmrkit._core.container import Data, Samples, stored_result
 from dmrkit._core.report import logger
 from dmrkit._core.terms import as_list, read_side
 from dmrkit._core.values import Values
+from dmrkit._core.variables import label
 from dmrkit._kernels.jit import Floats
 
 _N_SPOT_CHECKS = 16
@@ -24,13 +25,17 @@ def _design_table(samples: Samples, params: Mapping[str, Any]) -> pd.DataFrame:
     )
 
 
-def _digest(table: pd.DataFrame) -> str:
-    """Digest the samples, their groups and the order of their numbers. A level may be renamed, or a unit changed."""
-    digest = hashlib.sha256("\t".join(table.index).encode())
+def _digests(table: pd.DataFrame) -> dict[str, str]:
+    """Digest the samples' groups and the order of their numbers, and apart from those the groups' names."""
+    digests = {name: hashlib.sha256() for name in ("design", "levels", "sorted_levels")}
+    digests["design"].update("\t".join(table.index).encode())
     for _, column in table.items():
-        ordered = pd.api.types.is_numeric_dtype(column) and column.nunique() > 2
-        digest.update(pd.factorize(column, sort=ordered)[0].astype("<i8").tobytes())
-    return digest.hexdigest()[:16]
+        measured = pd.api.types.is_numeric_dtype(column) and column.nunique() > 2
+        codes, levels = pd.factorize(column, sort=measured)
+        names = [] if measured else list(map(label, levels))
+        for digest, part in zip(digests.values(), (codes.tolist(), names, sorted(names)), strict=True):
+            digest.update(str(part).encode())
+    return {name: digest.hexdigest()[:16] for name, digest in digests.items()}
 
 
 def _spot_check(adata: AnnData, params: Mapping[str, Any], samples: pd.Index, probes: pd.Index) -> Floats:
@@ -43,7 +48,7 @@ def describe_inputs(data: Data, adata: AnnData, params: Mapping[str, Any]) -> di
     """Return what :func:`check_current` will compare."""
     table, probes = _design_table(Samples(data, adata), params), adata.var_names[:_N_SPOT_CHECKS]
     checks = pd.DataFrame({"sum": _spot_check(adata, params, table.index, probes)}, probes.rename(None))
-    return {"design": _digest(table), "n_probes": adata.n_vars, "values": checks}
+    return {**_digests(table), "n_probes": adata.n_vars, "values": checks}
 
 
 def _rerun(adata: AnnData, result: Mapping[str, Any]) -> str | None:
@@ -63,7 +68,9 @@ def _changed(data: Data, adata: AnnData, result: Mapping[str, Any]) -> str | Non
     if "inputs" not in result:
         return None
     inputs, table = result["inputs"], _design_table(Samples(data, adata), result["params"])
-    if _digest(table) != inputs["design"]:
+    same = {name: digest == inputs[name] for name, digest in _digests(table).items()}
+    # A level may be renamed, but no two may trade their names.
+    if not same["design"] or (same["sorted_levels"] and not same["levels"]):
         return "the samples, their variable or their covariates have changed since"
     then = inputs["values"]["sum"][inputs["values"].index.isin(adata.var_names)]
     if len(then) and not np.allclose(_spot_check(adata, result["params"], table.index, then.index), then, 1e-5, 1e-4):

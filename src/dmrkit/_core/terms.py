@@ -141,7 +141,7 @@ def _evaluate(terms: list[Term], data: pd.DataFrame) -> tuple[pd.DataFrame, list
     marked = [
         Term(
             [
-                Factor(_MARK + factor.expr, eval_method="lookup")
+                Factor(_MARK + factor.expr + _MARK, eval_method="lookup")
                 if factor.eval_method is Factor.EvalMethod.LOOKUP
                 else factor
                 for factor in term.factors
@@ -152,7 +152,9 @@ def _evaluate(terms: list[Term], data: pd.DataFrame) -> tuple[pd.DataFrame, list
     formula = SimpleFormula([_INTERCEPT, *marked], _ordering="degree")
     try:
         with np.errstate(all="ignore"):
-            matrix = formula.get_model_matrix(data.join(data.add_prefix(_MARK)), context={}, na_action="ignore")
+            matrix = formula.get_model_matrix(
+                data.join(data.add_prefix(_MARK).add_suffix(_MARK)), context={}, na_action="ignore"
+            )
     except FormulaicError as error:
         raise ValueError(f"Cannot evaluate the formula: {str(error).replace(_MARK, '')}") from error
     table = pd.DataFrame(matrix.to_numpy(float), data.index, matrix.columns.str.replace(_MARK, ""))

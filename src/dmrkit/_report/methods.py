@@ -24,7 +24,11 @@ CITATIONS = {
     "region_mean": ("IMA's region means", "Wang et al. 2012", "10.1093/bioinformatics/bts013"),
     "sva": ("surrogate variable analysis", "Leek and Storey 2008", "10.1073/pnas.0808709105"),
 }
-_DESCRIPTIONS = {"scan": "dmrkit's scan for small regions", "rda_scan": "dmrkit's scan for large regions"}
+_DESCRIPTIONS = {
+    "eqtm": "the regression of nearby genes' expression",
+    "scan": "dmrkit's scan for small regions",
+    "rda_scan": "dmrkit's scan for large regions",
+}
 _UNSAID = {
     "variable",
     "covariates",
@@ -80,12 +84,13 @@ def paragraph(steps: Iterable[Mapping[str, Any]]) -> list[str]:
         if params["tool"] == "sva":
             sentences.append(f"Hidden confounders were estimated by {_method(params)}, using {params['method']}.")
             continue
-        if "variable" not in params and params["tool"] != "dmrff_meta":
+        if "variable" not in params and params["tool"] not in ("dmrff_meta", "eqtm"):
             sentences.append("The tests of single probes were given as summary statistics.")
             continue
         if params.get("variable") is not None and design != (design := _design(params)):
             sentences.append(design)
         null = params.get("null", "permutations" if "n_arrangements" in params else params["inference"])
+        null = "calibrated tails" if (params["tool"], null) == ("eqtm", "calibrated") else null
         rate = "false discovery rate" if params["correction"] == "fdr_bh" else "family-wise error rate"
         sentences.append(
             f"In {_method(params)}, p-values came from {_NULLS[null].format_map(params)} and were adjusted for the "

@@ -24,7 +24,12 @@ _THIRDS = ("#56B4E9", "#6E7781", "#D55E00")
 def variable_of(data: Data, adata: AnnData, params: Mapping[str, Any], groupby: str | None) -> pd.Series:
     """Return a column, by default the tested one, for the samples that have it and were used. Levels are categories."""
     samples = Samples(data, adata)
-    column = samples.column(groupby) if groupby else read_side(samples, params["variable"]).table.iloc[:, 0]
+    if groupby:
+        column = samples.column(groupby)
+    elif "variable" in params:
+        column = read_side(samples, params["variable"]).table.iloc[:, 0]
+    else:
+        column = pd.Series("all", adata.obs_names, name="Samples")
     column = blank_as_missing(column).dropna()
     if "samples_used" in params:
         column = column[column.index.isin(params["samples_used"])]

@@ -99,7 +99,7 @@ def manhattan(
     check_count("n_labels", n_labels, 0)
     params, genome, build = result["params"], Genome.of(placed_var(adata)), build_of(adata)
     if "regions" not in result:
-        shown = [name for name in ("statistic", "padj", "neg_log10_p", "gene") if name in tests]
+        shown = [name for name in ("statistic", "padj", "neg_log10_p", "gene", "gene_name") if name in tests]
         tests = (
             tests[shown].iloc[genome.columns].assign(Chromosome=genome.chromosome, Start=genome.start, End=genome.end)
         )

@@ -73,7 +73,8 @@ def name_best(ax: Axes, tests: pd.DataFrame, x: Floats, hit: Bools, n_labels: in
     labels: list[Label] = []
     for row, (index, test) in zip(rows, tests.iloc[rows].iterrows(), strict=True):
         name = test.get("name", test.get("probe_id", index if isinstance(index, str) else None))
-        gene = test["gene"].split(";")[0] if isinstance(test.get("gene"), str) else ""
-        place = name or region_text(test["Chromosome"], test["Start"], test["End"])
+        genes = test.get("gene_name", test.get("gene"))
+        gene = genes.split(";")[0] if isinstance(genes, str) else ""
+        place = name or gene or region_text(test["Chromosome"], test["Start"], test["End"])
         labels.append((f"{name} ({gene})" if name and gene and gene != name else gene or place, x[row], y[row], {}))
     label_points(ax, labels)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from dmrkit import get
 from dmrkit._core.checks import check_count
@@ -144,7 +143,11 @@ def region(
         raise ValueError(f"No probe is left in {region_text(chosen['Chromosome'], start, end)}.")
     columns, x = places.columns[inside], places.end[inside].astype(float)
 
-    effects = probe_effects(data, adata, params, columns) if adata.n_obs else _stored_effects(adata, columns)
+    effects = (
+        probe_effects(data, adata, params, columns)
+        if adata.n_obs and "variable" in params
+        else _stored_effects(adata.varm[key if adata.n_obs else KEY], columns)
+    )
     if "regions" not in result:
         effects["neg_log10_p"] = stored["neg_log10_p"].to_numpy()[columns]
     for other in as_list(others):
@@ -197,8 +200,8 @@ def region(
     return figure
 
 
-def _stored_effects(adata: AnnData, columns: Ints) -> pd.DataFrame:
-    """Return the p-values of summary statistics, after their changes in beta or else their estimates, if any."""
-    table = pd.DataFrame(adata.varm[KEY]).iloc[columns].reset_index(drop=True)
-    known = [name for name in ("delta_beta", "estimate") if table[name].notna().any()]
+def _stored_effects(tests: Any, columns: Ints) -> pd.DataFrame:
+    """Return the p-values of summary statistics or of eqtm, after their changes in beta or else their estimates, if any."""
+    table = pd.DataFrame(tests).iloc[columns].reset_index(drop=True)
+    known = [name for name in ("delta_beta", "estimate") if name in table and table[name].notna().any()]
     return table[[*known[:1], "neg_log10_p"]]

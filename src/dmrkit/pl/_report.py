@@ -27,7 +27,7 @@ from dmrkit._core.provenance import check_current
 from dmrkit._core.report import quietly
 from dmrkit._core.terms import Names, as_list, read_side
 from dmrkit._core.values import Values
-from dmrkit._core.variables import blank_as_missing, label
+from dmrkit._core.variables import label
 from dmrkit._report import methods, tables
 from dmrkit.pl import _style as style
 from dmrkit.pl._biplot import rda_biplot
@@ -79,8 +79,10 @@ class _Builder:
         if min(used.sum(), self.adata.n_vars) < 4:
             return None
         samples = Samples(self.data, self.adata)
-        sides = [read_side(samples, params[side]).table for side in ("variable", "covariates")]
-        variables = pd.concat(sides, axis=1)[used].apply(blank_as_missing)
+        sides = [read_side(samples, params.get(side)).table for side in ("variable", "covariates")]
+        variables = pd.concat(sides, axis=1)[used]
+        if variables.empty:
+            return None
         variables = variables.loc[:, ~variables.columns.duplicated()].apply(
             lambda column: (
                 column.astype(float)

@@ -56,7 +56,7 @@ def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax:
         Where to draw; by default a new figure.
     """
     result, tests = stored_tests(data, key, alpha, mod)
-    tests = tests[["neg_log10_p", "padj"]].dropna().sort_values("neg_log10_p", ascending=False)
+    tests = result.get("pairs", tests)[["neg_log10_p", "padj"]].dropna().sort_values("neg_log10_p", ascending=False)
     # After slicing, a table of probes holds fewer tests than were made.
     n = max(int(result["n_tests"]) if "regions" in result else 0, len(tests), 1)
     expected, hit = -np.log10(np.arange(1, len(tests) + 1) / (n + 1)), (tests["padj"] < alpha).to_numpy()
@@ -101,10 +101,10 @@ def volcano(
     """
     result, tests = stored_tests(data, key, alpha, mod)
     check_count("n_labels", n_labels, 0)
-    params, tests = result["params"], tests.dropna(subset="neg_log10_p")
+    params, tests = result["params"], result.get("pairs", tests).dropna(subset="neg_log10_p")
     terms = list(params.get("terms", []))
     for column, name in (("delta_beta", "Change in beta"), ("estimate", "Estimate")):  # noqa: B007
-        effects = tests[[f"{column}_{term}" for term in terms] if terms[1:] else [column]].to_numpy()
+        effects = tests.reindex(columns=[f"{column}_{term}" for term in terms] if terms[1:] else [column]).to_numpy()
         if not len(effects) or not np.isnan(effects).all():
             break
     else:

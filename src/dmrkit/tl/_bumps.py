@@ -138,7 +138,8 @@ def _open_sea(run: Analysis, column: str) -> Bools:
     if column not in run.adata.var:
         raise KeyError(
             f"blockfinder uses open-sea probes, but var has no column {column!r}. Add a manifest with "
-            "pp.add_coordinates, or name a boolean column with open_sea=."
+            "pp.add_coordinates, or name a boolean column with open_sea=. An array's name gives islands, if its "
+            "annotation can be downloaded."
         )
     labels = run.adata.var[column].astype("str").str.replace(r"[\W_]", "", regex=True).str.lower()
     chosen = labels.isin(["opensea", "true"]).to_numpy()[run.genome.columns]

@@ -64,7 +64,8 @@ def _tested_links(var: pd.DataFrame, found: Hits, column: str, parts: list[str],
     if column not in var:
         raise KeyError(
             f"There is no column {column!r} of genes in var, which has {listing(var, limit=12)}. Run "
-            "dmrkit.tl.annotate with a GTF and pass its key, or name the column with gene_column=."
+            "dmrkit.tl.annotate with a GTF and pass its key, or name the column with gene_column=. An array's name "
+            "gives genes too, if its annotation can be downloaded."
         )
     links = listed_links(var, column)
     links = links[found.background[links["row"]]]

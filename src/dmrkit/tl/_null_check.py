@@ -1,6 +1,7 @@
 """The false-alarm rate of a stored analysis on the user's own data."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from inspect import signature
 from typing import Any
 
@@ -56,7 +57,11 @@ _MAX_REDRAWS = 20
 def _stand_in(tool: Tool, params: Mapping[str, Any]) -> AnnData:
     """Return an object that shares the user's values, and has its own copy of what the analysis looks up."""
     adata, samples = tool.adata, Samples(tool.data, tool.adata)
-    obs = pd.DataFrame({name: samples.column(name) for name in [*adata.obs, *tool.data.obs]}, index=adata.obs_names)
+    obs = pd.DataFrame(index=adata.obs_names)
+    for name in samples.names:
+        # A column on which other modalities disagree cannot have been used.
+        with suppress(ValueError):
+            obs[name] = samples.column(name)
     names = [*as_list(params["variable"]), *as_list(params["covariates"])]
     obsm = {name: samples.table(name) for name in names if name not in obs and not name.startswith("~")}
     kept = [name for name in ("dmrkit", params.get("blocks", "")) if name in adata.uns]
