@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
+from dmrkit._core.report import listing
 from dmrkit._core.values import Scale
 from dmrkit.io._assemble import assemble, check_options
 from dmrkit.io._cells import MISSING, typed
@@ -36,13 +37,30 @@ def _locate(source: File) -> Path:
     return fetch(f"{GEO}/{folder}/{match[1]}/matrix/{match[0]}_series_matrix.txt.gz", instead=instead)
 
 
+def _sample_rows(series: Delimited) -> list[tuple[str, list[str]]]:
+    """Return each field and its cells. Rows are split one by one, so that a stray quote stays within its own."""
+    lines = (re.sub(r"[\r\n]+", " ", line.strip("\r\n")) for line in series.preamble if "!Sample_" in line[:12])
+    rows = ([cell.strip() for cell in next(split([line], series.delimiter))] for line in lines)
+    return [(tag.removeprefix("!Sample_").removesuffix("_ch1"), cells) for tag, *cells in rows]
+
+
 def _describe_samples(series: Delimited) -> pd.DataFrame:
     """Return a row per sample. A characteristic goes by its own key, since samples need not list the same ones."""
     columns: dict[str, dict[int, str]] = {}
     seen = Counter[str]()
-    for tag, *cells in split((line for line in series.preamble if "!Sample_" in line[:12]), series.delimiter):
-        field = tag.strip().removeprefix("!Sample_").removesuffix("_ch1")
+    rows = _sample_rows(series)
+    n_samples = next((sum(map(bool, cells)) for field, cells in rows if field == "geo_accession"), 0)
+    if not n_samples:
+        raise ValueError(
+            f"{series.name} is no series matrix: it has no !Sample_geo_accession above a table. Try read_betas."
+        )
+    for field, cells in rows:
         seen[field] += 1
+        if field in (*_FIELDS, "characteristics") and (len(cells) < n_samples or any(cells[n_samples:])):
+            raise ValueError(
+                f"{series.name} has {n_samples} samples, but {len(cells)} cells in its row of {field} that begins "
+                f"{listing(cells[:1])}. A cell may hold a tab or a stray quote."
+            )
         for sample, cell in enumerate(cells if field in (*_FIELDS, "characteristics") else []):
             key, value = field if seen[field] == 1 else f"{field}_{seen[field]}", cell
             if field == "characteristics" and ":" in cell:
@@ -54,10 +72,6 @@ def _describe_samples(series: Delimited) -> pd.DataFrame:
         for sample, cell in enumerate(cells if field.startswith("supplementary_file") else []):
             if chip := re.search(r"\d{9,}_R\d\dC\d\d", cell):
                 columns.setdefault("idat", {})[sample] = chip[0]
-    if "geo_accession" not in columns:
-        raise ValueError(
-            f"{series.name} is no series matrix: it has no !Sample_geo_accession above a table. Try read_betas."
-        )
     return labels_as_categories(pd.DataFrame(columns, dtype="str").sort_index().apply(typed))
 
 

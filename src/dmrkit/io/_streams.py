@@ -1,6 +1,8 @@
 """Files as blocks of whole lines, within the size limits."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +12,10 @@ MAX_LINE = 64 * 2**20
 # Methylation tables compress up to about 30 times.
 MAX_EXPANSION = 300
 BLOCK = 8 * 2**20
+
+_OPEN_QUOTE = re.compile(rb'(^|[\t,;| ])"([^"]|"")*+\Z')
+_GEO_TAG = re.compile(rb'"?!(Sample|Series|series)_')
+_MAX_BREAKS = 100_000
 
 
 def checked_size(path: Path, limit: int) -> int:
@@ -43,13 +49,48 @@ def line_blocks(path: Path, skip: int = 0) -> Iterator[bytes]:
         yield rest
 
 
+def _lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    return chain.from_iterable(block.splitlines(keepends=True) for block in blocks)
+
+
+def whole_rows(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Join the blocks that end inside a quoted cell to the next."""
+    held, inside = b"", False
+    for block in blocks:
+        held, inside = held + block, inside ^ (b'"' in block and block.count(b'"') % 2 == 1)
+        if not inside or len(held) > MAX_LINE:
+            yield held
+            held, inside = b"", False
+    if held:
+        yield held
+
+
+def records(path: Path) -> Iterator[bytes]:
+    """Yield a file's lines, as one where a quoted cell spans several. GEO leaves quotes unpaired, but tags its rows."""
+    held: list[bytes] = []
+    for line in _lines(line_blocks(path)):
+        if held and (_GEO_TAG.match(line) or len(held) > _MAX_BREAKS):
+            yield b"".join(held)
+            held = []
+        odd = line.count(b'"') % 2
+        if (held and not odd) or (not held and odd and (_GEO_TAG.match(line) or _OPEN_QUOTE.search(line))):
+            held.append(line)
+        else:
+            yield b"".join([*held, line])
+            held = []
+    if held:
+        yield b"".join(held)
+
+
 def decode(text: bytes, path: Path) -> str:
     """Return UTF-8 as text."""
     try:
         return text.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         near = text[max(error.start - 20, 0) : error.end + 20]
+        lines = enumerate(_lines(line_blocks(path)), 1)
+        number = next((number for number, line in lines if line.decode(errors="ignore").encode() != line), 1)
         raise ValueError(
-            f"{path} is not UTF-8 text, near {near!r}. Save it as UTF-8 ('CSV UTF-8' in Excel), unpack it if it is an "
-            "archive, or read it with pandas and pass the DataFrame."
+            f"{path} is not UTF-8 text in line {number}, near {near!r}. Save it as UTF-8 ('CSV UTF-8' in Excel), "
+            "unpack it if it is an archive, or read it with pandas and pass the DataFrame."
         ) from error

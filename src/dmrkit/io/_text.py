@@ -5,7 +5,6 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from dmrkit.io import _layout as layout
 from dmrkit.io._batches import Batch, Wanted, from_rows
 from dmrkit.io._cells import NO_NUMBER, NUMBER
 from dmrkit.io._layout import Row
-from dmrkit.io._streams import decode, line_blocks
+from dmrkit.io._streams import decode, line_blocks, records, whole_rows
 
 # Arrow pays a price for each column of each block, so rows as wide as an array are split one by one.
 _WIDE = 10_000
@@ -33,7 +32,7 @@ class Delimited:
         sizes: list[int] = []
 
         def lines() -> Iterator[str]:
-            for line in chain.from_iterable(block.splitlines(keepends=True) for block in line_blocks(path)):
+            for line in records(path):
                 sizes.append(len(line))
                 yield decode(line, path)
 
@@ -92,7 +91,7 @@ class Delimited:
         table = arrow_csv.read_csv(
             pa.py_buffer(block),
             arrow_csv.ReadOptions(column_names=list(map(str, range(len(self.header)))), use_threads=False),
-            arrow_csv.ParseOptions(delimiter=self.delimiter),
+            arrow_csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=b'"' in block),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(texts, pa.string()) | dict.fromkeys(numbers, pa.float64()),
                 include_columns=texts + numbers,
@@ -119,7 +118,7 @@ class Delimited:
 
     def batches(self, wanted: Wanted) -> Iterator[Callable[[], Batch]]:
         """Yield the work of parsing each block, which may be done on any thread."""
-        for block in line_blocks(self.path, self._skip):
+        for block in whole_rows(line_blocks(self.path, self._skip)):
             ends = [found for end in layout.SECTION_ENDS if self.preamble and (found := block.find(end.encode())) >= 0]
             yield partial(self._parse, block[: min(ends)].rstrip(b' "') if ends else block, wanted)
             if ends:
