@@ -74,7 +74,8 @@ def _check_values(matrix: Matrix, scale: Scale) -> None:
     if np.isnan(low):
         raise ValueError(f"All values of {matrix.source} are missing.")
     if np.isinf([low, high]).any() or (scale == "beta" and (low < 0 or high > 1)):
-        sample, probe = np.unravel_index(np.nanargmax(values) if high > 1 else np.nanargmin(values), values.shape)
+        worst = np.nanargmax(values) if high > 1 and np.isfinite(low) else np.nanargmin(values)
+        sample, probe = np.unravel_index(worst, values.shape)
         where = f"{matrix.source}, as for {matrix.var.index[probe]!r} in {matrix.obs.index[sample]!r}"
         raise ValueError(explain_non_betas(values, where))
     if scale == "m" and low >= 0 and high <= 1 and values.size > 20:
