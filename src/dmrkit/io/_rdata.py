@@ -48,11 +48,22 @@ def _plain_columns(columns: Mapping[str, Any]) -> dict[str, Any]:
     return {name: vector for name, vector in vectors.items() if name not in others}
 
 
+def _integer64(stored: Any, _: Mapping[str, Any]) -> Any:
+    """Return bit64's integers, which lie in the bits of doubles, with the smallest as NA. A matrix becomes floats."""
+    whole = np.asarray(stored, np.float64).view(np.int64)
+    missing = whole == np.iinfo(np.int64).min
+    if whole.ndim == 1:
+        return pd.arrays.IntegerArray(whole, missing)
+    values = np.where(missing, np.nan, whole)
+    return stored.copy(data=values) if hasattr(stored, "dims") else values
+
+
 def _convert(stored: Any) -> Any:
     from rdata import conversion  # noqa: PLC0415 (slow to import)
 
     constructors = conversion.DEFAULT_CLASS_MAP | {
         "data.frame": lambda value, attrs: conversion.dataframe_constructor(_plain_columns(value), attrs),
+        "integer64": _integer64,
         "Date": lambda days, _: (
             pd.to_datetime(_quiet(np.ma.filled(days.astype(float), np.nan)), unit="D").strftime("%Y-%m-%d").array
         ),

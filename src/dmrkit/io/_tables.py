@@ -145,6 +145,8 @@ class FrameTable(Table):
         if column.dtype == "category" and not pd.api.types.is_string_dtype(column.cat.categories):
             return column.cat.rename_categories(label)
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
+            if column.hasnans and pd.api.types.is_integer_dtype(column) and (column.abs() > 2**53).any():
+                return column
             return column.astype(float if column.hasnans else getattr(column.dtype, "numpy_dtype", column.dtype))
         return column if column.dtype in ("category", "bool", "boolean") else column.astype("str")
 
