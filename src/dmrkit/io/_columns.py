@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain, count
 
 import pandas as pd
 
 from dmrkit._core.checks import check_unique
+from dmrkit._core.report import logger
 from dmrkit.io._cells import NUMBER
 from dmrkit.io._tables import Table, as_text
 
@@ -65,11 +67,23 @@ def as_ids(column: pd.Series, table: Table, what: str) -> pd.Index:
     return ids
 
 
+def storable(names: Iterable[str]) -> list[str]:
+    """Return names without "/", which h5ad cannot hold. Beside ``a_b``, ``a/b`` becomes ``a_b_2``."""
+    stored = list(names)
+    for j, name in enumerate(stored):
+        if "/" in name:
+            new = name.replace("/", "_")
+            stored[j] = next(free for free in chain([new], (f"{new}_{n}" for n in count(2))) if free not in stored)
+            if stored[j] != new:
+                logger.warning("The column %r is stored as %r, since %r is taken.", name, stored[j], new)
+    return stored
+
+
 def annotation(table: Table, columns: pd.DataFrame) -> pd.DataFrame:
     """Name and type columns from ``table.read``, for storing; drop those with neither name nor content."""
     kept = [column for column in columns if table.header[column] or columns[column].notna().any()]
-    names = pd.Index([table.header[column].replace("/", "_") or f"column_{column + 1}" for column in kept], dtype="str")
+    names = pd.Index([table.header[column] or f"column_{column + 1}" for column in kept], dtype="str")
     check_unique(names, f"The column names of {table.name}")
     return pd.DataFrame(
-        dict(zip(names, (table.typed(columns[column]) for column in kept), strict=True)), index=columns.index
+        dict(zip(storable(names), (table.typed(columns[column]) for column in kept), strict=True)), index=columns.index
     )

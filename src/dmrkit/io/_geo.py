@@ -67,7 +67,7 @@ def _describe_samples(series: Delimited) -> pd.DataFrame:
                 key, _, value = cell.partition(": " if ": " in cell else ":")
                 key = f"{key}_characteristic" if key in _FIELDS else key
             if value.strip() not in MISSING:
-                column = columns.setdefault(key.strip().replace("/", "_") or field, {})
+                column = columns.setdefault(key.strip() or field, {})
                 column[sample] = "; ".join(filter(None, (column.get(sample), value.strip())))
         for sample, cell in enumerate(cells if field.startswith("supplementary_file") else []):
             if chip := re.search(r"\d{9,}_R\d\dC\d\d", cell):
