@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ _NUMBER = r"[+-]?(\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?"
 NUMBER = re.compile(_NUMBER.format("[.,]"))
 # 1,234 and 1.234 are each a thousand in some countries and about one in others.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_SCIENTIFIC = r"\d(?:[.,](\d+)[eE]\+?|[eE]\+)(\d{1,2})"
 
 
 class BadCellError(ValueError):
@@ -85,11 +87,39 @@ def typed(column: pd.Series, decimal: str = ".", certain: bool = False) -> pd.Se
     return pd.Series(numbers.astype(np.int64) if whole else numbers, index=column.index, name=column.name)
 
 
+def _is_rounded(cell: str) -> bool:
+    """Say whether a whole number in scientific notation lacks digits. R writes 1e+05 where it is exact and shorter."""
+    match = re.fullmatch(_SCIENTIFIC, cell)
+    assert match
+    decimals, exponent = match[1] or "", int(match[2])
+    from_r = "e" in cell and not decimals.endswith("0") and len(cell) <= exponent < 9
+    return len(decimals) < exponent and not from_r
+
+
+def check_digits(cells: pd.Series | pd.Index, where: str) -> None:
+    """Raise if ids or positions were rounded by a spreadsheet, as to 2.00144E+11 or 2.00144E+11_R01C01."""
+    text = pd.Series(cells).astype("str").str.strip()
+    numbers = text[text.str.fullmatch(_SCIENTIFIC)]
+    chips = text[text.str.contains(r"\d[eE][+.]?\d\d_R\d\dC\d\d")]
+    # Saved once more, as numbers, chips show zeros in place of their last six digits.
+    padded = text.str.fullmatch(r"[1-9]\d{5}0{6}(\.0)?(_R\d\dC\d\d)?") & ~text.str.contains("0{11}")
+    zeros = text[padded] if (padded | text.isna()).all() else []
+    if (cell := next(chain(filter(_is_rounded, numbers), chips, zeros), None)) is not None:
+        raise ValueError(
+            f"{cell!r} in {where} has lost digits, as a long number does in a spreadsheet. Restore them from the "
+            "original file, and format the column as text before saving."
+        )
+
+
 def positions(column: pd.Series, source: str) -> pd.Series:
     """Return a column of whole numbers as floats, NaN where it is missing. Digits may be grouped by thousands."""
     numbers = column
     if not pd.api.types.is_numeric_dtype(column):
         text = column.astype("str")
+        if (text.str.fullmatch(r"\d{1,15}") | text.isna()).all():
+            return pd.Series(to_numbers(pa.array(text), "."), index=column.index)
+        check_digits(text, f"column {column.name!r} of {source}")
+        text = text.str.replace(r"^(\d),(\d+[eE])", r"\1.\2", regex=True)
         grouped = text.str.fullmatch(r"[1-9]\d{0,2}([,.' \xa0\x{202f}]\d{3})+").fillna(False)
         # Only a second point shows that points group digits, and are not decimal.
         grouped &= ~text.str.contains(".", regex=False) | (text.str.count(r"\.") > 1).any()

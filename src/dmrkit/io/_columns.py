@@ -8,7 +8,7 @@ import pandas as pd
 
 from dmrkit._core.checks import check_unique
 from dmrkit._core.report import logger
-from dmrkit.io._cells import NUMBER
+from dmrkit.io._cells import NUMBER, check_digits
 from dmrkit.io._tables import Table, as_text
 
 PROBE_ID = (
@@ -18,6 +18,11 @@ PROBE_COLUMNS = ("ilmnid", "probeid", "idref", "targetid", "cpgid", "cpg", "prob
 SAMPLE_COLUMNS = ("sampleid", "samplename", "sample", "geoaccession")
 CHROMOSOME = ("cpgchrm", "chromosome", "chrom", "chr", "seqnames")
 ONE_BASED = ("mapinfo", "position", "pos", "genomiccoordinate")
+PLACES = (
+    *(*ONE_BASED, "bp", "start", "end", "stop", "chromstart", "chromend", "cpgbeg", "cpgend", "txstart", "txend"),
+    *("startposition", "endposition", "genestart", "geneend", "genestartbp", "geneendbp"),
+)
+_IDENTIFIER = re.compile(r"(?i).*(sentrix|slide|barcode|chip|array|plate|batch|basename).*|(.*[\W_])?id")
 
 
 def plain(name: str) -> str:
@@ -63,8 +68,15 @@ def as_ids(column: pd.Series, table: Table, what: str) -> pd.Index:
     ids = pd.Index(as_text(column)).rename(None)
     if ids.hasnans:
         raise ValueError(f"Row {ids.isna().argmax() + 1} below the header of {table.name} has no id.")
+    check_digits(ids, f"the {what} of {table.name}")
     check_unique(ids, f"The {what} in {table.name}")
     return ids
+
+
+def check_identifiers(name: str, cells: pd.Series, source: str) -> None:
+    """Raise if a column of chips, ids or positions has lost digits. A measurement may well be rounded."""
+    if _IDENTIFIER.fullmatch(name) or plain(name) in (*SAMPLE_COLUMNS, *PLACES):
+        check_digits(cells, f"column {name!r} of {source}")
 
 
 def storable(names: Iterable[str]) -> list[str]:
@@ -84,6 +96,8 @@ def annotation(table: Table, columns: pd.DataFrame) -> pd.DataFrame:
     kept = [column for column in columns if table.header[column] or columns[column].notna().any()]
     names = pd.Index([table.header[column] or f"column_{column + 1}" for column in kept], dtype="str")
     check_unique(names, f"The column names of {table.name}")
+    for column in kept:
+        check_identifiers(table.header[column], columns[column], table.name)
     return pd.DataFrame(
         dict(zip(storable(names), (table.typed(columns[column]) for column in kept), strict=True)), index=columns.index
     )

@@ -13,6 +13,7 @@ from dmrkit._core.report import listing
 from dmrkit._core.values import Scale
 from dmrkit.io._assemble import assemble, check_options
 from dmrkit.io._cells import MISSING, typed
+from dmrkit.io._columns import check_identifiers
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._download import fetch
 from dmrkit.io._layout import split
@@ -72,7 +73,10 @@ def _describe_samples(series: Delimited) -> pd.DataFrame:
         for sample, cell in enumerate(cells if field.startswith("supplementary_file") else []):
             if chip := re.search(r"\d{9,}_R\d\dC\d\d", cell):
                 columns.setdefault("idat", {})[sample] = chip[0]
-    return labels_as_categories(pd.DataFrame(columns, dtype="str").sort_index().apply(typed))
+    described = pd.DataFrame(columns, dtype="str").sort_index()
+    for name, column in described.items():
+        check_identifiers(name, column, series.name)
+    return labels_as_categories(described.apply(typed))
 
 
 @shared_docs

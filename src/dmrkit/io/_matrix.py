@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from dmrkit._core.checks import check_choice, check_unique
 from dmrkit._core.report import listing, logger
-from dmrkit.io._cells import NO_NUMBER, NUMBER
+from dmrkit.io._cells import NO_NUMBER, NUMBER, check_digits
 from dmrkit.io._columns import (
     CHROMOSOME,
     ONE_BASED,
@@ -103,6 +103,7 @@ def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, s
             f"{table.name} has no header, or no column of ids: its first column, {table.header[key]!r}, holds "
             f"{listing(table.shown(key), limit=3)}. Save it with its row and column names."
         )
+    check_digits(names.delete(key), f"the header of {table.name}")
     probes_in = probes_in or _orient(table, key, sheet)
     check_choice("probes_in", probes_in, ("rows", "columns"))
     probe_like = np.asarray(names.str.fullmatch(PROBE_ID))
@@ -131,6 +132,7 @@ def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, s
     ids, position = described.pop(key), find(table.header, (*ONE_BASED, "start"))
     if plain(table.header[key]) in CHROMOSOME and position in described:
         # Sites from sequencing go by their place.
+        check_digits(described[position], f"column {names[position]!r} of {table.name}")
         described[key], ids = ids, as_text(ids) + ":" + as_text(described[position])
     ids = as_ids(ids, table, "probe ids" if probes_in == "rows" else "sample ids")
     described = annotation(table, described).set_axis(ids)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dmrkit._core.report import listing, logger
 from dmrkit._kernels.jit import Ints
-from dmrkit.io._columns import annotation, find, is_counter, names_ids
+from dmrkit.io._columns import annotation, check_identifiers, find, is_counter, names_ids
 from dmrkit.io._tables import Table, as_text
 
 _CHIP = ("sentrixid", "sentrixbarcode", "sentrixbarcodea", "slide", "chipid", "chip")
@@ -56,6 +56,8 @@ class SampleTable:
     def __init__(self, table: Table, sample_id: str | None) -> None:
         self._table, header = table, table.header
         self._columns = table.read(range(len(header)))[0]
+        for j, column in self._columns.items():
+            check_identifiers(header[j], column, table.name)
         self._keys: dict[tuple[int, ...], pd.Index] = {
             (j,): _composed(pd.Index(as_text(column))) for j, column in self._columns.items()
         }
