@@ -11,12 +11,10 @@ from dmrkit.io._assemble import assemble, check_options, open_samples
 from dmrkit.io._columns import SAMPLE_COLUMNS, is_counter, plain, probe_share
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._genes import coordinate_columns, place_genes, read_genes
-from dmrkit.io._matrix import Matrix, Orientation, read_matrix
+from dmrkit.io._matrix import Orientation, read_matrix
 from dmrkit.io._samples import SampleTable
 from dmrkit.io._tables import Source, Table, open_table
 
-# Columns of numbers that featureCounts, cBioPortal and BioMart put beside the samples.
-_ABOUT_GENES = ("length", "genelength", "entrezgeneid", "startposition", "endposition", "genestartbp", "geneendbp")
 # No logarithm of a count or an intensity comes near this.
 _MAX_LOGGED = 100
 
@@ -29,13 +27,6 @@ def _orient(table: Table, sheet: SampleTable | None, transcripts: pd.DataFrame |
         return "rows" if sheet.knows(across) else "columns"
     named = transcripts is not None and across.isin(transcripts["gene"]).sum() > down.isin(transcripts["gene"]).sum()
     return "columns" if named or probe_share(across) > 0.5 or plain(table.header[key]) in SAMPLE_COLUMNS else "rows"
-
-
-def _set_annotation_aside(matrix: Matrix) -> None:
-    if (about := matrix.obs.index.map(plain).isin(_ABOUT_GENES)).any():
-        matrix.var = matrix.var.assign(**dict(zip(matrix.obs.index[about], matrix.values[about], strict=True)))
-        matrix.values, matrix.obs = matrix.values[~about], matrix.obs[~about]
-        matrix.layers = {name: layer[~about] for name, layer in matrix.layers.items()}
 
 
 @shared_docs
@@ -78,7 +69,6 @@ def read_expression(
     transcripts = None if genes is None else read_genes(genes, genome)
     sheet, table = open_samples(samples, sample_id), open_table(source, "expression")
     matrix = read_matrix(table, genes_in or _orient(table, sheet, transcripts), dtype, sheet)
-    _set_annotation_aside(matrix)
     if (own := coordinate_columns(list(matrix.var))) is not None:
         if transcripts is None:
             described = matrix.var.drop(columns="gene_id", errors="ignore").rename_axis("gene_id")

@@ -13,6 +13,7 @@ from dmrkit.io._cells import NO_NUMBER, NUMBER, check_digits
 from dmrkit.io._columns import (
     CHROMOSOME,
     ONE_BASED,
+    PLACES,
     PROBE_COLUMNS,
     PROBE_ID,
     SAMPLE_COLUMNS,
@@ -24,7 +25,9 @@ from dmrkit.io._columns import (
     names_ids,
     plain,
     probe_share,
+    storable,
 )
+from dmrkit.io._margins import Mask, not_genes, not_probes, not_samples
 from dmrkit.io._measures import split_measures
 from dmrkit.io._samples import SampleTable
 from dmrkit.io._tables import Numbers, Table, as_text
@@ -32,8 +35,8 @@ from dmrkit.io._tables import Numbers, Table, as_text
 type Orientation = Literal["rows", "columns"]
 
 _ABOUT_PROBES = {
-    *("chr", "chrom", "chromosome", "seqnames", "pos", "position", "start", "end", "width", "strand", "mapinfo"),
-    *("genomiccoordinate", "genomebuild", "probeida", "probeidb", "addressaid", "addressbid", "entrezid"),
+    *(*CHROMOSOME, *PLACES, "chromosomename", "chromosomescaffoldname", "width", "strand"),
+    *("genomebuild", "probeida", "probeidb", "addressaid", "addressbid", "entrezid"),
 }
 
 
@@ -56,6 +59,15 @@ def _describes(table: Table, column: int) -> bool:
         return not is_fractional(table, column)
     shown = [cell for cell in table.shown(column) if cell not in NO_NUMBER]
     return bool(shown) and not any(map(NUMBER.match, shown))
+
+
+def _beside_samples(names: pd.Index, sheet: SampleTable | None) -> Mask:
+    """Say which names are of summaries or annotation. The sample table can show that SD or Max is a sample."""
+    found = not_samples(names)
+    for j in np.flatnonzero(found).tolist():
+        if sheet and plain(names[j]) not in ("total", "sum", "mean", "average"):
+            found[j] = not sheet.knows(names[[j]])
+    return found
 
 
 def _id_column(table: Table, sheet: SampleTable | None) -> int:
@@ -113,9 +125,16 @@ def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, s
         beside = ~probe_like
     else:
         beside = np.array([_describes(table, j) for j in range(len(names))])
+    margins = np.zeros(len(names), bool)
+    candidates = np.setdiff1d(np.flatnonzero(~beside & (names != "")), [key, *counters])
+    if probes_in == "rows":
+        margins[candidates] = _beside_samples(names[candidates], sheet)
+        skip = not_probes if probe_share(table.shown(key)) > 0.5 else not_genes
+    else:
+        margins[candidates], skip = not_genes(names[candidates]), None
     if unnamed := [j + 1 for j in np.flatnonzero((names == "") & ~beside).tolist() if j > key and table.shown(j)]:
         raise ValueError(f"The columns {listing(unnamed)} of {table.name} have values but no name.")
-    beside |= names == ""
+    beside |= margins | (names == "")
     others = np.setdiff1d(np.flatnonzero(beside), [key, *counters])
     numeric = np.setdiff1d(np.flatnonzero(~beside), [key, *counters])
     if not len(numeric):
@@ -124,8 +143,8 @@ def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, s
             f"{listing(table.preview[0] if table.preview else [])}."
         )
 
-    described, values = table.read([key, *others], numeric, dtype)
-    for column in others if probes_in == "rows" else []:
+    described, values = table.read([key, *others], numeric, dtype, skip)
+    for column in others[~margins[others]] if probes_in == "rows" else []:
         cells = as_text(described[column]).dropna()
         if cells.str.fullmatch(r"-?\d[.,]\d+").sum() > len(cells) / 3:
             raise ValueError(f"{names[column]!r} in {table.name} has numbers, and text such as {cells.iloc[0]!r}.")
@@ -143,5 +162,12 @@ def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, s
         samples, values, layers = split_measures(names[numeric], values, table.name)
         return Matrix(values, pd.DataFrame(index=samples), described, layers, table.name, corner)
     check_unique(names[numeric], f"The probe ids in {table.name}")
-    samples, values, layers = split_measures(ids, np.ascontiguousarray(values.T), table.name)
-    return Matrix(values, described.reindex(samples), pd.DataFrame(index=names[numeric]), layers, table.name)
+    aside, values = _beside_samples(ids, sheet), values.T
+    for i in np.flatnonzero(ids.map(plain).isin(_ABOUT_PROBES)):
+        aside[i] = not (values[i] % 1 > 0).any()
+    var = pd.DataFrame(values[aside].T, names[numeric], storable(ids[aside]))
+    if aside.any():
+        logger.warning("Keeping the rows %s of %s as annotation.", listing(ids[aside]), table.name)
+        ids, values = ids[~aside], values[~aside]
+    samples, values, layers = split_measures(ids, np.ascontiguousarray(values), table.name)
+    return Matrix(values, described.reindex(samples), var, layers, table.name)

@@ -52,7 +52,7 @@ def _stored(frame: pd.DataFrame, source: str) -> pd.DataFrame:
     if frame.empty:
         return frame
     table = FrameTable(frame.reset_index(drop=True), source)
-    return annotation(table, table.read(range(frame.shape[1]))[0]).set_axis(frame.index)
+    return annotation(table, table.read(range(frame.shape[1]), skip=None)[0]).set_axis(frame.index)
 
 
 def _assays(experiment: Any) -> dict[str, Any]:

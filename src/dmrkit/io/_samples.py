@@ -55,7 +55,7 @@ class SampleTable:
 
     def __init__(self, table: Table, sample_id: str | None) -> None:
         self._table, header = table, table.header
-        self._columns = table.read(range(len(header)))[0]
+        self._columns = table.read(range(len(header)), skip=None)[0]
         for j, column in self._columns.items():
             check_identifiers(header[j], column, table.name)
         self._keys: dict[tuple[int, ...], pd.Index] = {

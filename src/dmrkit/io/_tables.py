@@ -12,14 +12,16 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from dmrkit._core.report import listing
+from dmrkit._core.report import listing, logger
 from dmrkit._core.variables import label
 from dmrkit._core.walk import n_threads
 from dmrkit.io._batches import Wanted
 from dmrkit.io._cells import MISSING, BadCellError, decimal_mark, tidy, to_numbers, typed
 from dmrkit.io._layout import N_PREVIEW, Row
+from dmrkit.io._margins import Mask, totals
 from dmrkit.io._rdata import as_frame, load
 from dmrkit.io._streams import MAX_FILE, checked_size
 from dmrkit.io._text import Delimited
@@ -28,6 +30,7 @@ from dmrkit.io._workbooks import Sheet
 type File = str | PathLike[str]
 type Source = File | tuple[File, str] | pd.DataFrame
 type Numbers = NDArray[np.floating]
+type Skip = Callable[[pd.Index], Mask] | None
 
 _MAX_THREADS = 4
 
@@ -53,10 +56,19 @@ class Table:
     """A scratch file for the numbers of a text table, if they may not fit in memory."""
 
     def read(
-        self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float
+        self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float, skip: Skip = totals
     ) -> tuple[pd.DataFrame, Numbers]:
-        """Return the columns at the positions ``others`` under those numbers, and the ``numeric`` as columns x rows."""
+        """Return the columns at the positions ``others`` under those numbers, and the ``numeric`` as columns x rows.
+
+        Rows that ``skip`` picks by their label, the first filled cell among ``others``, are left out.
+        """
         raise NotImplementedError
+
+    def _skipped(self, labels: pd.Index, skip: Skip) -> Mask:
+        skipped = np.zeros(len(labels), bool) if skip is None else skip(labels)
+        if skipped.any():
+            logger.warning("Leaving out the rows %s of %s, which sum up others.", listing(labels[skipped]), self.name)
+        return skipped
 
     def typed(self, column: pd.Series) -> pd.Series:
         """Give a column from :meth:`read` the type of its content."""
@@ -77,7 +89,7 @@ class TextTable(Table):
         )
 
     def read(
-        self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float
+        self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float, skip: Skip = totals
     ) -> tuple[pd.DataFrame, Numbers]:
         """Read in batches, so that the text is never held whole. Empty rows are left out."""
         wanted = Wanted(np.asarray(others, np.int64), np.asarray(numeric, np.int64), self.decimal)
@@ -85,7 +97,8 @@ class TextTable(Table):
         for columns, numbers in _in_order(operator.call, self.cells.batches(wanted)):
             text = pa.table([tidy(column, MISSING) for column in columns], names=list(map(str, wanted.texts)))
             blank = np.flatnonzero(np.all([column.is_null().to_numpy() for column in text], axis=0))
-            if len(empty := blank[np.isnan(numbers[blank]).all(axis=1)]):
+            skipped = np.flatnonzero(self._skipped(pd.Index(pc.coalesce(*text.columns).to_pandas()), skip))
+            if len(empty := np.r_[blank[np.isnan(numbers[blank]).all(axis=1)], skipped]):
                 text, numbers = text.take(np.delete(np.arange(len(text)), empty)), np.delete(numbers, empty, axis=0)
             texts.append(text)
             if self.spill is not None:
@@ -126,12 +139,17 @@ class FrameTable(Table):
         self.preview = [list(map(label, row)) for row in first]
 
     def read(
-        self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float
+        self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float, skip: Skip = totals
     ) -> tuple[pd.DataFrame, Numbers]:
         """Return copies."""
         texts, numbers = (np.asarray(columns, np.int64) for columns in (others, numeric))
-        frame = self._frame.iloc[:, texts].set_axis(texts, axis=1).reset_index(drop=True)
-        values: Any = self._frame.iloc[:, numbers].set_axis(numbers, axis=1)
+        labels = as_text(self._frame.iloc[:, texts[0]])
+        for column in texts[1:] if labels.hasnans else []:
+            labels = labels.where(labels.notna(), self._frame.iloc[:, column].astype("str").array)
+        skipped = self._skipped(pd.Index(labels), skip)
+        rows = self._frame[~skipped] if skipped.any() else self._frame
+        frame = rows.iloc[:, texts].set_axis(texts, axis=1).reset_index(drop=True)
+        values: Any = rows.iloc[:, numbers].set_axis(numbers, axis=1)
         for column in values.select_dtypes(exclude="number"):
             try:
                 values[column] = to_numbers(pa.array(values[column].astype("str")), ".")
