@@ -1,10 +1,12 @@
 """The results of an association study that was run elsewhere."""
 
+from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
@@ -17,7 +19,7 @@ from dmrkit._kernels.jit import Floats
 from dmrkit._stats import tails
 from dmrkit.io._assemble import build_for, with_coordinates
 from dmrkit.io._bed import bed_places, open_bed
-from dmrkit.io._cells import NUMBER, positions
+from dmrkit.io._cells import NUMBER, BadCellError, positions, to_numbers
 from dmrkit.io._columns import (
     CHROMOSOME,
     ONE_BASED,
@@ -85,16 +87,28 @@ def _places(table: Table, cells: pd.DataFrame, *, bed: bool, zero_based: bool | 
     return pd.DataFrame({"Chromosome": names.astype("category"), "Start": start, "End": start + 1})
 
 
-def _log_p(numbers: dict[str, Floats], table: Table, ids: pd.Index) -> Floats:
-    """Return log p-values: as given or, where those are absent or have underflowed, from the statistic."""
-    p = numbers["pvalue"]
+def _written_log_p(cells: pd.Series, table: Table, ids: pd.Index) -> Floats:
+    """Return the logarithms of a column of p-values; from their digits where no float can hold them, as for 1e-400."""
+    text = cells.astype("str").str.replace(",", ".")
+    try:
+        p = cells.to_numpy(float, na_value=np.nan) if cells.dtype.kind == "f" else to_numbers(pa.array(text), ".")
+    except BadCellError as error:
+        raise error.named(table.name, ids[error.position], table.header[cells.name]) from None
     if (invalid := (p < 0) | (p > 1)).any():
         raise ValueError(
             f"p-values lie in [0, 1], but {table.name} has {p[invalid][0]:g} for {ids[invalid][0]!r}. Name their "
             "column with pvalue=."
         )
     with np.errstate(divide="ignore"):
-        log_p = np.where(np.isnan(numbers["neg_log10_p"]), np.log(p), -np.log(10) * numbers["neg_log10_p"])
+        log_p = np.log(p)
+    tiny = p < np.finfo(float).tiny
+    log_p[tiny] = [float(Decimal(cell).copy_abs().ln()) for cell in text[tiny]]
+    return log_p
+
+
+def _log_p(written: Floats, numbers: dict[str, Floats]) -> Floats:
+    """Return log p-values: as given or, where those are absent or have underflowed, from the statistic."""
+    log_p = np.where(np.isnan(numbers["neg_log10_p"]), written, -np.log(10) * numbers["neg_log10_p"])
     from_statistic = tails.log_chi2_tail(numbers["statistic"] ** 2, 1)
     if np.isnan(log_p).all():
         return from_statistic
@@ -156,8 +170,11 @@ def read_sumstats(
     key, located = _id_column(table), bed or find(table.header, CHROMOSOME) is not None
     if key is None and (probes is not None or not located):
         raise ValueError(f"{table.name} has no column of probe ids among {listing(table.header, 20)}.")
+    used, p_column = sorted(set(columns.values())), columns.pop("pvalue", None)
+    columns = {role: j for role, j in columns.items() if j != p_column}
     numeric = sorted(set(columns.values()))
-    cells, values = table.read([j for j in range(len(table.header)) if j not in numeric], numeric)
+    others = sorted(set(range(len(table.header))) - set(numeric), key=lambda j: (j != key, is_counter(table, j), j))
+    cells, values = table.read(others, numeric)
 
     build = build_for(probes, genome) if probes is not None else required_build(genome) if located or genome else None
     var = pd.DataFrame(index=cells.index if key is None else as_ids(cells[key], table, "probe ids"))
@@ -176,10 +193,11 @@ def read_sumstats(
         raise ValueError(f"{table.name} has infinite values or negative errors for {listing(var.index[invalid])}.")
     if "statistic" not in columns:
         numbers["statistic"] = numbers["estimate"] / np.where(numbers["se"] > 0, numbers["se"], np.nan)
-    log_p = _log_p(numbers, table, var.index)
+    written = numbers["pvalue"] if p_column is None else _written_log_p(cells[p_column], table, var.index)
+    log_p = _log_p(written, numbers)
     if np.isnan(log_p).all():
         raise ValueError(f"All p-values of {table.name} are missing.")
     state = np.where(np.isnan(log_p), status.NO_STATISTIC, status.OK).astype(np.int8)
     tests = probe_tests(numbers["estimate"], numbers["se"], numbers["statistic"], log_p, numbers["delta_beta"], state)
-    logger.info("Read %d probes from %s, columns %s.", len(var), table.name, listing(table.header[j] for j in numeric))
+    logger.info("Read %d probes from %s, columns %s.", len(var), table.name, listing(table.header[j] for j in used))
     return without_samples(var, tests, build, {"tool": "read_sumstats", "contrast": contrast, "inference": "as given"})
