@@ -15,17 +15,27 @@ from dmrkit._core.builds import required_build
 from dmrkit._core.checks import check_count, check_unique
 from dmrkit._core.coordinates import CHROMOSOME_SPACING, canonical
 from dmrkit._core.report import listing, logger, progress
+from dmrkit._kernels.jit import Floats
 from dmrkit.io._assemble import assemble, check_options, open_samples
+from dmrkit.io._cells import positions
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Matrix
+from dmrkit.io._strands import Kind, join_strands
 from dmrkit.io._tables import File, Source, TextTable
 from dmrkit.io._text import Delimited
 
 _SUFFIXES = re.compile(r"(?i)(\.(gz|bz2|zst|txt|tsv|cov|bismark|bed|bedmethyl|bedgraph|cpg_report|cytosinereport))+$")
+# The codes of the SAM specification for modified cytosines.
+_CYTOSINE = ("m", "h", "f", "c", "C", "21839")
 
 
-def _bismark_coverage(table: TextTable, zero_based: bool | None) -> pd.DataFrame:
-    text, (start, end, percent, methylated, unmethylated) = table.read([0], [1, 2, 3, 4, 5])
+def _positions(table: TextTable, text: pd.DataFrame, column: int) -> Floats:
+    return positions(text[column].rename(table.header[column]), table.name).to_numpy()
+
+
+def _bismark_coverage(table: TextTable, zero_based: bool | None) -> tuple[pd.DataFrame, Kind]:
+    text, (percent, methylated, unmethylated) = table.read([0, 1, 2], [3, 4, 5])
+    start, end = (_positions(table, text, column) for column in (1, 2))
     if (wrong := np.abs(percent * (methylated + unmethylated) - 100 * methylated) > methylated + unmethylated).any():
         raise ValueError(
             f"In row {wrong.argmax() + 1} of {table.name}, the percentage does not follow from the last two columns, "
@@ -36,25 +46,35 @@ def _bismark_coverage(table: TextTable, zero_based: bool | None) -> pd.DataFrame
             f"Each site of {table.name} ends one after it starts, so positions may count from 0 (Bismark's "
             "--zero_based, MethylDackel) or from 1 (merged strands). Say which with zero_based=."
         )
-    start = start - ((start == end) | ((end - start == 1) & (not zero_based)))
-    return pd.DataFrame(
-        {"chromosome": text[0], "start": start, "methylated": methylated, "depth": methylated + unmethylated}
-    )
+    start = start - (start == end if zero_based is None else not zero_based)
+    counts = {"start": start, "methylated": methylated, "depth": methylated + unmethylated}
+    return pd.DataFrame({"chromosome": text[0], **counts}), "whole" if (end - start > 1).any() else "unstranded"
 
 
-def _cytosine_report(table: TextTable) -> pd.DataFrame:
-    text, (position, methylated, unmethylated) = table.read([0, 2, 5], [1, 3, 4])
-    counts = {"start": position - 1 - (text[2] == "-"), "methylated": methylated, "depth": methylated + unmethylated}
-    return pd.DataFrame({"chromosome": text[0], **counts})[text[5] == "CG"]
+def _cytosine_report(table: TextTable, zero_based: bool | None) -> tuple[pd.DataFrame, Kind]:
+    text, (methylated, unmethylated) = table.read([0, 1, 2, 5], [3, 4])
+    if not (wanted := text[5] == "CG").any():
+        raise ValueError(f"{table.name} has no cytosines in the context CG, only {listing(text[5].unique())}.")
+    start = _positions(table, text, 1) - (not zero_based) - (text[2] == "-")
+    counts = {"start": start, "methylated": methylated, "depth": methylated + unmethylated}
+    return pd.DataFrame({"chromosome": text[0], **counts})[wanted], "whole"
 
 
-def _bedmethyl(table: TextTable, modification: str | None) -> pd.DataFrame:
+def _in_cpg(name: str) -> bool:
+    """Say whether a name such as m,CG,0 has its base at the start of a CpG."""
+    motif = re.fullmatch(r"[^,]+,(\w+),(\d+)", name)
+    return motif is not None and motif[1][int(motif[2]) :].startswith("CG")
+
+
+def _bedmethyl(table: TextTable, zero_based: bool | None, modification: str | None) -> tuple[pd.DataFrame, Kind]:
+    if zero_based is False:
+        raise ValueError(f"{table.name} is bedMethyl, which always counts from 0. Drop zero_based=False.")
     if " " in table.shown(9)[0]:
         # Before version 0.3, modkit put spaces between its last nine columns.
-        text, (start,) = table.read([0, 3, 5, 9], [1])
+        text = table.read([0, 1, 3, 5, 9])[0]
         depth, methylated = text[9].str.split(" ", n=3, expand=True)[[0, 2]].to_numpy(float).T
     else:
-        text, (start, depth, methylated) = table.read([0, 3, 5], [1, 9, 11])
+        text, (depth, methylated) = table.read([0, 1, 3, 5], [9, 11])
     codes = text[3].str.replace(",.*", "", regex=True)
     present = codes.unique()
     code = modification or ("m" if "m" in present else "C")
@@ -62,22 +82,27 @@ def _bedmethyl(table: TextTable, modification: str | None) -> pd.DataFrame:
         raise ValueError(
             f"{table.name} has no rows for the modification {code!r}. Pass modification=, one of {listing(present)}."
         )
-    # A file that names its motifs may list a cytosine under each of them.
-    wanted = (codes == code) & (~text[3].str.contains(",") | text[3].str.contains(",CG,"))
-    counts = {"start": start - (text[5] == "-"), "methylated": methylated, "depth": depth}
-    return pd.DataFrame({"chromosome": text[0], **counts})[wanted]
+    start, minus, names = _positions(table, text, 1), text[5] == "-", text[3][codes == code].unique()
+    counts = pd.DataFrame({"chromosome": text[0], "start": start, "methylated": methylated, "depth": depth})
+    if code in _CYTOSINE and list(names) == [code]:
+        return counts.assign(minus=minus.astype(float))[codes == code], "stranded"
+    # A file that names its motifs may list a base under each of them.
+    cpg = text[3].isin(list(filter(_in_cpg, names)))
+    wanted = cpg if cpg.any() else codes == code
+    repeated = text.loc[wanted, [0, 1, 5]].duplicated()
+    return counts.assign(start=start - (minus & cpg))[wanted][~repeated], "whole"
 
 
-def _read_counts(path: Path, zero_based: bool | None, modification: str | None) -> tuple[pd.DataFrame, bool]:
-    """Return a sample's ``chromosome``, 0-based ``start``, ``methylated`` and ``depth``, and if strands were joined."""
+def _read_counts(path: Path, zero_based: bool | None, modification: str | None) -> tuple[pd.DataFrame, Kind, bool]:
+    """Return ``chromosome``, 0-based ``start``, ``methylated`` and ``depth``, their kind, and if there are strands."""
     table = TextTable(Delimited(path, named=False))
     width = max((j + 1 for j in range(len(table.header)) if table.shown(j)), default=0)
     if width == 6:
-        counts = _bismark_coverage(table, zero_based)
+        counts, kind = _bismark_coverage(table, zero_based)
     elif width == 7 and set(table.shown(2)) <= {"+", "-"}:
-        counts = _cytosine_report(table)
+        counts, kind = _cytosine_report(table, zero_based)
     elif width == 18 or (width == 10 and table.shown(9)[0].count(" ") == 8):
-        counts = _bedmethyl(table, modification)
+        counts, kind = _bedmethyl(table, zero_based, modification)
     else:
         raise ValueError(
             f"{path} has {width} columns, but a Bismark coverage file has 6, a cytosine report 7 and modkit's "
@@ -89,7 +114,7 @@ def _read_counts(path: Path, zero_based: bool | None, modification: str | None) 
         raise ValueError(
             f"Row {invalid[0] + 1} of {path} lacks a place, or its counts are not whole numbers that add up."
         )
-    return counts, width != 6
+    return counts, kind, width != 6
 
 
 def _name_files(files: File | Sequence[File] | Mapping[str, File]) -> pd.Series:
@@ -114,8 +139,8 @@ def read_bisulfite(
 ) -> AnnData:
     """Read a file per sample: Bismark's coverage files or cytosine reports, or modkit's bedMethyl.
 
-    A site's value is (methylated + 0.5) / (depth + 1), so 0 of 10 reads is 0.045 and no outlier. Where a file gives
-    strands, the two cytosines of a CpG are added up.
+    A site's value is (methylated + 0.5) / (depth + 1), so 0 of 10 reads is 0.045 and no outlier. The two cytosines of a
+    CpG are added up; coverage files give no strands, so there they are told by being neighbours in any of the samples.
 
     Parameters
     ----------
@@ -129,7 +154,8 @@ def read_bisulfite(
     min_samples
         Keep the sites that have a value in this many samples.
     zero_based
-        Whether a file of six columns counts from 0. Needed only where its sites end one after they start.
+        Whether positions count from 0, as after Bismark's ``--zero_based``. Needed for such a cytosine report, and for
+        a coverage file whose sites end one after they start. bedMethyl always counts from 0.
     modification
         The code to read from bedMethyl, such as ``"h"``. By default ``"m"``, or else the combined ``"C"``.
     {dtype}
@@ -146,19 +172,21 @@ def read_bisulfite(
         raise ValueError("files= holds no files.")
     check_unique(paths.index, "The samples' names")
     spellings: dict[str, str] = {}
-    sites, kinds = [], {}
+    sites, kinds, formats = [], [], {}
     for path in progress(paths, "read_bisulfite", len(paths)):
-        counts, joined = _read_counts(path, zero_based, modification)
-        kinds[joined] = path
-        if len(kinds) > 1:
+        counts, kind, stranded = _read_counts(path, zero_based, modification)
+        kinds.append(kind)
+        formats[stranded] = path
+        if len(formats) > 1:
             raise ValueError(
-                f"{kinds[True]} gives strands and {kinds[False]} does not, so their sites cannot be compared. Use one "
-                "format."
+                f"{formats[True]} gives strands and {formats[False]} does not, so their sites cannot be compared. "
+                "Use one format."
             )
         rows, names = pd.factorize(counts.pop("chromosome"))
         spelt = [spellings.setdefault(canonical(name), name) for name in names]
         offsets = pd.Index(spellings.values()).get_indexer(spelt)[rows] * CHROMOSOME_SPACING
         sites.append(counts.groupby(offsets + counts.pop("start").to_numpy(np.int64)).sum().astype(np.int32))
+    join_strands(sites, kinds)
 
     places, n_deep = np.unique(
         np.concatenate([part.index[part["depth"] >= min_depth] for part in sites]), return_counts=True
@@ -177,7 +205,7 @@ def read_bisulfite(
     var.index = pd.Index(var["Chromosome"].astype("str") + ":" + var["End"].astype("str"))
     values, coverage = np.empty((len(paths), len(places)), dtype), np.empty((len(paths), len(places)), np.int32)
     for i, part in enumerate(sites):
-        methylated, coverage[i] = part.reindex(places, fill_value=0).to_numpy().T
+        methylated, coverage[i] = part[["methylated", "depth"]].reindex(places, fill_value=0).to_numpy().T
         values[i] = np.where(coverage[i] >= min_depth, (methylated + 0.5) / (coverage[i] + 1), np.nan)
     matrix = Matrix(values, pd.DataFrame(index=paths.index), var, {"coverage": coverage}, "the files")
     return assemble(matrix, sheet, None, build, "beta")
