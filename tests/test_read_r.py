@@ -62,3 +62,14 @@ def test_truncated_file(tmp_path):
     (tmp_path / "cut.rds").write_bytes((GOLDEN / "ranged.rds").read_bytes()[:-30])
     with pytest.raises(ValueError, match="cut short"):
         dk.io.read_r(tmp_path / "cut.rds")
+
+
+def test_64_bit_integers(tmp_path):
+    file = GOLDEN / "integer64.rda"
+    for study in (dk.io.read_r(file, name="beta", samples=(file, "pheno")), dk.io.read_r(file, name="experiment")):
+        study.write_h5ad(tmp_path / "study.h5ad")
+        obs = ad.read_h5ad(tmp_path / "study.h5ad").obs
+        assert obs["Slide"].dropna().to_dict() == {"a": "200144450018", "b": "200144450019"}
+        assert obs["reads"].tolist() == [5_000_000_000, -3, 0]
+        assert obs["code"].dropna().to_dict() == {"a": 2**53 + 1, "c": 1}
+    assert_allclose(dk.io.read_r(file, name="counts", scale="linear").X, [[1, 2], [3, 4], [5, np.nan]])

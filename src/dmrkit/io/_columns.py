@@ -9,6 +9,7 @@ import pandas as pd
 from dmrkit._core.checks import check_unique
 from dmrkit._core.report import logger
 from dmrkit.io._cells import NUMBER, check_digits
+from dmrkit.io._margins import not_probes
 from dmrkit.io._tables import Table, as_text
 
 PROBE_ID = (
@@ -58,8 +59,9 @@ def is_fractional(table: Table, column: int) -> bool:
 
 
 def probe_share(ids: Iterable[str]) -> float:
-    """Return the share of ids that are formed as those of probes, sites or genes are."""
-    formed = pd.Series(list(ids), dtype="str").str.fullmatch(PROBE_ID)
+    """Return the share of ids that are formed as those of probes, sites or genes are. Summaries do not count."""
+    names = pd.Index(list(ids), dtype="str")
+    formed = names[~not_probes(names)].str.fullmatch(PROBE_ID)
     return float(formed.mean()) if len(formed) else 0.0
 
 

@@ -48,4 +48,4 @@ def not_samples(names: pd.Index) -> Mask:
     found, illumina = not_probes(names), _match(names, rf"(?i).*(avg|average){_GAP}*(beta|nbeads.*)")
     if illumina.sum() > 1 or _match(names, "(?i).*(detection|pval|signal).*").any():
         found &= ~illumina
-    return found & (not found.all())
+    return _match(names, rf"{_ANNOTATION}|{_SUMS}|{_SPREADS}") if found.all() else found

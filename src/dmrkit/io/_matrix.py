@@ -73,6 +73,8 @@ def _beside_samples(names: pd.Index, sheet: SampleTable | None) -> Mask:
 def _id_column(table: Table, sheet: SampleTable | None) -> int:
     """Return the column that is called so, else the first, unless that is a saved index before the real ids."""
     named = find(table.header[:50], (*PROBE_COLUMNS, *SAMPLE_COLUMNS))
+    if named is None and is_fractional(table, 0):
+        named = find(table.header, ("geneid", "gene"))
     if named is not None and not is_fractional(table, named):
         return named
     first = next((j for j in range(min(len(table.header), 5)) if not is_counter(table, j)), 0)
@@ -120,7 +122,7 @@ def read_matrix(table: Table, probes_in: Orientation | None, dtype: DTypeLike, s
     check_choice("probes_in", probes_in, ("rows", "columns"))
     probe_like = np.asarray(names.str.fullmatch(PROBE_ID))
     counters = [column for column in range(key) if is_counter(table, column)]
-    if probes_in == "columns" and probe_like.mean() > 0.5:
+    if probes_in == "columns" and probe_share(names.delete(key)) > 0.5:
         # Phenotypes often sit beside the probes.
         beside = ~probe_like
     else:

@@ -13,7 +13,6 @@ MAX_LINE = 64 * 2**20
 MAX_EXPANSION = 300
 BLOCK = 8 * 2**20
 
-_OPEN_QUOTE = re.compile(rb'(^|[\t,;| ])"([^"]|"")*+\Z')
 _GEO_TAG = re.compile(rb'"?!(Sample|Series|series)_')
 _MAX_BREAKS = 100_000
 
@@ -66,14 +65,14 @@ def whole_rows(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def records(path: Path) -> Iterator[bytes]:
-    """Yield a file's lines, as one where a quoted cell spans several. GEO leaves quotes unpaired, but tags its rows."""
+    """Yield a file's lines, as one where a row of GEO's spans several. Its quotes may be unpaired, but a tag ends it."""
     held: list[bytes] = []
     for line in _lines(line_blocks(path)):
         if held and (_GEO_TAG.match(line) or len(held) > _MAX_BREAKS):
             yield b"".join(held)
             held = []
         odd = line.count(b'"') % 2
-        if (held and not odd) or (not held and odd and (_GEO_TAG.match(line) or _OPEN_QUOTE.search(line))):
+        if (held and not odd) or (not held and odd and _GEO_TAG.match(line)):
             held.append(line)
         else:
             yield b"".join([*held, line])
