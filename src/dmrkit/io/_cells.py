@@ -60,7 +60,7 @@ def to_numbers(cells: pa.Array, decimal: str) -> Floats:
             return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
             pass
-    cells = tidy(cells, NO_NUMBER)
+    cells = pc.replace_substring(tidy(cells, NO_NUMBER), "\N{MINUS SIGN}", "-")
     valid = pc.match_substring_regex(cells, f"^({_NUMBER.format(f'[{decimal}]')}|[+-]?(?i:inf))$")
     if (position := pc.index(valid, False).as_py()) >= 0:
         raise BadCellError(position, cells[position].as_py(), decimal)

@@ -40,9 +40,9 @@ def _locate(source: File) -> Path:
 
 def _sample_rows(series: Delimited) -> list[tuple[str, list[str]]]:
     """Return each field and its cells. Rows are split one by one, so that a stray quote stays within its own."""
-    lines = (re.sub(r"[\r\n]+", " ", line.strip("\r\n")) for line in series.preamble if "!Sample_" in line[:12])
+    lines = (re.sub(r"[\r\n]+", " ", line.strip("\r\n")) for line in series.preamble if "!sample_" in line[:12].lower())
     rows = ([cell.strip() for cell in next(split([line], series.delimiter))] for line in lines)
-    return [(tag.removeprefix("!Sample_").removesuffix("_ch1"), cells) for tag, *cells in rows]
+    return [(tag.lower().removeprefix("!sample_").removesuffix("_ch1"), cells) for tag, *cells in rows]
 
 
 def _describe_samples(series: Delimited) -> pd.DataFrame:

@@ -89,7 +89,7 @@ def _places(table: Table, cells: pd.DataFrame, *, bed: bool, zero_based: bool | 
 
 def _written_log_p(cells: pd.Series, table: Table, ids: pd.Index) -> Floats:
     """Return the logarithms of a column of p-values; from their digits where no float can hold them, as for 1e-400."""
-    text = cells.astype("str").str.replace(",", ".")
+    text = cells.astype("str").str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
     try:
         p = cells.to_numpy(float, na_value=np.nan) if cells.dtype.kind == "f" else to_numbers(pa.array(text), ".")
     except BadCellError as error:
