@@ -87,7 +87,8 @@ def find_header(rows: list[Row], name: str) -> tuple[int, Row]:
     body = tabular[len(tabular) // 2 :]
     used, width = set().union(*(filled[i] for i in body)), Counter(len(rows[i]) for i in body).most_common(1)[0][0]
     counts = Counter(j for i in tabular[len(tabular) // 3 :] for j in filled[i])
-    needed = {j for j in used if 2 * counts[j] > max(counts.values())} - {min(used)}
+    most = max(counts.values())
+    needed = {j for j in used if 2 * counts[j] > most} - {min(used)}
     for i, row in enumerate(rows):
         names = [cell.strip() for cell in row]
         if names and names[0].startswith("# ") and len(row) != width:
