@@ -65,7 +65,7 @@ def whole_rows(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def records(path: Path) -> Iterator[bytes]:
-    """Yield a file's lines, as one where a row of GEO's spans several. Its quotes may be unpaired, but a tag ends it."""
+    """Yield a file's lines, as one where a row of GEO's spans several. Quotes may be unpaired, but a tag ends it."""
     held: list[bytes] = []
     for line in _lines(line_blocks(path)):
         if held and (_GEO_TAG.match(line) or len(held) > _MAX_BREAKS):

@@ -76,7 +76,8 @@ class Table:
 
     def shown(self, column: int) -> list[str]:
         """Return a column's cells in the first rows, less the missing ones."""
-        return [cell for row in self.preview if column < len(row) and (cell := row[column].strip()) not in MISSING]
+        cells = (row[column].strip().replace("\N{MINUS SIGN}", "-") for row in self.preview if column < len(row))
+        return [cell for cell in cells if cell not in MISSING]
 
 
 class TextTable(Table):
