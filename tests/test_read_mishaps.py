@@ -14,6 +14,7 @@ from test_read_betas import SAVERS, saved, seeded, text, workbook
 import dmrkit as dk
 from dmrkit.io import _streams
 from dmrkit.io._bed import read_bed
+from dmrkit.io._layout import find_header
 
 quick = settings(seeded, max_examples=30)
 CHIP = "200144450018"
@@ -210,3 +211,19 @@ def test_an_infinite_m_value_is_named(tmp_path, value):
     values.loc["cg01", "a"], values.loc["cg02", "b"] = np.nan, value
     with pytest.raises(ValueError, match=r"infinite .* 'cg02' in 'b'"):
         dk.io.read_betas(saved(values.to_csv(), tmp_path / "m"), scale="m")
+
+
+def test_a_stray_quote_in_a_sample_sheet(tmp_path):
+    sheet = saved('id,note\na,a "big one\nb,5" tall\nc,none\n', tmp_path / "sheet")
+    notes = dk.io.read_betas(betas(list("abc")), samples=sheet).obs["note"]
+    assert notes.tolist() == ['a "big one', '5" tall', "none"]
+
+
+def test_a_typographic_minus_and_ids_in_the_last_column(tmp_path):
+    file = saved("a,b,gene_id\n\N{MINUS SIGN}0.5,1.5,TP53\n2.5,3.5,MAF\n", tmp_path / "values")
+    assert dk.io.read_expression(file).to_df().to_dict("list") == {"TP53": [-0.5, 1.5], "MAF": [2.5, 3.5]}
+
+
+def test_a_header_as_wide_as_an_array():
+    names = ["id", *(f"cg{j}" for j in range(300_000))]
+    assert find_header([names, ["a", *["0.5"] * 300_000]], "wide") == (0, names)
