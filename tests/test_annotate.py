@@ -108,7 +108,7 @@ def with_regions(study, listed):
     regions = pd.DataFrame({"Chromosome": "chr1", "Start": [9_000, 10_400], "End": [10_600, 35_000], "padj": 0.01})
     members = pd.DataFrame({"region": [5, 5, 9, 9], "probe_id": study.var_names[[2, 6, 6, 7]]})
     regions = regions.assign(n_cpgs=2).set_axis([5, 9])
-    study.uns["given"] = {"params": {"tool": "given"}, "regions": regions, listed: members}
+    study.uns["given"] = {"params": {"tool": "given", "version": "0"}, "regions": regions, listed: members}
     best = pd.Series({2: 5, 6: 5, 7: 9}, dtype="Int64").reindex(range(study.n_vars)).array
     study.varm["given"] = pd.DataFrame({"region": best, "status": "ok"}, index=study.var_names)
     return study

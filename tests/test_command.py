@@ -98,11 +98,13 @@ def test_earlier_results_are_kept_unless_a_whole_run_replaces_them(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(ad.AnnData, "write_h5ad", interrupt)
+        patch.setattr(pipeline, "write_h5ad", interrupt)
         assert "interrupted" in fails([*command, "--methods", "gbdmr", "--overwrite"], capsys)
     assert {path.name: path.read_bytes() for path in out.iterdir()} == before
-    main(["run", str(out / "study.h5ad"), "--variable", "sex", "--methods", "gbdmr", "--out", str(out), "--overwrite"])
-    assert {path.stem for path in out.iterdir()} == {"notes", "study", "ewas", "gbdmr"}
+    again = ["run", str(out / "study.h5ad"), "--variable", "sex", "--out", str(out), "--overwrite"]
+    assert "holds the input 'study.h5ad'" in fails(again, capsys)
+    main([*command, "--methods", "gbdmr", "--overwrite"])
+    assert {path.stem for path in out.iterdir()} == {".dmrkit-files", "notes", "study", "ewas", "gbdmr"}
 
 
 def test_summary_statistics_without_hits(tmp_path):

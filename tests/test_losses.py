@@ -230,3 +230,27 @@ def test_an_edit_of_a_called_function_reaches_the_cached_kernel(tmp_path):
         (kernels / "inner.py").write_text(source.format("", "value", value))
         printed.append(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split())
     assert printed == [["1", "0"], ["1", "1"], ["20", "0"]]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
+def test_writers_that_run_out_of_room_say_so_once(originals, tmp_path):
+    script = f"""
+import resource, signal, anndata, dmrkit as dk
+study = anndata.read_h5ad({str(originals / "study.h5ad")!r}, backed="r")
+dk.tl.dmrff_summary(study, "group")
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+for write in (
+    lambda: dk.tl.dmrff_summary(study, "group", path="a.h5ad"),
+    lambda: dk.io.write_zarr(study, "a.zarr"),
+    lambda: dk.io.read_betas({str(originals / "ewas.tsv")!r}, store="b.zarr"),
+):
+    try:
+        write()
+    except OSError as error:
+        print(error.strerror.split(":")[0])
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines() == [f"Could not write {name}" for name in ("a.h5ad", "a.zarr", "b.zarr")]
+    assert "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())

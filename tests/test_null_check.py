@@ -67,8 +67,8 @@ def test_surrogate_variables_are_estimated_for_each_shuffle(study, monkeypatch):
 
     @wraps(dk.tl.ewas)
     def watched(shuffled, **arguments):
-        fresh = dk.pp.sva(shuffled, "group", n_sv=2, inference="published", copy=True)
-        seen.append((np.asarray(shuffled.obsm["sva"]), np.asarray(fresh.obsm["sva"])))
+        fresh = dk.pp.sva(shuffled, "group", n_sv=2, inference="published", key_added="fresh", copy=True)
+        seen.append((np.asarray(shuffled.obsm["sva"]), np.asarray(fresh.obsm["fresh"])))
         dk.tl.ewas(shuffled, **arguments)
 
     monkeypatch.setitem(_TOOLS, "ewas", watched)

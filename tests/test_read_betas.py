@@ -103,7 +103,7 @@ def assert_clean(study):
         "columns": ["drug", "bmi"],
         "data": [["aspirin; é, 5", 25], ["None", 21.5]],
     }
-    assert study.var.iloc[:2].to_dict("split")["data"] == [["2", 6999, 7000], ["17", 99, 100]]
+    assert study.var.iloc[:2].to_dict("split")["data"] == [["2", 6999, 7000, "hg19"], ["17", 99, 100, "hg19"]]
     assert study.var.loc["cg03"].isna().all()
     assert study.uns["dmrkit"] == {"format": 1, "genome": "hg19", "scale": "beta"}
 
@@ -336,7 +336,7 @@ def test_samples_whose_names_look_like_measures():
 def test_annotation_beside_the_values_is_kept():
     table = pd.DataFrame({"chr": [1, 1], "pos": [5, 9], "gene": ["A", "B"], "a": [0.1, 0.2]}, ["cg01", "cg02"])
     study = dk.io.read_betas(table, genome="hg38")
-    assert study.var.loc["cg02"].tolist() == ["1", 8, 9, "B"]
+    assert study.var.loc["cg02"].tolist() == ["1", 8, 9, "B", "hg38"]
     assert study.X.tolist() == [[0.1, 0.2]]
     study = dk.io.read_betas(pd.DataFrame({"smoker": [0, 1], "cg01": 0.5, "cg02": 0.1, "cg03": 0.2}, ["a", "b"]))
     assert (study.obs["smoker"].tolist(), study.n_vars) == ([0, 1], 3)

@@ -17,7 +17,7 @@ def test_experiments(file, scale, tmp_path):
     study = ad.read_h5ad(tmp_path / "study.h5ad")
     assert_allclose(study.X, BETAS if scale == "beta" else np.log2(BETAS / (1 - BETAS)))
     assert study.uns["dmrkit"] == {"format": 1, "genome": "hg38", "scale": scale}
-    assert study.var.loc["cg01"].tolist() == ["chr17", 99, 100, "B"]
+    assert study.var.loc["cg01"].tolist() == ["chr17", 99, 100, "B", "hg38"]
     assert list(study.obs["group"].cat.categories) == ["b", "a"]
     assert study.obs.loc["1_A"].dropna().to_dict() == {"group": "b", "smoker": True, "note": "é"}
     assert study.obs.loc["s2"].dropna().to_dict() == {"group": "a", "age": 40}

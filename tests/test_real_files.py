@@ -56,7 +56,7 @@ def test_sample_sheet():
 def test_bioconductor_containers():
     study = dk.io.read_r(FORMATS / "epimutacions_GenomicRatioSet.rds")
     assert (study.shape, study.uns["dmrkit"]["genome"]) == ((11, 4243), "hg19")
-    assert study.var.loc["cg17035109"].tolist() == ["chr21", 10882028, 10882029]
+    assert study.var.loc["cg17035109"].tolist() == ["chr21", 10882028, 10882029, "hg19"]
     assert_allclose([study.X[0, 1], study.obs.loc["GSM2808240", "age"]], [0.60171079, 10.7])
     with pytest.raises(ValueError, match="pass scale='m'"):
         dk.io.read_r(FORMATS / "epixprs_SummarizedExperiment.rds")

@@ -44,7 +44,7 @@ def test_a_backed_h5ad(gappy, tmp_path):
 @pytest.mark.parametrize("source", ["memory", "backed", "dask"])
 def test_a_store_is_in_genome_order_and_chunked_by_probes(gappy, tmp_path, source, monkeypatch):
     monkeypatch.setattr("dmrkit.io._zarr._CHUNK_VALUES", 40 * 20)
-    gappy.layers["detection_p"] = np.random.default_rng(0).random(gappy.shape)
+    gappy.layers["detection_p"] = np.random.default_rng(0).random(gappy.shape) / 100
     dk.tl.ewas(gappy, "group")
     mixed = gappy[:, np.random.default_rng(0).permutation(150)].copy()
     if source == "backed":

@@ -116,7 +116,7 @@ def test_the_build_survives_a_concatenation(study):
     assert dk.get.ranges(joined).attrs["genome"] == "hg19"
     with pytest.raises(ValueError, match="on the genome build hg38, not on hg19"):
         dk.tl.region_mean(joined, "group", region=dk.get.ranges(read("hg38", np.s_[:])))
-    mixed = ad.concat([read("hg19", np.s_[:40])[:, :300], read("hg38", np.s_[40:])], join="outer", merge="first")
+    mixed = ad.concat([read("hg19", np.s_[:])[:, :300], read("hg38", np.s_[:])[:, 300:]], axis=1, merge="same")
     with pytest.raises(ValueError, match=r"several genome builds.*'hg19', 'hg38'"):
         dk.tl.dmrff(mixed, "group")
 

@@ -12,7 +12,7 @@ from anndata import AnnData
 from dmrkit import io, pp
 from dmrkit._cli.names import FORMATS
 from dmrkit._core.builds import check_same_build, required_build
-from dmrkit._core.container import FORMAT, build_of, metadata, modality
+from dmrkit._core.container import FORMAT, build_of, metadata, modality, record_build
 from dmrkit.io._assemble import open_samples
 from dmrkit.io._zarr import open_store
 
@@ -89,10 +89,11 @@ def read(options: Namespace) -> AnnData:
         if probes is not None:
             pp.add_coordinates(study, probes, genome=genome)
         check_same_build(genome, build_of(study), source)
-        given = {"scale": options.scale, "genome": genome and required_build(genome)}
-        study.uns["dmrkit"] = {"format": FORMAT, **metadata(study)} | {
-            name: value for name, value in given.items() if value
-        }
+        study.uns["dmrkit"] = {"format": FORMAT, **metadata(study)} | (
+            {"scale": options.scale} if options.scale else {}
+        )
+        if genome:
+            record_build(study, required_build(genome))
     if (sheet := open_samples(**samples)) is not None:
         study.obs = sheet.join(pd.DataFrame(study.obs), source)
     return study

@@ -12,6 +12,7 @@ from dmrkit._core.checks import check_between, check_choice
 from dmrkit._core.container import Samples, build_of
 from dmrkit._core.coordinates import Genome
 from dmrkit._core.design import build_design
+from dmrkit._core.files import write_h5ad
 from dmrkit._core.report import logger, quietly
 
 
@@ -112,4 +113,4 @@ def write(study: AnnData, keys: list[str], folder: Path, alpha: float) -> None:
         io.write_regions(tests[tests["padj"] < alpha], folder / f"{key}.bed")
     logger.info("Drawing the report.")
     pl.report(study, folder / "report.html", keys, alpha=alpha, figures=folder)
-    study.write_h5ad(folder / "study.h5ad")
+    write_h5ad(study, folder / "study.h5ad")

@@ -49,7 +49,7 @@ def record_build(adata: AnnData, build: str) -> None:
     """Note the build of the positions in ``var``."""
     adata.uns["dmrkit"] = {"format": FORMAT, **adata.uns.get("dmrkit", {}), "genome": build}
     if "Start" in adata.var:
-        adata.var["genome"] = pd.Categorical.from_codes(np.zeros(adata.n_vars, np.int8), pd.Index([build]))
+        adata.var["genome"] = pd.Categorical.from_codes(np.where(pd.isna(adata.var["Start"]), -1, 0), pd.Index([build]))
 
 
 def modality(data: Data, mod: str | None, key: str | None = None) -> AnnData:

@@ -186,9 +186,6 @@ def build_design(
     subjects = None if subject is None else blank_as_missing(samples.column(subject))
     table = pd.concat([tested.table, adjusted.table, sample_weights, *([] if subjects is None else [subjects])], axis=1)
     rows = _usable_rows(table)
-    for name, column in table.iloc[rows].items():
-        if screen and name not in list(metadata(samples.adata).get("as_is", ())):
-            check_column(column)
     if subjects is not None:
         check_spelling(subjects.iloc[rows])
         subjects = subjects.astype(object).map(label)
@@ -196,6 +193,9 @@ def build_design(
         subjects = subjects.iloc[rows]
 
     columns, row_weights = build_columns(tested, adjusted, rows, group, reference), sample_weights.to_numpy()[rows]
+    for name, column in table.iloc[rows].items():
+        if screen and name not in list(metadata(samples.adata).get("as_is", ())):
+            check_column(column)
     _check_rank(columns.matrix)
     model = _model(columns.matrix.to_numpy(), len(columns.tested), row_weights)
     variables, named = columns.variables, as_list(covariates) + columns.added

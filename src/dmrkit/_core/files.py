@@ -2,6 +2,7 @@
 
 import errno
 import filecmp
+import io
 import os
 import shutil
 import tempfile
@@ -11,6 +12,8 @@ from os import PathLike
 from pathlib import Path
 
 import h5py
+from anndata import AnnData
+from anndata.io import write_elem
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _inputs: set[tuple[int, ...]] = set()
@@ -70,3 +73,11 @@ def blaming(path: Path) -> Iterator[None]:
         if error.errno not in _OF_THE_DISK:
             raise
         raise OSError(error.errno, f"Could not write {path}: {os.strerror(error.errno)}") from error
+
+
+def write_h5ad(adata: AnnData, path: Path) -> None:
+    """Write an object that is in memory. The file is laid out there too, since HDF5 crashes on a full disk."""
+    adata.strings_to_categoricals()
+    with h5py.File(image := io.BytesIO(), "w") as file:
+        write_elem(file, "/", adata)
+    path.write_bytes(image.getbuffer())

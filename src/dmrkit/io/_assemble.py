@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from dmrkit._core.builds import required_build
 from dmrkit._core.checks import check_choice
-from dmrkit._core.container import FORMAT
+from dmrkit._core.container import FORMAT, record_build
 from dmrkit._core.coordinates import COLUMNS, base_ids
 from dmrkit._core.report import listing, logger
 from dmrkit._core.values import Scale, explain_non_betas
@@ -90,15 +90,16 @@ def assemble(
     """Return the AnnData of a matrix."""
     _check_values(matrix, scale)
     obs = matrix.obs if samples is None else samples.join(matrix.obs, matrix.source)
-    recorded: dict[str, object] = {"format": FORMAT, "scale": scale}
     var = matrix.var
     if probes is not None:
         genome = build_for(probes, genome)
         var = with_coordinates(var, probes, genome)
-    if genome is not None:
-        recorded["genome"] = required_build(genome)
     logger.info("Read %d samples x %d probes from %s.", *matrix.values.shape, matrix.source)
-    return AnnData(matrix.values, obs=obs, var=var, layers=matrix.layers, uns={"dmrkit": recorded})
+    recorded = {"format": FORMAT, "scale": scale}
+    adata = AnnData(matrix.values, obs=obs, var=var, layers=matrix.layers, uns={"dmrkit": recorded})
+    if genome is not None:
+        record_build(adata, required_build(genome))
+    return adata
 
 
 def own_probes(matrix: Matrix, probes: Source | None, genome: str | None) -> Source | None:

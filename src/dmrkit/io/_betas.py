@@ -6,6 +6,7 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
+from dmrkit._core.files import blaming
 from dmrkit._core.values import Scale
 from dmrkit.io._assemble import assemble, check_options, open_samples, own_probes
 from dmrkit.io._docs import shared_docs
@@ -61,6 +62,6 @@ def read_betas(
 
     if store is None:
         return read()
-    with tempfile.TemporaryFile(dir=check_new(store).parent) as table.spill:
+    with blaming(target := check_new(store)), tempfile.TemporaryFile(dir=target.parent) as table.spill:
         write_zarr(read(), store)
     return read_zarr(store)

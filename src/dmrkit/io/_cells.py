@@ -92,7 +92,7 @@ def _is_rounded(cell: str) -> bool:
     match = re.fullmatch(_SCIENTIFIC, cell)
     assert match
     decimals, exponent = match[1] or "", int(match[2])
-    from_r = "e" in cell and not decimals.endswith("0") and len(cell) <= exponent < 9
+    from_r = "e" in cell and not decimals.endswith("0") and len(cell) - 1 <= exponent < 9
     return len(decimals) < exponent and not from_r
 
 

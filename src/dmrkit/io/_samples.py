@@ -15,12 +15,13 @@ from dmrkit.io._tables import Table, as_text
 _CHIP = ("sentrixid", "sentrixbarcode", "sentrixbarcodea", "slide", "chipid", "chip")
 _WELL = ("sentrixposition", "sentrixpositiona", "array", "chipposition")
 _LABEL = re.compile(
-    r"(?i)(sample\W?_?)?(sentrix|slide|barcode|(bead)?chip|plate|batch)([\W_]*(id|barcode([\W_]*a)?|number|no))?"
+    r"(?i)(sample\W?_?)?(sentrix|slide|barcode|(bead)?chip|plate|batch|pair|subject|donor|patient|family)"
+    r"([\W_]*(id|barcode([\W_]*a)?|number|no))?"
 )
 
 
 def labels_as_categories(obs: pd.DataFrame) -> pd.DataFrame:
-    """Keep the numbers of chips, plates and batches from being fitted as measurements."""
+    """Keep the numbers of chips, plates, batches, pairs and subjects from being fitted as measurements."""
     return obs.assign(**{name: as_text(obs[name]).astype("category") for name in obs if _LABEL.fullmatch(name)})
 
 

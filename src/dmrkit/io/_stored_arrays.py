@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+import numpy as np
 import zarr
+from anndata.io import read_elem
 from zarr.errors import ChunkNotFoundError
 from zarr.storage import LocalStore
 
@@ -19,26 +21,32 @@ COMPLETE = "dmrkit_all_chunks"
 _open: WeakSet["StoredArray"] = WeakSet()
 
 
-def _is_whole(array: Any) -> bool:
-    return bool(array.nchunks_initialized == array.nchunks or not array.size)
+def _needs_all_chunks(root: Any, name: str) -> bool:
+    """Say whether a chunk that an array lacks cannot be one of zeros, as none of betas or M-values is."""
+    if name not in ("X", "X/data", "X/indptr") or COMPLETE in root.attrs:
+        return COMPLETE in root.attrs
+    return "uns/dmrkit/scale" not in root or str(read_elem(root["uns/dmrkit/scale"])) != "linear"
 
 
-def check_chunks(root: zarr.Group, path: Path, *, methylation: bool) -> None:
-    """Raise if an array lacks a chunk that cannot be one of zeros, as none of ``methylation`` is."""
-    complete = COMPLETE in root.attrs
+def check_chunks(root: Any, path: Path) -> None:
+    """Raise if a store lacks any of the files of an array that needs them all."""
     for name, array in root.members(max_depth=None):
-        needed = complete or (methylation and name in ("X", "X/data", "X/indptr"))
-        if needed and isinstance(array, zarr.Array) and not _is_whole(array):
-            raise ValueError(f"{path} lacks chunks of {name}, as after a copy that was cut short. Copy it again.")
+        if isinstance(array, zarr.Array) and array.ndim and _needs_all_chunks(root, name):
+            files = (file for _, _, names in (path / name).walk() for file in names if file[-1].isdigit())
+            if sum(1 for _ in files) < np.prod(
+                np.ceil(np.divide(array.shape, np.maximum(array.shards or array.chunks, 1)))
+            ):
+                raise ValueError(f"{path} lacks chunks of {name}, as after a copy that was cut short. Copy it again.")
 
 
 class StoredArray:
     """An array for dask to read from, which notices if its store is moved, replaced or loses a chunk."""
 
-    def __init__(self, array: Any, path: Path) -> None:
-        self._array, self.path = array.with_config({"read_missing_chunks": not _is_whole(array)}), path
+    def __init__(self, root: Any, name: str, path: Path) -> None:
+        array = root[name]
+        self._array, self.path = array.with_config({"read_missing_chunks": not _needs_all_chunks(root, name)}), path
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
-        self._header = path / array.path / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
+        self._header = path / name / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
         # Other machines number a shared disk otherwise.
         self._stamp = stamp(self._header)[2:]
         _open.add(self)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from dmrkit._core.files import note_input
+
 MAX_FILE = 200 * 2**30
 MAX_LINE = 64 * 2**20
 # Methylation tables compress up to about 30 times.
@@ -18,11 +20,12 @@ _MAX_BREAKS = 100_000
 
 
 def checked_size(path: Path, limit: int) -> int:
-    """Return the size of a file that is within ``limit``."""
+    """Return the size of a file that is about to be read, and is within ``limit``."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder, not a file.")
     if (size := path.stat().st_size) > limit:
         raise ValueError(f"{path} has {size / 2**30:,.1f} GiB; the limit for such a file is {limit / 2**30:g} GiB.")
+    note_input(path)
     return size
 
 

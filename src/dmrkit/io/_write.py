@@ -1,5 +1,6 @@
 """Regions for genome browsers, bedtools and spreadsheets."""
 
+import io
 import re
 from pathlib import Path
 
@@ -69,7 +70,9 @@ def _xlsx(table: pd.DataFrame, path: Path) -> None:
 
     for row in [list(table), *table.to_numpy(object).tolist()]:
         sheet.append(list(map(cell, row)))
-    book.save(path)
+    # On a full disk, openpyxl would leave its archive open.
+    book.save(archive := io.BytesIO())
+    path.write_bytes(archive.getbuffer())
 
 
 def write_regions(regions: pd.DataFrame, path: File) -> None:

@@ -105,8 +105,7 @@ def open_store(path: Path) -> Any:
     root = zarr.open_group(path, mode="r")
     if root.attrs.get("encoding-type") != "anndata":
         raise ValueError(f"{path} is not the zarr store of an AnnData.")
-    scale: Any = root.get("uns/dmrkit/scale")
-    check_chunks(root, path, methylation=scale is None or str(anndata.io.read_elem(scale)) != "linear")
+    check_chunks(root, path)
     return root
 
 
@@ -135,7 +134,7 @@ def read_zarr(path: File) -> AnnData:
         if not hasattr(element, "chunks"):
             return anndata.io.read_elem(element)
         return da.from_array(
-            StoredArray(element, source), element.chunks, name=False, meta=np.empty((0, 0), element.dtype)
+            StoredArray(root, element.path, source), element.chunks, name=False, meta=np.empty((0, 0), element.dtype)
         )
 
     layers: Any = root.get("layers", {})

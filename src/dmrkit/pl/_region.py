@@ -201,7 +201,7 @@ def region(
 
 
 def _stored_effects(tests: Any, columns: Ints) -> pd.DataFrame:
-    """Return the p-values of summary statistics or of eqtm, after their changes in beta or else their estimates, if any."""
+    """Return the stored p-values, after the changes in beta or else the estimates, if there are any."""
     table = pd.DataFrame(tests).iloc[columns].reset_index(drop=True)
     known = [name for name in ("delta_beta", "estimate") if name in table and table[name].notna().any()]
     return table[[*known[:1], "neg_log10_p"]]

@@ -16,6 +16,7 @@ from dmrkit._core.values import Scale, Values
 from dmrkit._kernels.jit import Floats
 from dmrkit._stats.fractions import fractions, with_intercept
 from dmrkit.datasets._studies import CELL_REFERENCES, cell_reference
+from dmrkit.io._columns import storable
 from dmrkit.io._matrix import read_matrix
 from dmrkit.io._tables import Source, open_table
 from dmrkit.pp._common import shared_docs, store_covariates
@@ -30,7 +31,7 @@ def _read_reference(source: Source) -> pd.DataFrame:
     elif isinstance(source, str) and not Path(source).expanduser().exists():
         raise ValueError(f"reference={source!r} is neither a file nor one of {listing(CELL_REFERENCES)}.")
     matrix = read_matrix(open_table(source, "cell types"), None, float, None)
-    table = pd.DataFrame(matrix.values.T, base_ids(matrix.var.index), matrix.obs.index.str.replace("/", "_"))
+    table = pd.DataFrame(matrix.values.T, base_ids(matrix.var.index), storable(matrix.obs.index))
     if (outside := ((table < 0) | (table > 1)).any()).any():
         raise ValueError(
             f"A reference holds betas in [0, 1], but {listing(table.columns[outside])} of {matrix.source} has values "

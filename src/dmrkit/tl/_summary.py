@@ -12,7 +12,7 @@ from dmrkit._core.analysis import Analysis
 from dmrkit._core.callers import fit_probes, usable
 from dmrkit._core.container import Data, build_of
 from dmrkit._core.coordinates import COLUMNS
-from dmrkit._core.files import replacing
+from dmrkit._core.files import replacing, write_h5ad
 from dmrkit._core.summaries import probe_tests, without_samples
 from dmrkit._core.terms import Names
 from dmrkit._core.values import Scale
@@ -101,5 +101,5 @@ def dmrff_summary(
     summary.varm["partial_correlation"] = shared.partial_correlation
     if path is not None:
         with replacing(path, _is_summary) as temporary:
-            summary.write_h5ad(temporary)
+            write_h5ad(summary, temporary)
     return summary
