@@ -154,7 +154,7 @@ def test_other_makers_lists_without_samples():
 @pytest.mark.parametrize("suffix", ["zarr", "h5mu"])
 def test_annotation_and_gene_sets_survive(placed, gtf, suffix, tmp_path):
     regions = pd.DataFrame({"Chromosome": "chr1", "Start": [9_000], "End": [11_000], "n_cpgs": 5, "padj": 0.01})
-    with_regions(placed, "members").uns["none"] = {"params": {"tool": "caller"}, "regions": regions[:0]}
+    with_regions(placed, "members").uns["none"] = {"params": {"tool": "caller", "version": "0"}, "regions": regions[:0]}
     placed.varm["none"] = placed.varm["given"].assign(region=pd.array([None] * placed.n_vars, "Int64"))
     for key in ("given", "none"):
         dk.tl.annotate(placed, key, genes=gtf, traits=pd.DataFrame({"cpg": ["cg00002"], "trait": "a/b"}), key_added=key)

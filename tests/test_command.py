@@ -4,12 +4,15 @@ import re
 from html import unescape
 
 import anndata as ad
+import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, result
+from helpers import assert_same, m_values, result
 
 import dmrkit as dk
 from dmrkit._cli import main, pipeline
+from dmrkit._core.values import Values
+from dmrkit._report.components import principal_components
 
 HOSTILE = "<script>alert(1)</script> $x^$"
 
@@ -113,3 +116,13 @@ def test_summary_statistics_without_hits(tmp_path):
     )
     main(["run", str(tmp_path / "p.bed"), "--genome", "hg19", "--methods", "combp", "--out", str(tmp_path / "out")])
     assert "summary statistics: 0 regions at 5% family-wise error" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_the_reports_components_are_scanpys(study):
+    import scanpy  # noqa: PLC0415 (slow to import)
+
+    expected = ad.AnnData(m_values(study))
+    scanpy.pp.pca(expected, n_comps=6)
+    scores, shares = principal_components(Values(study, None, None, np.arange(80)), 400)
+    np.testing.assert_allclose(np.abs(scores), np.abs(expected.obsm["X_pca"]), atol=1e-4)
+    np.testing.assert_allclose(shares, expected.uns["pca"]["variance_ratio"], rtol=1e-5)

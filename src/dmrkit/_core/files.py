@@ -80,4 +80,4 @@ def write_h5ad(adata: AnnData, path: Path) -> None:
     adata.strings_to_categoricals()
     with h5py.File(image := io.BytesIO(), "w") as file:
         write_elem(file, "/", adata)
-    path.write_bytes(image.getbuffer())
+    path.write_bytes(image.getvalue())

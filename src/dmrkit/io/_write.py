@@ -72,7 +72,7 @@ def _xlsx(table: pd.DataFrame, path: Path) -> None:
         sheet.append(list(map(cell, row)))
     # On a full disk, openpyxl would leave its archive open.
     book.save(archive := io.BytesIO())
-    path.write_bytes(archive.getbuffer())
+    path.write_bytes(archive.getvalue())
 
 
 def write_regions(regions: pd.DataFrame, path: File) -> None:
