@@ -50,7 +50,7 @@ def read_expression(
         Genes x samples, on a logarithmic scale. The values are stored as they are.
     {samples}
     genes
-        A GTF file, or a table with ``gene_id``, ``chrom``, 1-based ``start`` and ``end``, and perhaps ``strand`` and
+        A GTF or GFF3, or a table with ``gene_id``, ``chrom``, 1-based ``start`` and ``end``, and perhaps ``strand`` and
         ``gene``. By default the matrix's own such columns, if it has them. Genes are matched by id, whatever their
         Ensembl version, or else by name.
     genome
