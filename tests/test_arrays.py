@@ -12,7 +12,8 @@ from test_annotate import EXPECTED
 from test_storage import assert_equal, reopened
 
 import dmrkit as dk
-from dmrkit.io import _arrays, _download, _zhou
+from dmrkit.io import _download
+from dmrkit.io._annotation import arrays, zhou
 
 server = test_downloads.server
 
@@ -24,7 +25,7 @@ chr1 14000 14100 t3 0 - 14100 14100 0 1 100 0 id3 INSIDE miRNA INSIDE-201 miRNA
 chr1 30000 40000 t2 0 - 30500 39700 0 2 1000,500 0,9500 id2 MINUS protein_coding MINUS-201 protein_coding
 """
 SHIFT = {"hg38": 0, "hg19": 700}
-NAMED = [(array, build) for array in _arrays.ARRAYS for build in SHIFT]
+NAMED = [(array, build) for array in arrays.ARRAYS for build in SHIFT]
 
 
 def ids_of(array):
@@ -52,10 +53,10 @@ def whole_manifest(array, build):
 def sources(server, monkeypatch):
     def publish(address, name, content):
         server.files[f"/{address}"] = content, None
-        monkeypatch.setitem(_zhou.CHECKSUMS, name, hashlib.sha256(content).hexdigest())
+        monkeypatch.setitem(zhou.CHECKSUMS, name, hashlib.sha256(content).hexdigest())
 
-    publish(_zhou.GENES, "gencode.v36.hg38.bed.gz", table(TRANSCRIPTS))
-    for array, name in _arrays.ARRAYS.items():
+    publish(zhou.GENES, "gencode.v36.hg38.bed.gz", table(TRANSCRIPTS))
+    for array, name in arrays.ARRAYS.items():
         order = "Probe_ID M U col\n" + "".join(f"{probe} NA 1 2\n" for probe in ids_of(array))
         places = "CpG_chrm CpG_beg strand mapQ\n" + "".join(f"chr1 {position - 1} + 60\n" for position in POSITIONS)
         for file, content in {
@@ -63,14 +64,14 @@ def sources(server, monkeypatch):
             f"{name}.hg38.coord.tsv.gz": table(places + "NA NA NA NA\n"),
             f"{name}.hg38.mask.cm": probe_sets(*[[0]] * 21, [9, N_PROBES - 1], [1], [2]),
         }.items():
-            publish(f"{_zhou.RELEASE}/{name}/{file}", file, content)
+            publish(f"{zhou.RELEASE}/{name}/{file}", file, content)
         islands = probe_sets([0], range(3, N_PROBES - 1), [1, 2], [0, 1])
-        publish(f"{_zhou.RELEASE}/{name}/KYCG/CGI.20220904.cm", f"{name}.CGI.20220904.cm", islands)
+        publish(f"{zhou.RELEASE}/{name}/KYCG/CGI.20220904.cm", f"{name}.CGI.20220904.cm", islands)
         address = f"/zhou-lab/InfiniumAnnotationData/v8.1/Anno/{name}/{name}.hg19.manifest.tsv.gz"
         server.files[address] = whole_manifest(array, "hg19"), None
     relations = ["Island", "N_Shore", "S_Shelf", *["OpenSea"] * (N_PROBES - 3)]
     bioconductor = {"chr": "chr1", "pos": [*np.add(POSITIONS, SHIFT["hg19"]), None], "Relation_to_Island": relations}
-    monkeypatch.setattr(_arrays, "_bioconductor_450k", lambda: pd.DataFrame(bioconductor, ids_of("450k")))
+    monkeypatch.setattr(arrays, "_bioconductor_450k", lambda: pd.DataFrame(bioconductor, ids_of("450k")))
     return server
 
 
@@ -100,7 +101,7 @@ def test_named_arrays_serve_every_tool(sources, array, build):
 def test_the_annotation_is_made_once_and_can_be_stored(sources, monkeypatch, tmp_path):
     study = read("epic", "hg38")
     assert list(study.var["type"][:2]) == ["I", "II"]
-    monkeypatch.setattr(_zhou, "annotation", pytest.fail)
+    monkeypatch.setattr(zhou, "annotation", pytest.fail)
     pd.testing.assert_frame_equal(read("epic", "hg38").var, study.var)
     assert len(sources.requests) == 5
     assert_equal(study.var, reopened(study, tmp_path / "study.zarr").var)
@@ -111,7 +112,7 @@ def test_positions_need_only_a_manifest_in_the_folder(sources, array, build, cap
     published, sources.files = sources.files, {}
     _download.cache_folder().mkdir()
     if (array, build) != ("450k", "hg19"):
-        name = f"{_arrays.ARRAYS[array]}.{build}.manifest.tsv.gz"
+        name = f"{arrays.ARRAYS[array]}.{build}.manifest.tsv.gz"
         (_download.cache_folder() / name).write_bytes(whole_manifest(array, build))
     study = read(array, build)
     assert list(study.var["End"].dropna() - SHIFT[build]) == POSITIONS
@@ -124,6 +125,6 @@ def test_positions_need_only_a_manifest_in_the_folder(sources, array, build, cap
 
 
 def test_a_changed_file_is_not_used(sources, caplog):
-    sources.files[f"/{_zhou.GENES}"] = table(TRANSCRIPTS.replace("PLUS", "OTHER")), None
+    sources.files[f"/{zhou.GENES}"] = table(TRANSCRIPTS.replace("PLUS", "OTHER")), None
     assert "gene" not in read("epic", "hg38").var
     assert "does not match the known hash" in caplog.text

@@ -7,8 +7,8 @@ import pytest
 from helpers import from_m_values, result
 
 import dmrkit as dk
-from dmrkit._core.analysis import Analysis
-from dmrkit._stats.inference import Inference
+from dmrkit._inference.analytic import Inference
+from dmrkit._methods.shared.analysis import Analysis
 
 N_RUNS, N_PROBES = 40, 300
 # A true rate of 5% exceeds this once in 300 times.

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import dmrkit as dk
-from dmrkit._core.analysis import Analysis
+from dmrkit._methods.shared.analysis import Analysis
 
 PUBLISHED = {"inference": "published"}
 

@@ -12,7 +12,7 @@ from helpers import assert_same, m_values, result
 import dmrkit as dk
 from dmrkit._cli import main, pipeline
 from dmrkit._core.values import Values
-from dmrkit._report.components import principal_components
+from dmrkit.pl._report.components import principal_components
 
 HOSTILE = "<script>alert(1)</script> $x^$"
 

@@ -12,7 +12,7 @@ from scipy import stats
 from test_storage import assert_equal, reopened
 
 import dmrkit as dk
-from dmrkit._core import walk
+from dmrkit._core import chunks
 
 
 def variability(study, *args, **kwargs):
@@ -64,7 +64,7 @@ def test_order_threads_chunks_and_storage(n, monkeypatch, tmp_path):
     study, rng = dk.datasets.simulate(n, 150, n_regions=1, missing=0.02), np.random.default_rng(0)
     expected = variability(study, "group", covariates=["age"], n_jobs=1)
     shuffled = study[rng.permutation(n), rng.permutation(150)].copy()
-    monkeypatch.setattr(walk, "CHUNK_PROBES", 37)
+    monkeypatch.setattr(chunks, "CHUNK_PROBES", 37)
     dk.tl.diff_variance(shuffled, "group", covariates=["age"], n_jobs=3)
     assert_same(shuffled.varm["diff_variance"].loc[study.var_names], expected, rtol=1e-6)
     assert_equal(dict(shuffled.uns), dict(reopened(shuffled, tmp_path / "study.h5ad").uns))

@@ -12,8 +12,8 @@ from test_annotate import with_regions
 from test_downloads import server  # noqa: F401 (a fixture)
 
 import dmrkit as dk
-from dmrkit._stats.wallenius import log_upper_tail
-from dmrkit.io import _gene_sets
+from dmrkit._methods.biology.wallenius import log_upper_tail
+from dmrkit.io._annotation import gene_sets
 
 
 def array(genes, spacing=5000):
@@ -112,7 +112,7 @@ def test_gmt_files_and_numbered_genes(tmp_path, server, monkeypatch):  # noqa: F
     study.var["entrez_id"] = [1.0, 2.0, np.nan, 4.0]
     (path := tmp_path / "sets.gmt.gz").write_bytes(gzip.compress(text.encode()))
     server.files["/c2.cp.kegg_legacy.v2023.2.Hs.symbols.gmt"] = (text.encode(), None)
-    monkeypatch.setattr(_gene_sets, "MSIGDB", server.url)
+    monkeypatch.setattr(gene_sets, "MSIGDB", server.url)
     for source in (path, "KEGG"):
         table = terms(study, hits=["cg00000"], gene_sets=source, gene_column="entrez_id")
         assert table[["name", "n_genes", "genes"]].to_numpy().tolist() == [["First set", 2, "1"], ["s2", 1, ""]]

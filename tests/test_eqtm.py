@@ -12,7 +12,7 @@ from test_annotate import with_regions
 from test_storage import assert_equal, reopened
 
 import dmrkit as dk
-from dmrkit._core import walk
+from dmrkit._core import chunks
 
 
 def joined(m, expression, spacing=100, **obs):
@@ -139,7 +139,7 @@ def test_a_group_that_varies_more_on_both_sides_makes_no_hit():
 
 def test_threads_and_chunks_change_nothing(data, monkeypatch):
     expected = pairs(data, n_jobs=1)
-    monkeypatch.setattr(walk, "CHUNK_PROBES", 5)
+    monkeypatch.setattr(chunks, "CHUNK_PROBES", 5)
     assert_same(pairs(data, n_jobs=2), expected)
 
 

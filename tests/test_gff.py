@@ -8,7 +8,7 @@ import test_annotate
 from test_annotate import COLUMNS, EXPECTED, rows, write_gtf
 
 import dmrkit as dk
-from dmrkit.io._genes import read_genes
+from dmrkit.io._annotation.genes import read_genes
 
 placed = test_annotate.placed
 

@@ -8,7 +8,7 @@ from helpers import EVERY, TOOLS, assert_same, m_values, result
 from scipy import sparse
 
 import dmrkit as dk
-from dmrkit._core import walk
+from dmrkit._core import chunks
 
 
 @pytest.fixture(params=[16, 80], ids=["permuted", "tails"])
@@ -23,7 +23,7 @@ def test_order_threads_and_chunks(gappy, key, monkeypatch):
     rng, design = np.random.default_rng(0), {"variable": "group", "covariates": ["age"]}
     expected = EVERY[key](gappy, **design, n_jobs=1, copy=True)
     shuffled = gappy[rng.permutation(gappy.n_obs), rng.permutation(gappy.n_vars)].copy()
-    monkeypatch.setattr(walk, "CHUNK_PROBES", 37)
+    monkeypatch.setattr(chunks, "CHUNK_PROBES", 37)
     EVERY[key](shuffled, **design, n_jobs=3)
     assert shuffled.varm[key].index.equals(shuffled.var_names)
     assert_same(shuffled.varm[key].loc[gappy.var_names], expected.varm[key])

@@ -17,7 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dmrkit as dk
 from dmrkit._kernels.digits import parse_rows
-from dmrkit.io import _streams, _text
+from dmrkit.io._table import streams
+from dmrkit.io._table import text as _text
 
 TABLES = {
     "betas": [["id", "001", "s/2"], ["cg02", 0.25, "NA"], ["cg01", 1, 0.5], ["cg03", 0, ""]],
@@ -129,7 +130,7 @@ def test_every_way_of_saving_gives_the_same_study(tmp_path, saver, turned):
     limits=st.fixed_dictionaries(dict.fromkeys(["_LARGE", "_WIDE"], st.sampled_from([0, 10**6]))),
 )
 def test_any_matrix_comes_back_exactly(tmp_path, monkeypatch, values, names, form, block, limits):
-    monkeypatch.setattr(_streams, "BLOCK", block)
+    monkeypatch.setattr(streams, "BLOCK", block)
     for name, limit in limits.items():
         monkeypatch.setattr(_text, name, limit)
     values, names = [[0.5] * len(values[0]), *values], names[: len(values[0])]
@@ -226,7 +227,7 @@ def test_two_sheets_with_tables_need_a_choice(tmp_path):
 
 def test_size_limits(tmp_path):
     with (tmp_path / "huge.tsv").open("wb") as file:
-        file.truncate(_streams.MAX_FILE + 1)
+        file.truncate(streams.MAX_FILE + 1)
     line = gzip.compress(b"0" * 2**24, 1) * 5
     bomb = gzip.compress(b"id,a\n") + gzip.compress((b"cg1," + b" " * 1000 + b"0\n") * 2**14) * 50
     for file, match in (

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 from test_read_betas import SAVERS, saved, seeded, text, workbook
 
 import dmrkit as dk
-from dmrkit.io import _streams
-from dmrkit.io._bed import read_bed
-from dmrkit.io._layout import find_header
+from dmrkit.io._annotation.bed import read_bed
+from dmrkit.io._table import streams
+from dmrkit.io._table.layout import find_header
 
 quick = settings(seeded, max_examples=30)
 CHIP = "200144450018"
@@ -50,7 +50,7 @@ def test_a_series_whose_cells_cannot_be_told_apart(tmp_path):
 @quick
 @given(st.lists(NOTES, min_size=2, max_size=5), st.sampled_from(",\t;"), st.integers(8, 200), st.booleans())
 def test_line_breaks_in_a_sample_sheet(tmp_path, monkeypatch, notes, delimiter, block, ended):
-    monkeypatch.setattr(_streams, "BLOCK", block)
+    monkeypatch.setattr(streams, "BLOCK", block)
     notes, names = [f"x{note}y" for note in notes], [f"s{i}" for i in range(len(notes))]
     content = text([["id", "note"], *zip(names, notes, strict=True)], delimiter, quoting=csv.QUOTE_ALL)
     study = dk.io.read_betas(betas(names), samples=saved(content if ended else content[:-1], tmp_path / "sheet"))

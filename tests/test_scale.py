@@ -16,7 +16,7 @@ from distributed import Client
 from helpers import EVERY, assert_same, result
 
 import dmrkit as dk
-from dmrkit._core import walk
+from dmrkit._core import chunks
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def gappy(monkeypatch):
     study = dk.datasets.simulate(40, 150, n_regions=2, effect=2.0, missing=0.02)
     study.var["stretch"], study.var["sea"] = (study.var["Start"] // 30_000).astype("str"), True
     study.X[:3, 5] = 0
-    monkeypatch.setattr(walk, "CHUNK_PROBES", 64)
+    monkeypatch.setattr(chunks, "CHUNK_PROBES", 64)
     return study
 
 
@@ -87,7 +87,7 @@ def test_a_cluster_and_the_death_of_a_worker(gappy, tmp_path):
     dk.io.write_zarr(gappy, tmp_path / "study.zarr")
     gappy.write_h5ad(tmp_path / "study.h5ad")
     lazy, backed = dk.io.read_zarr(tmp_path / "study.zarr"), ad.read_h5ad(tmp_path / "study.h5ad", backed="r")
-    values, marker = walk.Values(lazy, None, None, np.arange(40)), tmp_path / "died"
+    values, marker = chunks.Values(lazy, None, None, np.arange(40)), tmp_path / "died"
 
     def means(chunk):
         if chunk.span.start and not marker.exists():
@@ -99,7 +99,7 @@ def test_a_cluster_and_the_death_of_a_worker(gappy, tmp_path):
         for key in ("gbdmr", "dmrff", "scan"):
             EVERY[key](lazy, "group")
         dk.tl.dmrff(backed, "group")
-        found, processes = walk.walk(values, np.arange(150), means, label="", n_jobs=1).T
+        found, processes = chunks.walk(values, np.arange(150), means, label="", n_jobs=1).T
     assert marker.exists()
     assert os.getpid() not in processes
     np.testing.assert_allclose(found, np.nanmean(gappy.X.clip(0.001, 0.999), axis=0))

@@ -7,9 +7,9 @@ from helpers import from_m_values, result
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
+from dmrkit._inference import tails
 from dmrkit._kernels.saddlepoint import free_tail, within_tail
 from dmrkit._kernels.special import fill_gammas
-from dmrkit._stats import tails
 
 N_DRAWS = 200_000
 

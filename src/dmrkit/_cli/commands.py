@@ -9,7 +9,7 @@ from dmrkit._cli import inputs
 from dmrkit._cli.demo import demo
 from dmrkit._cli.outputs import staged
 from dmrkit._cli.pipeline import Plan, analyse, write
-from dmrkit._core.report import logger
+from dmrkit._utils.log import logger
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from pathlib import Path
 from dmrkit import datasets, get, io
 from dmrkit._cli.outputs import staged
 from dmrkit._cli.pipeline import Plan, analyse, write
-from dmrkit._core.coordinates import COLUMNS, region_text
-from dmrkit._core.report import logger
+from dmrkit._genome.coordinates import COLUMNS, region_text
+from dmrkit._utils.log import logger
 
 _CALLERS = ["scan", "dmrff", "gbdmr"]
 

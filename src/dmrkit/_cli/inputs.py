@@ -11,8 +11,8 @@ from anndata import AnnData
 
 from dmrkit import io, pp
 from dmrkit._cli.names import FORMATS
-from dmrkit._core.builds import check_same_build, required_build
 from dmrkit._core.container import FORMAT, build_of, metadata, modality, record_build
+from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit.io._assemble import open_samples
 from dmrkit.io._zarr import open_store
 

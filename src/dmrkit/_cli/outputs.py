@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dmrkit._cli.names import KEYS
-from dmrkit._core.files import blaming
-from dmrkit._core.report import listing
+from dmrkit._utils.files import blaming
+from dmrkit._utils.text import listing
 
 _KEY = "|".join((*KEYS, "truth"))
 _OURS = re.compile(

@@ -8,12 +8,12 @@ from anndata import AnnData
 
 from dmrkit import get, io, pl, pp, tl
 from dmrkit._cli.names import METHODS, OF_REGIONS, OF_SUMMARIES
-from dmrkit._core.checks import check_between, check_choice
 from dmrkit._core.container import Samples, build_of
-from dmrkit._core.coordinates import Genome
-from dmrkit._core.design import build_design
-from dmrkit._core.files import write_h5ad
-from dmrkit._core.report import logger, quietly
+from dmrkit._design.design import build_design
+from dmrkit._genome.coordinates import Genome
+from dmrkit._utils.checks import check_between, check_choice
+from dmrkit._utils.files import write_h5ad
+from dmrkit._utils.log import logger, quietly
 
 
 @dataclass(frozen=True)

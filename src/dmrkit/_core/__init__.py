@@ -1,1 +1,1 @@
-"""The data model: container access, designs, coordinates, chunks of probes and result tables."""
+"""The container, its values in chunks of probes, a call's arguments and stored results."""

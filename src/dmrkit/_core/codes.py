@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.report import listing
 from dmrkit._kernels.jit import Floats
+from dmrkit._utils.text import listing
 
 CODES = (-99999, -9999, -999, -99, -9, 99, 999, 9999, 99999)
 # Smaller numbers are codes too, but only this far from the others: 9 beside 0, 1 and 2, or -1 beside ages.

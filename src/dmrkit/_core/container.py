@@ -11,9 +11,10 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core import backed  # noqa: F401 (guards anndata's writer)
-from dmrkit._core.builds import required_build
-from dmrkit._core.checks import check_choice
-from dmrkit._core.report import listing
+from dmrkit._genome.builds import required_build
+from dmrkit._genome.coordinates import lettered
+from dmrkit._utils.checks import check_choice
+from dmrkit._utils.text import listing
 
 if TYPE_CHECKING:
     from mudata import MuData
@@ -102,7 +103,7 @@ class Samples:
     def names(self) -> list[str]:
         """The ``obs`` columns."""
         holders = self.adata, self.data, *getattr(self.data, "mod", {}).values()
-        return list(dict.fromkeys(name for holder in holders for name in holder.obs))
+        return list(dict.fromkeys(str(name) for holder in holders for name in holder.obs))
 
     def has_column(self, name: str) -> bool:
         """Say whether ``name`` is an ``obs`` column."""
@@ -131,3 +132,9 @@ class Samples:
                 )
                 return table.reindex(self.adata.obs_names).rename(columns=lambda column: f"{name}[{column}]")
         return self.column(name).to_frame()
+
+
+def placed_var(adata: AnnData) -> pd.DataFrame:
+    """Return ``var``, with the chromosomes named as genes and regions name them."""
+    var, build = pd.DataFrame(adata.var), build_of(adata)
+    return var.assign(Chromosome=lettered(var["Chromosome"], build)) if "Chromosome" in var else var

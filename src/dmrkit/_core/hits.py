@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.checks import check_between, check_choice, check_count
-from dmrkit._core.container import stored_result
-from dmrkit._core.coordinates import placed_var
+from dmrkit._core.container import placed_var, stored_result
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Bools, Ints
+from dmrkit._utils.checks import check_between, check_choice, check_count
 
 type Direction = Literal["hyper", "hypo"]
 

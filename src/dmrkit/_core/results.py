@@ -10,9 +10,9 @@ from anndata import AnnData
 
 from dmrkit import __version__
 from dmrkit._core.container import result_keys
+from dmrkit._inference.analytic import Verdict
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Floats, Ints
-from dmrkit._stats.inference import Verdict
 
 LEADING = [
     "Chromosome",

@@ -11,13 +11,13 @@ from anndata import AnnData
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from dmrkit._core.checks import check_choice
 from dmrkit._core.codes import CODES, codes_among, keep_as_is
 from dmrkit._core.container import metadata
-from dmrkit._core.report import listing
 from dmrkit._kernels import values as kernels
 from dmrkit._kernels.jit import Bools, Floats, Ints
-from dmrkit._stats.runs import run_means
+from dmrkit._kernels.runs import run_means
+from dmrkit._utils.checks import check_choice
+from dmrkit._utils.text import listing
 
 type Scale = Literal["beta", "m", "linear"]
 
@@ -207,3 +207,8 @@ class Chunk:
     def betas_if_any(self) -> Floats | None:
         """The source of ``delta_beta``, which data on the linear scale do not have."""
         return None if self.values.scale == "linear" else self.betas
+
+
+def read_probes(values: Values, columns: Ints) -> Chunk:
+    """Return some probes as one run in a chunk of its own."""
+    return Chunk(values, columns, slice(len(columns)), np.array([0, len(columns)]), slice(1))

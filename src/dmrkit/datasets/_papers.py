@@ -8,13 +8,13 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from scipy import special
 
-from dmrkit._core.analysis import Seed, as_seed
-from dmrkit._core.checks import check_between, check_choice, check_count
 from dmrkit._core.container import build_of
-from dmrkit._core.coordinates import Genome
 from dmrkit._core.values import dense
+from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats
-from dmrkit._stats.runs import bounds_from_sizes, members_of, run_ids
+from dmrkit._kernels.runs import bounds_from_sizes, members_of, run_ids
+from dmrkit._methods.shared.analysis import Seed, as_seed
+from dmrkit._utils.checks import check_between, check_choice, check_count
 from dmrkit.datasets._plant import Pattern, per_region, signs, truth_table
 from dmrkit.datasets._simulate import as_study, correlated_chains, layout
 

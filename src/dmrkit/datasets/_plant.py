@@ -8,19 +8,18 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from dmrkit._core.analysis import Analysis, Seed
-from dmrkit._core.checks import as_gap, check_between, check_choice, check_count
 from dmrkit._core.container import FORMAT, Data, Samples, metadata
-from dmrkit._core.coordinates import Genome
-from dmrkit._core.design import build_design
-from dmrkit._core.report import quietly
-from dmrkit._core.shuffles import shuffler
-from dmrkit._core.stored import read_probes
-from dmrkit._core.values import Scale, Values, dense
+from dmrkit._core.values import Scale, Values, dense, read_probes
+from dmrkit._design.design import build_design
+from dmrkit._design.shuffles import shuffler
+from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, members_of, run_ids
 from dmrkit._kernels.values import standard_deviations
-from dmrkit._stats.runs import bounds_from_sizes, bounds_of, members_of, run_ids
-from dmrkit.tl._given_regions import Given, GivenLike
+from dmrkit._methods.shared.analysis import Analysis, Seed
+from dmrkit._methods.shared.given import Given, GivenLike
+from dmrkit._utils.checks import as_gap, check_between, check_choice, check_count
+from dmrkit._utils.log import quietly
 
 type Pattern = Literal["same", "both", "single"]
 

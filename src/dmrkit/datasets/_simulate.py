@@ -5,12 +5,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import special
 
-from dmrkit._core.analysis import Seed, as_seed
-from dmrkit._core.checks import check_between, check_count
 from dmrkit._core.container import record_build
-from dmrkit._core.coordinates import Genome
+from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._stats.runs import bounds_from_sizes, bounds_of, run_ids
+from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, run_ids
+from dmrkit._methods.shared.analysis import Seed, as_seed
+from dmrkit._utils.checks import check_between, check_count
 from dmrkit.datasets._plant import truth_table
 
 _N_CHROMOSOMES = 6

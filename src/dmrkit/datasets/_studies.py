@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.builds import required_build
-from dmrkit._core.checks import check_choice
+from dmrkit._genome.builds import required_build
+from dmrkit._utils.checks import check_choice
 from dmrkit.io import _download, read_betas
-from dmrkit.io._arrays import array_places
-from dmrkit.io._rdata import as_frame, from_granges, load
+from dmrkit.io._annotation.arrays import array_places
+from dmrkit.io._table.r_objects import as_frame, from_granges, load
 
 if TYPE_CHECKING:
     from mudata import MuData

@@ -7,12 +7,12 @@ from typing import Literal
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.builds import check_same_build
-from dmrkit._core.checks import check_between, check_choice, check_unique
 from dmrkit._core.container import Data, build_of, modality
-from dmrkit._core.coordinates import COLUMNS, canonical
-from dmrkit._core.intervals import PyRanges
+from dmrkit._genome.builds import check_same_build
+from dmrkit._genome.coordinates import COLUMNS, canonical
+from dmrkit._genome.ranges import PyRanges
 from dmrkit._kernels import status
+from dmrkit._utils.checks import check_between, check_choice, check_unique
 from dmrkit.get._tables import on_build, probes, regions
 
 type Results = dict[str, tuple[AnnData, str]]

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dmrkit._core.container import Data, modality
-from dmrkit._core.coordinates import Genome, placed_var
+from dmrkit._core.container import Data, modality, placed_var
+from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels import status
 from dmrkit.get._tables import regions
 

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.checks import check_between, check_count
-from dmrkit._core.container import Data, build_of, modality, stored_result
-from dmrkit._core.coordinates import COLUMNS, Genome, lettered, placed_var
-from dmrkit._core.intervals import PyRanges
-from dmrkit._core.provenance import warn_if_outdated
+from dmrkit._core.container import Data, build_of, modality, placed_var, stored_result
 from dmrkit._core.results import LEADING
+from dmrkit._design.provenance import warn_if_outdated
+from dmrkit._genome.coordinates import COLUMNS, Genome, lettered
+from dmrkit._genome.ranges import PyRanges
+from dmrkit._utils.checks import check_between, check_count
 
 
 def on_build(table: pd.DataFrame, adata: AnnData) -> PyRanges:

@@ -1,10 +1,10 @@
 """Readers that make an annotated AnnData from the files that a study comes in, and a writer of regions."""
 
+from dmrkit.io._annotation.manifest import read_manifest
 from dmrkit.io._betas import read_betas
 from dmrkit.io._bisulfite import read_bisulfite
 from dmrkit.io._expression import read_expression
 from dmrkit.io._geo import read_geo
-from dmrkit.io._manifest import read_manifest
 from dmrkit.io._r import read_r
 from dmrkit.io._sumstats import read_sumstats
 from dmrkit.io._write import write_regions

@@ -5,17 +5,18 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.builds import required_build
-from dmrkit._core.checks import check_choice
 from dmrkit._core.container import FORMAT, record_build
-from dmrkit._core.coordinates import COLUMNS, base_ids
-from dmrkit._core.report import listing, logger
 from dmrkit._core.values import Scale, explain_non_betas
-from dmrkit.io._columns import CHROMOSOME, ONE_BASED, find
-from dmrkit.io._manifest import read_manifest
+from dmrkit._genome.builds import required_build
+from dmrkit._genome.coordinates import COLUMNS, base_ids
+from dmrkit._utils.checks import check_choice
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
+from dmrkit.io._annotation.manifest import read_manifest
 from dmrkit.io._matrix import Matrix
 from dmrkit.io._samples import SampleTable
-from dmrkit.io._tables import Source, open_table
+from dmrkit.io._table.columns import CHROMOSOME, ONE_BASED, find
+from dmrkit.io._table.tables import Source, open_table
 
 # The 450K manifest has 52% of EPIC's probes; EPIC's has 93% of the 450K's.
 MIN_MATCH = 0.9

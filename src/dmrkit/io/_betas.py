@@ -6,12 +6,12 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.files import blaming
 from dmrkit._core.values import Scale
+from dmrkit._utils.files import blaming
 from dmrkit.io._assemble import assemble, check_options, open_samples, own_probes
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Orientation, read_matrix
-from dmrkit.io._tables import File, Source, open_table
+from dmrkit.io._table.tables import File, Source, open_table
 from dmrkit.io._zarr import check_new, read_zarr, write_zarr
 
 

@@ -11,18 +11,19 @@ from anndata import AnnData
 from natsort import natsorted
 from numpy.typing import DTypeLike
 
-from dmrkit._core.builds import required_build
-from dmrkit._core.checks import check_count, check_unique
-from dmrkit._core.coordinates import CHROMOSOME_SPACING, canonical
-from dmrkit._core.report import listing, logger, progress
+from dmrkit._genome.builds import required_build
+from dmrkit._genome.coordinates import CHROMOSOME_SPACING, canonical
 from dmrkit._kernels.jit import Floats
+from dmrkit._utils.checks import check_count, check_unique
+from dmrkit._utils.log import logger, progress
+from dmrkit._utils.text import listing
 from dmrkit.io._assemble import assemble, check_options, open_samples
-from dmrkit.io._cells import positions
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Matrix
 from dmrkit.io._strands import Kind, join_strands
-from dmrkit.io._tables import File, Source, TextTable
-from dmrkit.io._text import Delimited
+from dmrkit.io._table.cells import positions
+from dmrkit.io._table.tables import File, Source, TextTable
+from dmrkit.io._table.text import Delimited
 
 _SUFFIXES = re.compile(r"(?i)(\.(gz|bz2|zst|txt|tsv|cov|bismark|bed|bedmethyl|bedgraph|cpg_report|cytosinereport))+$")
 # The codes of the SAM specification for modified cytosines.

@@ -1,6 +1,6 @@
 """Docstring fragments for the arguments that readers share."""
 
-from dmrkit._core.docs import Fragments
+from dmrkit._utils.docs import Fragments
 
 shared_docs = Fragments(
     samples="""

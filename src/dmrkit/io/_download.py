@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from dmrkit._core.files import replacing
-from dmrkit._core.report import logger, progress
+from dmrkit._utils.files import replacing
+from dmrkit._utils.log import logger, progress
 
 GITHUB = "https://raw.githubusercontent.com"
 MAX_DOWNLOAD = 50 * 2**30

@@ -5,15 +5,15 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.checks import check_choice
-from dmrkit._core.report import logger
+from dmrkit._utils.checks import check_choice
+from dmrkit._utils.log import logger
+from dmrkit.io._annotation.genes import coordinate_columns, place_genes, read_genes
 from dmrkit.io._assemble import assemble, check_options, open_samples
-from dmrkit.io._columns import SAMPLE_COLUMNS, is_counter, plain, probe_share
 from dmrkit.io._docs import shared_docs
-from dmrkit.io._genes import coordinate_columns, place_genes, read_genes
 from dmrkit.io._matrix import Orientation, read_matrix
 from dmrkit.io._samples import SampleTable
-from dmrkit.io._tables import Source, Table, open_table
+from dmrkit.io._table.columns import SAMPLE_COLUMNS, is_counter, plain, probe_share
+from dmrkit.io._table.tables import Source, Table, open_table
 
 # No logarithm of a count or an intensity comes near this.
 _MAX_LOGGED = 100

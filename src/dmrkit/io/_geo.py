@@ -9,18 +9,18 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.report import listing
 from dmrkit._core.values import Scale
+from dmrkit._utils.text import listing
 from dmrkit.io._assemble import assemble, check_options
-from dmrkit.io._cells import MISSING, typed
-from dmrkit.io._columns import check_identifiers
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._download import fetch
-from dmrkit.io._layout import split
 from dmrkit.io._matrix import read_matrix
 from dmrkit.io._samples import SampleTable, labels_as_categories
-from dmrkit.io._tables import File, FrameTable, Source, TextTable, open_table
-from dmrkit.io._text import Delimited
+from dmrkit.io._table.cells import MISSING, typed
+from dmrkit.io._table.columns import check_identifiers
+from dmrkit.io._table.layout import split
+from dmrkit.io._table.tables import File, FrameTable, Source, TextTable, open_table
+from dmrkit.io._table.text import Delimited
 
 GEO = "https://ftp.ncbi.nlm.nih.gov/geo/series"
 

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 
-from dmrkit._core.checks import check_choice, check_unique
-from dmrkit._core.report import listing, logger
-from dmrkit.io._cells import NO_NUMBER, NUMBER, check_digits
-from dmrkit.io._columns import (
+from dmrkit._utils.checks import check_choice, check_unique
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
+from dmrkit.io._measures import split_measures
+from dmrkit.io._samples import SampleTable
+from dmrkit.io._table.cells import NO_NUMBER, NUMBER, check_digits
+from dmrkit.io._table.columns import (
     CHROMOSOME,
     ONE_BASED,
     PLACES,
@@ -27,10 +30,8 @@ from dmrkit.io._columns import (
     probe_share,
     storable,
 )
-from dmrkit.io._margins import Mask, not_genes, not_probes, not_samples
-from dmrkit.io._measures import split_measures
-from dmrkit.io._samples import SampleTable
-from dmrkit.io._tables import Numbers, Table, as_text
+from dmrkit.io._table.margins import Mask, not_genes, not_probes, not_samples
+from dmrkit.io._table.tables import Numbers, Table, as_text
 
 type Orientation = Literal["rows", "columns"]
 

@@ -5,10 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.checks import check_unique
-from dmrkit._core.report import listing, logger
 from dmrkit._kernels.jit import Ints
-from dmrkit.io._tables import Numbers
+from dmrkit._utils.checks import check_unique
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
+from dmrkit.io._table.tables import Numbers
 
 # Illumina's offset, which steadies the beta of a dim probe.
 OFFSET = 100

@@ -10,18 +10,18 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.builds import builds_in, check_same_build, required_build
-from dmrkit._core.checks import check_choice, check_unique
-from dmrkit._core.report import listing
 from dmrkit._core.values import Scale
+from dmrkit._genome.builds import builds_in, check_same_build, required_build
+from dmrkit._utils.checks import check_choice, check_unique
+from dmrkit._utils.text import listing
 from dmrkit.io._assemble import assemble, check_options, open_samples, own_probes
-from dmrkit.io._columns import annotation
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Matrix, Orientation, read_matrix
 from dmrkit.io._measures import from_signals
-from dmrkit.io._rdata import as_frame, class_of, from_granges, load, slot
 from dmrkit.io._samples import labels_as_categories
-from dmrkit.io._tables import File, FrameTable, Source
+from dmrkit.io._table.columns import annotation
+from dmrkit.io._table.r_objects import as_frame, class_of, from_granges, load, slot
+from dmrkit.io._table.tables import File, FrameTable, Source
 
 
 def _members(objects: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

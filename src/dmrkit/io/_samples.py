@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dmrkit._core.report import listing, logger
 from dmrkit._kernels.jit import Ints
-from dmrkit.io._columns import annotation, check_identifiers, find, is_counter, names_ids
-from dmrkit.io._tables import Table, as_text
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
+from dmrkit.io._table.columns import annotation, check_identifiers, find, is_counter, names_ids
+from dmrkit.io._table.tables import Table, as_text
 
 _CHIP = ("sentrixid", "sentrixbarcode", "sentrixbarcodea", "slide", "chipid", "chip")
 _WELL = ("sentrixposition", "sentrixpositiona", "array", "chipposition")

@@ -13,7 +13,7 @@ from anndata.io import read_elem
 from zarr.errors import ChunkNotFoundError
 from zarr.storage import LocalStore
 
-from dmrkit._core.files import stamp
+from dmrkit._utils.files import stamp
 
 COMPLETE = "dmrkit_all_chunks"
 """Marks a store in which even chunks of zeros were written. zarr leaves those out, and reads any gap as zeros."""

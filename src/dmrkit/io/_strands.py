@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.report import logger
 from dmrkit._kernels.jit import Ints
+from dmrkit._utils.log import logger
 
 type Kind = Literal["whole", "stranded", "unstranded"]
 """A file's rows are finished sites, or cytosines of unknown context with or without their strand."""

@@ -10,17 +10,19 @@ import pyarrow as pa
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
-from dmrkit._core.builds import required_build
-from dmrkit._core.coordinates import COLUMNS, Genome
-from dmrkit._core.report import listing, logger
-from dmrkit._core.summaries import probe_tests, without_samples
+from dmrkit._genome.builds import required_build
+from dmrkit._genome.coordinates import COLUMNS, Genome
+from dmrkit._inference import tails
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
-from dmrkit._stats import tails
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
+from dmrkit.io._annotation.bed import bed_places, open_bed
 from dmrkit.io._assemble import build_for, with_coordinates
-from dmrkit.io._bed import bed_places, open_bed
-from dmrkit.io._cells import NUMBER, BadCellError, positions, to_numbers
-from dmrkit.io._columns import (
+from dmrkit.io._docs import shared_docs
+from dmrkit.io._summaries import probe_tests, without_samples
+from dmrkit.io._table.cells import NUMBER, BadCellError, positions, to_numbers
+from dmrkit.io._table.columns import (
     CHROMOSOME,
     ONE_BASED,
     PROBE_COLUMNS,
@@ -31,8 +33,7 @@ from dmrkit.io._columns import (
     plain,
     probe_share,
 )
-from dmrkit.io._docs import shared_docs
-from dmrkit.io._tables import Source, Table, as_text, open_table
+from dmrkit.io._table.tables import Source, Table, as_text, open_table
 
 # As limma, minfi, meffil, CpGassoc, METAL and the EWAS Catalog name them. limma's B is no estimate.
 _NAMES = {

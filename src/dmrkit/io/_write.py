@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.checks import check_choice
-from dmrkit._core.coordinates import as_regions, canonical
-from dmrkit._core.files import replacing
-from dmrkit.io._tables import File
+from dmrkit._genome.coordinates import as_regions, canonical
+from dmrkit._utils.checks import check_choice
+from dmrkit._utils.files import replacing
+from dmrkit.io._table.tables import File
 
 _MAX_SHEET_ROWS = 1_048_575
 

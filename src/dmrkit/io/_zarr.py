@@ -13,12 +13,12 @@ import anndata
 import numpy as np
 from anndata import AnnData
 
-from dmrkit._core.coordinates import COLUMNS, Genome
-from dmrkit._core.files import replacing
-from dmrkit._core.report import progress
 from dmrkit._core.values import dense, is_methylation
+from dmrkit._genome.coordinates import COLUMNS, Genome
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit.io._tables import File
+from dmrkit._utils.files import replacing
+from dmrkit._utils.log import progress
+from dmrkit.io._table.tables import File
 
 _CHUNK_VALUES = 2**19
 _ANNOTATION = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")

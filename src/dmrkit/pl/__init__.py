@@ -10,7 +10,7 @@ from dmrkit.pl._null_check import null_check
 from dmrkit.pl._overlap import overlap
 from dmrkit.pl._probe import probe
 from dmrkit.pl._region import region
-from dmrkit.pl._report import report
+from dmrkit.pl._report.page import report
 from dmrkit.pl._tests import qq, volcano
 
 __all__ = [

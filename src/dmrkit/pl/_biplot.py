@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.checks import check_count
 from dmrkit._core.container import Data, modality, stored_result
-from dmrkit._core.report import listing
 from dmrkit._kernels.jit import Floats
+from dmrkit._utils.checks import check_count
+from dmrkit._utils.text import listing
 from dmrkit.pl import _style as style
 from dmrkit.pl._groups import level_colours
 from dmrkit.pl._points import Label, label_points

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dmrkit._core.checks import check_between, check_count
 from dmrkit._core.container import Data, modality
 from dmrkit._core.hits import result_of_tool
-from dmrkit._core.provenance import check_current
+from dmrkit._design.provenance import check_current
+from dmrkit._utils.checks import check_between, check_count
 from dmrkit.pl import _style as style
 
 if TYPE_CHECKING:

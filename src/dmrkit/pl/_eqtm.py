@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._core.container import Data, modality
-from dmrkit._core.coordinates import region_text
 from dmrkit._core.hits import result_of_tool
-from dmrkit._core.matched import Matched
-from dmrkit._core.provenance import check_current
-from dmrkit._core.report import listing
-from dmrkit._core.stored import read_probes
+from dmrkit._core.values import read_probes
+from dmrkit._design.omics import Matched
+from dmrkit._design.provenance import check_current
+from dmrkit._genome.coordinates import region_text
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.linear import reduced_residuals
-from dmrkit._stats.runs import run_ids
+from dmrkit._kernels.runs import run_ids
+from dmrkit._utils.text import listing
 from dmrkit.pl import _style as style
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from dmrkit._core import context
-from dmrkit._core.checks import check_choice
 from dmrkit._core.container import Data, modality
 from dmrkit._core.hits import Direction, find_hits, probe_annotation, probe_result
+from dmrkit._genome import links
+from dmrkit._utils.checks import check_choice
 from dmrkit.pl import _style as style
 
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ def _classes(var: pd.DataFrame) -> dict[str, pd.Categorical]:
     if "gene_part" in var:
         found["gene_part"] = pd.Categorical(var["gene_part"].astype("str"), _ORDER)
     elif "gene" in var:
-        parts = context.describe_links(context.listed_links(var), len(var))["gene_part"]
+        parts = links.describe_links(links.listed_links(var), len(var))["gene_part"]
         found["gene_part"] = parts.array.reorder_categories(_ORDER)
-    if (islands := context.listed_islands(var)) is not None:
+    if (islands := links.listed_islands(var)) is not None:
         found["island_relation"] = islands
     return found
 

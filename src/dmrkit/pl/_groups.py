@@ -9,8 +9,9 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import Data, Samples
-from dmrkit._core.terms import read_side
-from dmrkit._core.variables import blank_as_missing, label
+from dmrkit._design.terms import read_side
+from dmrkit._design.variables import blank_as_missing
+from dmrkit._utils.text import label
 from dmrkit.pl._style import PALETTE
 
 # Numbers with at most this many values are drawn as groups.

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from dmrkit import get
-from dmrkit._core.checks import check_count
-from dmrkit._core.container import Data, build_of, modality, stored_result
-from dmrkit._core.coordinates import COLUMNS, Genome, RegionLike, placed_var, region_text
-from dmrkit._core.provenance import check_current
-from dmrkit._core.stored import read_probes, window
-from dmrkit._core.values import Values
-from dmrkit._stats.runs import bounds_of
+from dmrkit._core.container import Data, build_of, modality, placed_var, stored_result
+from dmrkit._core.values import Values, read_probes
+from dmrkit._design.provenance import check_current
+from dmrkit._genome.coordinates import COLUMNS, Genome, RegionLike, region_text
+from dmrkit._kernels.runs import bounds_of
+from dmrkit._utils.checks import check_count
 from dmrkit.pl import _style as style
+from dmrkit.pl._stored import window
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

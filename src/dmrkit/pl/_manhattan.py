@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.checks import check_count
-from dmrkit._core.container import Data, build_of, modality
-from dmrkit._core.coordinates import Genome, RegionLike, as_regions, canonical, placed_var
-from dmrkit._core.report import listing
+from dmrkit._core.container import Data, build_of, modality, placed_var
+from dmrkit._genome.coordinates import Genome, RegionLike, as_regions, canonical
 from dmrkit._kernels.jit import Bools, Floats
-from dmrkit._stats.runs import bounds_of
+from dmrkit._kernels.runs import bounds_of
+from dmrkit._utils.checks import check_count
+from dmrkit._utils.text import listing
 from dmrkit.pl import _style as style
 from dmrkit.pl._points import count_hits, draw_layers, name_best
 from dmrkit.pl._tests import headline, stored_tests

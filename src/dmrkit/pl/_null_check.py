@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dmrkit._core.container import Data, modality, result_keys, stored_result
-from dmrkit._core.provenance import check_current
+from dmrkit._design.provenance import check_current
 from dmrkit.pl import _style as style
 
 if TYPE_CHECKING:

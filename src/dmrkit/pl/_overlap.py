@@ -11,8 +11,8 @@ import pandas as pd
 
 from dmrkit import get
 from dmrkit._core.container import Data, modality
-from dmrkit._core.coordinates import COLUMNS
-from dmrkit._core.terms import as_list
+from dmrkit._design.terms import as_list
+from dmrkit._genome.coordinates import COLUMNS
 from dmrkit.pl import _style as style
 
 if TYPE_CHECKING:

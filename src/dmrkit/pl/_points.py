@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.coordinates import region_text
+from dmrkit._genome.coordinates import region_text
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit.pl import _style as style
 

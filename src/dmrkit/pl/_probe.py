@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._core.container import Data, Samples, modality, stored_result
-from dmrkit._core.provenance import check_current
-from dmrkit._core.stored import read_probes
-from dmrkit._core.values import Values
+from dmrkit._core.values import Values, read_probes
+from dmrkit._design.provenance import check_current
 from dmrkit.pl import _style as style
 from dmrkit.pl._groups import level_colours, variable_of
 

@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 
 from dmrkit import get
-from dmrkit._core.checks import check_count
-from dmrkit._core.container import Data, Samples, build_of, modality
-from dmrkit._core.coordinates import COLUMNS, Genome, RegionLike, canonical, placed_var, region_text
-from dmrkit._core.nearby import check_comparable
-from dmrkit._core.provenance import check_current
-from dmrkit._core.stored import probe_effects, read_probes, window
-from dmrkit._core.summaries import KEY
-from dmrkit._core.terms import Names, as_list
-from dmrkit._core.values import Values
+from dmrkit._core.container import Data, Samples, build_of, modality, placed_var
+from dmrkit._core.values import Values, read_probes
+from dmrkit._design.provenance import check_current
+from dmrkit._design.terms import Names, as_list
+from dmrkit._genome.coordinates import COLUMNS, Genome, RegionLike, canonical, region_text
+from dmrkit._genome.overlaps import check_comparable
 from dmrkit._kernels.jit import Ints
-from dmrkit.io._genes import read_genes, read_islands
-from dmrkit.io._tables import File, Source
+from dmrkit._utils.checks import check_count
+from dmrkit.io._annotation.genes import read_genes, read_islands
+from dmrkit.io._summaries import KEY
+from dmrkit.io._table.tables import File, Source
 from dmrkit.pl import _style as style
 from dmrkit.pl import _tracks as tracks
 from dmrkit.pl._groups import as_groups, variable_of
+from dmrkit.pl._stored import probe_effects, window
 from dmrkit.pl._tests import headline, stored_tests
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from dmrkit._core.checks import check_between, check_count
 from dmrkit._core.container import Data, modality, stored_result
-from dmrkit._core.provenance import warn_if_outdated
+from dmrkit._design.provenance import warn_if_outdated
+from dmrkit._utils.checks import check_between, check_count
 from dmrkit.pl import _style as style
 from dmrkit.pl._points import count_hits, draw_layers, name_best
 

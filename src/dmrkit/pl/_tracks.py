@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.coordinates import canonical
+from dmrkit._genome.coordinates import canonical
+from dmrkit._inference.tails import t_critical
 from dmrkit._kernels.jit import Floats
-from dmrkit._stats.tails import t_critical
 from dmrkit.pl import _style as style
 
 if TYPE_CHECKING:

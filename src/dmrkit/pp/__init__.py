@@ -1,11 +1,11 @@
 """Preprocessing: coordinates, quality control, filters and confounders. Each changes the object, or a copy if asked."""
 
+from dmrkit._methods.confounders.fractions import cell_fractions
+from dmrkit._methods.confounders.sva import sva
 from dmrkit.pp._coordinates import add_coordinates
 from dmrkit.pp._filter import filter_probes, filter_samples
-from dmrkit.pp._fractions import cell_fractions
 from dmrkit.pp._qc import qc_metrics
 from dmrkit.pp._replicates import collapse_replicates
-from dmrkit.pp._sva import sva
 
 __all__ = [
     "add_coordinates",

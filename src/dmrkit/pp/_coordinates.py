@@ -1,12 +1,12 @@
 """Placing probes on the genome."""
 
-from dmrkit._core.builds import check_same_build
-from dmrkit._core.checks import check_between
 from dmrkit._core.container import Data, metadata, modality, record_build, result_keys
-from dmrkit._core.report import listing
+from dmrkit._genome.builds import check_same_build
+from dmrkit._methods.confounders.common import shared_docs
+from dmrkit._utils.checks import check_between
+from dmrkit._utils.text import listing
 from dmrkit.io._assemble import MIN_MATCH, build_for, with_coordinates
-from dmrkit.io._tables import Source
-from dmrkit.pp._common import shared_docs
+from dmrkit.io._table.tables import Source
 
 
 @shared_docs

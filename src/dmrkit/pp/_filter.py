@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.checks import check_between
-from dmrkit._core.container import FORMAT, Data, build_of, metadata, modality
-from dmrkit._core.coordinates import Genome, as_regions, base_ids, canonical, lettered, placed_var
-from dmrkit._core.report import listing, logger
+from dmrkit._core.container import FORMAT, Data, build_of, metadata, modality, placed_var
+from dmrkit._genome.coordinates import Genome, as_regions, base_ids, canonical, lettered
 from dmrkit._kernels.jit import Bools
-from dmrkit.pp._common import changing, shared_docs
+from dmrkit._methods.confounders.common import changing, shared_docs
+from dmrkit._utils.checks import check_between
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
 from dmrkit.pp._qc import quality
 
 # Illumina's ids for non-CpG cytosines, SNPs, somatic variants and controls.

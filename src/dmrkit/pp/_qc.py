@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.checks import check_between
+from dmrkit._core.chunks import CHUNK_VALUES
 from dmrkit._core.container import Data, modality
 from dmrkit._core.values import dense, detection_limit, failed, is_methylation
-from dmrkit._core.walk import CHUNK_VALUES
 from dmrkit._kernels.jit import Bools, Floats
-from dmrkit.pp._common import shared_docs
+from dmrkit._methods.confounders.common import shared_docs
+from dmrkit._utils.checks import check_between
 
 
 def matrices(adata: AnnData) -> dict[str | None, Any]:

@@ -5,13 +5,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.checks import check_choice, check_unique
 from dmrkit._core.container import Data, modality
-from dmrkit._core.coordinates import COLUMNS, base_ids
-from dmrkit._core.report import logger
 from dmrkit._core.values import dense, is_methylation
-from dmrkit._stats.runs import bounds_of, run_means
-from dmrkit.pp._common import changing, shared_docs
+from dmrkit._genome.coordinates import COLUMNS, base_ids
+from dmrkit._kernels.runs import bounds_of, run_means
+from dmrkit._methods.confounders.common import changing, shared_docs
+from dmrkit._utils.checks import check_choice, check_unique
+from dmrkit._utils.log import logger
 from dmrkit.pp._qc import matrices
 
 

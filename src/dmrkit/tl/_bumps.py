@@ -4,23 +4,30 @@ from typing import Literal
 
 import numpy as np
 
-from dmrkit._core.analysis import Analysis, Seed
-from dmrkit._core.callers import effect_table, fit_probes, permutation_verdict, span_means, store_spans, usable
-from dmrkit._core.checks import as_gap, check_between, check_choice
 from dmrkit._core.container import Data
-from dmrkit._core.report import listing
-from dmrkit._core.terms import Names
 from dmrkit._core.values import Chunk, Scale
+from dmrkit._design.terms import Names
+from dmrkit._inference.resampling import Strengths
+from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit._kernels.linear import LinearFit
+from dmrkit._kernels.runs import bounds_from_sizes, bounds_of
 from dmrkit._kernels.spans import Spans
-from dmrkit._stats.blockfinder import Clusters, collapse
-from dmrkit._stats.bumphunter import MIN_SMOOTHED, BumpHunter, Bumps, pick_cutoff
-from dmrkit._stats.deviates import Strengths
-from dmrkit._stats.region_mean import level_means
-from dmrkit._stats.runs import bounds_from_sizes, bounds_of
-from dmrkit._stats.tails import Correction
+from dmrkit._methods.blockfinder import Clusters, collapse
+from dmrkit._methods.bumphunter import MIN_SMOOTHED, BumpHunter, Bumps, pick_cutoff
+from dmrkit._methods.region_mean import level_means
+from dmrkit._methods.shared.analysis import Analysis, Seed
+from dmrkit._methods.shared.callers import (
+    effect_table,
+    fit_probes,
+    permutation_verdict,
+    span_means,
+    store_spans,
+    usable,
+)
+from dmrkit._utils.checks import as_gap, check_between, check_choice
+from dmrkit._utils.text import listing
 from dmrkit.tl._docs import shared_docs
 
 

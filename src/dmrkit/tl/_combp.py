@@ -4,8 +4,13 @@ from typing import Literal
 
 import pandas as pd
 
-from dmrkit._core.analysis import Seed
-from dmrkit._core.callers import (
+from dmrkit._core.container import Data
+from dmrkit._core.values import Scale
+from dmrkit._design.terms import Names
+from dmrkit._inference.tails import Correction
+from dmrkit._methods.combp import Combp
+from dmrkit._methods.shared.analysis import Seed
+from dmrkit._methods.shared.callers import (
     effect_table,
     from_pvalues,
     published_verdict,
@@ -13,12 +18,7 @@ from dmrkit._core.callers import (
     span_means,
     store_spans,
 )
-from dmrkit._core.checks import as_gap, check_between, check_count
-from dmrkit._core.container import Data
-from dmrkit._core.terms import Names
-from dmrkit._core.values import Scale
-from dmrkit._stats.combp import Combp
-from dmrkit._stats.tails import Correction
+from dmrkit._utils.checks import as_gap, check_between, check_count
 from dmrkit.tl._docs import shared_docs
 
 

@@ -4,8 +4,15 @@ from typing import Literal
 
 import numpy as np
 
-from dmrkit._core.analysis import Seed
-from dmrkit._core.callers import (
+from dmrkit._core.container import Data
+from dmrkit._core.values import Scale
+from dmrkit._design.terms import Names
+from dmrkit._inference.tails import Correction, normal_deviate
+from dmrkit._kernels.runs import bounds_from_sizes, members_of, reduce_spans
+from dmrkit._kernels.spans import Spans
+from dmrkit._methods import dmrcate as method
+from dmrkit._methods.shared.analysis import Seed
+from dmrkit._methods.shared.callers import (
     effect_table,
     from_pvalues,
     published_verdict,
@@ -13,14 +20,7 @@ from dmrkit._core.callers import (
     span_means,
     store_spans,
 )
-from dmrkit._core.checks import as_gap, check_between, check_count
-from dmrkit._core.container import Data
-from dmrkit._core.terms import Names
-from dmrkit._core.values import Scale
-from dmrkit._kernels.spans import Spans
-from dmrkit._stats import dmrcate as method
-from dmrkit._stats.runs import bounds_from_sizes, members_of, reduce_spans
-from dmrkit._stats.tails import Correction, normal_deviate
+from dmrkit._utils.checks import as_gap, check_between, check_count
 from dmrkit.tl._docs import shared_docs
 
 

@@ -4,17 +4,17 @@ from typing import Literal
 
 import numpy as np
 
-from dmrkit._core.analysis import Analysis, Seed
-from dmrkit._core.callers import store_spans
-from dmrkit._core.checks import as_gap, check_between
 from dmrkit._core.container import Data
 from dmrkit._core.results import test_table
-from dmrkit._core.terms import Names
 from dmrkit._core.values import Scale
-from dmrkit._stats.dmrff import Dmrff, count_tests
-from dmrkit._stats.inference import conclude
-from dmrkit._stats.runs import bounds_of, consecutive
-from dmrkit._stats.tails import Correction
+from dmrkit._design.terms import Names
+from dmrkit._inference.analytic import conclude
+from dmrkit._inference.tails import Correction
+from dmrkit._kernels.runs import bounds_of, consecutive
+from dmrkit._methods.dmrff import Dmrff, count_tests
+from dmrkit._methods.shared.analysis import Analysis, Seed
+from dmrkit._methods.shared.callers import store_spans
+from dmrkit._utils.checks import as_gap, check_between
 from dmrkit.tl._docs import shared_docs
 
 

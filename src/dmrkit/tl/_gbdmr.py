@@ -5,17 +5,17 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.analysis import Analysis, Seed
 from dmrkit._core.container import Data
 from dmrkit._core.results import probe_table, status_labels, test_table
-from dmrkit._core.terms import Names
 from dmrkit._core.values import Scale
+from dmrkit._design.terms import Names
+from dmrkit._inference.analytic import conclude
+from dmrkit._inference.tails import Correction, inflation
 from dmrkit._kernels import status
-from dmrkit._stats.gbdmr import Gbdmr
-from dmrkit._stats.inference import conclude
-from dmrkit._stats.runs import run_ids
-from dmrkit._stats.tails import Correction, inflation
-from dmrkit.tl._blocks import block_bounds
+from dmrkit._kernels.runs import run_ids
+from dmrkit._methods.gbdmr import Gbdmr
+from dmrkit._methods.shared.analysis import Analysis, Seed
+from dmrkit._methods.shared.blocks import block_bounds
 from dmrkit.tl._docs import shared_docs
 
 

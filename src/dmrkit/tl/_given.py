@@ -4,22 +4,22 @@ from typing import Literal
 
 import numpy as np
 
-from dmrkit._core.analysis import Analysis, Seed
-from dmrkit._core.callers import effect_table, fit_probes, permutation_verdict, published_verdict
-from dmrkit._core.checks import check_choice
 from dmrkit._core.container import Data
-from dmrkit._core.moderated import moderated_tests
-from dmrkit._core.terms import Names
 from dmrkit._core.values import Chunk, Scale
+from dmrkit._design.terms import Names
+from dmrkit._inference.tails import Correction, log_chi2_tail
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.runs import run_means
 from dmrkit._kernels.values import m_values
-from dmrkit._stats import globalp as method
-from dmrkit._stats.region_mean import predict_missing, summarise
-from dmrkit._stats.runs import run_means
-from dmrkit._stats.tails import Correction, log_chi2_tail
+from dmrkit._methods import globalp as method
+from dmrkit._methods.region_mean import predict_missing, summarise
+from dmrkit._methods.shared.analysis import Analysis, Seed
+from dmrkit._methods.shared.callers import effect_table, fit_probes, permutation_verdict, published_verdict
+from dmrkit._methods.shared.given import Given, GivenLike
+from dmrkit._methods.shared.moderated import moderated_tests
+from dmrkit._utils.checks import check_choice
 from dmrkit.tl._docs import shared_docs
-from dmrkit.tl._given_regions import Given, GivenLike
 
 
 @shared_docs

@@ -10,23 +10,24 @@ import pandas as pd
 from anndata import AnnData
 from scipy import stats
 
-from dmrkit._core.analysis import Seed, Tool, as_seed
-from dmrkit._core.checks import check_between, check_count
 from dmrkit._core.container import Data, Samples, stored_result
-from dmrkit._core.provenance import check_current
-from dmrkit._core.report import listing, logger, progress, quietly
-from dmrkit._core.shuffles import shuffler
-from dmrkit._core.terms import as_list
-from dmrkit.pp._sva import refresh_surrogates
+from dmrkit._design.provenance import check_current
+from dmrkit._design.shuffles import shuffler
+from dmrkit._design.terms import as_list
+from dmrkit._methods.confounders.sva import refresh_surrogates
+from dmrkit._methods.ewas import ewas
+from dmrkit._methods.rda_region import rda_region
+from dmrkit._methods.shared.analysis import Seed, Tool, as_seed
+from dmrkit._utils.checks import check_between, check_count
+from dmrkit._utils.log import logger, progress, quietly
+from dmrkit._utils.text import listing
 from dmrkit.tl._bumps import blockfinder, bumphunter
 from dmrkit.tl._combp import combp
 from dmrkit.tl._dmrcate import dmrcate
 from dmrkit.tl._dmrff import dmrff
 from dmrkit.tl._docs import shared_docs
-from dmrkit.tl._ewas import ewas
 from dmrkit.tl._gbdmr import gbdmr
 from dmrkit.tl._given import globalp, region_mean
-from dmrkit.tl._rda import rda_region
 from dmrkit.tl._rda_scan import rda_scan
 from dmrkit.tl._scan import scan
 from dmrkit.tl._seqlm import seqlm

@@ -4,21 +4,21 @@ from typing import Literal
 
 import numpy as np
 
-from dmrkit._core.analysis import Analysis, Seed
-from dmrkit._core.callers import permutation_verdict, span_means, store_spans, usable
-from dmrkit._core.checks import as_gap, check_choice, check_count
 from dmrkit._core.container import Data
 from dmrkit._core.results import test_table
-from dmrkit._core.terms import Names
 from dmrkit._core.values import Scale
+from dmrkit._design.terms import Names
+from dmrkit._inference.analytic import least_squares
+from dmrkit._inference.permutations import Null
+from dmrkit._inference.resampling import Strengths
+from dmrkit._inference.tails import Correction
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.spans import Spans
-from dmrkit._stats import rda_scan as method
-from dmrkit._stats.deviates import Strengths
-from dmrkit._stats.inference import least_squares
-from dmrkit._stats.permutations import Null
-from dmrkit._stats.rda import Rda
-from dmrkit._stats.tails import Correction
+from dmrkit._methods import rda_scan as method
+from dmrkit._methods.shared.analysis import Analysis, Seed
+from dmrkit._methods.shared.callers import permutation_verdict, span_means, store_spans, usable
+from dmrkit._methods.shared.ordination import Rda
+from dmrkit._utils.checks import as_gap, check_choice, check_count
 from dmrkit.tl._docs import shared_docs
 
 

@@ -5,20 +5,20 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.analysis import Analysis, Seed
-from dmrkit._core.callers import effect_table, from_samples, permutation_verdict, span_means, store_spans
-from dmrkit._core.checks import as_gap, check_choice
 from dmrkit._core.container import Data
-from dmrkit._core.terms import Names
 from dmrkit._core.values import Chunk, Scale
+from dmrkit._design.terms import Names
+from dmrkit._inference.resampling import Strengths
+from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import DF
 from dmrkit._kernels.correlation import neighbour_correlations
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.linear import reduced_residuals
-from dmrkit._stats import scan as method
-from dmrkit._stats.candidates import Plan
-from dmrkit._stats.deviates import Strengths
-from dmrkit._stats.tails import Correction
+from dmrkit._methods import scan as method
+from dmrkit._methods.shared.analysis import Analysis, Seed
+from dmrkit._methods.shared.callers import effect_table, from_samples, permutation_verdict, span_means, store_spans
+from dmrkit._methods.shared.candidates import Plan
+from dmrkit._utils.checks import as_gap, check_choice
 from dmrkit.tl._docs import shared_docs
 
 

@@ -4,18 +4,25 @@ from typing import Literal
 
 import numpy as np
 
-from dmrkit._core.analysis import Analysis, Seed
-from dmrkit._core.callers import effect_table, fit_probes, permutation_verdict, published_verdict, store_spans, usable
-from dmrkit._core.checks import as_gap, check_count
 from dmrkit._core.container import Data
-from dmrkit._core.terms import Names
 from dmrkit._core.values import Scale
+from dmrkit._design.terms import Names
+from dmrkit._inference.analytic import standard_error, statistic
+from dmrkit._inference.tails import Correction, log_f_tail
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF
-from dmrkit._stats.inference import standard_error, statistic
-from dmrkit._stats.runs import bounds_of, consecutive
-from dmrkit._stats.seqlm import Seqlm
-from dmrkit._stats.tails import Correction, log_f_tail
+from dmrkit._kernels.runs import bounds_of, consecutive
+from dmrkit._methods.seqlm import Seqlm
+from dmrkit._methods.shared.analysis import Analysis, Seed
+from dmrkit._methods.shared.callers import (
+    effect_table,
+    fit_probes,
+    permutation_verdict,
+    published_verdict,
+    store_spans,
+    usable,
+)
+from dmrkit._utils.checks import as_gap, check_count
 from dmrkit.tl._docs import shared_docs
 
 

@@ -7,14 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from dmrkit._core.analysis import Analysis, Seed
 from dmrkit._core.container import Data
-from dmrkit._core.moderated import moderated_tests
-from dmrkit._core.terms import Names
 from dmrkit._core.values import Chunk, Scale
+from dmrkit._design.terms import Names
+from dmrkit._inference.tails import Correction
 from dmrkit._kernels.jit import Floats
-from dmrkit._stats.tails import Correction
-from dmrkit._stats.variance import deviations
+from dmrkit._methods.diff_variance import deviations
+from dmrkit._methods.shared.analysis import Analysis, Seed
+from dmrkit._methods.shared.moderated import moderated_tests
 from dmrkit.tl._docs import shared_docs
 
 

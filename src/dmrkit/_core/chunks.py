@@ -1,0 +1,116 @@
+"""The one walk over probes: bounded chunks, on threads, joined in order."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import ThreadpoolController
+
+from dmrkit._core.values import Chunk, Values
+from dmrkit._core.workers import active_client, map_on_workers
+from dmrkit._inference.permutations import Null
+from dmrkit._kernels.jit import Ints
+from dmrkit._utils.checks import check_count
+from dmrkit._utils.log import logger, progress
+
+CHUNK_VALUES = 2**19
+CHUNK_PROBES = 2048
+# Each read from disk has a price of its own.
+_STORED_CHUNK_VALUES = 2**21
+
+_blas = cache(ThreadpoolController)
+
+
+def n_threads(n_jobs: int | None) -> int:
+    """Return ``n_jobs``, or for None and -1 the cores that this process may use."""
+    if n_jobs is None or n_jobs == -1:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    check_count("n_jobs", n_jobs, 1)
+    return n_jobs
+
+
+def _absorb(kept: Any, part: Any) -> Any:
+    """Add a chunk's result to those before it. Null summaries are merged at once, so only one is ever kept."""
+    if isinstance(part, tuple):
+        return type(part)(*map(_absorb, kept or [None] * len(part), part))
+    if isinstance(part, np.ndarray | list):
+        kept = kept or []
+        kept.append(part)
+    elif isinstance(kept, Null):
+        kept.merge(part)
+    return part if kept is None else kept
+
+
+def _finish(kept: Any) -> Any:
+    if isinstance(kept, tuple):
+        return type(kept)(*map(_finish, kept))
+    if isinstance(kept, list):
+        return [item for part in kept for item in part] if isinstance(kept[0], list) else np.concatenate(kept)
+    return kept
+
+
+def join[T](parts: Iterable[T]) -> T:
+    """Join arrays, lists, null summaries, or named tuples of them."""
+    kept = None
+    for part in parts:
+        kept = _absorb(kept, part)
+    joined: T = _finish(kept)
+    return joined
+
+
+def _check_layout(values: Values, columns: Ints, size: int) -> None:
+    """Warn if each chunk of a long walk has to read most of a stored matrix."""
+    if values.in_memory or len(columns) < 20 * size:
+        return
+    if max(np.median(np.abs(np.diff(columns))) * size, getattr(values.matrix, "chunksize", (0, 0))[1]) > 10 * size:
+        logger.warning(
+            "This is slow, as the stored values are not chunked by probes in genome order. dmrkit.io.write_zarr makes "
+            "a copy that is."
+        )
+
+
+def walk[T](
+    values: Values,
+    columns: Ints,
+    work: Callable[[Chunk], T],
+    *,
+    label: str,
+    n_jobs: int | None,
+    bounds: Ints | None = None,
+    overlap: int = 0,
+    reads: bool = True,
+) -> T:
+    """Apply ``work`` to chunks of ``columns`` and :func:`join` the results.
+
+    No chunk cuts a run of ``bounds``, and each reaches ``overlap`` probes into the next. Chunks do not depend on the
+    number of threads. If a dask client is active and the work ``reads`` values, it is done on the workers.
+    """
+    runs = np.arange(len(columns) + 1) if bounds is None else bounds
+    size = max(min((CHUNK_VALUES if values.in_memory else _STORED_CHUNK_VALUES) // len(values.rows), CHUNK_PROBES), 1)
+    cuts = np.unique(np.searchsorted(runs, np.r_[0 : len(columns) : size, len(columns)]))
+    _check_layout(values, columns, size)
+
+    def chunk(first: int, last: int) -> Chunk:
+        span = slice(runs[first], runs[last] + overlap)
+        return Chunk(values, columns[span], span, runs[first : last + 1] - runs[first], slice(first, last))
+
+    if reads and (client := active_client()) is not None:
+        with closing(map_on_workers(client, work, values, map(chunk, cuts[:-1], cuts[1:]))) as results:
+            return join(progress(results, label, len(cuts) - 1))
+    pool = ThreadPoolExecutor(n_threads(n_jobs))
+    with _blas().limit(limits=1, user_api="blas"):
+        try:
+            return join(progress(pool.map(lambda *ends: work(chunk(*ends)), cuts[:-1], cuts[1:]), label, len(cuts) - 1))
+        finally:
+            # After Ctrl-C, the chunks under way end by themselves.
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def some_columns(ids: pd.Index, most: int) -> Ints:
+    """Return the positions of some probes, chosen by id so that their order changes nothing."""
+    return np.sort(np.argsort(pd.util.hash_array(ids.to_numpy(object), categorize=False))[:most])

@@ -1,0 +1,1 @@
+"""From ``obs`` and arguments to a checked design: terms, contrast, subjects and the samples used."""

@@ -1,0 +1,108 @@
+"""Decide what a sample column is, numbers or levels, and refuse what would be tested as something else."""
+
+import unicodedata
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from dmrkit._utils.text import label, listing
+
+# Beyond this many levels, digits stored as text are taken for a measurement and not for labels.
+_MAX_NUMBERED_LEVELS = 12
+_BLANKS = ("", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
+_QUANTITY = r"(?i)[<>~$€£≤≥]?=?\s*[+-]?\d+([.,]\d+)?\s*([a-zµμ%°][a-z/.° ]{0,11}[23²]?|\+)?(\s*\d+\s*[a-z]{1,7})?"
+_DATE = r"(?i)(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})([T ]\d{1,2}:.*)?"
+
+
+def blank_as_missing(column: pd.Series) -> pd.Series:
+    """Give text one Unicode form, and treat what can only stand for a missing value as one."""
+    if types.is_numeric_dtype(column):
+        return column
+    levels = column.cat.categories if column.dtype == "category" else column.dropna().unique()
+    forms = {level: _composed(level) for level in levels}
+    if any(level != form for level, form in forms.items()):
+        known = list(dict.fromkeys(forms.values()))
+        dtype = pd.CategoricalDtype(known, column.cat.ordered) if column.dtype == "category" else column.dtype
+        column = column.astype(object).map(forms).astype(dtype)
+    return column.mask(column.astype("str").str.strip().isin(_BLANKS))
+
+
+def _composed(level: object) -> object:
+    return unicodedata.normalize("NFC", level) if isinstance(level, str) else level
+
+
+def check_spelling(column: pd.Series) -> None:
+    """Raise if two levels differ only in case or spaces."""
+    levels = pd.Series([label(level) for level in column.unique()])
+    folded = levels.str.normalize("NFKC").str.casefold().str.replace("[\\s\u200b-\u200d\ufeff]", "", regex=True)
+    if (clashes := folded.duplicated(keep=False)).any():
+        raise ValueError(
+            f"{column.name!r} has levels that differ only in case or spaces: "
+            f"{listing(sorted(levels[clashes], key=str.casefold))}. Spell each group one way."
+        )
+
+
+def _check_not_numbers(column: pd.Series, *, tested: bool) -> None:
+    levels = pd.Series([label(level) for level in column.unique()])
+    numeric = pd.to_numeric(levels.str.strip().str.replace(",", "."), errors="coerce").notna()
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    if declared and column.cat.ordered:
+        return
+    fix = "Convert it with pandas.to_numeric, or make it an ordered Categorical if these are labels."
+    if not numeric.all() and numeric.sum() > (~numeric).sum():
+        raise ValueError(
+            f"{column.name!r} holds numbers, but is text because of {listing(levels[~numeric])}. Set that to NaN. {fix}"
+        )
+    if numeric.all() and len(levels) > _MAX_NUMBERED_LEVELS and (tested or not declared):
+        raise ValueError(
+            f"{column.name!r} holds {len(levels)} different numbers as text or categories, such as {levels[0]!r}. {fix}"
+        )
+    # A few dates or doses can be batches or groups, but those have several samples each.
+    sparse, many = 2 * len(levels) > len(column), len(levels) > _MAX_NUMBERED_LEVELS
+    for pattern, what, suspect, conversion in (
+        (_DATE, "dates", sparse or (many and tested), "days or years, with pandas.to_datetime"),
+        (_QUANTITY, "numbers with units or signs", sparse or many, "plain numbers"),
+    ):
+        written = levels[~numeric & levels.str.strip().str.fullmatch(pattern)]
+        if suspect and len(written) + numeric.sum() > len(levels) / 2 and len(written):
+            raise ValueError(
+                f"{column.name!r} holds {what} as text, such as {written.iloc[0]!r}, and would be a factor of "
+                f"{len(levels)} levels. Convert it to {conversion}, or make it an ordered Categorical if these are "
+                "labels."
+            )
+
+
+def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> pd.Series:
+    """Return a column without missing values as floats, or as a categorical with text levels, the baseline first."""
+    column = column.infer_objects()
+    if types.is_datetime64_any_dtype(column) or types.is_timedelta64_dtype(column):
+        raise ValueError(f"{column.name!r} holds dates or times. Convert it to numbers, or to text for batches.")
+    if column.nunique() < 2:
+        raise ValueError(
+            f"{column.name!r} has only one value, {label(column.iloc[0])!r}, in the {len(column)} samples that can be "
+            "used."
+        )
+    if types.is_numeric_dtype(column) and not types.is_bool_dtype(column):
+        numbers = column.astype(float)
+        if not (finite := np.isfinite(numbers)).all():
+            raise ValueError(
+                f"{column.name!r} is infinite for {listing(column.index[~finite])}. Set it to NaN to drop them."
+            )
+        if not as_levels:
+            return numbers
+    else:
+        check_spelling(column)
+        _check_not_numbers(column, tested=tested)
+    levels = column.astype("category").cat.remove_unused_categories()
+    return levels.cat.rename_categories(label).cat.as_unordered()
+
+
+def find_level(column: pd.Series, argument: str, value: object) -> str:
+    """Return the level that ``group=`` or ``reference=`` names."""
+    if (level := label(_composed(value))) not in column.cat.categories:
+        raise ValueError(
+            f"{argument}={value!r} is not a level of {column.name!r} among the usable samples: "
+            f"{listing(column.cat.categories, limit=12)}."
+        )
+    return level

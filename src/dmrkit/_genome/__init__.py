@@ -1,0 +1,1 @@
+"""Coordinates, builds, genes and intervals, as plain tables."""

@@ -1,0 +1,203 @@
+"""Where probes are: their order along the genome, and the regions that users name."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from natsort import natsorted
+
+from dmrkit._genome.builds import check_same_build
+from dmrkit._genome.ranges import PyRanges
+from dmrkit._kernels.jit import Bools, Ints
+from dmrkit._utils.text import label, listing
+
+type RegionLike = str | Sequence[str] | PyRanges | pd.DataFrame
+
+COLUMNS = ["Chromosome", "Start", "End"]
+CHROMOSOME_SPACING = 2**40
+"""Longer than any chromosome, so that no gap limit reaches from one to the next."""
+OPEN_END = CHROMOSOME_SPACING // 2 - 1
+"""The end of a region that names only a chromosome."""
+
+_NUMBERED = {"hg": {"23": "X", "24": "Y", "25": "X", "26": "M"}, "mm": {"20": "X", "21": "Y"}}
+_REGION = re.compile(
+    r"(?P<chromosome>[^:\s]+)(?::\s*(?P<first>\d[\d,_]*)(?:\s*[-\N{EN DASH}]\s*(?P<last>\d[\d,_]*))?)?"
+)
+
+
+def canonical(chromosome: object) -> str:
+    """Return one name for ``17``, ``17.0`` and ``chr17``, and one for ``MT`` and ``chrM``."""
+    name = str(chromosome).strip().upper().removeprefix("CHR").removesuffix(".0")
+    return "M" if name == "MT" else name
+
+
+def lettered(chromosomes: pd.Series, build: str | None) -> pd.Series:
+    """Return chromosomes with letters where PLINK numbers them, as 23 for the human X."""
+    letters = _NUMBERED.get(re.sub(r"\d+$", "", build or ""), {})
+    spellings = chromosomes.dropna().unique()
+    if not any(canonical(name) in letters for name in spellings):
+        return chromosomes
+    names = {
+        name: re.sub(r"\d+(\.0)?", letters[canonical(name)], str(name)) if canonical(name) in letters else label(name)
+        for name in spellings
+    }
+    return chromosomes.astype(object).map(names).astype("category")
+
+
+def base_ids(ids: pd.Index) -> pd.Index:
+    """Return probe ids without the suffix that tells EPIC v2's replicates apart: ``cg00381604_BC11``."""
+    return ids.astype("str").str.replace(r"_[TB][CO][12]\d+$", "", regex=True)
+
+
+def _positions(table: pd.DataFrame, what: str) -> tuple[Ints, Ints]:
+    """Return the starts and ends of a table that has no missing ones."""
+    start, end = (pd.to_numeric(table[name], errors="coerce").to_numpy(float, na_value=np.nan) for name in COLUMNS[1:])
+    valid = (
+        (start >= 0)
+        & (start < end)
+        & (end < CHROMOSOME_SPACING / 2)
+        & (start == np.floor(start))
+        & (end == np.floor(end))
+    )
+    if not valid.all():
+        raise ValueError(
+            f"Start and End of {what} must be whole numbers with 0 <= Start < End (a CpG at 1-based position p is "
+            f"[p - 1, p)). They are not for {listing(table.index[~valid])}."
+        )
+    return start.astype(np.int64), end.astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Genome:
+    """The probes that have coordinates, in genome order; those at one position are ordered by id."""
+
+    columns: Ints
+    """Their positions in ``var``."""
+    chromosome: pd.Categorical
+    start: Ints
+    end: Ints
+    replicate: Bools
+    """Whether a probe measures the same CpG as the one before it, under the same id but for its suffix."""
+
+    @classmethod
+    def of(cls, var: pd.DataFrame) -> Self:
+        """Order the probes of a table with the pyranges columns."""
+        if absent := [name for name in COLUMNS if name not in var]:
+            raise ValueError(
+                f"var needs the columns Chromosome, Start and End (0-based, half-open), but lacks {listing(absent)}."
+            )
+        columns = np.flatnonzero(var[COLUMNS].notna().all(axis=1))
+        if not len(columns):
+            raise ValueError("No probe has coordinates in var.")
+        located = var[COLUMNS] if len(columns) == len(var) else var[COLUMNS].iloc[columns]
+        start, end = _positions(located, "probes")
+        codes, spellings = pd.factorize(located["Chromosome"])
+        names = {canonical(spelling): str(spelling).removesuffix(".0") for spelling in sorted(spellings, key=str)}
+        ordered = natsorted(names, key=lambda name: (not name.isdigit(), name not in ("X", "Y"), name))
+        codes = pd.Index(ordered).get_indexer([canonical(spelling) for spelling in spellings])[codes]
+
+        offsets = codes * CHROMOSOME_SPACING + start
+        order = np.argsort(offsets, kind="stable")
+        same = np.diff(offsets[order]) == 0
+        tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same])
+        order[tied] = order[tied][np.lexsort((located.index[order[tied]].to_numpy(str), offsets[order[tied]]))]
+        chromosome = pd.Categorical.from_codes(codes[order], pd.Index([names[name] for name in ordered]))
+        replicate, bases = np.zeros(len(order), bool), base_ids(located.index[order[tied]])
+        replicate[tied[1:]] = (bases[1:] == bases[:-1]) & same[tied[:-1]]
+        return cls(columns[order], chromosome, start[order], end[order], replicate)
+
+    @property
+    def offsets(self) -> Ints:
+        """Positions along one line, with chromosomes far apart."""
+        return self.chromosome.codes.astype(np.int64) * CHROMOSOME_SPACING + self.start
+
+    @property
+    def end_offsets(self) -> Ints:
+        """Where the probes end along that line."""
+        return self.offsets + self.end - self.start
+
+    def spans(self, members: Ints, bounds: Ints) -> pd.DataFrame:
+        """Return the extent and size of each run of ``members``, which index these probes."""
+        first = members[bounds[:-1]]
+        end = np.maximum.reduceat(self.end[members], bounds[:-1])
+        located = {"Chromosome": self.chromosome[first], "Start": self.start[first], "End": end}
+        return pd.DataFrame(located | {"n_cpgs": self.count_cpgs(members, bounds)})
+
+    def count_cpgs(self, members: Ints, bounds: Ints) -> Ints:
+        """Return the size of each run of ``members``, in which replicate probes count once."""
+        cpg = np.cumsum(~self.replicate)[members]
+        new = np.diff(cpg, prepend=0) != 0
+        new[bounds[:-1]] = True
+        return np.add.reduceat(new, bounds[:-1], dtype=np.int64)
+
+    def locate(self, regions: pd.DataFrame) -> tuple[Ints, Ints]:
+        """Return the (region, probe) pairs that overlap, sorted; probes are counted in genome order."""
+        names = self.chromosome.rename_categories(canonical)
+        probes = PyRanges({"Chromosome": names, "Start": self.start, "End": self.end, "probe": np.arange(len(names))})
+        wanted = PyRanges(
+            regions[COLUMNS].assign(Chromosome=regions["Chromosome"].map(canonical), region=np.arange(len(regions)))
+        )
+        pairs = pd.DataFrame(wanted.join_overlaps(probes)).sort_values(["region", "probe"])
+        return pairs["region"].to_numpy(np.int64), pairs["probe"].to_numpy(np.int64)
+
+    def describe(self, build: str | None) -> str:
+        """Say what a region has to match, for an error message."""
+        return (
+            f"The probes are on genome build {build or '(not recorded)'}, on the chromosomes "
+            f"{listing(self.chromosome.categories, limit=30)}. Check that the region is in the same build."
+        )
+
+
+def region_text(chromosome: object, start: int, end: int) -> str:
+    """Write an interval as a genome browser does."""
+    if end == OPEN_END:
+        return str(chromosome)
+    return f"{chromosome}:{end:,}" if end - start == 1 else f"{chromosome}:{start + 1:,}-{end:,}"
+
+
+def _parse(text: str) -> tuple[str, int, int]:
+    if not isinstance(text, str) or not (match := _REGION.fullmatch(text.strip())):
+        raise ValueError(
+            f"Cannot read the region {text!r}. Write it as 'chr17:37,700,000-38,000,000', or pass a PyRanges."
+        )
+    if match["first"] is None:
+        return match["chromosome"], 0, OPEN_END
+    first, last = (int(re.sub("[,_]", "", number)) for number in (match["first"], match["last"] or match["first"]))
+    if last < max(first, 1):
+        raise ValueError(f"The region {text!r} ends before it starts.")
+    return match["chromosome"], max(first - 1, 0), last
+
+
+def as_regions(region: RegionLike, build: str | None = None) -> pd.DataFrame:
+    """Return regions as a plain table with the pyranges columns and ``name``. Text is 1-based and inclusive.
+
+    A table that records its genome in ``attrs`` must be on the probes' ``build``.
+    """
+    if isinstance(region, pd.DataFrame):
+        check_same_build(build, region.attrs.get("genome"), "The table of regions")
+        table, build = pd.DataFrame(region), build or region.attrs.get("genome")
+        if absent := [name for name in COLUMNS if name not in table]:
+            raise ValueError(
+                f"A table of regions needs the columns Chromosome, Start and End, but lacks {listing(absent)}."
+            )
+    else:
+        texts = [region] if isinstance(region, str) else list(region)
+        table = pd.DataFrame([_parse(text) for text in texts], columns=COLUMNS)
+    start, end = _positions(table, "regions")
+    chromosome = [str(name) for name in lettered(table["Chromosome"], build)]
+    given = next((table[column] for column in ("Name", "name") if column in table), [None] * len(table))
+    names = [
+        text if pd.isna(name) else str(name)
+        for name, text in zip(given, map(region_text, chromosome, start, end), strict=True)
+    ]
+    return pd.DataFrame(
+        {
+            "Chromosome": pd.array(chromosome, dtype="str"),
+            "Start": start,
+            "End": end,
+            "name": pd.array(names, dtype="str"),
+        }
+    )

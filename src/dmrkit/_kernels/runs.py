@@ -1,0 +1,75 @@
+"""Runs of consecutive rows, given as ``bounds``: where each run starts, and where the last one ends."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
+from dmrkit._kernels.spans import Spans, find_spans
+
+
+def bounds_of(joined: Bools) -> Ints:
+    """Return the runs of rows, given whether each row but the first joins the one before it."""
+    return np.flatnonzero(np.r_[True, ~joined, True])
+
+
+def bounds_from_sizes(sizes: Ints) -> Ints:
+    """Return the runs that have these lengths."""
+    return np.concatenate([[0], np.cumsum(sizes)])
+
+
+def run_ids(bounds: Ints) -> Ints:
+    """Return the number of the run that each row is in."""
+    return np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+
+
+def run_means(values: Floats, bounds: Ints) -> Floats:
+    """Return the mean of the observed values in each run, along the first axis; NaN if there are none."""
+    seen = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return np.add.reduceat(np.where(seen, values, 0.0), bounds[:-1]) / np.add.reduceat(
+            seen, bounds[:-1], dtype=float
+        )
+
+
+def filled(values: Floats) -> Floats:
+    """Return probes x samples with each missing value at its probe's mean."""
+    missing = np.isnan(values)
+    return np.where(missing, run_means(values.T, np.array([0, values.shape[1]])).T, values) if missing.any() else values
+
+
+def members_of(first: Ints, last: Ints) -> Ints:
+    """Return the rows of all spans, one span after another."""
+    sizes = last - first
+    return np.arange(sizes.sum()) + np.repeat(first - bounds_from_sizes(sizes)[:-1], sizes)
+
+
+def signs_beyond(values: Floats, limit: Floats | float) -> Codes:
+    """Mark values as 1 from ``limit`` up, as -1 from minus ``limit`` down, and else as 0."""
+    return (values >= limit).view(np.int8) - (values <= -limit).view(np.int8)
+
+
+def consecutive(sizes: Ints) -> Spans:
+    """Return the spans that have these lengths and leave no row out."""
+    bounds = bounds_from_sizes(sizes)
+    return Spans(np.zeros_like(sizes), bounds[:-1], bounds[1:])
+
+
+def spans_of(marks: Bools | Codes, positions: Ints, max_gap: int, *, bridge: bool) -> Spans:
+    """Return :func:`find_spans` of the observed data alone."""
+    return find_spans(marks.astype(np.int8)[None], positions, max_gap, bridge)
+
+
+def reduce_spans[T: np.generic](operation: np.ufunc, values: NDArray[T], spans: Spans) -> NDArray[T]:
+    """Reduce the rows of each span."""
+    starts = bounds_from_sizes(spans.last - spans.first)[:-1]
+    return operation.reduceat(values[members_of(spans.first, spans.last)], starts)
+
+
+def row_classes(columns: Floats) -> Ints:
+    """Label samples so that those with the same values in all rows of ``columns`` share a label."""
+    return np.unique(np.round(columns.T, 10) + 0.0, axis=0, return_inverse=True)[1].ravel()
+
+
+def unit_rows(rows: Floats) -> Floats:
+    """Scale each row to length 1, unless it is all zeros."""
+    return rows / np.sqrt(np.einsum("ji,ji->j", rows, rows).clip(1e-300))[:, None]

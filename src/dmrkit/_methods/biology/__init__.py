@@ -1,0 +1,1 @@
+"""From hits to genes, gene sets and expression."""

@@ -1,0 +1,144 @@
+"""Genes, islands and known traits of a result's probes and regions."""
+
+from copy import deepcopy
+from os import PathLike
+
+import numpy as np
+import pandas as pd
+
+from dmrkit._core.container import Data, build_of, modality, placed_var
+from dmrkit._core.hits import probe_result, region_members
+from dmrkit._core.results import check_free, check_key, store
+from dmrkit._genome import links
+from dmrkit._genome.coordinates import COLUMNS, Genome
+from dmrkit._genome.overlaps import check_comparable, nearest
+from dmrkit._genome.transcripts import nearest_starts, overlapped_parts
+from dmrkit._utils.checks import check_unique
+from dmrkit._utils.log import logger
+from dmrkit.io._annotation.genes import read_genes, read_islands
+from dmrkit.io._annotation.traits import read_traits
+from dmrkit.io._table.tables import File, Source
+from dmrkit.tl._docs import shared_docs
+
+_ADDED = ["gene", "gene_group", "gene_part", "nearest_gene", "tss_distance", "island_relation", "traits", "n_traits"]
+
+
+def _describe(
+    intervals: pd.DataFrame,
+    members: pd.DataFrame | None,
+    var: pd.DataFrame,
+    transcripts: pd.DataFrame | None,
+    islands: pd.DataFrame | None,
+    traits: pd.DataFrame | None,
+) -> pd.DataFrame:
+    """Annotate probes or, given their ``members``, regions: by position where possible, else through ``var``."""
+    n_rows, parts = len(intervals), []
+
+    def lifted(of_probes: pd.DataFrame) -> pd.DataFrame:
+        return of_probes if members is None else members.merge(of_probes.rename(columns={"row": "probe"}))
+
+    if transcripts is not None:
+        parts += [links.describe_links(overlapped_parts(intervals, transcripts), n_rows)]
+        parts += [nearest_starts(intervals, transcripts)]
+    elif "gene" in var:
+        parts += [links.describe_links(lifted(links.listed_links(var)), n_rows)]
+        if (listed := links.listed_distances(var)) is not None:
+            closest = lifted(listed).sort_values("tss_distance", key=abs, kind="stable").drop_duplicates("row")
+            closest = closest.set_index("row").reindex(range(n_rows)).fillna({"gene": ""})
+            parts += [closest[["gene", "tss_distance"]].rename(columns={"gene": "nearest_gene"})]
+    if islands is not None:
+        parts += [pd.DataFrame({"island_relation": links.islands_at(nearest(intervals, islands)[1])})]
+    elif (relation := links.listed_islands(var)) is not None:
+        known = lifted(pd.DataFrame({"row": np.arange(len(var)), "code": relation.codes})[relation.codes >= 0])
+        codes = known.groupby("row")["code"].min().reindex(range(n_rows), fill_value=-1)
+        parts += [pd.DataFrame({"island_relation": pd.Categorical.from_codes(codes, links.ISLANDS)})]
+    if traits is not None:
+        counted = lifted(traits).groupby(["row", "trait"]).size().reset_index(name="n")
+        counted = counted.sort_values(["row", "n"], ascending=[True, False])
+        lists = links.join_lists(counted["row"].to_numpy(), counted["trait"], n_rows)
+        parts += [pd.DataFrame({"traits": lists, "n_traits": np.bincount(counted["row"], minlength=n_rows)})]
+    if not parts:
+        raise ValueError(
+            "var has no gene or island_relation column to annotate from. Pass a GTF as genes=, or add a manifest that "
+            "has them with dmrkit.pp.add_coordinates. An array's name gives them, if its annotation can be downloaded."
+        )
+    table = pd.concat(parts, axis=1).set_axis(intervals.index)
+    placed = ["gene_part"] * (transcripts is not None) + ["island_relation"] * (islands is not None)
+    if placed:
+        table.loc[intervals[COLUMNS].isna().any(axis=1), placed] = np.nan
+    return table
+
+
+@shared_docs
+def annotate(
+    data: Data,
+    key: str | None = None,
+    *,
+    genes: Source | None = None,
+    islands: File | pd.DataFrame | None = None,
+    traits: Source | None = None,
+    genome: str | None = None,
+    mod: str | None = None,
+    key_added: str = "annotate",
+    copy: bool = False,
+) -> Data | None:
+    """Add genes, gene parts, island relations and known traits to a result's regions and probes.
+
+    Parameters
+    ----------
+    {data}
+    key
+        The result to annotate; by default just the probes. With ``key_added=key`` it gains the columns in place.
+    genes
+        A GTF or GFF3 file, its rows as a PyRanges, or a table as :func:`~dmrkit.io.read_expression` takes it. By
+        default a region has the genes that the manifest in ``var`` lists for its probes.
+    islands
+        CpG islands, as a BED file or a PyRanges. By default the manifest's relations are used.
+    traits
+        A table with probe ids and a ``trait``, such as a download of the EWAS Atlas or the EWAS Catalog.
+    genome
+        The build of ``genes`` and ``islands``, which must be the probes'. Required, unless their file names give it.
+    {target}
+    copy
+        Return a copy with the result, and leave ``data`` as it is.
+
+    Returns
+    -------
+    The copy, if asked for. Writes the result again under ``key_added``, where ``varm`` and ``regions`` have these
+    columns too, as far as there is a source for them: ``gene`` and its parallel ``gene_group``, as lists such as
+    ``A;B``; ``gene_part``; ``nearest_gene`` and ``tss_distance``, which is negative upstream; ``island_relation``;
+    ``traits``, the most often reported first, and ``n_traits``.
+    """
+    check_key(key_added)
+    adata = modality(data, mod, key)
+    check_free(adata, key_added, "annotate")
+    check_unique(adata.var_names, "Probe ids (var_names)")
+    var, build = placed_var(adata), build_of(adata)
+    result, probes = ({}, var[[]]) if key is None else probe_result(adata, key)
+    transcripts = shores = None
+    if genes is not None or islands is not None:
+        Genome.of(var)
+    if genes is not None:
+        transcripts = read_genes(genes, genome)
+        check_comparable(var, build, transcripts.drop_duplicates("gene_id"), transcripts.attrs["genome"], "genes")
+    if islands is not None:
+        shores = read_islands(islands, genome)
+        check_comparable(var, build, shores, shores.attrs["genome"], "islands")
+    known = None if traits is None else read_traits(traits, adata.var_names)
+
+    def annotated(table: pd.DataFrame, intervals: pd.DataFrame, members: pd.DataFrame | None) -> pd.DataFrame:
+        added = _describe(intervals, members, var, transcripts, shores, known)
+        return pd.concat([table.drop(columns=_ADDED, errors="ignore"), added], axis=1)
+
+    entries, probes = deepcopy(dict(result)), annotated(probes, var, None)
+    if key is not None and "regions" in result:
+        members = pd.DataFrame(dict(zip(("row", "probe"), region_members(adata, key), strict=True)))
+        entries["regions"] = annotated(result["regions"], result["regions"], members)
+    if "gene" in probes and "tss_distance" not in probes:
+        logger.info("The manifest has no transcription starts. For the nearest one, pass a GTF as genes=.")
+    params = {"tool": "annotate", **entries.pop("params", {}), "key_added": key_added, "annotated": key}
+    for name, source in (("genes", genes), ("islands", islands), ("traits", traits)):
+        params[f"annotation_{name}"] = source if isinstance(source, str | PathLike | tuple | None) else "a table"
+    data = data.copy() if copy else data
+    store(modality(data, mod, key), key_added, params, probes, **entries)
+    return data if copy else None

@@ -1,0 +1,1 @@
+"""Cohorts' summaries and their meta-analysis."""

@@ -1,0 +1,103 @@
+"""comb-p: p-values combined with their neighbours' under their autocorrelation (Pedersen et al. 2012)."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from dmrkit._inference import tails
+from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.runs import reduce_spans, spans_of
+from dmrkit._kernels.spans import Spans
+from dmrkit._kernels.windows import look_up
+from dmrkit._methods.shared.windows import Autocorrelation, Smoother, Windows
+
+# Probes are smoothed only as far as their correlation stays above this.
+_UNCORRELATED = 0.04
+_LARGEST_P = 1 - 9e-16
+_STEP = 1 / 128
+
+
+class Peaks(NamedTuple):
+    """One row per region."""
+
+    spans: Spans
+    z: Floats
+    log_p: Floats
+    sidak: Floats
+    min_q: Floats
+    n_significant: Ints
+
+
+def _one_sided(log_p: Floats) -> Floats:
+    """Return the z whose upper tail is each p-value."""
+    return -special.ndtri_exp(np.minimum(log_p, np.log(_LARGEST_P)))
+
+
+@cache
+def _one_sided_table() -> Floats:
+    return _one_sided(tails.log_chi2_tail(np.arange(0, 40, _STEP).clip(_STEP / 8) ** 2, 1))
+
+
+@dataclass(frozen=True)
+class Combp:
+    """The probes of a genome in order, with their p-values."""
+
+    start: Ints
+    end: Ints
+    log_p: Floats
+    max_lag: int
+    step: int
+
+    @cached_property
+    def autocorrelation(self) -> Autocorrelation:
+        """The bins that smoothing uses: up to the first without correlation, which counts if it is among three."""
+        edges, correlation = Autocorrelation.fit(self.start, self.end, self.log_p, self.max_lag, self.step)
+        known = np.flatnonzero(~np.isnan(correlation))
+        if len(weak := np.flatnonzero(correlation[known] < _UNCORRELATED)):
+            known = known[: weak[0] + (weak[0] < 3)]
+        n_bins = known.max(initial=0) + 1
+        return Autocorrelation(edges[: n_bins + 1], correlation[:n_bins])
+
+    def _windows(self, reach: int) -> Windows:
+        first = np.searchsorted(np.maximum.accumulate(self.end), self.start - reach)
+        return Windows(first, np.searchsorted(self.start, self.end + reach), self.start)
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        """The mean of one-sided z within ``max_lag``, which no property of the observed p-values shortens."""
+        return Smoother(
+            self._windows(self.max_lag + 1),
+            lambda z: look_up(z, _one_sided_table(), _STEP),
+            0.0,
+            lambda sums, _, variance: sums / np.sqrt(variance),
+        )
+
+    def _combine(self, windows: Windows, autocorrelation: Autocorrelation) -> Floats:
+        """Return the Stouffer-Liptak z of each window."""
+        variance = windows.variance(autocorrelation.between(self.start, self.end, windows.pairs))
+        # Correlations that were estimated bin by bin can add up to a negative variance.
+        variance = np.where(variance > 0, variance, windows.total_weight())
+        return windows.sums(_one_sided(self.log_p)[:, None])[:, 0] / np.sqrt(variance)
+
+    def peaks(self, q_cutoff: float, max_gap: int) -> Peaks:
+        """Find runs of probes whose smoothed p-values are discoveries, and combine the raw p-values of each."""
+        smoothed = self._combine(self._windows(self.autocorrelation.edges[-1]), self.autocorrelation)
+        q = tails.adjust(special.log_ndtr(-smoothed), "fdr_bh", len(smoothed))
+        marked, reached = np.flatnonzero(q <= q_cutoff), np.maximum.accumulate(self.end)
+        gaps = self.start[marked[1:]] - np.maximum.accumulate(self.end[marked])[:-1]
+        line = np.zeros(len(q), np.int64)
+        line[marked[1:]] = gaps.clip(0).cumsum()
+        spans = spans_of(q <= q_cutoff, line, max_gap, bridge=True)
+        covered = np.diff(reached, prepend=0).clip(max=self.end - self.start)
+
+        length = reduce_spans(np.maximum, self.end, spans) - self.start[spans.first]
+        further = Autocorrelation.fit(self.start, self.end, self.log_p, int(length.max(initial=0)), self.step)
+        z = self._combine(Windows(spans.first, spans.last, self.start), further)
+        log_p, n_tests = special.log_ndtr(-z), covered.sum() / length
+        with np.errstate(divide="ignore"):
+            sidak = -np.expm1(np.where(n_tests < 1, covered.sum(), n_tests) * special.log_ndtr(z))
+        n_significant = reduce_spans(np.add, (q <= q_cutoff).astype(np.int64), spans)
+        return Peaks(spans, z, log_p, sidak, reduce_spans(np.minimum, q, spans), n_significant)

@@ -1,0 +1,1 @@
+"""Covariates that are estimated from the methylation itself."""

@@ -1,0 +1,184 @@
+"""Surrogate variables: the residuals' leading components, and how far each lies along the tested terms.
+
+The residuals cannot show that second part. Leek and Storey 2008 (doi 10.1073/pnas.0808709105) get it by decomposing the
+probes again, weighted against those that look associated. But the probes of a confounded batch do look associated, so
+part of it is never removed. The default gets it by robust regression (Wang et al. 2017, doi 10.1214/16-AOS1511).
+Any such estimate adds false hits to a small study, so it is made only if the tested terms show in the data as a whole.
+If they do not, they distort the plain principal components little, and those are used.
+
+Components are eigenvectors of a samples x samples matrix, so the probes are only ever needed in sums.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import linalg, special
+
+from dmrkit._inference.permutations import TIE, Permutations
+from dmrkit._kernels.basis import DF, Model, complete_basis
+from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.residuals import weighted_residuals
+from dmrkit._methods.confounders.huber import huber
+from dmrkit._methods.confounders.lfdr import local_fdr
+
+_N_ROUNDS = 5
+_N_PERMS, _MARKED = 499, 0.01
+_ROUNDING, _SINGLE_ROUNDING = 1e-10, 1e-6
+
+
+class Probes(Protocol):
+    """The M-values of all probes, in chunks of probes x samples that ``work`` may overwrite."""
+
+    def __len__(self) -> int:
+        """Return the number of probes."""
+
+    def each(self, work: Callable[[Floats], Floats]) -> Floats:
+        """Join the rows that ``work`` gives for each chunk."""
+
+    def some(self, work: Callable[[Floats], Floats]) -> Floats:
+        """Do the same for a sample of the probes, of bounded size."""
+
+    def total(self, work: Callable[[Floats, Floats], Floats], weights: Floats) -> Floats:
+        """Add up what ``work`` gives for each chunk and its weights. Probes of weight zero may be left out."""
+
+
+class Surrogates(NamedTuple):
+    """Orthonormal samples x variables, the share of the tested terms that they explain, and how they were found."""
+
+    variables: Floats
+    overlap: float
+    method: str
+
+
+def count_factors(eigenvalues: Floats, n_probes: int, df: int) -> int:
+    """Return how many of the residuals' ascending eigenvalues lie beyond those of noise.
+
+    The Marchenko-Pastur edge holds for independent probes of one variance. Real ones spread the noise further, to both
+    sides, so its singular values may also reach as far above their median as they do below it.
+    """
+    singular = np.sqrt(eigenvalues[-min(df, n_probes) :].clip(_ROUNDING * eigenvalues[-1]))
+    edge = np.sqrt(np.sum(singular**2) / df) * (1 + np.sqrt(df / n_probes))
+    return int(np.count_nonzero(singular > max(edge, 2 * np.median(singular) - singular[0])))
+
+
+def _leading(gram: Floats, k: int) -> tuple[Floats, Floats]:
+    """Return the largest eigenvalues, in descending order, and their vectors."""
+    values, vectors = linalg.eigh(gram, subset_by_index=(len(gram) - k, len(gram) - 1))
+    return values[::-1], vectors[:, ::-1]
+
+
+def _without(gram: Floats, q: Floats) -> Floats:
+    """Return the Gram matrix of the residuals on the orthonormal rows of ``q``."""
+    half = gram - q.T @ (q @ gram)
+    return half - half @ q.T @ q
+
+
+def _leaves_a_mark(model: Model, gram: Floats, seed: int) -> bool:
+    """Say whether the probes vary more along the tested terms than along nearly all permutations of them.
+
+    The measure is the inverse of ``gram``, in which the few large components count for little.
+    """
+    precision = linalg.inv(gram + np.trace(gram) / len(gram) * np.eye(len(gram)))
+    nuisance, tested = np.vsplit(model.columns, [-model.n_tested])
+
+    def quietness(columns: Floats) -> float:
+        q = complete_basis(model._replace(columns=np.vstack([nuisance, columns]))).q[-model.n_tested :]
+        return float(np.vdot(q @ precision, q)) if q.any(axis=1).all() else np.inf
+
+    null = [quietness(tested[:, order]) for _, orders in Permutations(model, _N_PERMS, seed) for order in orders.T]
+    return bool(np.mean(np.array(null) < TIE * quietness(tested)) < _MARKED)
+
+
+def _f_tail(explained: Floats, n_terms: int, left: Floats, df: int) -> Floats:
+    """Return the p-values of an F test; NaN for a constant probe."""
+    with np.errstate(invalid="ignore"):
+        return special.betainc(df / 2, n_terms / 2, left / (left + explained))
+
+
+class _Study:
+    """A model, and the sums over its centred probes."""
+
+    def __init__(self, model: Model, probes: Probes) -> None:
+        basis = complete_basis(model)
+        self.probes, self.df, self.q = probes, int(basis.counts[DF]), basis.q[basis.q.any(axis=1)]
+        self.nuisance, self.tested = self.q[: -model.n_tested], self.q[-model.n_tested :]
+        self._means = model._replace(columns=model.columns[:1], n_tested=0)
+
+    def gram(self, weights: Floats, dtype: type[np.floating] = np.float64) -> Floats:
+        """Return the samples' inner products."""
+
+        def product(values: Floats, weights: Floats) -> Floats:
+            centred = np.empty(values.shape, dtype)
+            weighted_residuals(self._means, values, weights, centred)
+            return np.asarray(centred.T @ centred, np.float64)
+
+        return self.probes.total(product, weights)
+
+    def _fit(self, values: Floats, directions: Floats) -> tuple[Floats, Floats]:
+        """Return the coefficients on orthonormal columns beside the nuisance terms, and the residual sum of squares."""
+        weighted_residuals(self._means, values, np.ones(len(values)), values)
+        coefficients, total = values @ np.c_[self.nuisance.T, directions], np.vecdot(values, values)
+        left = total - np.vecdot(coefficients, coefficients)
+        return coefficients[:, len(self.nuisance) :], np.where(left > _ROUNDING * total, left, 0)
+
+    def regressed(self, components: Floats) -> Floats:
+        """Add the part along the tested terms that most probes' effects point to.
+
+        A confounder shifts probes in proportion to their loadings on it, and real effects are outliers from that.
+        """
+
+        def standardised(values: Floats) -> Floats:
+            coefficients, left = self._fit(values, np.c_[components, self.tested.T])
+            return coefficients[left > 0] / np.sqrt(left[left > 0, None])
+
+        loadings, effects = np.hsplit(self.probes.some(standardised), [components.shape[1]])
+        slopes = np.array([huber(loadings, effect) for effect in effects.T])
+        return np.linalg.qr(components + self.tested.T @ slopes)[0]
+
+    def reweighted(self, variables: Floats) -> Floats:
+        """Decompose the probes, weighted by their probability of following ``variables`` and not the tested terms."""
+        k, n_tested = variables.shape[1], len(self.tested)
+        directions = np.linalg.qr(np.c_[self.nuisance.T, variables, self.tested.T])[0][:, len(self.nuisance) :]
+
+        def squares(values: Floats) -> Floats:
+            coefficients, left = self._fit(values, directions)
+            return np.c_[np.add.reduceat(coefficients**2, [0, k], axis=1), left]
+
+        hidden, tested, left = self.probes.each(squares).T
+        follows = 1 - local_fdr(_f_tail(hidden, k, tested + left, self.df + n_tested - k))
+        weights = np.nan_to_num(follows * local_fdr(_f_tail(tested, n_tested, left, self.df - k)))
+        # The weights are rough, and single precision halves the largest cost.
+        values, vectors = _leading(self.gram(weights, np.float32), k)
+        if values[-1] <= _SINGLE_ROUNDING * values[0]:
+            raise ValueError(
+                f"Too few of the {len(left):,} probes keep any weight for {k} surrogate variables. Lower n_sv, or use "
+                "inference='calibrated'."
+            )
+        return vectors
+
+
+def surrogates(model: Model, probes: Probes, n_sv: int | None, *, calibrated: bool, seed: int) -> Surrogates:
+    """Return ``n_sv`` variables, or as many as stand out from the noise."""
+    study = _Study(model, probes)
+    gram = study.gram(np.ones(len(probes)))
+    eigenvalues, vectors = linalg.eigh(_without(gram, study.q), driver="evd")
+    rank = np.count_nonzero(eigenvalues > _ROUNDING * np.trace(gram))
+    k = count_factors(eigenvalues, len(probes), study.df) if n_sv is None and rank else n_sv or 0
+    if k >= rank:
+        raise ValueError(
+            f"After the model, {len(probes):,} probes vary in only {rank} directions ({study.df} residual degrees of "
+            f"freedom), so {k} surrogate variables would leave nothing to test. Lower n_sv, or use more data."
+        )
+    variables, method, reduced = vectors[:, ::-1][:, :k], "none", _without(gram, study.nuisance)
+    if k and not calibrated:
+        method = "reweighting"
+        for _ in range(_N_ROUNDS):
+            variables = study.reweighted(variables)
+    elif k and _leaves_a_mark(model, reduced, seed):
+        method, variables = "robust regression", study.regressed(variables)
+    elif k:
+        method, variables = "principal components", _leading(reduced, k)[1]
+    signs = np.sign(variables[np.abs(variables).argmax(axis=0), np.arange(k)])
+    overlap = np.sum((study.tested @ np.linalg.qr(np.c_[study.nuisance.T, variables])[0]) ** 2) / model.n_tested
+    return Surrogates(variables * signs, float(overlap), method)

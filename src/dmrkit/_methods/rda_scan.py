@@ -1,0 +1,166 @@
+"""A scan of large windows for changes in any direction, and for more of them than the genome has."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from dmrkit._inference import tails
+from dmrkit._inference.permutations import TIE, Null
+from dmrkit._inference.resampling import Deviates, Strengths
+from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._kernels.runs import bounds_of, members_of
+from dmrkit._kernels.spans import Spans, running_sums
+
+# Windows grow by about this factor, and move by a quarter of their size or by one tile.
+_GROWTH = 1.5
+_WINDOWS_AT_ONCE = 256
+# The genome is scanned a stretch of about this many tiles at a time, which bounds the memory.
+_STRETCH = 2000
+_N_SHUFFLES = 199
+_CLUSTER_GAP = 1000
+# For the comparison with the genome, no probe counts for more than this quantile, so that it takes many.
+_CAP = 0.99
+_LEVELS = (0.5, 0.8, 0.95, 0.99)
+_NOTABLE = 2.0
+_N_REFINEMENTS = 4
+
+
+class TileSums(NamedTuple):
+    """The squared z of all tested terms."""
+
+    probes: Floats
+    """Observed."""
+    tiles: Floats
+    """Tiles x arrangements, the observed one first."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Tiles of half the smallest window that hold a probe, and the windows as spans of them."""
+
+    tiles: Ints
+    first: Ints
+    last: Ints
+
+    @property
+    def stretches(self) -> list[tuple[slice, slice]]:
+        """Parts of the genome that no window leaves: the tiles and the windows of each."""
+        crossing = np.zeros(len(self.tiles) + 1, np.int64)
+        np.add.at(crossing, self.first + 1, 1)
+        np.add.at(crossing, self.last, -1)
+        free = np.flatnonzero(crossing.cumsum()[:-1] == 0)
+        bounds = np.unique(np.r_[free[np.searchsorted(free, np.arange(0, free[-1], _STRETCH))], free[-1]])
+        cuts = np.searchsorted(self.first, bounds)
+        return [(slice(*a), slice(*b)) for a, b in zip(pairwise(bounds), pairwise(cuts), strict=True)]
+
+
+def lay_grid(positions: Ints, min_size: int, max_size: int, min_cpgs: int) -> Grid:
+    """Return the distinct windows of at least ``min_cpgs`` probes, sorted."""
+    width = max(min_size // 2, 1)
+    tiles = bounds_of(np.diff(positions // width) == 0)
+    number, ratio = positions[tiles[:-1]] // width, max_size // width / 2
+    spans = []
+    for size in np.unique(
+        np.geomspace(2, 2 * ratio, 1 + int(np.ceil(np.log(ratio) / np.log(_GROWTH)))).round().astype(int)
+    ):
+        step = max(size // 4, 1)
+        starts = np.unique((number // step - np.arange(-(-size // step))[:, None]) * step)
+        spans.append(np.searchsorted(number, starts) * len(tiles) + np.searchsorted(number, starts + size))
+    first, last = np.divmod(np.unique(np.concatenate(spans)), len(tiles))
+    enough = tiles[last] - tiles[first] >= min_cpgs
+    return Grid(tiles, first[enough], last[enough])
+
+
+def tile_sums(terms: list[Deviates], values: Floats, tiles: Ints) -> TileSums:
+    """Sum the squared z over the tested terms and over each tile's probes, in every arrangement."""
+    probes, sums = np.zeros(len(values)), np.zeros((len(tiles) - 1, len(terms[0].permutations)))
+    for deviates in terms:
+        draws = deviates.draws(deviates.residuals(values))
+        probes += next(draws).z[:, 0] ** 2
+        for batch in draws:
+            sums[:, batch.runs] += np.diff(running_sums(batch.z**2)[tiles], axis=0)
+    return TileSums(probes, sums)
+
+
+def association(tiles: Floats, first: Ints, last: Ints, null: Null) -> Strengths:
+    """Score windows by a chi-squared with the mean and variance that their sums have in all other arrangements.
+
+    That allows for correlation at any distance, and treats the observed arrangement as it does the rest.
+    """
+    running, n = running_sums(tiles), tiles.shape[1]
+    observed = np.empty(len(first))
+    for low in range(0, len(first), _WINDOWS_AT_ONCE):
+        part = slice(low, low + _WINDOWS_AT_ONCE)
+        sums = running[last[part]] - running[first[part]]
+        centre = sums.mean(axis=1, keepdims=True)
+        away = sums - centre
+        mean = (centre - away / (n - 1)).clip(1e-9)
+        away **= 2
+        variance = (away.sum(axis=1, keepdims=True) - away * (n / (n - 1))) / max(n - 2, 1)
+        strength = tails.chi2_deviate(sums, mean, (2 * mean**2 / variance.clip(1e-12)).clip(1))
+        null.add(strength, np.arange(n))
+        observed[part] = strength[:, 0]
+    return Strengths(observed.clip(0), null)
+
+
+def excess(squares: Floats, positions: Ints, first: Ints, last: Ints, seed: int) -> tuple[Floats, Floats]:
+    """Return how far windows of probes stand above the genome, and the family-wise p-value of that.
+
+    The null distribution is the best window of genomes whose clusters of close probes are put in a random order.
+    """
+    values, clusters = np.minimum(squares, np.quantile(squares, _CAP)), bounds_of(np.diff(positions) <= _CLUSTER_GAP)
+    mean, size = max(values.mean(), 1e-9), last - first
+    variance = max(np.sum(np.add.reduceat(values - mean, clusters[:-1]) ** 2) / len(values), 1e-12)
+    df = np.maximum(2 * size * mean**2 / variance, 1)
+
+    def strengths(order: Ints) -> Floats:
+        running = np.r_[0, values[members_of(clusters[order], clusters[order + 1])].cumsum()]
+        return tails.chi2_deviate(running[last] - running[first], size * mean, df)
+
+    rng, observed = np.random.default_rng([seed, 2]), strengths(np.arange(len(clusters) - 1))
+    best = np.sort([strengths(rng.permutation(len(clusters) - 1)).max() for _ in range(_N_SHUFFLES)])
+    return observed, 1 - np.searchsorted(best, observed - (1 - TIE)) / (_N_SHUFFLES + 1)
+
+
+def _refine(level: Ints, background: Floats, free: Bools, first: int, last: int) -> tuple[int, int]:
+    """Move a window's ends to where its probes stop looking like those in it, and start looking like the genome's."""
+    blocked = np.r_[-1, np.flatnonzero(~free), len(free)]
+    low, high = blocked[blocked < first][-1] + 1, blocked[blocked >= last][0]
+    for _ in range(_N_REFINEMENTS):
+        inside = (np.bincount(level[first:last], minlength=len(background)) + 4 * background) / (last - first + 4)
+        running = np.r_[0, np.log(inside / background)[level[low:high]].cumsum()]
+        # The new span overlaps the old one, so that it stays the same region.
+        lowest = np.minimum.accumulate(running[: last - low])
+        ends = np.arange(first + 1, high + 1) - low
+        end = ends[np.argmax(running[ends] - lowest[np.minimum(ends, last - low) - 1])]
+        first, last = low + int(np.argmin(running[: min(end, last - low)])), low + int(end)
+    return first, last
+
+
+def choose(
+    squares: Floats, positions: Ints, windows: Spans, strength: Floats, standing: tuple[Floats, Floats], reach: int
+) -> tuple[Spans, Ints]:
+    """Return regions that do not overlap, and the window that each grew from.
+
+    Windows that stand out from the genome come first. Only those above it have ends to refine, by up to ``reach``.
+    """
+    height, padj = standing
+    order = np.lexsort((-strength, np.where(padj < tails.ALPHA, -height, np.inf)))
+    level = np.searchsorted(np.quantile(squares, _LEVELS), squares)
+    background = (np.bincount(level, minlength=len(_LEVELS) + 1) + 0.5) / (len(level) + 0.5 * (len(_LEVELS) + 1))
+    free, unseen, found = np.ones(len(squares), bool), np.ones(len(squares), bool), []
+    for window in order[strength[order] > _NOTABLE]:
+        first, last = int(windows.first[window]), int(windows.last[window])
+        if not (unseen[first] and unseen[last - 1] and unseen[first:last].all()):
+            continue
+        unseen[first:last] = False
+        if height[window] > _NOTABLE:
+            low, high = np.searchsorted(positions, [positions[first] - reach, positions[last - 1] + reach + 1])
+            ends = _refine(level[low:high], background, free[low:high], first - low, last - low)
+            first, last = low + ends[0], low + ends[1]
+        free[first:last] = unseen[first:last] = False
+        found.append((first, last, window))
+    starts, stops, seeds = np.array(sorted(found), np.int64).reshape(-1, 3).T
+    return Spans(np.zeros_like(starts), starts, stops), seeds

@@ -1,0 +1,131 @@
+"""The scan: every candidate in every permutation, and the strongest observed ones that do not overlap."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dmrkit._inference import tails
+from dmrkit._inference.analytic import Prior
+from dmrkit._inference.permutations import Null
+from dmrkit._inference.resampling import Deviates
+from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
+from dmrkit._kernels.runs import bounds_of, reduce_spans, unit_rows
+from dmrkit._kernels.scan import Candidates, raise_by_sums, raise_by_whitened, whiteners
+from dmrkit._kernels.spans import Spans, disjoint, running_sums, span_norms
+from dmrkit._methods.shared.candidates import LONGEST_WHITENED, Plan
+
+DIRECTIONS = ("up", "down", "both")
+# Candidates below this strength are not reported, and a probe beyond it has a direction.
+_NOTABLE = 2.0
+
+
+class Found(NamedTuple):
+    """Spans of probes, and how convincing each is."""
+
+    first: Ints
+    last: Ints
+    strength: Floats
+
+
+class Pieces(NamedTuple):
+    """Candidates that do not overlap, in genome order."""
+
+    whole: Found
+    core: Found
+    """Each without the probes at its ends that show no change themselves, and the best candidate within that."""
+    z: Floats
+    """Of every probe."""
+    null: Null
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The scan of one genome."""
+
+    deviates: Deviates
+    plan: Plan
+
+    def call(self, values: Floats, span: slice, clusters: Ints, prior: Prior) -> Pieces:
+        """Scan the probes x samples of some whole clusters."""
+        residuals, null = self.deviates.residuals(values), Null.empty(self.deviates.permutations)
+        units = unit_rows(residuals)
+        summed, whole, squared, sized = every = self.plan.candidates(span, clusters)
+        weights = self.plan.weights[span, None]
+        summed, whole = _standardised(summed, units, np.ones_like(weights)), _standardised(whole, units, weights)
+        reach = np.ones(len(units), np.int64)
+        np.maximum.at(reach, squared.first, squared.last - squared.first)
+        rows = whiteners(units, reach, LONGEST_WHITENED)
+        first, last = np.concatenate([part.first for part in every]), np.concatenate([part.last for part in every])
+
+        def strengths(z: Floats, slots: Ints) -> Floats:
+            out = np.zeros((slots.max() + 1, z.shape[1]))
+            of_sums, of_whole, of_squares, of_sizes = np.split(
+                slots, np.cumsum([len(part.first) for part in every[:-1]])
+            )
+            raise_by_sums(running_sums(z), summed, of_sums, out)
+            raise_by_sums(running_sums(z * weights), whole, of_whole, out)
+            raise_by_whitened(z, rows, squared, of_squares, False, out)
+            raise_by_whitened(z, rows, sized, of_sizes, True, out)
+            return np.sqrt(out, out=out)
+
+        draws = self.deviates.draws(residuals, prior)
+        z = next(draws).z
+        for batch in draws:
+            null.add(strengths(batch.z, first), batch.runs)
+        observed = strengths(z, np.arange(len(first)))[:, 0]
+        notable = np.flatnonzero(observed > _NOTABLE)
+        chosen = disjoint(first, last, notable[np.argsort(-observed[notable], kind="stable")])
+        chosen = chosen[np.argsort(first[chosen])]
+        pieces = Found(first[chosen], last[chosen], observed[chosen])
+        found = pieces, _cores(pieces, Found(first, last, observed), z[:, 0])
+        pieces, cores = (Found(part.first + span.start, part.last + span.start, part.strength) for part in found)
+        return Pieces(pieces, cores, z[:, 0], null)
+
+
+def _standardised(sums: Candidates, units: Floats, weights: Floats) -> Candidates:
+    """Divide gains by the variance of the sums. Probes that cancel out would leave mostly the noise of studentising."""
+    variance, squares = (
+        span_norms(running_sums(units * weights), sums.first, sums.last) ** 2,
+        running_sums(weights**2)[:, 0],
+    )
+    return sums._replace(gain=sums.gain / np.maximum(variance, (squares[sums.last] - squares[sums.first]) / 4))
+
+
+def _cores(pieces: Found, candidates: Found, z: Floats) -> Found:
+    """Trim pieces to their notable probes. A neighbour can sharpen a test by being unchanged."""
+    notable = np.r_[-1, np.flatnonzero(np.abs(z) > _NOTABLE), len(z)]
+    first, last = (
+        notable[np.searchsorted(notable, pieces.first)],
+        notable[np.searchsorted(notable, pieces.last) - 1] + 1,
+    )
+    piece = np.searchsorted(pieces.first, candidates.first, "right") - 1
+    within = (candidates.first >= np.r_[first, len(z)][piece]) & (candidates.last <= np.r_[last, 0][piece])
+    strength = np.zeros(len(first))
+    np.maximum.at(strength, piece[within], candidates.strength[within])
+    return Found(first, last, strength)
+
+
+def directions(z: Floats, spans: Spans) -> Codes:
+    """Say which way each span's probes move: those that do so notably, or else most of them."""
+    high, low = reduce_spans(np.maximum, z, spans), reduce_spans(np.minimum, z, spans)
+    both = (high > _NOTABLE) & (low < -_NOTABLE)
+    down = np.where(np.maximum(high, -low) > _NOTABLE, -low > high, reduce_spans(np.add, z, spans) < 0)
+    return np.where(both, 2, down).astype(np.int8)
+
+
+def regions(pieces: Pieces, close: Bools) -> tuple[Spans, Floats]:
+    """Take a piece's core where that is a hit by itself, and join hits that touch unless they move opposite ways.
+
+    ``close`` says which probes are near the next.
+    """
+    enough = pieces.null.familywise(pieces.core.strength) < tails.ALPHA
+    first, last, strength = (np.where(enough, *parts) for parts in zip(pieces.core, pieces.whole, strict=True))
+    spans = Spans(np.zeros_like(first), first, last)
+    if not len(first):
+        return spans, strength
+    hit, way = pieces.null.familywise(strength) < tails.ALPHA, directions(pieces.z, spans)
+    touch = (last[:-1] == first[1:]) & close[last[:-1] - 1]
+    bounds = bounds_of(touch & hit[:-1] & hit[1:] & (way[:-1] + way[1:] != 1))
+    joined = Spans(spans.draw[bounds[:-1]], first[bounds[:-1]], last[bounds[1:] - 1])
+    return joined, np.maximum.reduceat(strength, bounds[:-1])

@@ -1,0 +1,224 @@
+"""Redundancy analysis: how much of a region's variation a design explains, and along which axes."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from dmrkit._inference.analytic import SMALL, Inference, least_squares
+from dmrkit._inference.permutations import TIE, Permutations, identity, inverse_of
+from dmrkit._kernels import status
+from dmrkit._kernels.basis import DF, Basis, Model, complete_basis
+from dmrkit._kernels.jit import Codes, Floats, Ints
+from dmrkit._kernels.linear import reduced_residuals
+from dmrkit._kernels.runs import bounds_from_sizes, run_means
+from dmrkit._kernels.values import standard_deviations
+
+_SINGLE_TIE = 1 - 1e-5
+
+
+class Sums(NamedTuple):
+    """Each probe's share of the R2 of any region that it is in."""
+
+    fitted: Floats
+    total: Floats
+    status: Codes
+
+
+class Ordination(NamedTuple):
+    """The axes of one region: one for each tested term, and at least two, the second then a residual component."""
+
+    eigenvalues: Floats
+    """Of the fitted values, and last the largest of the residuals."""
+    scores: Floats
+    """Samples x axes."""
+    arrows: Floats
+    """Terms x axes: correlations with the fitted sample scores."""
+    loadings: Floats
+    correlations: Floats
+    """Probes x axes: correlations with the sample scores."""
+
+
+class RegionFits(NamedTuple):
+    """One row per region, and in the last three fields one per probe. Shares of variation are defined as in vegan."""
+
+    estimate: Floats
+    delta_beta: Floats
+    statistic: Floats
+    pvalue: Floats
+    r2: Floats
+    r2_adj: Floats
+    total_inertia: Floats
+    eigenvalues: Floats
+    scores: Floats
+    arrows: Floats
+    loadings: Floats
+    correlations: Floats
+    probe_log_p: Floats
+
+
+def genome_share(sums: Sums, chromosomes: Ints, sizes: Ints, r2: Floats) -> Floats:
+    """Return for each region the share of runs of as many usable probes, within a chromosome, that reach its R2."""
+    usable = sums.status == status.OK
+    fitted, total = (np.concatenate([[0.0], part[usable].cumsum()]) for part in (sums.fitted, sums.total))
+    chromosomes, shares = chromosomes[usable], np.empty(len(r2))
+    for size in np.unique(sizes):
+        within = chromosomes[size - 1 :] == chromosomes[: len(chromosomes) - size + 1]
+        runs = np.sort(((fitted[size:] - fitted[:-size]) / (total[size:] - total[:-size]))[within])
+        shares[sizes == size] = np.maximum(len(runs) - np.searchsorted(runs, r2[sizes == size] * TIE), 1) / len(runs)
+    return shares
+
+
+@dataclass(frozen=True)
+class Rda:
+    """The analysis for one design."""
+
+    model: Model
+    calibrated: bool
+
+    @cached_property
+    def _basis(self) -> Basis:
+        return complete_basis(self.model)
+
+    @property
+    def _tested(self) -> Floats:
+        return self._basis.q[-self.model.n_tested :]
+
+    @property
+    def df_residual(self) -> int:
+        """The residual degrees of freedom."""
+        return int(self._basis.counts[DF])
+
+    def _residuals(self, values: Floats) -> Floats:
+        """Return probes x samples given the covariates; a missing value is what they predict, so it adds nothing."""
+        residuals = reduced_residuals(self.model, values)
+        residuals[np.isnan(residuals)] = 0.0
+        return residuals
+
+    def sums(self, values: Floats) -> Sums:
+        """Return each probe's sums of squares. As published, a probe with a missing value is left out."""
+        fit = least_squares(self.model, values)
+        state, fitted = fit.status, fit.ss_tested
+        n_seen = np.count_nonzero(~np.isnan(values), axis=1)
+        gappy = n_seen < values.shape[1]
+        if not self.calibrated:
+            state[gappy] = status.INCOMPLETE
+        fitted[gappy] = ((self._residuals(values[gappy]) @ self._tested.T) ** 2).sum(axis=1)
+        return Sums(fitted, standard_deviations(values) ** 2 * (n_seen - 1), state)
+
+    def fit(
+        self, values: Floats, betas: Floats | None, totals: Floats, bounds: Ints, permutations: Permutations
+    ) -> RegionFits:
+        """Analyse the regions between ``bounds``, whose probes have the sums of squares ``totals``."""
+        k, df, n = self.model.n_tested, self.df_residual, values.shape[1]
+        residuals = self._residuals(values)
+        squares = totals, (residuals**2).sum(axis=1), ((residuals @ self._tested.T) ** 2).sum(axis=1)
+        total, reduced, fitted = (np.add.reduceat(part, bounds[:-1]) for part in squares)
+        unexplained, inertia = np.maximum(reduced - fitted, 1e-15 * reduced) / df, total / (n - 1)
+        regions = np.split(residuals, bounds[1:-1])
+        eigenvalues, scores, arrows, loadings, correlations = zip(*map(self._ordinate, regions), strict=True)
+        inference = Inference(self.model, self.calibrated)
+        probes = inference.fit(values, betas)
+        return RegionFits(
+            estimate=run_means(probes.estimate, bounds),
+            delta_beta=run_means(probes.companion, bounds),
+            statistic=fitted / k / unexplained,
+            pvalue=self._pvalues(regions, permutations),
+            r2=fitted / total,
+            r2_adj=(reduced / (df + k) - unexplained) / inertia,
+            total_inertia=inertia,
+            eigenvalues=np.stack(eigenvalues),
+            scores=np.stack(scores),
+            arrows=np.stack(arrows),
+            loadings=np.vstack(loadings),
+            correlations=np.vstack(correlations),
+            probe_log_p=inference.weigh(probes).log_p,
+        )
+
+    def _ordinate(self, residuals: Floats) -> Ordination:
+        """Return the principal components of a region's fitted values, and the first of what is left."""
+        tested, (n_probes, n) = self._tested, residuals.shape
+        k = len(tested)
+        coefficients = residuals @ tested.T
+        # Rows of zeros give a region with fewer probes than terms its remaining, empty axes.
+        loadings, lengths, rotation = linalg.svd(np.vstack([coefficients, np.zeros((k, k))]), full_matrices=False)
+        loadings = loadings[:n_probes] * (lengths > 1e-12 * lengths[0])
+        arrows = (rotation @ self._basis.r / np.linalg.norm(self._basis.r, axis=0)).T
+        scores = residuals.T @ loadings
+
+        left = residuals - coefficients @ tested
+        gram = left @ left.T if n_probes < n else left.T @ left
+        largest, vector = linalg.eigh(gram, subset_by_index=(len(gram) - 1, len(gram) - 1))
+        if k == 1:
+            component = vector if n_probes < n else left @ vector / np.sqrt(max(largest[0], 1e-300))
+            loadings, scores = np.hstack([loadings, component]), np.hstack([scores, left.T @ component])
+            arrows = np.hstack([arrows, [[0.0]]])
+
+        # Each fitted axis points with the term that it follows most; a residual one, with its leading probe.
+        leading = np.where(np.arange(scores.shape[1]) < k, _extreme(arrows), _extreme(loadings))
+        signs = np.where(leading < 0, -1.0, 1.0)
+        scores, arrows, loadings = scores * signs, arrows * signs, loadings * signs
+        norms = np.outer(np.linalg.norm(residuals, axis=1), np.linalg.norm(scores, axis=0))
+        eigenvalues = np.r_[lengths**2, largest] / (n - 1)
+        return Ordination(eigenvalues, scores, arrows, loadings, residuals @ scores / np.maximum(norms, 1e-300))
+
+    def _pvalues(self, regions: list[Floats], permutations: Permutations) -> Floats:
+        """Return the permutation p-value of each region's residuals."""
+        n = regions[0].shape[1]
+        # Only inner products between samples matter, so a region never needs more columns than there are samples.
+        factors = [np.linalg.qr(part, mode="r") if len(part) > n else part for part in regions]
+        starts, stacked = bounds_from_sizes(np.array([len(part) for part in factors]))[:-1], np.vstack(factors)
+        norms = np.add.reduceat(stacked**2, starts)
+        observed = self._ratios(stacked, starts, norms, identity(n)) * TIE
+        if n > SMALL and not len(self.model.subjects):
+            # Single precision is twice as fast. The margin keeps its rounding from losing a tie.
+            stacked, norms, observed = stacked.astype(np.float32), norms.astype(np.float32), observed * _SINGLE_TIE
+        reaching = sum(
+            (self._ratios(stacked, starts, norms, orders) >= observed)[:, runs > 0].sum(axis=1)
+            for runs, orders in permutations
+        )
+        return (1 + np.asarray(reaching)) / len(permutations)
+
+    def _ratios(self, stacked: Floats, starts: Ints, norms: Floats, orders: Ints) -> Floats:
+        """Return regions x permutations of the fitted over the residual sum of squares.
+
+        If calibrated, each sample's residual counts as much as that sample does in the fit, which keeps a group with a
+        larger variance from passing for a shifted one. Within subjects, residuals are first summed per subject
+        along the tested terms, which allows for trends of their own and for serial correlation.
+        """
+        k, width = self.model.n_tested, orders.shape[1]
+        # Permuted residuals still sum to zero, so the intercept has nothing to fit.
+        q = self._basis.q[1:]
+        destinations = inverse_of(orders)
+
+        def project(rows: Floats) -> Floats:
+            return stacked @ np.take(rows.astype(stacked.dtype), destinations, axis=1)
+
+        def inner(a: Floats, b: Floats) -> Floats:
+            return np.add.reduceat(np.einsum("jpb,jpb->pb", a, b), starts)
+
+        coefficients = project(q)
+        fitted = inner(coefficients[-k:], coefficients[-k:])
+        if self.calibrated and len(self.model.subjects):
+            squares = np.zeros(coefficients.shape[1:])
+            for part in itertools.starmap(slice, itertools.pairwise(self.model.subjects)):
+                own = stacked[:, part] @ np.take(q[-k:], destinations[part], axis=1)
+                own -= np.tensordot(q[-k:, part] @ q[:, part].T, coefficients, axes=1)
+                squares += self._basis.inflation[part.start] * np.einsum("jpb,jpb->pb", own, own)
+            return fitted / np.maximum(np.add.reduceat(squares, starts), 1e-6 * fitted + 1e-300)
+        if self.calibrated:
+            weights = (self._tested**2).sum(axis=0) * np.maximum(self._basis.inflation, 1.0)
+            weighted = q * weights
+            reduced = norms @ weights[destinations]
+            removed = inner(coefficients, project(2 * weighted - weighted @ q.T @ q))
+        else:
+            reduced, removed = np.repeat(norms.sum(axis=1)[:, None], width, axis=1), inner(coefficients, coefficients)
+        return fitted / np.maximum(reduced - removed, 1e-6 * reduced)
+
+
+def _extreme(matrix: Floats) -> Floats:
+    """Return the entry of largest magnitude in each column."""
+    return matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])]

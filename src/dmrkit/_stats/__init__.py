@@ -1,1 +1,0 @@
-"""The statistics: arrays in, named results out. Nothing here knows of AnnData."""

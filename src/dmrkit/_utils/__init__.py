@@ -1,0 +1,1 @@
+"""Logging, progress, checks of arguments, docstrings and safe writing."""

@@ -1,0 +1,1 @@
+"""Readers of what describes the genome: manifests, genes, regions, gene sets and traits."""

@@ -1,0 +1,62 @@
+"""The manifests of Illumina's arrays, by name."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from dmrkit._utils.log import logger
+from dmrkit.io import _download
+from dmrkit.io._annotation import zhou
+from dmrkit.io._table import r_objects
+
+ARRAYS = {"450k": "HM450", "epic": "EPIC", "epicv2": "EPICv2"}
+
+_MANIFEST = "zhou-lab/InfiniumAnnotationData/v8.1/Anno/{array}/{array}.{build}.manifest.tsv.gz"
+_BIOCONDUCTOR = "hansenlab/IlluminaHumanMethylation450kanno.ilmn12.hg19/fdb02793ead13bf822909dd865662697368d469f/data"
+_TABLES = {
+    "Locations": "da047e4f89dda4731b2b67f17ae63b645650ee89189646c05f86c764bd4315d6",
+    "Islands.UCSC": "e40d38512e7bf54fe3e7b7029c9769ad5207cce9e77eabc846f11fe160f5d8df",
+}
+_INSTEAD = "pass the path of any manifest in place of the array's name"
+
+
+def _bioconductor_450k() -> pd.DataFrame:
+    files = {
+        name: _download.fetch(f"{_download.GITHUB}/{_BIOCONDUCTOR}/{name}.rda", sha, _INSTEAD)
+        for name, sha in _TABLES.items()
+    }
+    table = pd.concat([r_objects.as_frame(r_objects.load(file)[name]) for name, file in files.items()], axis=1)
+    return table.rename_axis("probe_id").replace("", None)
+
+
+def array_places(array: str, build: str) -> pd.DataFrame | Path:
+    """Return the table or the file that places an array's probes on a build."""
+    if build not in ("hg19", "hg38"):
+        raise ValueError(f"There are manifests of {array!r} for genome='hg19' and 'hg38'; for {build!r}, {_INSTEAD}.")
+    if (array, build) == ("450k", "hg19"):
+        return _download.kept_table(f"450k-hg19-{_TABLES['Locations'][:8]}", _bioconductor_450k)
+    address = _MANIFEST.format(array=ARRAYS[array], build=build)
+    # The whole manifest is large and has no published checksum, so for hg38 it serves only if it is at hand.
+    if build == "hg38" and not os.access(_download.cache_folder() / Path(address).name, os.R_OK):
+        return zhou.places(ARRAYS[array], _INSTEAD)
+    return _download.fetch(f"{_download.GITHUB}/{address}", instead=_INSTEAD)
+
+
+def with_annotation(manifest: pd.DataFrame, array: str) -> pd.DataFrame:
+    """Add genes, the mask and, if there are none, islands. They go by probe id, and so serve both builds."""
+    name = f"{array}-annotation-{zhou.RELEASE[-8:]}-{zhou.GENES.split('/')[2][-8:]}"
+    try:
+        known = _download.kept_table(name, lambda: zhou.annotation(ARRAYS[array]))
+    except OSError as error:
+        logger.warning(
+            "The probes of %r have their positions, but no genes%s or mask. %s Then add them with "
+            "dmrkit.pp.add_coordinates. Or give dmrkit.tl.annotate your own genes= and islands=.",
+            array,
+            "" if "island_relation" in manifest else ", islands",
+            error,
+        )
+        return manifest
+    if "island_relation" in manifest:
+        known = known.drop(columns="island_relation")
+    return manifest.assign(**known.reindex(manifest.index))

@@ -1,0 +1,29 @@
+"""Known associations of CpGs with traits."""
+
+import numpy as np
+import pandas as pd
+
+from dmrkit._genome.coordinates import base_ids
+from dmrkit._utils.text import listing
+from dmrkit.io._table.columns import PROBE_COLUMNS, find
+from dmrkit.io._table.tables import Source, as_text, open_table
+
+# The EWAS Catalog's table of results names its traits only within the ids of the studies.
+_TRAIT = ("trait", "traits", "phenotype", "studyid")
+
+
+def read_traits(source: Source, probes: pd.Index) -> pd.DataFrame:
+    """Return the pairs of a ``row`` of ``probes`` and a ``trait``."""
+    table = open_table(source, "traits")
+    key, trait = find(table.header, PROBE_COLUMNS), find(table.header, _TRAIT)
+    if key is None or trait is None:
+        raise ValueError(f"{table.name} needs columns such as probe_id and trait, but has {listing(table.header, 15)}.")
+    columns = table.read([key, trait])[0]
+    known = pd.DataFrame({"id": base_ids(pd.Index(as_text(columns[key]))), "trait": as_text(columns[trait])}).dropna()
+    pairs = known.merge(pd.DataFrame({"id": base_ids(probes), "row": np.arange(len(probes))}))
+    if pairs.empty:
+        raise ValueError(
+            f"None of the {known['id'].nunique():,} probes of {table.name} ({listing(known['id'][:2])}) is among the "
+            f"{len(probes):,} of the data ({listing(probes[:2])})."
+        )
+    return pd.DataFrame({"row": pairs["row"], "trait": pairs["trait"].str.replace(";", ",")})

@@ -1,0 +1,135 @@
+"""From the text of cells to numbers and typed columns."""
+
+import re
+from collections.abc import Iterable
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dmrkit._kernels.jit import Floats
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
+
+# "None" and "null" are ordinary levels of a treatment or a genotype, so they are missing only among numbers.
+MISSING = ["", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>"]
+NO_NUMBER = [*MISSING, "NULL", "null", "None", "."]
+
+_NUMBER = r"[+-]?(\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?"
+NUMBER = re.compile(_NUMBER.format("[.,]"))
+# 1,234 and 1.234 are each a thousand in some countries and about one in others.
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_SCIENTIFIC = r"\d(?:[.,](\d+)[eE]\+?|[eE]\+)(\d{1,2})"
+
+
+class BadCellError(ValueError):
+    """A cell that is not a number, by its position."""
+
+    def __init__(self, position: int, text: str, decimal: str) -> None:
+        super().__init__(text)
+        self.position, self.text, self.decimal = position, text, decimal
+
+    def named(self, source: str, row: object, column: str) -> ValueError:
+        """Return the error for the user."""
+        return ValueError(
+            f"{source} has {self.text!r} in row {row!r}, column {column!r}, where a number with the decimal mark "
+            f"{self.decimal!r} is expected."
+        )
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> tuple[str, bool]:
+    """Return the mark that most of the unambiguous numbers use, and whether any does. Semicolons suggest commas."""
+    numbers = [cell for cell in map(str.strip, cells) if NUMBER.fullmatch(cell)]
+    commas, points = (sum(mark in cell and not _GROUPED.fullmatch(cell) for cell in numbers) for mark in ",.")
+    if commas or points:
+        return "," if commas > points else ".", True
+    return "," if delimiter == ";" else ".", False
+
+
+def tidy(cells: pa.Array, missing: list[str]) -> pa.Array:
+    """Strip spaces, and turn the marks of missing values into nulls."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
+
+
+def to_numbers(cells: pa.Array, decimal: str) -> Floats:
+    """Return text as numbers, NaN where it is missing."""
+    if decimal == ".":
+        try:
+            return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            pass
+    cells = pc.replace_substring(tidy(cells, NO_NUMBER), "\N{MINUS SIGN}", "-")
+    valid = pc.match_substring_regex(cells, f"^({_NUMBER.format(f'[{decimal}]')}|[+-]?(?i:inf))$")
+    if (position := pc.index(valid, False).as_py()) >= 0:
+        raise BadCellError(position, cells[position].as_py(), decimal)
+    return pc.replace_substring(cells, decimal, ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def typed(column: pd.Series, decimal: str = ".", certain: bool = False) -> pd.Series:
+    """Return a column of text as numbers if that loses nothing; codes such as 007 stay text.
+
+    Where the table has shown its decimal mark, the other mark may group thousands.
+    """
+    separator = "[" + {".": ",", ",": "."}[decimal] * certain + "' \xa0\u202f]"
+    original = column
+    grouped = column.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{decimal}]\d+)?")
+    column = column.mask(grouped, column[grouped].str.replace(separator, "", regex=True))
+    present = column.dropna()
+    numeric = present.str.fullmatch(_NUMBER.format(f"[{decimal}]"))
+    if not numeric.all() or present.str.match(r"0\d|\d{16,}$").any():
+        if not numeric.all() and present.str.fullmatch(NUMBER.pattern).mean() > 0.5:
+            logger.warning("A column of numbers stays text because of %s.", listing(present[~numeric].unique()))
+        return original
+    numbers = to_numbers(pa.array(column), decimal)
+    whole = len(present) == len(column) and present.str.fullmatch(r"[+-]?\d+").all()
+    return pd.Series(numbers.astype(np.int64) if whole else numbers, index=column.index, name=column.name)
+
+
+def _is_rounded(cell: str) -> bool:
+    """Say whether a whole number in scientific notation lacks digits. R writes 1e+05 where it is exact and shorter."""
+    match = re.fullmatch(_SCIENTIFIC, cell)
+    assert match
+    decimals, exponent = match[1] or "", int(match[2])
+    from_r = "e" in cell and not decimals.endswith("0") and len(cell) - 1 <= exponent < 9
+    return len(decimals) < exponent and not from_r
+
+
+def check_digits(cells: pd.Series | pd.Index, where: str) -> None:
+    """Raise if ids or positions were rounded by a spreadsheet, as to 2.00144E+11 or 2.00144E+11_R01C01."""
+    text = pd.Series(cells).astype("str").str.strip()
+    numbers = text[text.str.fullmatch(_SCIENTIFIC)]
+    chips = text[text.str.contains(r"\d[eE][+.]?\d\d_R\d\dC\d\d")]
+    # Saved once more, as numbers, chips show zeros in place of their last six digits.
+    padded = text.str.fullmatch(r"[1-9]\d{5}0{6}(\.0)?(_R\d\dC\d\d)?") & ~text.str.contains("0{11}")
+    zeros = text[padded] if (padded | text.isna()).all() else []
+    if (cell := next(chain(filter(_is_rounded, numbers), chips, zeros), None)) is not None:
+        raise ValueError(
+            f"{cell!r} in {where} has lost digits, as a long number does in a spreadsheet. Restore them from the "
+            "original file, and format the column as text before saving."
+        )
+
+
+def positions(column: pd.Series, source: str) -> pd.Series:
+    """Return a column of whole numbers as floats, NaN where it is missing. Digits may be grouped by thousands."""
+    numbers = column
+    if not pd.api.types.is_numeric_dtype(column):
+        text = column.astype("str")
+        if (text.str.fullmatch(r"\d{1,15}") | text.isna()).all():
+            return pd.Series(to_numbers(pa.array(text), "."), index=column.index)
+        check_digits(text, f"column {column.name!r} of {source}")
+        text = text.str.replace(r"^(\d),(\d+[eE])", r"\1.\2", regex=True)
+        grouped = text.str.fullmatch(r"[1-9]\d{0,2}([,.' \xa0\x{202f}]\d{3})+").fillna(False)
+        # Only a second point shows that points group digits, and are not decimal.
+        grouped &= ~text.str.contains(".", regex=False) | (text.str.count(r"\.") > 1).any()
+        text = text.mask(grouped, text[grouped].str.replace(r"\D", "", regex=True))
+        numbers = pd.to_numeric(text.mask(text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}")), errors="coerce")
+    numbers = pd.Series(numbers.to_numpy(float, na_value=np.nan), index=column.index)
+    if len(invalid := column[(column.notna() & ~((numbers >= 0) & (numbers % 1 == 0))).to_numpy()]):
+        raise ValueError(
+            f"{source} has {str(invalid.iloc[0])!r} in row {invalid.index[0]!r}, column {column.name!r}, where a whole "
+            "number of at least 0 is expected."
+        )
+    return numbers

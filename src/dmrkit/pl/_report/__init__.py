@@ -1,0 +1,1 @@
+"""The HTML report, a client of the figures."""

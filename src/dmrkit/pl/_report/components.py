@@ -1,0 +1,78 @@
+"""The samples' principal components, and which variables they follow."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.sparse.linalg import svds
+
+from dmrkit._core.chunks import walk
+from dmrkit._core.container import Data
+from dmrkit._core.values import Values
+from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.runs import filled
+from dmrkit._kernels.values import standard_deviations
+from dmrkit.pl import _style as style
+from dmrkit.pl._groups import level_colours
+
+N_PROBES = 5000
+_N_COMPONENTS, _MOST_PANELS, _MOST_IN_LEGEND = 6, 3, 10
+
+
+def principal_components(values: Values, n_probes: int) -> tuple[Floats, Floats]:
+    """Return samples x components of the most variable probes' M-values, and each one's share of their variance."""
+    spread = walk(
+        values, np.arange(n_probes), lambda chunk: standard_deviations(chunk.m_values), label="PCA", n_jobs=None
+    )
+    chosen = np.sort(np.argsort(-spread)[: min(N_PROBES, np.count_nonzero(spread > 0))])
+    table = walk(values, chosen, lambda chunk: filled(chunk.m_values), label="PCA", n_jobs=None)
+    table -= table.mean(axis=1, keepdims=True)
+    loadings, lengths, scores = svds(table, min(_N_COMPONENTS, min(table.shape) - 1), rng=0)
+    signs = np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(len(lengths))])
+    return (scores.T * lengths * signs)[:, ::-1], lengths[::-1] ** 2 / np.sum(table**2)
+
+
+def _explained(column: pd.Series, scores: Floats) -> Floats:
+    """Return the share of each component's variance that a variable explains."""
+    known = column.notna().to_numpy()
+    terms = pd.get_dummies(column[known].to_frame(), dtype=float).to_numpy(float)
+    terms, scores = terms - terms.mean(axis=0), scores[known] - scores[known].mean(axis=0)
+    return ((terms @ np.linalg.lstsq(terms, scores)[0]) ** 2).sum(axis=0) / (scores**2).sum(axis=0)
+
+
+def _scatter(ax: Axes, data: Data, adata: AnnData, column: pd.Series, scores: Floats) -> None:
+    if column.dtype != "category":
+        points = ax.scatter(scores[:, 0], scores[:, 1], 14, column, linewidths=0)
+        ax.figure.colorbar(points, ax=ax, shrink=0.7)
+        return
+    colours = level_colours(data, adata, str(column.name), column.cat.categories)
+    for level, colour in colours.items():
+        x, y = scores[(column == level).to_numpy(), :2].T
+        ax.scatter(x, y, 14, color=colour, alpha=0.8, linewidths=0, label=style.plain(style.elided(level, 20)))
+    if len(colours) <= _MOST_IN_LEGEND:
+        ax.legend(frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1), handletextpad=0)
+
+
+def draw_components(data: Data, adata: AnnData, variables: pd.DataFrame, scores: Floats, shares: Floats) -> Figure:
+    """Colour the first two components by the first variables, beside how much every variable explains of each."""
+    shown, names = list(variables)[:_MOST_PANELS], [f"PC{i + 1}\n{share:.0%}" for i, share in enumerate(shares)]
+    n_rows = len(shown) // 2 + 1
+    figure = Figure((10, max(3.6 * n_rows, 0.22 * n_rows * variables.shape[1])), layout="constrained")
+    for place, name in enumerate(shown, 1):
+        ax = style.axes(figure.add_subplot(n_rows, 2, place), (0, 0))
+        _scatter(ax, data, adata, variables[name], scores)
+        ax.set(xlabel=f"PC1 ({shares[0]:.0%})", ylabel=f"PC2 ({shares[1]:.0%})")
+        style.set_title(ax, name)
+    ax = figure.add_subplot(n_rows, 2, len(shown) + 1)
+    explained = np.array([_explained(column, scores) for _, column in variables.items()])
+    ax.imshow(explained, cmap="Blues", vmin=0, vmax=1, aspect="auto" if len(explained) > 4 else 0.7)
+    for (row, component), share in np.ndenumerate(explained):
+        ax.text(
+            component, row, f"{share:.2f}", ha="center", va="center", size="x-small", color="w" if share > 0.55 else "k"
+        )
+    ax.set_xticks(range(len(names)), names, fontsize="small")
+    ax.set_yticks(range(len(explained)), [style.wrapped(name, 20) for name in variables], fontsize="small")
+    ax.spines[:].set_visible(False)
+    style.set_title(ax, "Share of each component that a variable explains")
+    return figure

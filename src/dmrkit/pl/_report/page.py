@@ -1,0 +1,243 @@
+"""All results of a study in one HTML file."""
+
+from __future__ import annotations
+
+import base64
+import io
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib import resources
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from anndata import AnnData
+
+from dmrkit import get
+from dmrkit._core.container import Data, Samples, build_of, modality, result_keys
+from dmrkit._core.hits import region_members
+from dmrkit._core.values import Values
+from dmrkit._design.provenance import check_current
+from dmrkit._design.terms import Names, as_list, read_side
+from dmrkit._genome.coordinates import COLUMNS
+from dmrkit._utils.checks import check_between, check_count
+from dmrkit._utils.files import replacing
+from dmrkit._utils.log import quietly
+from dmrkit._utils.text import label
+from dmrkit.pl import _style as style
+from dmrkit.pl._biplot import rda_biplot
+from dmrkit.pl._manhattan import manhattan
+from dmrkit.pl._overlap import overlap
+from dmrkit.pl._region import region
+from dmrkit.pl._report import methods, tables
+from dmrkit.pl._tests import qq, stored_tests
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_ROWS, _ROWS_WITHOUT_HITS, _DPI = 500, 10, 110
+# Closer looks are drawn for this many results, which keeps the file small enough to send.
+_MOST_DETAILED = 4
+_LIBRARIES = ("anndata", "numpy", "scipy", "numba")
+
+
+@dataclass(frozen=True)
+class _Builder:
+    data: Data
+    adata: AnnData
+    mod: str | None
+    alpha: float
+    folder: Path | None
+
+    def embed(self, name: str, figure: Figure) -> dict[str, object]:
+        if self.folder is not None:
+            with replacing(self.folder / f"{name}.pdf") as temporary:
+                figure.savefig(temporary, dpi=300)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=_DPI)
+        return {
+            "name": name,
+            "width": round(72 * figure.get_figwidth()),
+            "png": base64.b64encode(buffer.getvalue()).decode(),
+        }
+
+    def draw(self, name: str, plot: Callable[..., object], key: Names, size: tuple[float, float]) -> dict[str, object]:
+        from matplotlib.figure import Figure  # noqa: PLC0415 (slow to import)
+
+        figure = Figure(size, layout="constrained")
+        plot(self.data, key, mod=self.mod, ax=figure.subplots())
+        return self.embed(name, figure)
+
+    def components(self, params: Mapping[str, Any]) -> dict[str, object] | None:
+        from dmrkit.pl._report.components import draw_components, principal_components  # noqa: PLC0415 (slow to import)
+
+        used = self.adata.obs_names.isin(params.get("samples_used", []))
+        if min(used.sum(), self.adata.n_vars) < 4:
+            return None
+        samples = Samples(self.data, self.adata)
+        sides = [read_side(samples, params.get(side)).table for side in ("variable", "covariates")]
+        variables = pd.concat(sides, axis=1)[used]
+        if variables.empty:
+            return None
+        variables = variables.loc[:, ~variables.columns.duplicated()].apply(
+            lambda column: (
+                column.astype(float)
+                if pd.api.types.is_numeric_dtype(column) and column.nunique() > 2
+                else column.astype("category").cat.remove_unused_categories().cat.rename_categories(label)
+            )
+        )
+        values = Values(self.adata, params["layer"], params["scale"], used.nonzero()[0])
+        return self.embed(
+            "pca", draw_components(self.data, self.adata, variables, *principal_components(values, self.adata.n_vars))
+        )
+
+    def section(self, key: str, n_top: int) -> dict[str, Any]:
+        result, stored = stored_tests(self.data, key, self.alpha, self.mod)
+        params, placed = result["params"], set(COLUMNS) <= set(self.adata.var)
+        n_hits, unit = int((stored["padj"] < self.alpha).sum()), "regions" if "regions" in result else "probes"
+        tests = pd.DataFrame(get.regions(self.adata, key)) if placed else stored.assign(probe_id=stored.index)
+        tests = tests.dropna(subset="padj").sort_values("neg_log10_p", ascending=False, kind="stable")
+        if unit == "regions":
+            # After slicing, some regions have no probe left to show.
+            tests = tests[tests.index.isin(result["regions"].index[region_members(self.adata, key)[0]])]
+        tests = tests.head(min(n_hits, _MOST_ROWS) or _ROWS_WITHOUT_HITS)
+        overview = [("qq", partial(qq, alpha=self.alpha), (4.2, 3.8))] * (
+            len(stored) >= _ROWS_WITHOUT_HITS or unit == "probes"
+        )
+        if placed and (params["tool"] != "rda_region" or overview):
+            overview.insert(0, ("manhattan", partial(manhattan, alpha=self.alpha), (10, 3.8)))
+        details: list[tuple[str, Callable[..., object], tuple[float, float]]] = []
+        for rank, index in enumerate(tests.index[: min(n_top, n_hits or (params["tool"] == "rda_region"))], 1):
+            if unit == "regions":
+                details.append((f"region_{rank}", partial(region, region=int(index), alpha=self.alpha), (7.2, 6.2)))
+            if params["tool"] == "rda_region":
+                details.append((f"biplot_{rank}", partial(rda_biplot, region=int(index)), (7, 5.5)))
+        rate = style.error_rate(params, self.alpha)
+        return {
+            "key": key,
+            "n_hits": n_hits,
+            "found": f"{params['contrast']}: {n_hits:,} {unit[:-1] if n_hits == 1 else unit} at {rate}.",
+            "caption": f"These are the best {len(tests):,} {unit}." if n_hits != len(tests) > 1 else "",
+            "table": tables.test_rows(tests),
+            "overview": [self.draw(f"{key}_{name}", plot, key, size) for name, plot, size in overview],
+            "details": [self.draw(f"{key}_{name}", plot, key, size) for name, plot, size in details],
+        }
+
+
+def _is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(100).strip().lower()
+    return not start or start.startswith((b"<!doctype html", b"<html"))
+
+
+def _reportable(adata: AnnData) -> list[str]:
+    """Return the results that test a variable along the genome."""
+    keys = [key for key in result_keys(adata) if key in adata.varm and "contrast" in adata.uns[key]["params"]]
+    return [key for key in keys if adata.uns[key]["params"]["tool"] != "eqtm"]
+
+
+def report(
+    data: Data,
+    path: str | PathLike[str],
+    keys: Names = (),
+    *,
+    alpha: float = 0.05,
+    n_top: int = 4,
+    title: str | None = None,
+    figures: str | PathLike[str] | None = None,
+    mod: str | None = None,
+) -> None:
+    """Write stored results as one HTML file that needs no network. A page that is there is replaced when done.
+
+    It has the samples and probes used and dropped, a PCA, each result's plots and a sortable table of its best 500
+    hits, the methods' agreement, and a paragraph on methods. Run :func:`dmrkit.tl.annotate` first for genes.
+
+    Parameters
+    ----------
+    data
+        An AnnData or a MuData.
+    path
+        The file to write.
+    keys
+        The results to show; by default all. The samples, probes and variables are described by the first.
+    alpha
+        A hit has a ``padj`` below this.
+    n_top
+        How many regions to draw, for each of the first four results that have them and for every RDA.
+    title
+        By default the contrast.
+    figures
+        An existing folder in which to save each figure as a PDF too.
+    mod
+        The modality of a MuData.
+    """
+    import jinja2  # noqa: PLC0415 (slow to import)
+
+    from dmrkit.pl._report.components import N_PROBES  # noqa: PLC0415
+
+    adata = modality(data, mod)
+    check_between("alpha", alpha, 1e-300, 1)
+    check_count("n_top", n_top, 0)
+    if not (keys := as_list(keys) or _reportable(adata)):
+        raise ValueError("There are no results to report. Run a function of dmrkit.tl first.")
+    results = {key: stored_tests(data, key, alpha, mod)[0] for key in keys}
+    params = {key: result["params"] for key, result in results.items()}
+    first, build = (
+        params[keys[0]],
+        _Builder(data, adata, mod, alpha, None if figures is None else Path(figures).expanduser()),
+    )
+    for key in keys:
+        check_current(data, adata, key)
+    detailed = [key for key in keys if "regions" in results[key]][:_MOST_DETAILED]
+    with replacing(path, _is_page) as temporary, quietly():
+        sections = [
+            build.section(key, n_top * (key in detailed or params[key]["tool"] == "rda_region")) for key in keys
+        ]
+        summary = pd.DataFrame(
+            [
+                (
+                    key,
+                    params[key]["contrast"],
+                    int(results[key]["n_tests"]),
+                    section["n_hits"],
+                    style.error_rate(params[key], alpha),
+                )
+                for key, section in zip(keys, sections, strict=True)
+            ],
+            columns=["result", "contrast", "tests", "hits", "at"],
+        )
+        counts, dropped = tables.usage(adata, first, pd.DataFrame(adata.varm[keys[0]])["status"])
+        alike = [key for key in keys if params[key]["contrast"] == first["contrast"] and "region" not in params[key]]
+        used = [name for name in first.get("covariates", ()) if name in result_keys(adata)]
+        steps = [
+            *(adata.uns[name]["params"] for name in used if adata.uns[name]["params"]["tool"] == "sva"),
+            *params.values(),
+        ]
+        genome = build_of(adata)
+        opening = (
+            f"The data were analysed with dmrkit {first['version']}{f' on genome build {genome}' if genome else ''}."
+        )
+        template = resources.files("dmrkit.pl._report").joinpath("report.html").read_text("utf-8")
+        page = (
+            jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+            .from_string(template)
+            .render(
+                title=title or first["contrast"],
+                summary=tables.as_table(summary),
+                counts=counts,
+                dropped=dropped,
+                components=build.components(first),
+                n_probes=N_PROBES,
+                results=sections,
+                agreement=alike[1:] and build.draw("overlap", partial(overlap, alpha=alpha), alike, (7.5, 4.6)),
+                methods=[opening, *methods.paragraph(steps)],
+                versions=", ".join(
+                    [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _LIBRARIES)]
+                ),
+            )
+        )
+        temporary.write_text(page, "utf-8")

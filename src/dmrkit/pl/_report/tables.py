@@ -1,0 +1,97 @@
+"""The report's tables, as cells of text that know their rank."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from natsort import natsort_key
+
+from dmrkit._genome.coordinates import COLUMNS, region_text
+
+_SHOWN = [
+    "probe_id",
+    "name",
+    "n_cpgs",
+    "gene",
+    "direction",
+    "delta_beta",
+    "r2",
+    "r2_genome",
+    "i2",
+    "pvalue",
+    "padj",
+    "pvalue_genome",
+    "padj_genome",
+]
+
+
+class Cell(NamedTuple):
+    """What is shown, and where it sorts in its column: from 1, or 0 if it is empty."""
+
+    text: str
+    rank: int
+    number: bool
+
+
+class Table(NamedTuple):
+    """Rows of cells under their names."""
+
+    header: list[str]
+    rows: list[tuple[Cell, ...]]
+
+
+def _naturally(text: str) -> Any:
+    """Sort the numbers in text, as in a region's place, by their size."""
+    return natsort_key(text.replace(",", ""))
+
+
+def _cells(column: pd.Series) -> list[Cell]:
+    number = pd.api.types.is_numeric_dtype(column)
+    column = column if number else column.astype("str").replace("", None)
+    ranks = {
+        value: i for i, value in enumerate(sorted(column.dropna().unique(), key=float if number else _naturally), 1)
+    }
+    style = "{:,}" if pd.api.types.is_integer_dtype(column) else "{:.3g}" if number else "{}"
+    return [
+        Cell("", 0, number) if pd.isna(value) else Cell(style.format(value), ranks[value], number) for value in column
+    ]
+
+
+def as_table(frame: pd.DataFrame) -> Table:
+    """Format a DataFrame."""
+    return Table(list(frame), list(zip(*(_cells(column) for _, column in frame.items()), strict=True)))
+
+
+def test_rows(tests: pd.DataFrame) -> Table:
+    """Format regions or probes: their place, and the columns that a reader looks at first."""
+    shown = tests[[name for name in _SHOWN if name in tests]].dropna(axis=1, how="all")
+    if "delta_beta" not in shown:
+        shown = shown.join(tests.filter(regex="^(delta_beta_|estimate$)").dropna(axis=1, how="all"))
+    if "gene" in shown:
+        shown["gene"] = [", ".join(dict.fromkeys(genes.split(";"))) for genes in shown["gene"].astype("str").fillna("")]
+    if set(COLUMNS) <= set(tests):
+        shown.insert(0, "place", list(map(region_text, *(tests[name] for name in COLUMNS))))
+    return as_table(shown)
+
+
+def usage(adata: AnnData, params: Mapping[str, Any], state: pd.Series) -> tuple[Table, Table]:
+    """Count the samples and probes that were used and dropped, by reason, and list the dropped samples."""
+    none = pd.DataFrame({"reason": pd.Series(dtype="str")})
+    samples, probes = (adata.uns.get(f"dropped_{what}", none)["reason"].astype("str") for what in ("samples", "probes"))
+    why = "no value of the variable or a covariate" + ", or nothing to compare within its subject" * (
+        params.get("comparison") == "within subjects"
+    )
+    unusable = pd.Series(why, pd.Index(params.get("samples_dropped", []), dtype="str"))
+    samples = pd.concat([samples, unusable])
+    probes = pd.concat([probes, state[~state.isin(["ok", "outside regions"])].astype("str")])
+    used = {"Samples": len(params.get("samples_used", [])), "Probes": int(state.isin(["ok", "outside regions"]).sum())}
+    rows = [
+        (what, outcome, count)
+        for what, reasons in (("Samples", samples), ("Probes", probes))
+        for outcome, count in [("used", used[what]), *reasons.value_counts().rename("dropped: {}".format).items()]
+        if count
+    ]
+    listed = pd.DataFrame({"sample": np.asarray(samples.index), "reason": samples.to_numpy()})
+    return as_table(pd.DataFrame(rows, columns=["what", "outcome", "count"])), as_table(listed)
