@@ -7,7 +7,7 @@ import pytest
 from helpers import from_m_values, result
 
 import dmrkit as dk
-from dmrkit._inference.analytic import Inference
+from dmrkit._inference.analytic import Analytic
 from dmrkit._methods.shared.analysis import Analysis
 
 N_RUNS, N_PROBES = 40, 300
@@ -75,9 +75,9 @@ def too_many_false_alarms(null, key):
 )
 def test_error_rate_holds_only_when_calibrated(null, key, monkeypatch):
     assert not too_many_false_alarms(null, key)
-    weigh = Inference.weigh
-    monkeypatch.setattr(Analysis, "inference", lambda self, *_: Inference(self.design.model, calibrated=True))
-    monkeypatch.setattr(Inference, "weigh", lambda self, *args, **_: weigh(replace(self, calibrated=False), *args))
+    weigh = Analytic.weigh
+    monkeypatch.setattr(Analysis, "inference", lambda self, *_: Analytic(self.design.model, calibrated=True))
+    monkeypatch.setattr(Analytic, "weigh", lambda self, *args, **_: weigh(replace(self, calibrated=False), *args))
     assert too_many_false_alarms(null, key)
 
 

@@ -99,7 +99,7 @@ def test_a_cluster_and_the_death_of_a_worker(gappy, tmp_path):
         for key in ("gbdmr", "dmrff", "scan"):
             EVERY[key](lazy, "group")
         dk.tl.dmrff(backed, "group")
-        found, processes = chunks.walk(values, np.arange(150), means, label="", n_jobs=1).T
+        found, processes = chunks.map_chunks(values, np.arange(150), means, label="", n_jobs=1).T
     assert marker.exists()
     assert os.getpid() not in processes
     np.testing.assert_allclose(found, np.nanmean(gappy.X.clip(0.001, 0.999), axis=0))

@@ -11,8 +11,8 @@ from scipy import linalg
 from test_storage import assert_equal, reopened
 
 import dmrkit as dk
+from dmrkit._methods.confounders import sva as _sva
 from dmrkit._core.container import Samples
-from dmrkit._methods.confounders.sva import sva
 
 
 def correlations(left, right):
@@ -79,7 +79,7 @@ def test_order_threads_chunks_and_dropped_samples(inference, monkeypatch):
     design = {"variable": "x", "covariates": ["age"], "n_sv": 3, "inference": inference}
     expected = dk.pp.sva(study[study.obs["age"].notna()], **design, n_jobs=1, copy=True).obsm["sva"]
     shuffled = study[rng.permutation(40), rng.permutation(500)].copy()
-    monkeypatch.setattr(sva, "CHUNK_PROBES", 37)
+    monkeypatch.setattr(_sva, "CHUNK_PROBES", 37)
     dk.pp.sva(shuffled, **design, n_jobs=3)
     assert_allclose(shuffled.obsm["sva"].loc[study.obs_names], expected.reindex(study.obs_names), atol=1e-4)
     assert list(shuffled.uns["sva"]["params"]["samples_dropped"]) == ["s0003"]
@@ -116,7 +116,7 @@ def test_stored_variables_survive_and_follow_a_shuffle(suffix, n_sv, tmp_path):
 
     study.obs["x"] = np.random.default_rng(0).permutation(study.obs["x"])
     stand_in = from_m_values(np.zeros(study.shape), x=study.obs["x"])
-    sva.refresh_surrogates(stand_in, Samples(data, adata), ["sva"], 1)
+    _sva.refresh_surrogates(stand_in, Samples(data, adata), ["sva"], 1)
     assert_same(stand_in.obsm["sva"], dk.pp.sva(study, "x", **design, copy=True).obsm["sva"])
 
 

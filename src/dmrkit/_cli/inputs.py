@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit import io, pp
-from dmrkit._cli.names import FORMATS
+from dmrkit._cli.options import FORMATS
 from dmrkit._core.container import FORMAT, build_of, metadata, modality, record_build
 from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit.io._assemble import open_samples

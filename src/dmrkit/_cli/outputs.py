@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from dmrkit._cli.names import KEYS
+from dmrkit._methods import registry
 from dmrkit._utils.files import blaming
 from dmrkit._utils.text import listing
 
-_KEY = "|".join((*KEYS, "truth"))
+_KEY = "|".join([*(registry.get(name).key_added for name in registry.names()), "truth"])
 _OURS = re.compile(
     rf"study\.h5ad|report\.html|(pca|overlap)\.pdf|({_KEY})(\.tsv|\.bed|_(qq|manhattan|(region|biplot)_\d+)\.pdf)"
 )

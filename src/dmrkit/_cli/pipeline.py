@@ -7,10 +7,11 @@ from typing import Any
 from anndata import AnnData
 
 from dmrkit import get, io, pl, pp, tl
-from dmrkit._cli.names import METHODS, OF_REGIONS, OF_SUMMARIES
 from dmrkit._core.container import Samples, build_of
-from dmrkit._design.design import build_design
+from dmrkit._design.design import Contrast, build_design
 from dmrkit._genome.coordinates import Genome
+from dmrkit._methods import registry
+from dmrkit._methods.shared.smoothing import Smoothing
 from dmrkit._utils.checks import check_between, check_choice
 from dmrkit._utils.files import write_h5ad
 from dmrkit._utils.log import logger, quietly
@@ -40,8 +41,8 @@ class Plan:
         check_between("--alpha", self.alpha, 1e-300, 1)
         check_between("--max-missing", self.max_missing, 0, 1)
         for method in self.methods:
-            check_choice("--methods", method, METHODS)
-            if method in OF_REGIONS and not self.region:
+            check_choice("--methods", method, registry.names())
+            if "region" in registry.get(method).settings() and not self.region:
                 raise ValueError(f"{method} tests given regions. Name them with --region.")
         if any(name.lstrip().startswith("~") for name in [self.variable or "", *self.covariates]):
             raise ValueError(
@@ -54,9 +55,10 @@ class Plan:
 def _of_summaries(study: AnnData, plan: Plan) -> list[str]:
     if plan.variable or plan.covariates or plan.subject or plan.group or plan.reference or plan.sva or plan.region:
         raise ValueError("Summary statistics have no samples, so a design, --sva and --region cannot apply.")
-    methods = [method for method in plan.methods or OF_SUMMARIES if method != "ewas"]
+    able = [name for name in registry.names() if issubclass(registry.get(name), Smoothing)]
+    methods = [method for method in plan.methods or able if method != "ewas"]
     for method in methods:
-        check_choice("On summary statistics, --methods", method, OF_SUMMARIES)
+        check_choice("On summary statistics, --methods", method, able)
         getattr(tl, method)(study, inference=plan.inference)
     return ["ewas", *methods]
 
@@ -68,7 +70,18 @@ def _of_samples(study: AnnData, plan: Plan) -> list[str]:
     pp.filter_probes(study, max_missing=plan.max_missing)
     design: dict[str, Any] = {name: getattr(plan, name) for name in ("covariates", "group", "reference", "subject")}
     with quietly():
-        joint = len(build_design(Samples(study, study), plan.variable, **design).terms) > 1
+        joint = (
+            len(
+                build_design(
+                    Samples(study, study),
+                    plan.variable,
+                    plan.covariates,
+                    Contrast(plan.group, plan.reference),
+                    subject=plan.subject,
+                ).terms
+            )
+            > 1
+        )
     methods = plan.methods or (["gbdmr"] if joint else ["scan", "dmrff", "gbdmr"][plan.inference == "published" :])
     if joint and not plan.methods:
         logger.warning(
@@ -80,12 +93,12 @@ def _of_samples(study: AnnData, plan: Plan) -> list[str]:
         design["covariates"] = [*plan.covariates, "sva"]
     design |= shared
     region = plan.region[0] if len(plan.region) == 1 else plan.region
-    if region:
-        tl.rda_region(study, plan.variable, region=region, **design)
-    keys = list(dict.fromkeys(["ewas", *methods]))
-    for method in keys:
-        getattr(tl, method)(study, plan.variable, **design, **{"region": region} if method in OF_REGIONS else {})
-    return keys + ["rda"] * bool(region)
+    of_regions = ["rda_region"] * bool(region)
+    # A region that does not fit should not cost the other analyses, so RDA runs first.
+    for name in dict.fromkeys([*of_regions, "ewas", *methods]):
+        own: dict[str, Any] = {"region": region} if "region" in registry.get(name).settings() else {}
+        registry.get(name)(study, plan.variable, **design, **own).run()
+    return [registry.get(name).key_added for name in dict.fromkeys(["ewas", *methods, *of_regions])]
 
 
 def analyse(study: AnnData, plan: Plan) -> list[str]:

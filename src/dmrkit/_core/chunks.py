@@ -1,4 +1,4 @@
-"""The one walk over probes: bounded chunks, on threads, joined in order."""
+"""The one pass over probes: bounded chunks, on threads or on a cluster, joined in order."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -13,7 +13,6 @@ from threadpoolctl import ThreadpoolController
 
 from dmrkit._core.values import Chunk, Values
 from dmrkit._core.workers import active_client, map_on_workers
-from dmrkit._inference.permutations import Null
 from dmrkit._kernels.jit import Ints
 from dmrkit._utils.checks import check_count
 from dmrkit._utils.log import logger, progress
@@ -41,7 +40,7 @@ def _absorb(kept: Any, part: Any) -> Any:
     if isinstance(part, np.ndarray | list):
         kept = kept or []
         kept.append(part)
-    elif isinstance(kept, Null):
+    elif hasattr(kept, "merge"):
         kept.merge(part)
     return part if kept is None else kept
 
@@ -64,7 +63,7 @@ def join[T](parts: Iterable[T]) -> T:
 
 
 def _check_layout(values: Values, columns: Ints, size: int) -> None:
-    """Warn if each chunk of a long walk has to read most of a stored matrix."""
+    """Warn if each chunk of a long pass has to read most of a stored matrix."""
     if values.in_memory or len(columns) < 20 * size:
         return
     if max(np.median(np.abs(np.diff(columns))) * size, getattr(values.matrix, "chunksize", (0, 0))[1]) > 10 * size:
@@ -74,7 +73,7 @@ def _check_layout(values: Values, columns: Ints, size: int) -> None:
         )
 
 
-def walk[T](
+def map_chunks[T](
     values: Values,
     columns: Ints,
     work: Callable[[Chunk], T],
@@ -88,7 +87,7 @@ def walk[T](
     """Apply ``work`` to chunks of ``columns`` and :func:`join` the results.
 
     No chunk cuts a run of ``bounds``, and each reaches ``overlap`` probes into the next. Chunks do not depend on the
-    number of threads. If a dask client is active and the work ``reads`` values, it is done on the workers.
+    number of threads. Work that ``reads`` a dask array goes to the active client's workers, if there is one.
     """
     runs = np.arange(len(columns) + 1) if bounds is None else bounds
     size = max(min((CHUNK_VALUES if values.in_memory else _STORED_CHUNK_VALUES) // len(values.rows), CHUNK_PROBES), 1)
@@ -99,7 +98,7 @@ def walk[T](
         span = slice(runs[first], runs[last] + overlap)
         return Chunk(values, columns[span], span, runs[first : last + 1] - runs[first], slice(first, last))
 
-    if reads and (client := active_client()) is not None:
+    if reads and hasattr(values.matrix, "dask") and (client := active_client()) is not None:
         with closing(map_on_workers(client, work, values, map(chunk, cuts[:-1], cuts[1:]))) as results:
             return join(progress(results, label, len(cuts) - 1))
     pool = ThreadPoolExecutor(n_threads(n_jobs))

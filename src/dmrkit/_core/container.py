@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from anndata import AnnData
 
 from dmrkit._core import backed  # noqa: F401 (guards anndata's writer)
 from dmrkit._genome.builds import required_build
-from dmrkit._genome.coordinates import lettered
+from dmrkit._genome.coordinates import Genome, lettered
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.text import listing
 
@@ -73,25 +74,6 @@ def modality(data: Data, mod: str | None, key: str | None = None) -> AnnData:
     return candidates[0]
 
 
-def result_keys(adata: AnnData) -> list[str]:
-    """Return the keys of ``uns`` that tools have written."""
-    params = {name: entry.get("params") for name, entry in adata.uns.items() if isinstance(entry, Mapping)}
-    return [name for name, entry in params.items() if isinstance(entry, Mapping) and "tool" in entry]
-
-
-def stored_result(adata: AnnData, key: str) -> Mapping[str, Any]:
-    """Return ``uns[key]``, or say which results there are."""
-    results = result_keys(adata)
-    if key not in results:
-        known = (
-            f"The stored results are {listing(results, limit=20)}." if results else "Run a function of dmrkit.tl first."
-        )
-        raise KeyError(f"There is no dmrkit result under {key!r}. {known}")
-    metadata(adata)
-    result: Mapping[str, Any] = adata.uns[key]
-    return result
-
-
 @dataclass(frozen=True)
 class Samples:
     """What is known of a modality's samples: from itself, else from the MuData, else from the other modalities."""
@@ -120,6 +102,14 @@ class Samples:
             raise ValueError(f"The other modalities disagree on {name!r}. Put the one to use in the MuData's obs.")
         return first
 
+    def obs(self) -> pd.DataFrame:
+        """Return all columns but those on which other modalities disagree."""
+        obs = pd.DataFrame(index=self.adata.obs_names)
+        for name in self.names:
+            with suppress(ValueError):
+                obs[name] = self.column(name)
+        return obs
+
     def table(self, name: str) -> pd.DataFrame:
         """Return an ``obs`` column or the columns of an ``obsm`` entry."""
         for holder in (self.adata, self.data):
@@ -138,3 +128,8 @@ def placed_var(adata: AnnData) -> pd.DataFrame:
     """Return ``var``, with the chromosomes named as genes and regions name them."""
     var, build = pd.DataFrame(adata.var), build_of(adata)
     return var.assign(Chromosome=lettered(var["Chromosome"], build)) if "Chromosome" in var else var
+
+
+def genome_of(adata: AnnData) -> Genome:
+    """Return the probes that have coordinates, in genome order."""
+    return Genome.of(placed_var(adata), build_of(adata))

@@ -1,75 +1,26 @@
-"""The tables that every tool stores, in types that survive h5ad, zarr and h5mu."""
+"""A tool's result as a typed record. Only this module knows how one lies in ``uns``, ``varm`` and ``obsm``."""
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from dmrkit import __version__
-from dmrkit._core.container import result_keys
-from dmrkit._inference.analytic import Verdict
-from dmrkit._kernels import status
-from dmrkit._kernels.jit import Codes, Floats, Ints
+from dmrkit._core.container import metadata
+from dmrkit._utils.text import listing
 
-LEADING = [
-    "Chromosome",
-    "Start",
-    "End",
-    "n_cpgs",
-    "estimate",
-    "delta_beta",
-    "statistic",
-    "pvalue",
-    "padj",
-    "neg_log10_p",
-]
-_TABLES = {"sva": ["obsm"], "cell_fractions": ["obsm"], "enrich": [], "null_check": []}
+_SLOTS = {"sva": ["obsm"], "cell_fractions": ["obsm"], "enrich": [], "null_check": []}
+"""Where tools have their table, if not in ``varm``."""
 
 
-def status_labels(codes: Codes) -> pd.Categorical:
-    """Return status codes in words."""
-    return pd.Categorical.from_codes(codes, pd.Index(status.LABELS))
-
-
-def test_table(
-    terms: list[str], estimate: Floats, delta_beta: Floats, statistic: Floats, verdict: Verdict
-) -> pd.DataFrame:
-    """Return the columns that all tests share. A joint test has its effects in columns per term, and no interval."""
-    joint = len(terms) > 1
-    effect, change = (np.full(len(statistic), np.nan) if joint else values[:, 0] for values in (estimate, delta_beta))
-    columns = {
-        "estimate": effect,
-        "delta_beta": change,
-        "statistic": statistic,
-        "pvalue": np.exp(verdict.log_p),
-        "padj": verdict.padj,
-        "neg_log10_p": np.abs(verdict.log_p) / np.log(10),
-        "ci_low": effect - verdict.margin,
-        "ci_high": effect + verdict.margin,
-    }
-    if joint:
-        for name, values in (("estimate", estimate), ("delta_beta", delta_beta)):
-            columns |= {f"{name}_{term}": column for term, column in zip(terms, values.T, strict=True)}
-    return pd.DataFrame(columns)
-
-
-def probe_table(adata: AnnData, regions: pd.DataFrame, columns: Ints, region: Ints, state: Codes) -> pd.DataFrame:
-    """Give each probe the result of its region.
-
-    ``region`` (-1 for none) and ``state`` are for the probes at ``columns``; all others lack coordinates.
-    """
-    ids, codes = np.full(adata.n_vars, -1), np.full(adata.n_vars, status.NO_COORDINATES, np.int8)
-    ids[columns], codes[columns] = region, state
-    shared = {name: np.append(regions[name].to_numpy(), np.nan)[ids] for name in LEADING[4:] if name in regions}
-    table = {
-        "region": pd.arrays.IntegerArray(np.append(regions.index, -1)[ids], ids < 0),
-        **shared,
-        "status": status_labels(codes),
-    }
-    return pd.DataFrame(table, index=adata.var_names)
+def result_keys(adata: AnnData) -> list[str]:
+    """Return the keys of ``uns`` that tools have written."""
+    params = {name: entry.get("params") for name, entry in adata.uns.items() if isinstance(entry, Mapping)}
+    return [name for name, entry in params.items() if isinstance(entry, Mapping) and "tool" in entry]
 
 
 def check_key(key: object, reserved: str | None = None) -> None:
@@ -80,20 +31,15 @@ def check_key(key: object, reserved: str | None = None) -> None:
         raise ValueError(f"key_added={key!r} would replace what this result is made from.")
 
 
-def _slots(tool: str) -> list[str]:
-    """Return where a tool writes."""
-    return ["uns", *_TABLES.get(tool, ["varm"])]
-
-
 def _owned(adata: AnnData, key: str) -> list[str]:
     """Return where an earlier result lies under this key."""
     params = adata.uns[key]["params"] if key in result_keys(adata) else {}
-    return _slots(params["tool"]) if "version" in params else []
+    return ["uns", *_SLOTS.get(params["tool"], ["varm"])] if "version" in params else []
 
 
 def check_free(adata: AnnData, key: str, tool: str) -> None:
     """Raise if storing a result would replace anything but an earlier result."""
-    for slot in _slots(tool):
+    for slot in ["uns", *_SLOTS.get(tool, ["varm"])]:
         if key in getattr(adata, slot) and slot not in _owned(adata, key):
             raise ValueError(
                 f"{slot}[{key!r}] is not a result of dmrkit, and would be lost. Choose another key_added, or delete it."
@@ -101,6 +47,7 @@ def check_free(adata: AnnData, key: str, tool: str) -> None:
 
 
 def _storable(value: Any) -> Any:
+    """Return a parameter in a type that survives h5ad, zarr and h5mu."""
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, str | int | float):
@@ -108,15 +55,74 @@ def _storable(value: Any) -> Any:
     return np.array([str(item) for item in value], dtype=object) if pd.api.types.is_list_like(value) else str(value)
 
 
-def store(adata: AnnData, key: str, params: Mapping[str, Any], probes: pd.DataFrame | None, **entries: Any) -> None:
-    """Write a finished result. This is the only place where a tool changes the user's object."""
-    for slot in _owned(adata, key)[1:]:
-        getattr(adata, slot).pop(key, None)
-    if probes is not None:
-        adata.varm[key] = probes
-        tests = entries.get("regions", probes).filter(["neg_log10_p", "padj"]).fillna(-1).to_numpy("<f4")
-        entries.setdefault("checksum", hashlib.sha256(tests.tobytes()).hexdigest()[:16])
-    adata.uns[key] = {
-        "params": {name: _storable(value) for name, value in params.items()} | {"version": __version__},
-        **entries,
-    }
+@dataclass
+class Result:
+    """What a tool found."""
+
+    probes: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row for each probe of ``var``, or nothing."""
+    regions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row for each region. A tool of single probes leaves it without columns."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """``n_tests``, and whatever is particular to the tool."""
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row for each sample of ``obs``, or nothing."""
+    params: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def tool(self) -> str:
+        """The name of the function that made it."""
+        return str(self.params["tool"])
+
+    @property
+    def has_regions(self) -> bool:
+        """Whether the tool finds or tests regions, even if there are none."""
+        return len(self.regions.columns) > 0
+
+    @property
+    def tests(self) -> pd.DataFrame:
+        """The regions, or else the probes."""
+        return self.regions if self.has_regions else self.probes
+
+    @property
+    def members(self) -> pd.DataFrame | None:
+        """Where regions may overlap, a ``region`` and a ``probe_id`` for each probe of each."""
+        return self.details.get("members", self.details.get("loadings"))
+
+    @classmethod
+    def read(cls, adata: AnnData, key: str, tool: str | None = None) -> Self:
+        """Return a stored result, which must be of ``tool`` if that is given."""
+        if key not in (known := result_keys(adata)):
+            hint = f"The stored results are {listing(known, 20)}." if known else "Run a function of dmrkit.tl first."
+            raise KeyError(f"There is no dmrkit result under {key!r}. {hint}")
+        metadata(adata)
+        details = dict(adata.uns[key])
+        params, regions = dict(details.pop("params")), details.pop("regions", pd.DataFrame())
+        if tool not in (None, params["tool"]):
+            raise ValueError(
+                f"{key!r} is a result of {params['tool']}, not of {tool}. Run that, and pass its key_added."
+            )
+        return cls(pd.DataFrame(adata.varm.get(key)), regions, details, pd.DataFrame(adata.obsm.get(key)), params)
+
+    @classmethod
+    def with_probes(cls, adata: AnnData, key: str) -> Self:
+        """Return a result that has a table of probes. A table of summary statistics needs nothing in ``uns``."""
+        table = adata.varm.get(key)
+        result = cls(table) if isinstance(table, pd.DataFrame) and key not in adata.uns else cls.read(adata, key)
+        if not len(result.probes):
+            raise KeyError(f"{key!r} has no table of probes in varm.")
+        return result
+
+    def write(self, adata: AnnData, key: str) -> None:
+        """Store it in place of any earlier one. This is the only place where a tool changes the user's object."""
+        entry = self.details | ({"regions": self.regions} if self.has_regions else {})
+        params = {name: _storable(value) for name, value in self.params.items()} | {"version": __version__}
+        for slot in _owned(adata, key)[1:]:
+            getattr(adata, slot).pop(key, None)
+        if len(self.probes):
+            tests = self.tests.filter(["neg_log10_p", "padj"]).fillna(-1).to_numpy("<f4")
+            entry.setdefault("checksum", hashlib.sha256(tests.tobytes()).hexdigest()[:16])
+            adata.varm[key] = self.probes
+        if len(self.covariates):
+            adata.obsm[key] = self.covariates
+        adata.uns[key] = {"params": params, **entry}

@@ -175,16 +175,16 @@ class Values:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive probes of a walk, as probes x samples. Nothing is read until it is asked for."""
+    """Consecutive probes of a pass, as probes x samples. Nothing is read until it is asked for."""
 
     values: Values
     columns: Ints
     span: slice
-    """Which of the walk's probes these are."""
+    """Which of the pass's probes these are."""
     bounds: Ints
-    """The walk's runs that lie in this chunk, counted from its first probe."""
+    """The pass's runs that lie in this chunk, counted from its first probe."""
     runs: slice
-    """Which of the walk's runs those are."""
+    """Which of the pass's runs those are."""
 
     @cached_property
     def _stored(self) -> Floats:

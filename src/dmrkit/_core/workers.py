@@ -1,4 +1,4 @@
-"""The chunks of a walk on the workers of a dask.distributed client, whose scheduler does the rest."""
+"""Chunks of probes on the workers of a dask.distributed client, whose scheduler does the rest."""
 
 import io
 import pickle

@@ -1,7 +1,7 @@
 """The one design builder: which samples, which contrast, and whether it can be tested."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,16 @@ from dmrkit._utils.text import label, listing
 type Comparison = Literal["samples", "within subjects", "between subjects", "correlated samples"]
 
 _INDEPENDENT = np.empty(0, np.int64)
+
+
+class Contrast(NamedTuple):
+    """The one level of the variable to test, and its baseline."""
+
+    group: object = None
+    reference: object = None
+
+
+ALL_LEVELS = Contrast()
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,11 @@ class Design:
     """For ``rows``, a number for each combination of the tested variables' levels."""
     covariates: list[str]
     """As they were given, and the lower-order terms that a tested interaction needs."""
+
+    def describe(self, names: pd.Index) -> dict[str, object]:
+        """Return what is stored of it with a result, given the ids of all samples."""
+        used = {"samples_used": names[np.sort(self.rows)], "samples_dropped": names.delete(self.rows)}
+        return {"covariates": self.covariates, "contrast": self.contrast, "comparison": self.comparison, **used}
 
 
 def _check_rank(matrix: pd.DataFrame) -> None:
@@ -165,9 +180,8 @@ def build_design(
     samples: Samples,
     variable: Names,
     covariates: Names | None = (),
+    contrast: Contrast = ALL_LEVELS,
     *,
-    group: object = None,
-    reference: object = None,
     subject: str | None = None,
     weights: str | None = None,
     calibrated: bool = True,
@@ -192,7 +206,7 @@ def build_design(
         rows = rows[np.argsort(subjects.to_numpy(str)[rows], kind="stable")]
         subjects = subjects.iloc[rows]
 
-    columns, row_weights = build_columns(tested, adjusted, rows, group, reference), sample_weights.to_numpy()[rows]
+    columns, row_weights = build_columns(tested, adjusted, rows, *contrast), sample_weights.to_numpy()[rows]
     for name, column in table.iloc[rows].items():
         if screen and name not in list(metadata(samples.adata).get("as_is", ())):
             check_column(column)

@@ -13,7 +13,7 @@ from dmrkit._design.design import build_design
 from dmrkit._design.terms import as_list
 from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.runs import run_ids, run_means
+from dmrkit._kernels.runs import row_means, run_ids, run_means
 from dmrkit._utils.checks import check_choice, check_unique
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
@@ -85,7 +85,7 @@ def _by_subject(model: Model, compare: Compare | None) -> tuple[Model, Compare]:
     return models[compare], compare
 
 
-class Matched:
+class Omics:
     """The two sides of :func:`dmrkit.tl.eqtm`, set up from its arguments."""
 
     def __init__(self, data: Data, methylation: AnnData, params: Mapping[str, Any], *, screen: bool = True) -> None:
@@ -128,7 +128,7 @@ class Matched:
         values = chunk.betas if self._betas else chunk.m_values
         if len(values) == len(chunk.bounds) - 1:
             return values
-        levels = run_means(values.T, np.array([0, values.shape[1]])).T
+        levels = row_means(values)[:, None]
         return run_means(values - levels, chunk.bounds) + run_means(levels, chunk.bounds)
 
     def responses(self, genes: Ints) -> Floats:

@@ -81,9 +81,10 @@ class Genome:
     end: Ints
     replicate: Bools
     """Whether a probe measures the same CpG as the one before it, under the same id but for its suffix."""
+    build: str | None
 
     @classmethod
-    def of(cls, var: pd.DataFrame) -> Self:
+    def of(cls, var: pd.DataFrame, build: str | None = None) -> Self:
         """Order the probes of a table with the pyranges columns."""
         if absent := [name for name in COLUMNS if name not in var]:
             raise ValueError(
@@ -107,7 +108,7 @@ class Genome:
         chromosome = pd.Categorical.from_codes(codes[order], pd.Index([names[name] for name in ordered]))
         replicate, bases = np.zeros(len(order), bool), base_ids(located.index[order[tied]])
         replicate[tied[1:]] = (bases[1:] == bases[:-1]) & same[tied[:-1]]
-        return cls(columns[order], chromosome, start[order], end[order], replicate)
+        return cls(columns[order], chromosome, start[order], end[order], replicate, build)
 
     @property
     def offsets(self) -> Ints:
@@ -143,10 +144,10 @@ class Genome:
         pairs = pd.DataFrame(wanted.join_overlaps(probes)).sort_values(["region", "probe"])
         return pairs["region"].to_numpy(np.int64), pairs["probe"].to_numpy(np.int64)
 
-    def describe(self, build: str | None) -> str:
+    def describe(self) -> str:
         """Say what a region has to match, for an error message."""
         return (
-            f"The probes are on genome build {build or '(not recorded)'}, on the chromosomes "
+            f"The probes are on genome build {self.build or '(not recorded)'}, on the chromosomes "
             f"{listing(self.chromosome.categories, limit=30)}. Check that the region is in the same build."
         )
 

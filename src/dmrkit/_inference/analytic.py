@@ -1,55 +1,26 @@
-"""From per-sample scores to p-values and intervals: the part that all methods share.
+"""The analytic engine: p-values and intervals for any statistic that is linear in the samples."""
 
-A score is any number per sample whose association with the design is the test: a probe's M-values, a weighted sum
-over a region, or the derivative of a block's likelihood.
-"""
-
-import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from dmrkit._core.tables import PValues
 from dmrkit._inference import tails
-from dmrkit._inference.permutations import Null, Permutations, count_arrangements, identity
-from dmrkit._kernels import permuted
-from dmrkit._kernels.basis import Model, complete_basis
-from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.linear import LinearFit, fit_scores
-from dmrkit._kernels.runs import row_classes
+from dmrkit._inference.linear import Prior, least_squares
+from dmrkit._inference.permutations import Null
+from dmrkit._inference.tails import Correction
+from dmrkit._kernels.basis import Model
+from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.linear import LinearFit
 
-DEFAULT_PERMUTATIONS = 999
-# Up to this many samples or subjects, permuting the genome is cheap and no approximation is called for.
-SMALL = 30
-# A saddlepoint tail is used only if it can go this far below the Bonferroni threshold.
-_HEADROOM = 100
 # A robust variance this many standard errors above the pooled one is evidence that the variances are unequal.
 _UNEQUAL = 3.0
 
 
-class Prior(NamedTuple):
-    """A scaled inverse chi-squared prior on each score's residual variance."""
-
-    df: Floats
-    variance: Floats
-
-    @classmethod
-    def flat(cls, n_scores: int) -> Self:
-        """Return the prior that leaves variances as they are."""
-        return cls(np.zeros(n_scores), np.zeros(n_scores))
-
-    def of(self, scores: slice | Ints) -> Self:
-        """Return the prior of some scores."""
-        return type(self)(self.df[scores], self.variance[scores])
-
-    def shrink(self, variance: Floats, df: Floats) -> Floats:
-        """Return the posterior variance."""
-        return (df * variance + self.df * self.variance) / (df + self.df)
-
-
 class Evidence(NamedTuple):
-    """What one chunk of scores says. In a small study ``strength`` and ``null`` replace ``log_p`` at the end."""
+    """What one chunk of scores says. If they were permuted, ``strength`` and ``null`` replace ``log_p`` at the end."""
 
     log_p: Floats
     margin: Floats
@@ -58,90 +29,20 @@ class Evidence(NamedTuple):
     null: Null | None = None
 
 
-class Verdict(NamedTuple):
-    """Final results, one per test."""
-
-    log_p: Floats
-    padj: Floats
-    margin: Floats
-
-
-def least_squares(
-    model: Model, scores: Floats, companions: Floats | None = None, *, robust: bool = False, saddlepoint: bool = False
-) -> LinearFit:
-    """Fit the model to each row of ``scores`` on its observed samples."""
-    n = len(scores)
-    estimate, companion = np.full((2, n, model.n_tested), np.nan)
-    unit_error, ss_tested, ss_residual, df, robust_variance, robust_df, log_permutation = np.full((7, n), np.nan)
-    fit = LinearFit(
-        estimate,
-        companion,
-        unit_error,
-        ss_tested,
-        ss_residual,
-        df,
-        robust_variance,
-        robust_df,
-        log_permutation,
-        np.zeros(n, np.int8),
-    )
-    fit_scores(model, scores, scores[:0] if companions is None else companions, robust, saddlepoint, fit)
-    return fit
-
-
-def fitted_slopes(model: Model, scores: Floats) -> Floats:
-    """Return the estimates of :func:`least_squares` alone, by one product where no value is missing."""
-    basis = complete_basis(model)
-    slopes = scores @ np.linalg.solve(basis.r, basis.q[-model.n_tested :] * model.root_weights).T
-    gappy = np.isnan(slopes[:, 0]) | (0 < model.correlation < 1)
-    slopes[gappy] = least_squares(model, scores[gappy]).estimate
-    return slopes
-
-
-def standard_error(fit: LinearFit) -> Floats:
-    """Return the least-squares standard error of the last tested term."""
-    return fit.unit_error * np.sqrt(fit.ss_residual / np.maximum(fit.df, 1))
-
-
-def statistic(fit: LinearFit, prior: Prior | None = None) -> Floats:
-    """Return t for one tested term and F for several, with the pooled variance."""
-    k = fit.estimate.shape[1]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        f = fit.ss_tested / k / (prior or Prior.flat(len(fit.df))).shrink(fit.ss_residual / fit.df, fit.df)
-    return np.copysign(np.sqrt(f), fit.estimate[:, 0]) if k == 1 else f
-
-
-def is_small(model: Model, n_tests: int) -> bool:
-    """Say whether a design has too few arrangements for the tails of single tests to be of use."""
-    if len(model.subjects):
-        # Whatever their sizes, subjects are only certain to have two arrangements each.
-        n_units = len(model.subjects) - 1
-        n_arrangements: float = 2**n_units
-    else:
-        n_units = model.columns.shape[1]
-        classes = row_classes(model.columns[-model.n_tested :])
-        n_arrangements, sizes = count_arrangements(classes), np.bincount(classes)
-        if len(sizes) == model.n_tested + 1 > 2:
-            # One level may be all that differs, and its tail is then charged for the choice among the levels.
-            floor = tails.normal_deviate(np.array([-math.log(math.comb(n_units, sizes.min()))]))
-            n_arrangements = math.exp(min(-tails.log_chi2_tail(floor**2, model.n_tested)[0], 700))
-    return n_units <= SMALL or n_arrangements < _HEADROOM * n_tests / tails.ALPHA
-
-
 @dataclass(frozen=True)
-class Inference:
-    """How scores are tested: as published, by calibrated tails, or by permuting the whole genome."""
+class Analytic:
+    """Tests by t and F tails as published or, if calibrated, by tails that allow for outliers and unequal variances."""
 
+    permutes: ClassVar[bool] = False
     model: Model
     calibrated: bool
-    permutations: Permutations | None = None
 
-    def fit(self, scores: Floats, companions: Floats | None = None) -> LinearFit:
-        """Fit the scores, with all that :meth:`weigh` needs."""
-        saddlepoint = self.calibrated and self.permutations is None
-        return least_squares(self.model, scores, companions, robust=self.calibrated, saddlepoint=saddlepoint)
+    def fit(self, scores: Floats, betas: Floats | None = None) -> LinearFit:
+        """Fit the scores, with all that :meth:`test` needs."""
+        saddlepoint = self.calibrated and not self.permutes
+        return least_squares(self.model, scores, betas, robust=self.calibrated, saddlepoint=saddlepoint)
 
-    def weigh(self, fit: LinearFit, prior: Prior | None = None, *, unequal: bool = True) -> Evidence:
+    def test(self, fit: LinearFit, prior: Prior | None = None, *, unequal: bool = True) -> Evidence:
         """Return the pooled test or, if calibrated, the weaker of that and one that allows unequal variances.
 
         That second test is the permutation tail where the fit has one, and else the robust t. A permutation
@@ -169,43 +70,25 @@ class Inference:
         return Evidence(log_p, margin * fit.unit_error)
 
     def permute(
-        self, evidence: Evidence, scores: list[Floats], prior: Prior | None = None, n_fitted: int = 0
+        self, evidence: Evidence, scores: Iterable[Floats], prior: Prior | None = None, n_fitted: int = 0
     ) -> Evidence:
-        """In a small study, add each test's statistic and those of its permutations: the weakest among ``scores``.
+        """Add what permutations of the scores show, which for this engine is nothing."""
+        return evidence
 
-        The first ``n_fitted`` depend on the tested terms, so they cannot be permuted, and only weaken the observed one.
-        """
-        if self.permutations is None:
-            return evidence
-        tested = ~np.isnan(evidence.log_p)
-        scores = [matrix[tested] for matrix in scores]
-        df, variance = (part[tested] for part in prior or Prior.flat(len(tested)))
+    def p_values(self, evidence: Evidence, n_tests: int, correction: Correction) -> PValues:
+        """Correct the whole genome's evidence for ``n_tests``."""
+        return tails.corrected(evidence.log_p, correction, n_tests)
 
-        def weakest(orders: Ints, observed: bool = False) -> Floats:
-            each = [
-                permuted.strengths(self.model, matrix, orders, df, variance, observed)
-                for matrix in scores[0 if observed else n_fitted :]
-            ]
-            return reduce(np.minimum, each)
-
-        null, strength = Null.empty(self.permutations), np.full(len(tested), np.nan)
-        strength[tested] = weakest(identity(self.model.columns.shape[1]), observed=True)[:, 0]
-        for runs, orders in self.permutations:
-            null.add(weakest(orders), runs)
-        return evidence._replace(strength=strength, null=null)
+    def conclude(self, evidence: Evidence, estimate: Floats, n_tests: int, correction: Correction) -> PValues:
+        """Return :meth:`p_values` with the intervals of the last tested term."""
+        return with_intervals(self.p_values(evidence, n_tests, correction), np.c_[estimate][:, -1], evidence.margin)
 
 
-def conclude(evidence: Evidence, estimate: Floats, correction: tails.Correction, n_tests: int) -> Verdict:
-    """Correct the whole genome's evidence for ``n_tests``. Each interval excludes zero just when p is below 0.05."""
-    log_p, tested = evidence.log_p.copy(), ~np.isnan(evidence.log_p)
-    if evidence.null is not None and evidence.strength is not None:
-        log_p[tested] = np.log(evidence.null.pooled(evidence.strength[tested], n_tests))
-    padj = tails.adjust(log_p, correction, n_tests)
-    if evidence.null is not None and evidence.strength is not None and correction == "bonferroni":
-        padj[tested] = evidence.null.familywise(evidence.strength[tested])
-
-    margin, size = np.where(tested, evidence.margin, np.nan), np.abs(estimate[:, -1])
+def with_intervals(p_values: PValues, estimate: Floats, margin: Floats) -> PValues:
+    """Add intervals, each of which excludes zero just when p is below 0.05."""
+    log_p, tested, size = p_values.log_p, ~np.isnan(p_values.log_p), np.abs(estimate)
+    margin = np.where(tested, margin, np.nan)
     at_odds = tested & ((margin < size) != (log_p < np.log(tails.ALPHA)))
     with np.errstate(divide="ignore"):
         margin[at_odds] = size[at_odds] * tails.Z_CRITICAL / tails.normal_deviate(log_p[at_odds])
-    return Verdict(log_p, padj, margin)
+    return p_values._replace(margin=margin)

@@ -7,9 +7,11 @@ Phipson et al. 2016 (doi 10.1214/16-AOAS920) match winsorised moments, and shrin
 import numpy as np
 from scipy import interpolate, optimize, special, stats
 
-from dmrkit._inference.analytic import Prior
+from dmrkit._inference.linear import Prior
 from dmrkit._inference.tails import log_f_tail
+from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.linear import LinearFit
 
 _WINSORISED = np.array([0.05, 0.10])
 # Stands for a prior of infinite weight where a distribution function needs a number.
@@ -110,8 +112,10 @@ def _robust_prior(variance: Floats, df: Floats, level: Floats | None) -> tuple[F
     return _outlier_df(variance / scale, most, prior_df), scale
 
 
-def fit_prior(ss_residual: Floats, df: Floats, level: Floats | None = None, *, robust: bool = False) -> Prior:
-    """Fit the prior to the probes with ``df`` above zero, with a trend in ``level`` if given."""
+def fit_prior(fit: LinearFit, level: Floats | None = None, *, calibrated: bool, robust: bool = False) -> Prior:
+    """Fit the prior to the probes that have degrees of freedom, with a trend in ``level`` if given."""
+    # limma counts constant probes, and many of them would wreck the prior.
+    ss_residual, df = fit.ss_residual, np.where(calibrated & (fit.status == status.CONSTANT), 0, fit.df)
     prior, used = Prior.flat(len(df)), df > 0
     if used.sum() < 2:
         return prior

@@ -124,7 +124,7 @@ class Permutations:
     def _noise(self, runs: Ints) -> Floats:
         return np.random.default_rng([self.seed, runs[0]]).random((len(runs), len(self._block)))
 
-    def permuted_term(self, term: Floats, spreads: Floats, runs: Ints, orders: Ints) -> tuple[Floats, Floats]:
+    def permuted_term(self, term: Floats, sds: Floats, runs: Ints, orders: Ints) -> tuple[Floats, Floats]:
         """Return samples x runs of a tested term's residual in a batch of orders, and of the SDs that go with it.
 
         Orders within strata cannot move the strata's means, which are all there is of an interaction of two factors.
@@ -132,12 +132,12 @@ class Permutations:
         """
         places = inverse_of(orders)
         if self.strata is None or self.complete:
-            return term[places], spreads[places]
+            return term[places], sds[places]
         means, freely = self.strata.means(term), inverse_of(self.strata.merged().orders(self._noise(runs)).T)
         freely[:, runs == 0] = places[:, runs == 0]
         within, between = (term - means)[places], means[freely]
         share = between**2 / (within**2 + between**2).clip(1e-300)
-        return within + between, spreads[places] + share * (spreads[freely] - spreads[places])
+        return within + between, sds[places] + share * (sds[freely] - sds[places])
 
     def _unrank(self, runs: Ints) -> Ints:
         """Return arrangements x samples of class labels, counting through each subject in lexical order."""
@@ -166,7 +166,7 @@ class Permutations:
             return 1 / len(self)
         tested = complete_basis(self.model).q[-self.model.n_tested :]
         perfect = np.sqrt(np.arange(1, len(tested) + 1)) @ tested
-        permuted = (self.permuted_term(perfect, self.model.spreads, *batch)[0] for batch in self)
+        permuted = (self.permuted_term(perfect, self.model.relative_sds, *batch)[0] for batch in self)
         ties = sum(np.count_nonzero(((tested @ x) ** 2).sum(axis=0) >= TIE * (x**2).sum(axis=0)) for x in permuted)
         return int(ties) / len(self)
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from dmrkit._core.tables import PValues
 from dmrkit._kernels.jit import Floats
 
 type Correction = Literal["bonferroni", "fdr_bh"]
@@ -72,6 +73,12 @@ def log_fdr(log_p: Floats, n_tests: int) -> Floats:
 def adjust(log_p: Floats, correction: Correction, n_tests: int) -> Floats:
     """Return adjusted p-values for the best of ``n_tests`` tests; NaN stays NaN."""
     return np.minimum(np.exp(log_p) * n_tests, 1.0) if correction == "bonferroni" else np.exp(log_fdr(log_p, n_tests))
+
+
+def corrected(log_p: Floats, correction: Correction, n_tests: int, familywise: Floats | None = None) -> PValues:
+    """Return p-values with their ``padj``. A better ``familywise`` one than Bonferroni's can be given."""
+    own = familywise if correction == "bonferroni" else None
+    return PValues(log_p, adjust(log_p, correction, n_tests) if own is None else own)
 
 
 def inflation(log_p: Floats, df: int) -> float:

@@ -13,7 +13,7 @@ _ALIKE = 1.5
 _MIN_PROBES = 20
 
 
-def _sample_spreads(model: Model, values: Floats) -> Floats:
+def _sample_sds(model: Model, values: Floats) -> Floats:
     """For a continuous variable, return each sample's own SD if those that weigh most in the test vary more."""
     q = complete_basis(model).q
     left, plain = 1 - (q**2).sum(axis=0), np.ones(q.shape[1])
@@ -27,7 +27,7 @@ def _sample_spreads(model: Model, values: Floats) -> Floats:
     return plain if weighted < _ALIKE * variances.mean() else np.sqrt(variances / variances.mean())
 
 
-def group_spreads(model: Model, values: Floats) -> Floats:
+def relative_sds(model: Model, values: Floats) -> Floats:
     """Return each sample's relative SD, or ones where plain permutations are on the safe side.
 
     They are not when a small group varies more than the rest, or one of two equal groups does.
@@ -37,7 +37,7 @@ def group_spreads(model: Model, values: Floats) -> Floats:
     if len(model.subjects):
         return plain
     if np.bincount(groups).min() < 2:
-        return _sample_spreads(model, values)
+        return _sample_sds(model, values)
     members, q = groups == np.arange(groups.max() + 1)[:, None], complete_basis(model).q
     df = members @ (1 - (q**2).sum(axis=0))
     if df.min() < 0.5:

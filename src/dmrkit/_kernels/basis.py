@@ -21,7 +21,7 @@ class Model(NamedTuple):
     """Where each subject's samples start, and the last one's end. Empty for independent samples."""
     correlation: float
     """Between samples of one subject. At 1, each subject has an intercept of its own."""
-    spreads: Floats
+    relative_sds: Floats
     """The relative SD of each sample's group. A permuted residual takes on that of its new place."""
 
 
@@ -173,3 +173,9 @@ def remove_nuisance(model: Model, basis: Basis, values: Floats) -> None:
     """Turn whitened values into residuals of the reduced model, in place."""
     for j in range(len(basis.q) - model.n_tested):
         add_scaled(values, -dot(basis.q[j], values), basis.q[j])
+
+
+@in_place
+def constant_below(size: float) -> float:
+    """Return the residual sum of squares that is only rounding, for values whose squares sum to ``size``."""
+    return 1e-22 * max(size, 1e-4)

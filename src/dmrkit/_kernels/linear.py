@@ -1,6 +1,6 @@
 """Least squares for many per-sample scores, each on its own observed samples."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dmrkit._kernels.basis import (
     Basis,
     Model,
     complete_basis,
+    constant_below,
     observe,
     remove_nuisance,
     whiten,
@@ -33,8 +34,8 @@ class LinearFit(NamedTuple):
 
     estimate: Floats
     """Scores x tested terms."""
-    companion: Floats
-    """The same coefficients for a second matrix, such as the betas behind M-values."""
+    beta_estimate: Floats
+    """The same coefficients for the betas behind the scores."""
     unit_error: Floats
     """The last tested term's standard error at a residual variance of 1."""
     ss_tested: Floats
@@ -46,6 +47,12 @@ class LinearFit(NamedTuple):
     log_permutation: Floats
     """Log of the studentised permutation tail; NaN where the t tails are large enough to be right."""
     status: Codes
+
+    @classmethod
+    def empty(cls, n_scores: int, n_tested: int) -> Self:
+        """Return room for the kernels to fill."""
+        estimates, others = np.full((2, n_scores, n_tested), np.nan), np.full((7, n_scores), np.nan)
+        return cls._make([*estimates, *others, np.zeros(n_scores, np.int8)])
 
 
 @in_place
@@ -103,10 +110,8 @@ def _permutation_tail(model: Model, basis: Basis, x: Floats, g: Floats, t: float
 
 
 @kernel
-def fit_scores(
-    model: Model, scores: Floats, companions: Floats, robust: bool, saddlepoint: bool, out: LinearFit
-) -> None:
-    """Fill ``out``, which starts as NaN, for each row of ``scores``. ``companions`` may have no rows."""
+def fit_scores(model: Model, scores: Floats, betas: Floats, robust: bool, saddlepoint: bool, out: LinearFit) -> None:
+    """Fill ``out``, which starts as NaN, for each row of ``scores``. ``betas`` may have no rows."""
     basis = complete_basis(model)
     counts, n = basis.counts, scores.shape[1]
     tested = basis.q[len(basis.q) - model.n_tested :]
@@ -131,7 +136,7 @@ def fit_scores(
             out.status[row] = status.TOO_FEW
         elif counts[N_ESTIMABLE] < model.n_tested:
             out.status[row] = status.NOT_ESTIMABLE
-        elif ss_reduced <= 1e-22 * max(size, 1e-4):
+        elif ss_reduced <= constant_below(size):
             out.status[row] = status.CONSTANT
         elif robust and counts[N_EXACT]:
             out.status[row] = status.TOO_FEW
@@ -141,14 +146,14 @@ def fit_scores(
 
         out.ss_tested[row], out.unit_error[row] = ss_tested, 1.0 / basis.r[-1, -1]
         _back_substitute(basis.r, estimate)
-        if len(companions):
+        if len(betas):
             for i in range(n):
-                value = companions[row, i]
+                value = betas[row, i]
                 other[i] = value if basis.seen[i] else 0.0
             whiten(model, basis.seen, other)
             for k in range(len(tested)):
-                out.companion[row, k] = dot(tested[k], other)
-            _back_substitute(basis.r, out.companion[row])
+                out.beta_estimate[row, k] = dot(tested[k], other)
+            _back_substitute(basis.r, out.beta_estimate[row])
         if not robust:
             continue
 

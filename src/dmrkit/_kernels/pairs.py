@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from dmrkit._kernels.basis import DF, Basis, Model, complete_basis, observe, remove_nuisance
+from dmrkit._kernels.basis import DF, Basis, Model, complete_basis, constant_below, observe, remove_nuisance
 from dmrkit._kernels.jit import Bools, Floats, Ints, dot, fill, in_place, kernel
 from dmrkit._kernels.linear import LinearFit, fit_scores
 
-_CONSTANT = 1e-22
 _TIED = 1e-9
 # A difference that is this small a share of its terms has lost too many digits.
 _CANCELLED = 1e-3
@@ -25,7 +24,7 @@ def _residuals(model: Model, values: Floats) -> tuple[Floats, Floats, Floats]:
             observe(model, basis, values[row], out[row])
             remove_nuisance(model, basis, out[row])
             squares[row] = dot(out[row], out[row])
-        floor[row] = _CONSTANT * max(size, 1e-4)
+        floor[row] = constant_below(size)
     return out, squares, floor
 
 
@@ -153,7 +152,7 @@ def fit_pairs(
                 scores[pair - a, i] = np.nan if np.isnan(x[row, i]) else y[y_rows[pair], i]
         part = LinearFit(
             out.estimate[a:b],
-            out.companion[a:b],
+            out.beta_estimate[a:b],
             out.unit_error[a:b],
             out.ss_tested[a:b],
             out.ss_residual[a:b],

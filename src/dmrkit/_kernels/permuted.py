@@ -20,9 +20,9 @@ def _permute(model: Model, basis: Basis, residuals: Floats, orders: Ints, out: F
     seen, weights = basis.seen, model.root_weights
     n, width = orders.shape
     for i in range(n):
-        residuals[i] /= model.spreads[i]
+        residuals[i] /= model.relative_sds[i]
     for i in range(n):
-        spread = model.spreads[i]
+        spread = model.relative_sds[i]
         if basis.counts[N_SEEN] == n:
             for b in range(width):
                 out[i, b] = spread * residuals[np.uint64(orders[i, b])]

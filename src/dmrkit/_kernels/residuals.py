@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dmrkit._kernels.basis import N_SEEN, Model, complete_basis, observe, remove_nuisance
+from dmrkit._kernels.basis import N_SEEN, Model, complete_basis, constant_below, observe, remove_nuisance
 from dmrkit._kernels.jit import Floats, add_scaled, dot, kernel
 
 
@@ -21,7 +21,7 @@ def resistant_residuals(model: Model, values: Floats, n_steps: int) -> tuple[Flo
         observe(model, basis, values[row], r)
         size = dot(r, r)
         remove_nuisance(model, basis, r)
-        varies, cut = dot(r, r) > 1e-22 * size, 0.0
+        varies, cut = dot(r, r) > constant_below(size), 0.0
         for i in range(n):
             cut += abs(r[i])
         cut /= basis.counts[N_SEEN]
@@ -48,6 +48,6 @@ def weighted_residuals(model: Model, values: Floats, weights: Floats, out: NDArr
         observe(model, basis, values[row], r)
         size = dot(r, r)
         remove_nuisance(model, basis, r)
-        weight = weights[row] if dot(r, r) > 1e-22 * max(size, 1e-4) else 0.0
+        weight = weights[row] if dot(r, r) > constant_below(size) else 0.0
         for i in range(len(r)):
             out[row, i] = weight * r[i]

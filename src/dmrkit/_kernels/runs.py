@@ -31,10 +31,15 @@ def run_means(values: Floats, bounds: Ints) -> Floats:
         )
 
 
+def row_means(values: Floats) -> Floats:
+    """Return the mean of each row's observed values."""
+    return run_means(values.T, np.array([0, values.shape[1]]))[0]
+
+
 def filled(values: Floats) -> Floats:
     """Return probes x samples with each missing value at its probe's mean."""
     missing = np.isnan(values)
-    return np.where(missing, run_means(values.T, np.array([0, values.shape[1]])).T, values) if missing.any() else values
+    return np.where(missing, row_means(values)[:, None], values) if missing.any() else values
 
 
 def members_of(first: Ints, last: Ints) -> Ints:
@@ -48,15 +53,25 @@ def signs_beyond(values: Floats, limit: Floats | float) -> Codes:
     return (values >= limit).view(np.int8) - (values <= -limit).view(np.int8)
 
 
+def observed_spans(first: Ints, last: Ints) -> Spans:
+    """Return spans of the observed data."""
+    return Spans(np.zeros_like(first), first, last)
+
+
 def consecutive(sizes: Ints) -> Spans:
     """Return the spans that have these lengths and leave no row out."""
     bounds = bounds_from_sizes(sizes)
-    return Spans(np.zeros_like(sizes), bounds[:-1], bounds[1:])
+    return observed_spans(bounds[:-1], bounds[1:])
 
 
 def spans_of(marks: Bools | Codes, positions: Ints, max_gap: int, *, bridge: bool) -> Spans:
     """Return :func:`find_spans` of the observed data alone."""
     return find_spans(marks.astype(np.int8)[None], positions, max_gap, bridge)
+
+
+def span_means(values: Floats, spans: Spans) -> Floats:
+    """Return the mean of each span's observed rows."""
+    return run_means(values[members_of(spans.first, spans.last)], bounds_from_sizes(spans.last - spans.first))
 
 
 def reduce_spans[T: np.generic](operation: np.ufunc, values: NDArray[T], spans: Spans) -> NDArray[T]:

@@ -4,18 +4,35 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from dmrkit._core.results import Result
+from dmrkit._core.tables import result_table
+from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import least_squares
+from dmrkit._inference.linear import least_squares
 from dmrkit._inference.permutations import Null
-from dmrkit._inference.resampling import Deviates
+from dmrkit._inference.resampling import Draws, Regions, Resampling
+from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, members_of, run_ids, signs_beyond, unit_rows
+from dmrkit._kernels.linear import LinearFit
+from dmrkit._kernels.runs import (
+    bounds_from_sizes,
+    bounds_of,
+    members_of,
+    observed_spans,
+    run_ids,
+    signs_beyond,
+    span_means,
+    unit_rows,
+)
 from dmrkit._kernels.spans import Spans, find_spans, running_sums, span_norms, span_sums
+from dmrkit._methods.shared.means import level_means
+from dmrkit._methods.shared.method import Method, fit_probes, span_result, usable
+from dmrkit._utils.checks import as_gap, check_between, check_choice
 
 MIN_SMOOTHED = 7
 """A cluster needs this many values to be smoothed."""
@@ -26,15 +43,10 @@ _Z_CUTOFF = float(tails.normal_deviate(np.log([_BEYOND]))[0])
 _ALLOWANCE = 1.0
 
 
-class Bumps(NamedTuple):
-    """One row per bump."""
-
-    first: Ints
-    last: Ints
+class _Bumps(NamedTuple):
+    regions: Regions
     total: Floats
-    """The sum of its coefficients, whose size is its area."""
-    strength: Floats
-    null: Null
+    """The sum of each one's coefficients, whose size is its area."""
 
 
 def local_quadratic(positions: Floats, clusters: Ints, span: float) -> sparse.csr_array:
@@ -58,11 +70,10 @@ def _on_null_scale(size: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class BumpHunter:
+class _Hunter:
     """The search for one design."""
 
-    deviates: Deviates
-    calibrated: bool
+    engine: Resampling
     bootstrap: bool
     max_gap: int
     span: float | None
@@ -71,7 +82,7 @@ class BumpHunter:
     @cached_property
     def _resamples(self) -> list[tuple[Ints, Floats]]:
         """Batches of samples x draws that take residuals to bootstrap coefficients, after the observed one."""
-        basis, permutations = self.deviates.basis, self.deviates.permutations
+        basis, permutations = self.engine.basis, self.engine.permutations
         x, n = basis.q[-1] / basis.r[0, 0], len(basis.seen)
         batches = []
         for runs, _ in permutations:
@@ -84,60 +95,149 @@ class BumpHunter:
 
     def _prepare(self, values: Floats, positions: Floats) -> tuple[Floats, Floats]:
         """Return coefficients and residuals. Smoothing is linear, so smoothed residuals give smoothed coefficients."""
-        slope = np.nan_to_num(least_squares(self.deviates.model, values).estimate)
-        residuals = self.deviates.residuals(values)
+        slope = np.nan_to_num(least_squares(self.engine.model, values).estimate)
+        residuals = self.engine.residuals(values)
         if self.span is None:
             return slope, residuals
         smooth = local_quadratic(positions, bounds_of(np.diff(positions) <= self.max_gap), self.span)
         return smooth @ slope, smooth @ residuals
 
-    def _confirmed(self, bumps: Bumps, values: Floats) -> Bumps:
+    def _confirmed(self, bumps: _Bumps, values: Floats) -> Floats:
         """Weaken smoothed bumps that their own values do not bear out, as those that ripple out from a strong one."""
-        residuals, spans = self.deviates.residuals(values), Spans(np.zeros_like(bumps.first), bumps.first, bumps.last)
-        own = span_sums(next(self.deviates.draws(residuals)).z, spans) * np.sign(bumps.total)
-        own /= span_norms(running_sums(unit_rows(residuals)), bumps.first, bumps.last).clip(1.0)
-        return bumps._replace(strength=np.clip(own + _ALLOWANCE, 0, bumps.strength))
+        residuals, (first, last, strength, _) = self.engine.residuals(values), bumps.regions
+        own = span_sums(next(self.engine.draws(residuals)).z, observed_spans(first, last)) * np.sign(bumps.total)
+        own /= span_norms(running_sums(unit_rows(residuals)), first, last).clip(1.0)
+        return np.clip(own + _ALLOWANCE, 0, strength)
 
     def _null_slopes(self, residuals: Floats) -> Iterator[tuple[Ints, Floats]]:
         if self.bootstrap:
             return ((runs, residuals @ weights) for runs, weights in self._resamples)
-        return ((draws.runs, draws.slope) for draws in islice(self.deviates.draws(residuals), 1, None))
+        return ((draws.runs, draws.slope) for draws in islice(self.engine.draws(residuals), 1, None))
 
     def null_coefficients(self, values: Floats, positions: Floats) -> Null:
-        """Count the coefficients of the first batch of resamples, for :func:`pick_cutoff`."""
-        null = Null.empty(self.deviates.permutations)
+        """Count the coefficients of the first batch of resamples."""
+        null = Null.empty(self.engine.permutations)
         runs, slopes = next(self._null_slopes(self._prepare(values, positions)[1]))
         null.add(_on_null_scale(np.abs(slopes[:, 1:])), runs[1:])
         return null
 
-    def call(self, values: Floats, positions: Floats, cutoff: float | None) -> Bumps:
+    def call(self, values: Floats, positions: Floats, cutoff: float | None) -> _Bumps:
         """Find the bumps among rows in genome order. Without a ``cutoff``, each row has its own, in standard errors."""
-        (slope, residuals), null = self._prepare(values, positions), Null.empty(self.deviates.permutations)
-        doubled = (2 * positions).astype(np.int64)
+        (slope, residuals), doubled = self._prepare(values, positions), (2 * positions).astype(np.int64)
 
         def beyond(heights: Floats) -> Spans:
             marks = signs_beyond(heights, cutoff or _Z_CUTOFF)
             return find_spans(np.ascontiguousarray(marks.T), doubled, 2 * self.max_gap, False)
 
-        if not self.calibrated:
+        if not self.engine.calibrated:
+            null = Null.empty(self.engine.permutations)
             for runs, slopes in self._null_slopes(residuals):
                 spans = beyond(slopes)
                 null.add(_on_null_scale(np.abs(span_sums(slopes, spans)))[None], runs[spans.draw])
             total = span_sums(slope, spans := beyond(slope))
-            return Bumps(spans.first, spans.last, total, _on_null_scale(np.abs(total)), null)
+            return _Bumps(Regions(spans.first, spans.last, _on_null_scale(np.abs(total)), null), total)
 
-        # An area in standard errors, over its own: neither a noisy probe nor a long, correlated run stands out.
-        running = running_sums(unit_rows(residuals))
-        for draws in self.deviates.draws(residuals):
+        def find(draws: Draws) -> tuple[Spans, Floats]:
+            """Take an area in standard errors, over its own: neither a noisy probe nor a correlated run stands out."""
             spans = beyond(draws.z if cutoff is None else draws.slope if len(draws.runs) else slope)
-            strength = np.abs(span_sums(draws.z, spans)) / span_norms(running, spans.first, spans.last).clip(1.0)
-            if len(draws.runs):
-                null.add(strength[None], draws.runs[spans.draw])
-            else:
-                found = Bumps(spans.first, spans.last, span_sums(slope, spans), strength, null)
-        return found if self.span is None else self._confirmed(found, values)
+            return spans, np.abs(span_sums(draws.z, spans)) / span_norms(running, spans.first, spans.last).clip(1.0)
+
+        running = running_sums(unit_rows(residuals))
+        found = self.engine.search(residuals, find)
+        bumps = _Bumps(found, span_sums(slope, observed_spans(found.first, found.last)))
+        if self.span is not None:
+            found.strength[:] = self._confirmed(bumps, values)
+        return bumps
 
 
-def pick_cutoff(coefficients: Null) -> float:
-    """Return the size that 1% of the null coefficients exceed."""
-    return float(np.exp(2 * (coefficients.quantile(1 - _BEYOND) - 10)))
+@dataclass(kw_only=True)
+class BumpHunting(Method):
+    """The hunt among units, each one probe or the mean of several."""
+
+    permutes_as_published = True
+    cutoff: float | None = None
+    max_gap: int = 500
+    resampling: Literal["permutation", "bootstrap"] = "permutation"
+
+    def _hunter(self, max_gap: int, span: int | None) -> _Hunter:
+        check_choice("resampling", self.resampling, ("permutation", "bootstrap"))
+        if self.cutoff is not None:
+            check_between("cutoff", self.cutoff, 1e-8, np.inf if self.values.scale == "linear" else 1)
+        if self.resampling == "bootstrap" and (self.calibrated or len(self.design.model.subjects)):
+            raise ValueError(
+                "resampling='bootstrap' is for inference='published' and independent samples. The default permutes "
+                "residuals, which allows for covariates and subjects."
+            )
+        return _Hunter(self.resampling_engine(), self.resampling == "bootstrap", max_gap, span)
+
+    def hunt(self, fit: LinearFit, sizes: Ints, middle: Floats, max_gap: int, span: int | None) -> Result:
+        """Find the bumps among units of the usable probes, which have these ``sizes`` and positions."""
+        hunter, cutoff = self._hunter(max_gap, span), self.cutoff
+        if span is not None:
+            counts = np.diff(bounds_of(np.diff(middle) <= max_gap))
+            smoothed = np.repeat(counts >= MIN_SMOOTHED, counts)
+            fit.status[usable(self, fit.status)[np.repeat(~smoothed, sizes)]] = status.ISOLATED
+            sizes, middle = sizes[smoothed], middle[smoothed]
+        kept, bounds = usable(self, fit.status), bounds_from_sizes(sizes)
+        groups, columns = bounds_of(np.diff(middle) <= max_gap), self.places.columns[kept]
+
+        def rows(chunk: Chunk) -> tuple[Floats, Floats]:
+            first, last = groups[chunk.runs.start], groups[chunk.runs.stop]
+            if last - first == len(chunk.columns):
+                return chunk.betas, middle[first:last]
+            return level_means(self.design.model, chunk.betas, bounds[first : last + 1] - bounds[first]), middle[
+                first:last
+            ]
+
+        def work(chunk: Chunk) -> _Bumps:
+            found, total = hunter.call(*rows(chunk), cutoff)
+            return _Bumps(found.shifted(groups[chunk.runs.start]), total)
+
+        if cutoff is None and not self.calibrated:
+            slopes = self.map_chunks(columns, lambda chunk: hunter.null_coefficients(*rows(chunk)), bounds[groups])
+            cutoff = float(np.exp(2 * (slopes.quantile(1 - _BEYOND) - 10)))
+        (first, last, strength, null), total = self.map_chunks(columns, work, bounds[groups])
+        # As published, a p-value is the share of null bumps that are as large.
+        n_tests = len(middle) if self.calibrated else max(round(null.histogram.sum() / len(null.best)), 1)
+        p_values = hunter.engine.conclude_search(strength, null, max(n_tests, len(total)), self.correction)
+        spans, area = observed_spans(bounds[first], bounds[last]), np.abs(total)
+        delta_beta, z = span_means(fit.beta_estimate[kept, 0], spans), np.copysign(strength, total)
+        tests = result_table(total / (last - first), delta_beta, z if self.calibrated else area, p_values)
+        return span_result(self, fit.status, spans, tests.assign(area=area), n_tests=n_tests, cutoff=cutoff or np.nan)
+
+
+@dataclass(kw_only=True)
+class Bumphunter(BumpHunting):
+    """Find runs of probes whose betas change by more than a cutoff, with bumphunter (Jaffe et al. 2012).
+
+    Parameters
+    ----------
+    cutoff
+        The size of coefficient, on the beta scale, from which a probe is part of a bump. By default it is what 1% of
+        the null coefficients exceed: each probe's own or, as published, those of the whole genome.
+    max_gap
+        The largest distance, in bases, between neighbouring probes of a cluster.
+    smooth
+        Smooth the coefficients by local quadratic regression, which leaves out clusters of fewer than seven probes.
+    span
+        How far smoothing reaches to each side, in bases.
+    resampling
+        ``"bootstrap"`` draws the full model's residuals with replacement, as bumphunter advises with covariates. It
+        needs ``inference="published"``; the default's permutations allow for covariates.
+
+    Returns
+    -------
+    {regions_written} ``estimate`` is a bump's mean coefficient and ``area`` the size of their sum. ``statistic`` is
+    that area or, by default, its z. ``uns[key_added]["cutoff"]`` is the cutoff, if all probes have the same.
+    """
+
+    name = "bumphunter"
+    citation = "bumphunter (Jaffe et al. 2012, doi:10.1093/ije/dyr238)"
+    key_added: str = "bumphunter"
+    smooth: bool = False
+    span: int = 1000
+
+    def compute(self) -> Result:
+        fit, span = fit_probes(self, on_betas=True), as_gap("span", self.span, 1) if self.smooth else None
+        positions = self.places.offsets[usable(self, fit.status)]
+        return self.hunt(fit, np.ones_like(positions), positions.astype(float), as_gap("max_gap", self.max_gap), span)

@@ -5,14 +5,20 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from dmrkit._core.results import Result
+from dmrkit._core.tables import result_table
 from dmrkit._inference import tails
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import reduce_spans, spans_of
 from dmrkit._kernels.spans import Spans
 from dmrkit._kernels.windows import look_up
+from dmrkit._methods.shared.method import span_result
+from dmrkit._methods.shared.smoothing import Smoothing
 from dmrkit._methods.shared.windows import Autocorrelation, Smoother, Windows
+from dmrkit._utils.checks import as_gap, check_between, check_count
 
 # Probes are smoothed only as far as their correlation stays above this.
 _UNCORRELATED = 0.04
@@ -42,7 +48,7 @@ def _one_sided_table() -> Floats:
 
 
 @dataclass(frozen=True)
-class Combp:
+class _Combiner:
     """The probes of a genome in order, with their p-values."""
 
     start: Ints
@@ -101,3 +107,55 @@ class Combp:
             sidak = -np.expm1(np.where(n_tests < 1, covered.sum(), n_tests) * special.log_ndtr(z))
         n_significant = reduce_spans(np.add, (q <= q_cutoff).astype(np.int64), spans)
         return Peaks(spans, z, log_p, sidak, reduce_spans(np.minimum, q, spans), n_significant)
+
+
+@dataclass(kw_only=True)
+class Combp(Smoothing):
+    """Find regions of small p-values, whatever their directions, with comb-p (Pedersen et al. 2012).
+
+    It starts from least-squares p-values on M-values. On summary statistics from :func:`dmrkit.io.read_sumstats`,
+    leave out ``variable``.
+
+    Parameters
+    ----------
+    q_cutoff
+        The false discovery rate at which a probe's smoothed p-value starts or extends a region: comb-p's ``--seed``.
+    max_gap
+        The most bases between such probes of one region: ``--dist``.
+    max_lag
+        How far, in bases, p-values are smoothed: ``--acf-dist``.
+    step
+        The width of the bins of their autocorrelation.
+
+    Returns
+    -------
+    {regions_written} ``estimate`` is the mean over a region's probes, ``statistic`` their combined z, and
+    ``n_significant`` of them are below ``q_cutoff``, the best at ``min_q``. ``uns[key_added]["autocorrelation"]`` has
+    the bins used for smoothing.
+    """
+
+    name = "combp"
+    citation = "comb-p (Pedersen et al. 2012, doi:10.1093/bioinformatics/bts545)"
+    key_added: str = "combp"
+    q_cutoff: float = 0.05
+    max_gap: int = 750
+    max_lag: int = 750
+    step: int = 50
+
+    def compute(self) -> Result:
+        check_between("q_cutoff", self.q_cutoff, 0, 1)
+        check_count("step", self.step, 1)
+        check_between("max_lag", as_gap("max_lag", self.max_lag, 1), 1, 1_000_000)
+        probes = self.test_probes(moderated=False)
+        start, end = self.places.offsets[probes.kept], self.places.end_offsets[probes.kept]
+        combiner = _Combiner(start, end, probes.log_p, self.max_lag, self.step)
+        peaks = combiner.peaks(self.q_cutoff, as_gap("max_gap", self.max_gap))
+        if self.calibrated:
+            p_values = self.smoothed_p_values(probes, combiner.smoother, peaks.spans)
+        else:
+            p_values = tails.corrected(peaks.log_p, self.correction, len(start), peaks.sidak)
+        tests = result_table(*probes.effects(peaks.spans), peaks.z, p_values)
+        tests = tests.assign(min_q=peaks.min_q, n_significant=peaks.n_significant)
+        edges, correlation = combiner.autocorrelation
+        bins = pd.DataFrame({"lag_min": edges[:-1], "lag_max": edges[1:], "correlation": correlation})
+        return span_result(self, probes.state, peaks.spans, tests, n_tests=len(start), autocorrelation=bins)

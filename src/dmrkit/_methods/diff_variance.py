@@ -5,11 +5,19 @@ then moves those of its whole group, which passes for evidence from every sample
 Forsythe 1974, doi 10.1080/01621459.1974.10482955) stay as they were.
 """
 
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+
 import numpy as np
 
+from dmrkit._core.results import Result
+from dmrkit._core.values import Chunk
+from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.residuals import resistant_residuals
+from dmrkit._methods.shared.moderated import Moderated
 
 # Medians keep an outlier from moving its group, and these steps keep it from tilting a slope.
 _HUBER_STEPS = 8
@@ -36,3 +44,53 @@ def deviations(model: Model, values: Floats, groups: Ints | None = None) -> Floa
     if groups is not None:
         residuals -= np.take(_group_medians(residuals, groups), groups, axis=1)
     return np.abs(residuals) * scales
+
+
+@dataclass(kw_only=True)
+class DiffVariance(Moderated):
+    """Test whether each probe's M-values vary more in some samples than in others (DiffVar, Phipson and Oshlack 2014).
+
+    This is the moderated test of :func:`ewas` on absolute residuals, scaled for leverage. As published they are taken
+    from the fitted means. The default takes them from each group's median, since skewed probes are false hits
+    otherwise.
+
+    Parameters
+    ----------
+    trend
+        Let the prior variance depend on a probe's mean deviation.
+    robust
+        Fit the prior so that a few very variable probes do not weaken it, and shrink those less.
+
+    Returns
+    -------
+    The copy, if asked for. Writes the same slots as :func:`ewas`. ``estimate`` is the change in the mean absolute
+    deviation of the M-values and ``delta_beta`` that of the betas, so both are positive where ``group`` varies more.
+    """
+
+    name = "diff_variance"
+    citation = "DiffVar (Phipson and Oshlack 2014, doi:10.1186/s13059-014-0465-4)"
+    key_added: str = "diff_variance"
+    correction: Correction = "fdr_bh"
+    trend: bool = True
+    robust: bool = True
+
+    def _deviations(self, chunk: Chunk, *, blind: bool = False) -> tuple[Floats, Floats | None]:
+        """Score single samples whatever the subjects: a pair is equally far from its mean, and means vary less."""
+        design, single = self.design, copy(chunk.values)
+        model, groups, single.pools = design.independent, design.groups if self.calibrated else None, None
+        if blind:
+            model, groups = model._replace(columns=model.columns[: -model.n_tested]), np.zeros_like(design.groups)
+
+        def score(values: Floats) -> Floats:
+            scores = deviations(model, values, groups)
+            return scores if design.pools is None else design.pools.average(scores)
+
+        chunk = replace(chunk, values=single)
+        return score(chunk.m_values), None if blind or chunk.betas_if_any is None else score(chunk.betas)
+
+    def compute(self) -> Result:
+        columns, blind = np.arange(self.adata.n_vars), partial(self._deviations, blind=True)
+        table, details = self.moderated_tests(
+            columns, self._deviations, trend=self.trend, robust=self.robust, blind=blind
+        )
+        return Result(table.set_axis(self.adata.var_names), details=details)

@@ -1,29 +1,22 @@
 """DMRcate: squared t statistics under a Gaussian kernel (Peters et al. 2015)."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
+from dmrkit._core.results import Result
+from dmrkit._core.tables import PValues, result_table
 from dmrkit._inference import tails
-from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.runs import reduce_spans, spans_of
+from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._kernels.runs import bounds_from_sizes, members_of, observed_spans, reduce_spans, spans_of
 from dmrkit._kernels.spans import Spans
+from dmrkit._methods.shared.method import Probes, span_result
+from dmrkit._methods.shared.smoothing import Smoothing
 from dmrkit._methods.shared.windows import Smoother, Windows
+from dmrkit._utils.checks import as_gap, check_between, check_count
 
 _SUPPORT = 5
-
-
-class Regions(NamedTuple):
-    """One row per region. The last three combine its probes' own p-values, as false discovery rates among regions."""
-
-    spans: Spans
-    log_p: Floats
-    """Of its strongest smoothed probe."""
-    min_smoothed_fdr: Floats
-    stouffer: Floats
-    hmfdr: Floats
-    fisher: Floats
 
 
 def _deviate(sums: Floats, total: Floats, variance: Floats) -> Floats:
@@ -31,26 +24,84 @@ def _deviate(sums: Floats, total: Floats, variance: Floats) -> Floats:
     return tails.chi2_deviate(sums, total, total**2 / variance)
 
 
-def smoother(positions: Ints, sd: float) -> Smoother:
+def _smoother(positions: Ints, sd: float) -> Smoother:
     """Return the kernel sums of squared statistics."""
     reach = int(_SUPPORT * sd)
     first, last = np.searchsorted(positions, positions - reach), np.searchsorted(positions, positions + reach, "right")
     return Smoother(Windows(first, last, positions, 1 / sd), np.square, 1.0, _deviate)
 
 
-def regions(windows: Windows, t: Floats, log_p: Floats, fdr: float, max_gap: int) -> Regions:
-    """Keep as many smoothed probes as there are discoveries among the single ones, and join those that are close."""
-    total, squares = windows.total_weight(), windows.total_weight(2)
-    smoothed = tails.log_chi2_tail(windows.sums(t[:, None] ** 2)[:, 0] * total / squares, total**2 / squares)
-    log_q = tails.log_fdr(smoothed, len(t))
-    n_kept = np.count_nonzero(tails.adjust(log_p, "fdr_bh", len(t)) < fdr)
-    spans = spans_of(log_q <= np.r_[-np.inf, np.sort(log_q)][n_kept], windows.positions, max_gap, bridge=True)
+def _significant(windows: Windows, probes: Probes, fdr: float) -> tuple[Floats, Floats, Bools]:
+    """Return the smoothed probes' log p and q, and the best: as many as there are discoveries among single ones."""
+    total, squares, n = windows.total_weight(), windows.total_weight(2), len(probes.t)
+    log_p = tails.log_chi2_tail(windows.sums(probes.t[:, None] ** 2)[:, 0] * total / squares, total**2 / squares)
+    log_q, n_kept = tails.log_fdr(log_p, n), np.count_nonzero(tails.adjust(probes.log_p, "fdr_bh", n) < fdr)
+    return log_p, log_q, log_q <= np.r_[-np.inf, np.sort(log_q)][n_kept]
 
+
+def _combined_rates(log_p: Floats, spans: Spans) -> dict[str, Floats]:
+    """Combine each region's own p-values in three ways, as false discovery rates among the regions."""
     size = spans.last - spans.first
-    combined = (
-        special.log_ndtr(reduce_spans(np.add, special.ndtri_exp(log_p), spans) / np.sqrt(size)),
-        np.log(size) - reduce_spans(np.logaddexp, -log_p, spans),
-        tails.log_chi2_tail(-2 * reduce_spans(np.add, log_p, spans), 2.0 * size),
-    )
-    strongest, lowest = (reduce_spans(np.minimum, values, spans) for values in (smoothed, log_q))
-    return Regions(spans, strongest, np.exp(lowest), *(tails.adjust(part, "fdr_bh", len(size)) for part in combined))
+    combined = {
+        "stouffer": special.log_ndtr(reduce_spans(np.add, special.ndtri_exp(log_p), spans) / np.sqrt(size)),
+        "hmfdr": np.log(size) - reduce_spans(np.logaddexp, -log_p, spans),
+        "fisher": tails.log_chi2_tail(-2 * reduce_spans(np.add, log_p, spans), 2.0 * size),
+    }
+    return {name: tails.adjust(part, "fdr_bh", len(size)) for name, part in combined.items()}
+
+
+@dataclass(kw_only=True)
+class Dmrcate(Smoothing):
+    """Find regions of large moderated t statistics, whatever their directions, with DMRcate (Peters et al. 2015).
+
+    There are no regions unless single probes are discoveries. On summary statistics from
+    :func:`dmrkit.io.read_sumstats`, leave out ``variable``. As published, ``padj`` is ``min_smoothed_fdr`` whatever the
+    ``correction``.
+
+    Parameters
+    ----------
+    bandwidth
+        The largest distance, in bases, between neighbouring significant probes of a region: DMRcate's ``lambda``.
+    scaling
+        The kernel's SD is ``bandwidth / scaling``: DMRcate's ``C``.
+    fdr
+        As many smoothed probes are significant as limma finds at this false discovery rate.
+    min_cpgs
+        The fewest CpGs of a region.
+
+    Returns
+    -------
+    {regions_written} ``estimate`` and ``delta_beta`` (DMRcate's ``meandiff``) are means over a region's probes,
+    ``statistic`` is the z of its strongest smoothed probe, and ``min_smoothed_fdr``, ``stouffer``, ``hmfdr``,
+    ``fisher`` and ``maxdiff`` are DMRcate's own.
+    """
+
+    name = "dmrcate"
+    citation = "DMRcate (Peters et al. 2015, doi:10.1186/1756-8935-8-6)"
+    key_added: str = "dmrcate"
+    bandwidth: int = 1000
+    scaling: float = 2
+    fdr: float = 0.05
+    min_cpgs: int = 2
+
+    def compute(self) -> Result:
+        check_between("scaling", self.scaling, 0.2, np.inf)
+        check_between("fdr", self.fdr, 0, 1)
+        check_count("min_cpgs", self.min_cpgs, 1)
+        bandwidth, probes = as_gap("bandwidth", self.bandwidth, 1), self.test_probes(moderated=True)
+        smoother = _smoother(positions := self.places.offsets[probes.kept], bandwidth / min(self.scaling, 1e12))
+        log_p, log_q, marked = _significant(smoother.windows, probes, self.fdr)
+        _, first, last = every = spans_of(marked, positions, bandwidth, bridge=True)
+        n_cpgs = self.places.count_cpgs(probes.kept[members_of(first, last)], bounds_from_sizes(last - first))
+        large = n_cpgs >= self.min_cpgs
+        spans = observed_spans(first[large], last[large])
+        strongest, lowest = reduce_spans(np.minimum, log_p, spans), np.exp(reduce_spans(np.minimum, log_q, spans))
+        if self.calibrated:
+            p_values = self.smoothed_p_values(probes, smoother, spans)
+        else:
+            p_values, self.params["correction"] = PValues(strongest, lowest), "fdr_bh"
+        low, high = (reduce_spans(extreme, probes.delta_beta, spans) for extreme in (np.fmin, np.fmax))
+        rates = {name: rate[large] for name, rate in _combined_rates(probes.log_p, every).items()}
+        tests = result_table(*probes.effects(spans), tails.normal_deviate(strongest), p_values)
+        tests = tests.assign(min_smoothed_fdr=lowest, **rates, maxdiff=np.where(high >= -low, high, low))
+        return span_result(self, probes.state, spans, tests, n_tests=len(positions))

@@ -7,17 +7,26 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from dmrkit._core.results import Result
+from dmrkit._core.tables import result_table
+from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import Evidence, Inference, least_squares, standard_error
+from dmrkit._inference.analytic import Analytic, Evidence
+from dmrkit._inference.linear import least_squares, standard_error, without_perfect_fits
 from dmrkit._inference.permutations import Null, identity
+from dmrkit._inference.resampling import Resampling
 from dmrkit._kernels import permuted, status
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.dmrff import region_scores, search
 from dmrkit._kernels.jit import Codes, Floats, Ints
 from dmrkit._kernels.linear import reduced_residuals
-from dmrkit._kernels.runs import bounds_from_sizes, members_of, run_ids, run_means, signs_beyond
+from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, consecutive, members_of, run_ids, run_means, signs_beyond
 from dmrkit._kernels.spans import Spans, find_spans
 from dmrkit._kernels.values import standard_deviations
+from dmrkit._methods.shared.method import Method, span_result
+from dmrkit._utils.checks import as_gap, check_between
+
+type _Finder = Callable[[Floats, Floats], tuple[Ints, Floats, Spans]]
 
 # By chance alone, a longer run is all but never held together by significant probes.
 _LONGEST_BY_CHANCE = 50
@@ -55,7 +64,7 @@ def _without_own_trends(model: Model, residuals: Floats) -> Floats:
     return np.ascontiguousarray(residuals - slopes[:, subject] * x)
 
 
-class Regions(NamedTuple):
+class _Found(NamedTuple):
     """Rows are regions, in genome order, except where noted."""
 
     size: Ints
@@ -69,30 +78,28 @@ class Regions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Dmrff:
+class _Search:
     """The search for one design."""
 
-    inference: Inference
+    engine: Analytic
     max_gap: int
     p_cutoff: float
 
-    def call(self, m_values: Floats, betas: Floats | None, positions: Ints) -> Regions:
+    def call(self, m_values: Floats, betas: Floats | None, positions: Ints) -> _Found:
         """Find the regions among probes x samples in genome order."""
-        inference, model = self.inference, self.inference.model
-        probes = least_squares(model, m_values, betas, robust=inference.calibrated)
-        state = probes.status
-        state[(state == status.OK) & (probes.ss_residual <= 1e-20 * probes.ss_tested)] = status.PERFECT_FIT
-        kept = np.flatnonzero(state == status.OK)
+        engine, model = self.engine, self.engine.model
+        probes = without_perfect_fits(least_squares(model, m_values, betas, robust=engine.calibrated))
+        state, kept = probes.status, np.flatnonzero(probes.status == status.OK)
         residuals = reduced_residuals(model, m_values[kept])
         # Where subjects have intercepts of their own, only the variation within them says how tests are correlated.
         values = residuals if len(model.subjects) else m_values[kept]
         sd = standard_deviations(values)
         residuals = residuals / sd[:, None]
-        if inference.permutations is not None and len(model.subjects):
+        if engine.permutes and len(model.subjects):
             values = _without_own_trends(model, values)
         estimate = probes.estimate[kept, 0] / sd
         error, df = standard_error(probes)[kept] / sd, probes.df[kept]
-        if inference.calibrated and len(model.subjects):
+        if engine.calibrated and len(model.subjects):
             # Subjects with trends of their own would otherwise turn most of the genome into candidates.
             floor = 1e-10 * (probes.ss_tested + probes.ss_residual) / np.maximum(probes.df, 1)
             error = (probes.unit_error * np.sqrt(np.maximum(probes.robust_variance, floor)))[kept] / sd
@@ -114,33 +121,75 @@ class Dmrff:
         combined = np.add.reduceat((weights[0] * estimate)[members], bounds[:-1]) / information
         evidence = Evidence(tails.log_chi2_tail(combined**2 * information, 1), tails.Z_CRITICAL / np.sqrt(information))
 
-        if inference.calibrated:
+        if engine.calibrated:
             # A region's estimate is the slope of a weighted sum of its probes, which can be tested like one probe.
             scores = region_scores(residuals, weights, runs, firsts, size, identity(residuals.shape[1]))
             scores /= information[:, None]
-            summed = inference.weigh(inference.fit(scores))
+            summed = engine.test(engine.fit(scores))
             evidence = Evidence(np.maximum(evidence.log_p, summed.log_p), np.maximum(evidence.margin, summed.margin))
-            if inference.permutations is not None:
-                evidence = evidence._replace(strength=self._strengths(scores), null=self._null(residuals, find))
+            if isinstance(engine, Resampling):
+                evidence = evidence._replace(strength=self._strengths(scores), null=self._null(engine, residuals, find))
 
         state[np.delete(kept, members)] = status.OUTSIDE
-        delta_beta = run_means(probes.companion[kept[members]], bounds)
+        delta_beta = run_means(probes.beta_estimate[kept[members]], bounds)
         spanned = candidates.last - candidates.first
-        return Regions(size, combined[:, None], 1 / np.sqrt(information), delta_beta, evidence, state, spanned)
+        return _Found(size, combined, 1 / np.sqrt(information), delta_beta, evidence, state, spanned)
 
     def _strengths(self, scores: Floats) -> Floats:
-        fit = least_squares(self.inference.model, scores, robust=True)
-        return permuted.fitted_strengths(self.inference.model, fit)
+        fit = least_squares(self.engine.model, scores, robust=True)
+        return permuted.fitted_strengths(self.engine.model, fit)
 
-    def _null(self, residuals: Floats, find: Callable[[Floats, Floats], tuple[Ints, Floats, Spans]]) -> Null:
+    def _null(self, engine: Resampling, residuals: Floats, find: _Finder) -> Null:
         """Run the whole search on each permutation."""
-        model, permutations = self.inference.model, self.inference.permutations
-        assert permutations is not None
-        null, levelled = Null.empty(permutations), residuals / model.spreads
+        model, permutations = engine.model, engine.permutations
+        null, standardised = Null.empty(permutations), residuals / model.relative_sds
         for runs, orders in permutations:
             estimate, error = (np.ascontiguousarray(part.T) for part in permuted.estimates(model, residuals, orders))
             lengths, weights, _ = find(estimate, error)
             found, firsts = np.divmod(np.flatnonzero(lengths), len(residuals) or 1)
-            scores = region_scores(levelled, weights / error, found, firsts, lengths[found, firsts], orders)
-            null.add(self._strengths(scores * model.spreads).reshape(1, -1), runs[found])
+            scores = region_scores(standardised, weights / error, found, firsts, lengths[found, firsts], orders)
+            null.add(self._strengths(scores * model.relative_sds).reshape(1, -1), runs[found])
         return null
+
+
+@dataclass(kw_only=True)
+class Dmrff(Method):
+    """Find runs of probes that change in one direction, with dmrff (Suderman et al. 2018).
+
+    It tests one term: a continuous variable, or one level against another.
+
+    Parameters
+    ----------
+    max_gap
+        The largest distance, in bases, between neighbouring significant probes of a candidate.
+    p_cutoff
+        The least-squares p-value below which a probe can start or extend a candidate.
+
+    Returns
+    -------
+    The copy, if asked for. Writes ``varm[key_added]`` (each probe's ``region``, that region's results and ``status``)
+    and ``uns[key_added]`` (``params``, ``n_tests`` and ``regions``). ``regions`` has every piece of every candidate:
+    ``estimate`` is in standard deviations of the M-values, with ``se``, ``ci_low`` and ``ci_high``, and ``statistic``
+    is their ratio z.
+    """
+
+    name = "dmrff"
+    citation = "dmrff (Suderman et al. 2018, doi:10.1101/508556)"
+    key_added: str = "dmrff"
+    max_gap: int = 500
+    p_cutoff: float = 0.05
+
+    def compute(self) -> Result:
+        check_between("p_cutoff", self.p_cutoff, 1e-100, 1)
+        self.require_one_term()
+        offsets, finder = self.places.offsets, _Search(self.engine(), as_gap("max_gap", self.max_gap), self.p_cutoff)
+        clusters = bounds_of(np.diff(offsets) <= finder.max_gap)
+
+        def work(chunk: Chunk) -> _Found:
+            return finder.call(chunk.m_values, chunk.betas_if_any, offsets[chunk.span])
+
+        found = self.map_chunks(self.places.columns, work, clusters)
+        n_tests = count_tests(np.diff(clusters), found.candidate_size, self.p_cutoff, calibrated=self.calibrated)
+        p_values = finder.engine.conclude(found.evidence, found.estimate, n_tests, self.correction)
+        tests = result_table(found.estimate, found.delta_beta, found.estimate / found.error, p_values)
+        return span_result(self, found.status, consecutive(found.size), tests.assign(se=found.error), n_tests=n_tests)

@@ -1,23 +1,28 @@
 """GlobalP: the z of a region's probes against their correlation, on as many degrees of freedom (Lent et al. 2018)."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
+from dmrkit._core.results import Result
+from dmrkit._core.tables import result_table
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import least_squares, statistic
-from dmrkit._inference.resampling import Deviates, Draws, Strengths
+from dmrkit._inference.linear import least_squares, statistic
+from dmrkit._inference.resampling import Draws, Resampling, Strengths
 from dmrkit._kernels.basis import DF
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.runs import bounds_from_sizes, unit_rows
+from dmrkit._kernels.runs import bounds_from_sizes, run_means, unit_rows
+from dmrkit._methods.shared.given import Given, GivenLike
+from dmrkit._methods.shared.method import Method, fit_probes
 
 # Directions in which the probes vary less than this share of the most are collinear: a condition number of 30.
 _COLLINEAR = 1 / 900
 
 
-class Tests(NamedTuple):
+class _Tests(NamedTuple):
     """One row per region."""
 
     chi2: Floats
@@ -32,16 +37,16 @@ def _whitener(units: Floats, most: int) -> Floats:
     return (vectors[:, :count] / lengths[:count]).T
 
 
-def globalp(deviates: Deviates, values: Floats, bounds: Ints, *, calibrated: bool) -> Tests:
+def _test(engine: Resampling, values: Floats, bounds: Ints) -> _Tests:
     """Test the regions of probes x samples that lie between ``bounds``."""
-    units, t = unit_rows(deviates.residuals(values)), statistic(least_squares(deviates.model, values))
+    units, t = unit_rows(engine.residuals(values)), statistic(least_squares(engine.model, values))
     # As many components as samples would fit any variable perfectly.
-    most = max(int(deviates.basis.counts[DF]) // 2, 1)
+    most = max(int(engine.basis.counts[DF]) // 2, 1)
     regions = [(part, _whitener(units[part], most)) for part in (slice(*ends) for ends in pairwise(bounds))]
     df = np.array([len(whitener) for _, whitener in regions])
     chi2 = np.array([np.sum((whitener @ t[part]) ** 2) for part, whitener in regions])
-    if not calibrated:
-        return Tests(chi2, df, None)
+    if not engine.calibrated:
+        return _Tests(chi2, df, None)
 
     starts, count = bounds_from_sizes(df)[:-1], df[:, None].astype(float)
 
@@ -49,4 +54,36 @@ def globalp(deviates: Deviates, values: Floats, bounds: Ints, *, calibrated: boo
         return tails.chi2_deviate(np.add.reduceat(draws.z**2, starts), count, count)
 
     components = np.vstack([whitener @ units[part] for part, whitener in regions])
-    return Tests(chi2, df, deviates.tally(components, strength))
+    return _Tests(chi2, df, engine.tally(components, strength))
+
+
+@dataclass(kw_only=True)
+class Globalp(Method):
+    """Test given regions for any change, by their probes' z against their correlation: GlobalP (Lent et al. 2018).
+
+    Directions in which a region's probes are collinear are left out, so ``df`` can be below ``n_cpgs``.
+
+    Returns
+    -------
+    {given_written} ``statistic`` is chi-squared on ``df`` degrees of freedom, and ``estimate`` the mean over the
+    probes.
+    """
+
+    name = "globalp"
+    citation = "GlobalP (Lent et al. 2018, doi:10.1186/s12863-018-0637-4)"
+    key_added: str = "globalp"
+    region: GivenLike
+
+    def compute(self) -> Result:
+        given, fit, engine = Given(self, self.region), fit_probes(self), self.resampling_engine()
+        given.keep(fit.status)
+        columns, bounds = given.columns, given.bounds
+        chi2, df, strengths = self.map_chunks(
+            columns, lambda chunk: _test(engine, chunk.m_values, chunk.bounds), bounds
+        )
+        if strengths is None:
+            p_values = tails.corrected(tails.log_chi2_tail(chi2, df.astype(float)), self.correction, len(df))
+        else:
+            p_values = engine.conclude_search(*strengths, len(df), self.correction)
+        estimate, delta_beta = (run_means(part[given.probe], bounds) for part in (fit.estimate, fit.beta_estimate))
+        return given.result(result_table(estimate, delta_beta, chi2, p_values).assign(df=df), members=given.members)

@@ -6,12 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dmrkit._core.results import Result
+from dmrkit._core.tables import result_table
 from dmrkit._inference import tails
+from dmrkit._inference.linear import least_squares
 from dmrkit._inference.permutations import TIE, Null
-from dmrkit._inference.resampling import Deviates, Strengths
+from dmrkit._inference.resampling import Resampling, Strengths
 from dmrkit._kernels.jit import Bools, Floats, Ints
-from dmrkit._kernels.runs import bounds_of, members_of
+from dmrkit._kernels.runs import bounds_of, members_of, observed_spans, span_means
 from dmrkit._kernels.spans import Spans, running_sums
+from dmrkit._methods.shared.method import Method, span_result, usable
+from dmrkit._methods.shared.ordination import Rda
+from dmrkit._utils.checks import as_gap, check_count
 
 # Windows grow by about this factor, and move by a quarter of their size or by one tile.
 _GROWTH = 1.5
@@ -73,11 +79,11 @@ def lay_grid(positions: Ints, min_size: int, max_size: int, min_cpgs: int) -> Gr
     return Grid(tiles, first[enough], last[enough])
 
 
-def tile_sums(terms: list[Deviates], values: Floats, tiles: Ints) -> TileSums:
+def tile_sums(terms: list[Resampling], values: Floats, tiles: Ints) -> TileSums:
     """Sum the squared z over the tested terms and over each tile's probes, in every arrangement."""
     probes, sums = np.zeros(len(values)), np.zeros((len(tiles) - 1, len(terms[0].permutations)))
-    for deviates in terms:
-        draws = deviates.draws(deviates.residuals(values))
+    for engine in terms:
+        draws = engine.draws(engine.residuals(values))
         probes += next(draws).z[:, 0] ** 2
         for batch in draws:
             sums[:, batch.runs] += np.diff(running_sums(batch.z**2)[tiles], axis=0)
@@ -163,4 +169,79 @@ def choose(
         free[first:last] = unseen[first:last] = False
         found.append((first, last, window))
     starts, stops, seeds = np.array(sorted(found), np.int64).reshape(-1, 3).T
-    return Spans(np.zeros_like(starts), starts, stops), seeds
+    return observed_spans(starts, stops), seeds
+
+
+@dataclass(kw_only=True)
+class RdaScan(Method):
+    """Find large regions whose probes change in any direction, by scanning windows of many sizes.
+
+    ``padj`` says whether a region is associated at all. In tumours nearly every one is, and ``padj_genome`` says
+    whether it is more so than the rest of the genome. Both belong to the window that a region was refined from. To draw
+    the regions, pass them to :func:`rda_region`, whose own p-values do not allow for this search.
+
+    Parameters
+    ----------
+    inference
+        Only ``"calibrated"``, since this method has no published form.
+    min_size
+        The smallest window, in bases.
+    max_size
+        The largest.
+    min_cpgs
+        The fewest probes of a window.
+
+    Returns
+    -------
+    {regions_written} ``statistic`` is the window's z, ``statistic_genome`` its z against the genome, and ``r2`` and
+    ``r2_genome`` are as in :func:`rda_region`.
+    """
+
+    name = "rda_scan"
+    citation = "dmrkit's scan for large regions"
+    has_published_form = False
+    key_added: str = "rda_scan"
+    min_size: int = 50_000
+    max_size: int = 1_000_000
+    min_cpgs: int = 5
+
+    def _scan_windows(self, engine: Resampling, columns: Ints, grid: Grid) -> tuple[Floats, Strengths]:
+        """Return each probe's squared z, and each window's association."""
+        terms, null, squares, strengths = engine.each_term(), Null.empty(engine.permutations), [], []
+        for tiles, windows in grid.stretches:
+            bounds = grid.tiles[tiles.start : tiles.stop + 1]
+            own, bounds = columns[bounds[0] : bounds[-1]], bounds - bounds[0]
+            sums = self.map_chunks(own, lambda chunk: tile_sums(terms, chunk.m_values, chunk.bounds), bounds)
+            first, last = grid.first[windows] - tiles.start, grid.last[windows] - tiles.start
+            squares.append(sums.probes)
+            strengths.append(association(sums.tiles, first, last, null).observed)
+        return np.concatenate(squares), Strengths(np.concatenate(strengths), null)
+
+    def compute(self) -> Result:
+        check_count("min_cpgs", self.min_cpgs, 1)
+        min_size, max_size = as_gap("min_size", self.min_size, 2), as_gap("max_size", self.max_size, self.min_size)
+        model, genome = self.design.model, self.places
+        fit = self.map_chunks(
+            genome.columns, lambda chunk: least_squares(model, chunk.m_values, chunk.betas_if_any, robust=True)
+        )
+        kept = usable(self, fit.status)
+        columns, positions = genome.columns[kept], genome.offsets[kept]
+        grid, engine = lay_grid(positions, min_size, max_size, self.min_cpgs), self.resampling_engine()
+        if not len(grid.first):
+            raise ValueError(
+                f"No window of up to {max_size:,} bases holds min_cpgs={self.min_cpgs} probes that can be tested."
+            )
+        squares, (strength, null) = self._scan_windows(engine, columns, grid)
+        windows = observed_spans(grid.tiles[grid.first], grid.tiles[grid.last])
+        height, padj_genome = excess(squares, positions, windows.first, windows.last, self.seed)
+        spans, seeds = choose(squares, positions, windows, strength, (height, padj_genome), max_size)
+        p_values = engine.conclude_search(strength[seeds], null, len(grid.first), self.correction)
+        sums = self.map_chunks(columns, lambda chunk: Rda(model, True).sums(chunk.m_values))
+        estimate, delta_beta = span_means(fit.estimate[kept], spans), span_means(fit.beta_estimate[kept], spans)
+        tests = result_table(estimate, delta_beta, strength[seeds], p_values, self.design.terms).assign(
+            r2=span_means(sums.fitted, spans) / span_means(sums.total, spans),
+            r2_genome=sums.fitted.sum() / sums.total.sum(),
+            statistic_genome=height[seeds],
+            padj_genome=padj_genome[seeds],
+        )
+        return span_result(self, fit.status, spans, tests, n_tests=len(grid.first))

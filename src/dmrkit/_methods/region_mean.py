@@ -1,47 +1,55 @@
 """A region's mean or median, taken for one probe (Wang et al. 2012)."""
 
-from itertools import pairwise
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from dmrkit._kernels.basis import Model
-from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.runs import run_ids, run_means
+from dmrkit._core.results import Result
+from dmrkit._core.values import Chunk
+from dmrkit._kernels import status
+from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.values import m_values
+from dmrkit._methods.shared.given import Given, GivenLike
+from dmrkit._methods.shared.means import predict_missing, summarise
+from dmrkit._methods.shared.moderated import Moderated
+from dmrkit._utils.checks import check_choice
 
 
-def predict_missing(model: Model, values: Floats) -> Floats:
-    """Return probes x samples with each missing value as the covariates and its subject predict it.
+@dataclass(kw_only=True)
+class RegionMean(Moderated):
+    """Test the mean or median beta of given regions as :func:`ewas` tests a probe, as IMA does (Wang et al. 2012).
 
-    Left out, it would pull a sample's summary towards the level of the other probes, and a gap that is more common in
-    one group would pass for an effect.
+    By default a missing value is predicted from the covariates, so that gaps do not move a sample's summary. As
+    published it is left out.
+
+    Parameters
+    ----------
+    summary
+        How a region's betas become one value for each sample.
+
+    Returns
+    -------
+    {given_written} The other columns are those of :func:`ewas`, for the M-value of the summary.
     """
-    rows = np.flatnonzero(np.isnan(values).any(axis=1))
-    if not len(rows):
-        return values
-    gappy, terms = values[rows], model.columns[: -model.n_tested]
-    seen, completed = ~np.isnan(gappy), values.copy()
-    gram = (seen @ (terms[:, None] * terms).reshape(-1, terms.shape[1]).T).reshape(len(rows), len(terms), len(terms))
-    fitted = (
-        np.einsum("pij,pj->pi", np.linalg.pinv(gram, 1e-10, hermitian=True), np.nan_to_num(gappy) @ terms.T) @ terms
-    )
-    if len(model.subjects):
-        fitted += np.nan_to_num(run_means((gappy - fitted).T, model.subjects))[run_ids(model.subjects)].T
-    completed[rows] = np.where(seen, gappy, fitted)
-    return completed
 
+    name = "region_mean"
+    citation = "IMA's region means (Wang et al. 2012, doi:10.1093/bioinformatics/bts013)"
+    key_added: str = "region_mean"
+    region: GivenLike
+    summary: Literal["mean", "median"] = "mean"
 
-def summarise(values: Floats, observed: Floats, bounds: Ints, *, median: bool = False) -> Floats:
-    """Return regions x samples of ``values``, missing where a sample has none of a region in ``observed``."""
-    absent = np.logical_and.reduceat(np.isnan(observed), bounds[:-1])
-    if not median:
-        return np.where(absent, np.nan, run_means(values, bounds))
-    summaries = np.full(absent.shape, np.nan)
-    for row, (first, last) in enumerate(pairwise(bounds)):
-        ordered, count = np.sort(values[first:last], axis=0), np.sum(~np.isnan(values[first:last]), axis=0)
-        summaries[row] = np.take_along_axis(ordered, np.stack([(count - 1) // 2, count // 2]), axis=0).mean(axis=0)
-    return np.where(absent, np.nan, summaries)
+    def _scores(self, chunk: Chunk) -> tuple[Floats, Floats | None]:
+        values = chunk.betas
+        if self.calibrated and np.isnan(values).any():
+            values = self.values.to_betas(predict_missing(self.design.model, chunk.m_values))
+        values = summarise(values, chunk.betas, chunk.bounds, median=self.summary == "median")
+        return (values, None) if self.values.scale == "linear" else (m_values(values), values)
 
-
-def level_means(model: Model, values: Floats, bounds: Ints) -> Floats:
-    """Return runs x samples of means, with missing values predicted."""
-    return summarise(predict_missing(model, values), values, bounds)
+    def compute(self) -> Result:
+        check_choice("summary", self.summary, ("mean", "median"))
+        given = Given(self, self.region)
+        empty = self.map_chunks(self.places.columns, lambda chunk: np.isnan(chunk.betas).all(axis=1))
+        given.keep(np.where(empty, status.TOO_FEW, status.OK).astype(np.int8))
+        tests, details = self.moderated_tests(given.columns, self._scores, given.bounds)
+        return given.result(tests, members=given.members, **details)

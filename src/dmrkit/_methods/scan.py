@@ -4,16 +4,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from dmrkit._core.results import Result
+from dmrkit._core.tables import result_table
+from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import Prior
+from dmrkit._inference.linear import Prior
 from dmrkit._inference.permutations import Null
-from dmrkit._inference.resampling import Deviates
+from dmrkit._inference.resampling import Resampling
+from dmrkit._kernels.basis import DF
+from dmrkit._kernels.correlation import neighbour_correlations
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
-from dmrkit._kernels.runs import bounds_of, reduce_spans, unit_rows
+from dmrkit._kernels.linear import reduced_residuals
+from dmrkit._kernels.runs import bounds_of, observed_spans, reduce_spans, unit_rows
 from dmrkit._kernels.scan import Candidates, raise_by_sums, raise_by_whitened, whiteners
 from dmrkit._kernels.spans import Spans, disjoint, running_sums, span_norms
 from dmrkit._methods.shared.candidates import LONGEST_WHITENED, Plan
+from dmrkit._methods.shared.method import Method, span_result
+from dmrkit._utils.checks import as_gap
 
 DIRECTIONS = ("up", "down", "both")
 # Candidates below this strength are not reported, and a probe beyond it has a direction.
@@ -40,15 +49,15 @@ class Pieces(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scan:
+class _Scanner:
     """The scan of one genome."""
 
-    deviates: Deviates
+    engine: Resampling
     plan: Plan
 
     def call(self, values: Floats, span: slice, clusters: Ints, prior: Prior) -> Pieces:
         """Scan the probes x samples of some whole clusters."""
-        residuals, null = self.deviates.residuals(values), Null.empty(self.deviates.permutations)
+        residuals, null = self.engine.residuals(values), Null.empty(self.engine.permutations)
         units = unit_rows(residuals)
         summed, whole, squared, sized = every = self.plan.candidates(span, clusters)
         weights = self.plan.weights[span, None]
@@ -69,7 +78,7 @@ class Scan:
             raise_by_whitened(z, rows, sized, of_sizes, True, out)
             return np.sqrt(out, out=out)
 
-        draws = self.deviates.draws(residuals, prior)
+        draws = self.engine.draws(residuals, prior)
         z = next(draws).z
         for batch in draws:
             null.add(strengths(batch.z, first), batch.runs)
@@ -114,14 +123,14 @@ def directions(z: Floats, spans: Spans) -> Codes:
     return np.where(both, 2, down).astype(np.int8)
 
 
-def regions(pieces: Pieces, close: Bools) -> tuple[Spans, Floats]:
+def _regions(pieces: Pieces, close: Bools) -> tuple[Spans, Floats]:
     """Take a piece's core where that is a hit by itself, and join hits that touch unless they move opposite ways.
 
     ``close`` says which probes are near the next.
     """
     enough = pieces.null.familywise(pieces.core.strength) < tails.ALPHA
     first, last, strength = (np.where(enough, *parts) for parts in zip(pieces.core, pieces.whole, strict=True))
-    spans = Spans(np.zeros_like(first), first, last)
+    spans = observed_spans(first, last)
     if not len(first):
         return spans, strength
     hit, way = pieces.null.familywise(strength) < tails.ALPHA, directions(pieces.z, spans)
@@ -129,3 +138,49 @@ def regions(pieces: Pieces, close: Bools) -> tuple[Spans, Floats]:
     bounds = bounds_of(touch & hit[:-1] & hit[1:] & (way[:-1] + way[1:] != 1))
     joined = Spans(spans.draw[bounds[:-1]], first[bounds[:-1]], last[bounds[1:] - 1])
     return joined, np.maximum.reduceat(strength, bounds[:-1])
+
+
+@dataclass(kw_only=True)
+class Scan(Method):
+    """Find single CpGs and small regions, whether they move one way or both, and whatever their correlation.
+
+    Every probe, every short run of neighbours, every correlated block and every cluster is a candidate. Permutations
+    give all of them one family-wise threshold, and the strongest that do not overlap are reported.
+
+    Parameters
+    ----------
+    inference
+        Only ``"calibrated"``, since this method has no published form.
+    max_gap
+        The largest distance, in bases, between neighbouring probes of a region.
+
+    Returns
+    -------
+    {regions_written} ``direction`` is ``"up"``, ``"down"`` or ``"both"``, ``estimate`` the mean change in M-values,
+    and ``statistic`` the z that a single probe would need to be as convincing.
+    """
+
+    name = "scan"
+    citation = "dmrkit's scan for small regions"
+    has_published_form = False
+    key_added: str = "scan"
+    max_gap: int = 1000
+
+    def compute(self) -> Result:
+        max_gap, probes = as_gap("max_gap", self.max_gap), self.test_probes(moderated=True)
+        columns, close = self.places.columns[probes.kept], np.diff(self.places.offsets[probes.kept]) <= max_gap
+
+        def correlations(chunk: Chunk) -> Floats:
+            return neighbour_correlations(reduced_residuals(self.design.model, chunk.m_values))
+
+        def work(chunk: Chunk) -> Pieces:
+            return _Scanner(engine, plan).call(chunk.m_values, chunk.span, chunk.bounds, probes.prior.of(chunk.span))
+
+        engine = self.resampling_engine()
+        plan = Plan(close, self.map_chunks(columns, correlations, overlap=1), int(engine.basis.counts[DF]))
+        pieces = self.map_chunks(columns, work, plan.clusters)
+        spans, strength = _regions(pieces, close)
+        p_values = engine.conclude_search(strength, pieces.null, len(columns), self.correction)
+        tests = result_table(*probes.effects(spans), strength, p_values)
+        tests["direction"] = pd.Categorical.from_codes(directions(pieces.z, spans), pd.Index(DIRECTIONS))
+        return span_result(self, probes.state, spans, tests, n_tests=len(columns))

@@ -5,14 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmrkit._inference.analytic import least_squares
-from dmrkit._inference.resampling import Deviates, Draws, Strengths
+from dmrkit._core.results import Result
+from dmrkit._core.tables import result_table
+from dmrkit._inference import tails
+from dmrkit._inference.linear import least_squares, standard_error, statistic
+from dmrkit._inference.resampling import Draws, Resampling, Strengths
+from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import LinearFit
+from dmrkit._kernels.runs import bounds_of, consecutive
 from dmrkit._kernels.seqlm import best_lengths, segment_strengths
 from dmrkit._kernels.spans import running_sums, span_norms
-from dmrkit._methods.region_mean import level_means
+from dmrkit._methods.shared.means import level_means
+from dmrkit._methods.shared.method import Method, fit_probes, span_result, usable
+from dmrkit._utils.checks import as_gap, check_count
 
 # A segment costs log2(10 n) bits for each of its two coefficients, and its bounds cost twice log2 of the largest
 # cluster.
@@ -28,35 +35,82 @@ class Segments(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Seqlm:
+class _Segmenter:
     """The segmentation for one design."""
 
-    deviates: Deviates
-    calibrated: bool
+    engine: Resampling
     max_cpgs: int
     largest_cluster: int
 
     def call(self, values: Floats, clusters: Ints) -> Segments:
         """Segment the clusters of probes x samples, and fit each segment's mean."""
-        residuals, n = self.deviates.residuals(values), int(self.deviates.basis.counts[DF]) + 2
+        residuals, n = self.engine.residuals(values), int(self.engine.basis.counts[DF]) + 2
         squares, longest = (residuals**2).sum(axis=1), min(self.max_cpgs, int(np.diff(clusters).max()))
         penalty = 4 * np.log(_PRECISION * n * self.largest_cluster)
 
         def lengths(draws: Draws) -> Floats:
             return best_lengths(draws.fitted, squares, clusters, n, longest, penalty)
 
-        observed = lengths(next(self.deviates.draws(residuals)))
+        observed = lengths(next(self.engine.draws(residuals)))
         marked = segment_strengths(observed, np.zeros((len(values) + 1, 1)), np.ones((len(values), longest)))
         bounds = np.r_[0, np.flatnonzero(marked >= 0) + 1]
-        fit = least_squares(self.deviates.model, level_means(self.deviates.model, values, bounds))
-        if not self.calibrated:
+        fit = least_squares(self.engine.model, level_means(self.engine.model, values, bounds))
+        if not self.engine.calibrated:
             return Segments(np.diff(bounds), fit, None)
 
         last, size = np.nonzero(np.arange(len(values))[:, None] >= np.arange(longest))
         norms = np.ones((len(values), longest))
         norms[last, size] = span_norms(running_sums(residuals), last - size, last + 1).clip(1e-9)
         weights = np.sqrt(squares)[:, None]
-        strengths = self.deviates.tally(
+        strengths = self.engine.tally(
             residuals, lambda draws: segment_strengths(lengths(draws), running_sums(draws.z * weights), norms)
         )
         return Segments(np.diff(bounds), fit, strengths._replace(observed=strengths.observed[bounds[1:] - 1]))
+
+
+@dataclass(kw_only=True)
+class Seqlm(Method):
+    """Cut the genome into segments whose betas change alike, and test each, with seqlm (Kolde et al. 2016).
+
+    As published, probes with missing values are left out.
+
+    Parameters
+    ----------
+    max_gap
+        The largest distance, in bases, between neighbouring probes of a segment.
+    max_cpgs
+        The most probes of a segment.
+
+    Returns
+    -------
+    {regions_written} ``regions`` has every segment, with the ``estimate``, ``se`` and t ``statistic`` of its mean beta.
+    """
+
+    name = "seqlm"
+    citation = "seqlm (Kolde et al. 2016, doi:10.1093/bioinformatics/btw304)"
+    key_added: str = "seqlm"
+    max_gap: int = 1000
+    max_cpgs: int = 50
+
+    def compute(self) -> Result:
+        check_count("max_cpgs", self.max_cpgs, 1)
+        fit, engine = fit_probes(self, on_betas=True), self.resampling_engine()
+        # A constant probe cannot be tested alone, but it can be part of a segment.
+        state = np.where(fit.status == status.CONSTANT, status.OK, fit.status).astype(np.int8)
+        if not self.calibrated:
+            state[fit.df < engine.basis.counts[DF]] = status.INCOMPLETE
+        kept = usable(self, state)
+        clusters = bounds_of(np.diff(self.places.offsets[kept]) <= as_gap("max_gap", self.max_gap))
+        segmenter, columns = _Segmenter(engine, self.max_cpgs, int(np.diff(clusters).max())), self.places.columns[kept]
+        size, means, strengths = self.map_chunks(
+            columns, lambda chunk: segmenter.call(chunk.betas, chunk.bounds), clusters
+        )
+        tested, state[kept] = means.status == status.OK, np.repeat(means.status, size)
+        t, estimate = statistic(means)[tested], means.estimate[tested, 0]
+        if strengths is None:
+            p_values = tails.corrected(tails.log_f_tail(t**2, 1, means.df[tested]), self.correction, len(size))
+        else:
+            p_values = engine.conclude_search(strengths.observed[tested], strengths.null, len(size), self.correction)
+        delta_beta = np.full(len(estimate), np.nan) if self.values.scale == "linear" else estimate
+        tests = result_table(estimate, delta_beta, t, p_values).assign(se=standard_error(means)[tested])
+        return span_result(self, state, consecutive(size[tested]), tests, n_tests=len(size))

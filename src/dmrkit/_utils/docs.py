@@ -1,15 +1,25 @@
-"""Docstrings put together from shared fragments."""
+"""Docstrings in which each shared argument is described once."""
 
+import inspect
+import re
 from collections.abc import Callable
-from inspect import cleandoc
+from textwrap import indent
+
+_HEADING = "Parameters\n----------\n"
 
 
-class Fragments:
-    """A decorator that fills the ``{fragments}`` of a docstring."""
+class Descriptions:
+    """A decorator that adds the arguments which a docstring leaves out, and fills its ``{fragments}``."""
 
-    def __init__(self, **fragments: str) -> None:
-        self._fragments = {name: cleandoc(text) for name, text in fragments.items()}
+    def __init__(self, **descriptions: str) -> None:
+        self.known = {name: inspect.cleandoc(text) for name, text in descriptions.items()}
 
     def __call__[F: Callable[..., object]](self, function: F) -> F:
-        function.__doc__ = cleandoc(function.__doc__ or "").format_map(self._fragments)
+        text, returns, written = inspect.cleandoc(function.__doc__ or "").format_map(self.known).partition("Returns\n-")
+        summary, _, own = text.partition(_HEADING)
+        entries = {name: f"{name}\n{indent(description, '    ')}" for name, description in self.known.items()}
+        for entry in re.split(r"\n(?=\w)", own.strip()):
+            entries |= dict.fromkeys(entry.partition("\n")[0].split(", "), entry)
+        listed = dict.fromkeys(entries[name] for name in inspect.signature(function).parameters if name in entries)
+        function.__doc__ = f"{summary.strip()}\n\n{_HEADING}{'\n'.join(listed)}\n\n{returns}{written}".strip()
         return function

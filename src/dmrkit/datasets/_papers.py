@@ -8,12 +8,13 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from scipy import special
 
+from dmrkit._core.arguments import documented
+from dmrkit._core.call import Seed, as_seed
 from dmrkit._core.container import build_of
 from dmrkit._core.values import dense
 from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import bounds_from_sizes, members_of, run_ids
-from dmrkit._methods.shared.analysis import Seed, as_seed
 from dmrkit._utils.checks import check_between, check_choice, check_count
 from dmrkit.datasets._plant import Pattern, per_region, signs, truth_table
 from dmrkit.datasets._simulate import as_study, correlated_chains, layout
@@ -55,6 +56,7 @@ def _study(betas: Floats, obs: pd.DataFrame, var: pd.DataFrame, truth: pd.DataFr
     return as_study(np.ascontiguousarray(betas.T), obs, var, truth, genome)
 
 
+@documented
 def chains(
     n_samples: int = 506,
     *,
@@ -99,8 +101,6 @@ def chains(
         The size of the group ``case``; by default half.
     n_null
         The number of other probes. They lie in clusters as on an array, with correlations from 0 to 0.9.
-    rng
-        The seed.
 
     Returns
     -------
@@ -143,6 +143,7 @@ def chains(
     return _study(np.vstack([betas, values]), obs, var, truth, "simulated")
 
 
+@documented
 def large_region(
     n_samples: int = 40,
     *,
@@ -169,8 +170,6 @@ def large_region(
     like
         A study of betas whose ``var`` and whose probes' means and SDs to use. By default 8,432 probes, as on chromosome
         22 of the 450K array, have made-up ones.
-    rng
-        The seed.
 
     Returns
     -------

@@ -8,15 +8,17 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from dmrkit._core.arguments import documented
+from dmrkit._core.call import Seed, as_seed
 from dmrkit._core.container import FORMAT, Data, Samples, metadata
 from dmrkit._core.values import Scale, Values, dense, read_probes
-from dmrkit._design.design import build_design
+from dmrkit._design.design import Contrast, build_design
 from dmrkit._design.shuffles import shuffler
+from dmrkit._design.study import Study
 from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, members_of, run_ids
 from dmrkit._kernels.values import standard_deviations
-from dmrkit._methods.shared.analysis import Analysis, Seed
 from dmrkit._methods.shared.given import Given, GivenLike
 from dmrkit._utils.checks import as_gap, check_between, check_choice, check_count
 from dmrkit._utils.log import quietly
@@ -72,6 +74,11 @@ def _draw_runs(positions: Ints, sizes: Ints, max_gap: int, rng: np.random.Genera
     return firsts
 
 
+class _Planting(Study):
+    name, calibrated = "plant", False
+
+
+@documented
 def plant(
     data: Data,
     variable: str,
@@ -97,8 +104,6 @@ def plant(
 
     Parameters
     ----------
-    data
-        Samples x probes, as an AnnData or a modality of a MuData. It is not changed.
     variable
         The ``obs`` column to shuffle.
     n_regions
@@ -115,64 +120,55 @@ def plant(
         Plant in these regions instead, given as for :func:`dmrkit.tl.globalp`.
     group
         The level to shift, if there are more than two.
-    reference
-        The baseline level.
     subject
         The ``obs`` column that marks paired or repeated samples, which the shuffle then follows.
     layer
         The layer to use instead of ``X``; it becomes the copy's ``X``.
-    scale
-        ``"beta"``, ``"m"`` or ``"linear"``; by default as recorded.
-    mod
-        The modality of a MuData.
-    rng
-        The seed.
 
     Returns
     -------
     The copy, without stored results. ``var["effect"]`` has each probe's shift in SDs, and ``uns["truth"]`` the regions.
     """
-    fixed = {"covariates": (), "inference": "published", "n_jobs": None}
-    arguments = {name: value for name, value in locals().items() if name != "fixed"}
+    study = _Planting(
+        data, variable, group=group, reference=reference, subject=subject, layer=layer, scale=scale, mod=mod
+    )
     with quietly():
-        run = Analysis("plant", arguments | fixed)
-    run.require_one_term()
-    source, genome, random = run.adata, run.genome, np.random.default_rng(run.params["rng"])
+        study.require_one_term()
+    source, genome, values, random = study.adata, study.places, study.values, np.random.default_rng(as_seed(rng))
     if region is None:
         table = per_region(n_regions, n_cpgs=n_cpgs, effect=effect, pattern=pattern)
         sizes = table["n_cpgs"].to_numpy(np.int64)
         firsts = _draw_runs(genome.offsets, sizes, as_gap("max_gap", max_gap), random)
         members, bounds = members_of(firsts, firsts + sizes), bounds_from_sizes(sizes)
     else:
-        given = Given(run, region)
+        given = Given(study, region)
         given.keep(np.zeros(len(genome.columns), np.int8))
         members, bounds = given.probe, given.bounds
         table = per_region(len(bounds) - 1, n_cpgs=np.diff(bounds), effect=effect, pattern=pattern)
     shift = signs(bounds, table["pattern"].to_numpy(str), random) * table["effect"].to_numpy()[run_ids(bounds)]
     truth = truth_table(genome, members, bounds, shift).join(table[["effect", "pattern"]])
 
-    samples = Samples(data, source)
     planted = AnnData(
-        np.array(dense(source.X if layer is None else source.layers[layer], methylation=run.values.scale != "linear")),
-        obs=pd.DataFrame({name: samples.column(name) for name in [*source.obs, *data.obs]}, index=source.obs_names),
+        np.array(dense(values.matrix, methylation=values.scale != "linear")),
+        obs=Samples(data, source).obs(),
         var=source.var.copy(),
         obsm=dict(source.obsm),
-        uns={"dmrkit": {"format": FORMAT, **metadata(source), "scale": run.values.scale}, "truth": truth},
+        uns={"dmrkit": {"format": FORMAT, **metadata(source), "scale": values.scale}, "truth": truth},
     )
-    shuffler(planted, variable, run.design.rows, subject, run.design.comparison, random)()
+    shuffler(planted, variable, study.design.rows, subject, study.design.comparison, random)()
     effects = np.zeros(planted.n_vars)
     effects[genome.columns[members]] = shift
     planted.var["effect"] = effects
-    if run.values.detection is not None:
-        planted.layers["detection_p"] = np.array(dense(run.values.detection))
-    _shift(planted, _dose(planted, variable, group, reference), effects, run.values.scale)
+    if values.detection is not None:
+        planted.layers["detection_p"] = np.array(dense(values.detection))
+    _shift(planted, _dose(planted, variable, group, reference), effects, values.scale)
     return planted
 
 
 def _dose(study: AnnData, variable: str, group: object, reference: object) -> Floats:
     """Return how much of the effect each sample gets: centred, with a step of 1 between groups or for one SD."""
     with quietly():
-        design = build_design(Samples(study, study), variable, group=group, reference=reference, calibrated=False)
+        design = build_design(Samples(study, study), variable, (), Contrast(group, reference), calibrated=False)
     x, dose = design.model.columns[-1], np.zeros(study.n_obs)
     dose[design.rows] = x / (np.ptp(x) if len(np.unique(x)) == 2 else x.std())
     return dose

@@ -7,13 +7,15 @@ from typing import Literal
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, build_of, modality
+from dmrkit._core.hits import find_hits
+from dmrkit._core.results import Result
 from dmrkit._genome.builds import check_same_build
 from dmrkit._genome.coordinates import COLUMNS, canonical
 from dmrkit._genome.ranges import PyRanges
-from dmrkit._kernels import status
 from dmrkit._utils.checks import check_between, check_choice, check_unique
-from dmrkit.get._tables import on_build, probes, regions
+from dmrkit.get._tables import on_build, regions
 
 type Results = dict[str, tuple[AnnData, str]]
 
@@ -34,11 +36,8 @@ def _results(data: Data | Mapping[str, Data], keys: str | Sequence[str], mod: st
 
 
 def _probe_hits(adata: AnnData, key: str, alpha: float) -> pd.Series:
-    table = probes(adata, key)
-    if "padj" not in table:
-        raise ValueError(f"{key!r} holds no tests, so it has no hits.")
-    examined = table["status"].isin([status.LABELS[status.OK], status.LABELS[status.OUTSIDE]])
-    return (table["padj"] < alpha).astype("boolean").where(examined)
+    found = find_hits(Result.with_probes(adata, key), key, alpha)
+    return pd.Series(found.hit, adata.var_names, "boolean").where(found.background)
 
 
 def _merged(results: Results, alpha: float) -> PyRanges:
@@ -56,6 +55,7 @@ def _merged(results: Results, alpha: float) -> PyRanges:
     return on_build(merged.assign(n_results=merged[list(results)].sum(axis=1)), next(iter(results.values()))[0])
 
 
+@documented
 def overlap(
     data: Data | dict[str, Data],
     keys: str | Sequence[str],
@@ -75,10 +75,6 @@ def overlap(
     level
         ``"probes"`` matches the probes in hits by id, so cohorts may be on different builds. ``"regions"`` merges hits
         that overlap.
-    alpha
-        A hit has a ``padj`` below this.
-    mod
-        The modality of a MuData.
 
     Returns
     -------

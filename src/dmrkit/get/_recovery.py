@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dmrkit._core.container import Data, modality, placed_var
-from dmrkit._genome.coordinates import Genome
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import Data, genome_of, modality
+from dmrkit._core.results import Result
 from dmrkit._kernels import status
 from dmrkit.get._tables import regions
 
 
+@documented
 def recovery(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None) -> pd.DataFrame:
     """Compare a result's hits with the regions that a function of ``dmrkit.datasets`` planted.
 
@@ -17,12 +19,6 @@ def recovery(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = Non
     ----------
     data
         A simulated study, or one from :func:`dmrkit.datasets.plant`.
-    key
-        The result's ``key_added``.
-    alpha
-        A hit has a ``padj`` below this.
-    mod
-        The modality of a MuData.
 
     Returns
     -------
@@ -33,10 +29,8 @@ def recovery(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = Non
     adata = modality(data, mod, key)
     if "truth" not in adata.uns:
         raise KeyError("Nothing was planted in this study. Make one with dmrkit.datasets.plant.")
-    truth, genome = adata.uns["truth"], Genome.of(placed_var(adata))
-    eligible = (pd.DataFrame(adata.varm[key])["status"] != status.LABELS[status.NOT_OPEN_SEA]).to_numpy()[
-        genome.columns
-    ]
+    truth, genome = adata.uns["truth"], genome_of(adata)
+    eligible = Result.read(adata, key).probes["status"].to_numpy()[genome.columns] != status.LABELS[status.NOT_OPEN_SEA]
 
     def membership(table: pd.DataFrame) -> sparse.csr_array:
         region, probe = genome.locate(table.reset_index(drop=True)) if len(table) else np.zeros((2, 0), np.int64)

@@ -1,24 +1,21 @@
 """The ordination of one region."""
 
-from __future__ import annotations
-
 from itertools import cycle
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from matplotlib.axes import Axes
 
-from dmrkit._core.container import Data, modality, stored_result
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import Data, modality
+from dmrkit._core.results import Result
 from dmrkit._kernels.jit import Floats
 from dmrkit._utils.checks import check_count
 from dmrkit._utils.text import listing
 from dmrkit.pl import _style as style
 from dmrkit.pl._groups import level_colours
 from dmrkit.pl._points import Label, label_points
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MARKERS = "os^Dv"
 
@@ -59,6 +56,7 @@ def _draw_groups(ax: Axes, data: Data, adata: AnnData, factors: pd.DataFrame, sc
     return labels
 
 
+@documented
 def rda_biplot(
     data: Data,
     key: str = "rda",
@@ -75,29 +73,21 @@ def rda_biplot(
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
     key
         The ``key_added`` of a result of :func:`~dmrkit.tl.rda_region`.
     region
         A region's id or name; by default the most significant one.
     n_cpgs
         How many of the CpGs that correlate most with the fitted axes to show.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
     adata = modality(data, mod, key)
-    result = stored_result(adata, key)
-    params = result["params"]
+    result = Result.read(adata, key, "rda_region")
+    params = result.params
     check_count("n_cpgs", n_cpgs, 0)
-    if params["tool"] != "rda_region":
-        raise ValueError(f"{key!r} is a result of {params['tool']}, not of rda_region.")
-    chosen = _choose(result["regions"], region)
-    row = result["regions"].index.get_loc(chosen)
-    fit, scores, names = result["regions"].loc[chosen], result["scores"][row, :, :2], result["axes"][:2]
-    samples = result["samples"]
+    chosen = _choose(result.regions, region)
+    row = result.regions.index.get_loc(chosen)
+    fit, scores, names = result.regions.loc[chosen], result.details["scores"][row, :, :2], result.details["axes"][:2]
+    samples = result.details["samples"]
     factors = samples.select_dtypes("category")
 
     ax = style.axes(ax, (7, 5.5))
@@ -113,12 +103,12 @@ def rda_biplot(
         ax.figure.colorbar(points, ax=ax, label=style.plain(samples.columns[0]), shrink=0.6)
 
     reach = np.abs(scores).max(axis=0)
-    for term, tip in zip(params["terms"], 0.9 * reach * result["arrows"][row, :, :2], strict=True):
+    for term, tip in zip(params["terms"], 0.9 * reach * result.details["arrows"][row, :, :2], strict=True):
         if not any(term.startswith(f"{name}[") and ":" not in term.removeprefix(name) for name in factors):
             ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "-|>", "color": style.INK, "shrinkA": 0})
             ax.update_datalim([tip])
             labels.append((term, tip[0], tip[1], {"fontsize": "small", "fontweight": "bold"}))
-    loadings = result["loadings"]
+    loadings = result.details["loadings"]
     top = loadings[(loadings["region"] == chosen) & (loadings["rank"] <= n_cpgs)].sort_values("rank")
     places = reach * top[[f"correlation_{name}" for name in names]].to_numpy()
     ax.plot(*places.T, "x", color=style.INK, markersize=5)

@@ -1,21 +1,16 @@
 """The gene sets with the most evidence."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.axes import Axes
 
+from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
-from dmrkit._core.hits import result_of_tool
-from dmrkit._design.provenance import check_current
+from dmrkit._design.provenance import current_result
 from dmrkit._utils.checks import check_between, check_count
 from dmrkit.pl import _style as style
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
+@documented
 def enrichment(
     data: Data,
     key: str = "enrich",
@@ -29,25 +24,17 @@ def enrichment(
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
     key
         The ``key_added`` of a result of :func:`~dmrkit.tl.enrich`.
     n_terms
         The most sets to draw. Those without any hit are left out.
     alpha
         Sets whose ``padj`` is below this are coloured.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
-    adata = modality(data, mod, key)
-    result = result_of_tool(adata, key, "enrich")
-    check_current(data, adata, key)
+    result = current_result(data, modality(data, mod, key), key, "enrich")
     check_count("n_terms", n_terms, 1)
     check_between("alpha", alpha, 0, 1)
-    params, terms = result["params"], result["terms"]
+    params, terms = result.params, result.details["terms"]
     best = terms[terms["n_hit_genes"] > 0].head(n_terms)
 
     ax = style.axes(ax, (8, 1.5 + 0.33 * max(len(best), 3)))

@@ -1,26 +1,20 @@
 """One gene's expression against one CpG's or region's methylation."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
+from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
-from dmrkit._core.hits import result_of_tool
 from dmrkit._core.values import read_probes
-from dmrkit._design.omics import Matched
-from dmrkit._design.provenance import check_current
+from dmrkit._design.omics import Omics
+from dmrkit._design.provenance import current_result
 from dmrkit._genome.coordinates import region_text
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.linear import reduced_residuals
 from dmrkit._kernels.runs import run_ids
 from dmrkit._utils.text import listing
 from dmrkit.pl import _style as style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def _choose_pair(pairs: pd.DataFrame, probe: str | None, region: int | None, gene: str | None) -> pd.Series:
@@ -40,16 +34,16 @@ def _choose_pair(pairs: pd.DataFrame, probe: str | None, region: int | None, gen
     return pairs.iloc[np.where(chosen, pairs["neg_log10_p"], -1).argmax()]
 
 
-def _scatter(ax: Axes, x: Floats, y: Floats, matched: Matched, color: str | None) -> None:
+def _scatter(ax: Axes, x: Floats, y: Floats, omics: Omics, color: str | None) -> None:
     look = {"s": 26 if len(x) < 100 else 12, "linewidths": 0.0, "alpha": 0.85}
     if color is None:
         ax.scatter(x, y, color=style.BLUE, **look)  # type: ignore[arg-type]
         return
-    values = matched.samples.column(color)[matched.ids]
+    values = omics.samples.column(color)[omics.ids]
     numeric = pd.api.types.is_numeric_dtype(values) and values.nunique() > 2
     values = values.astype(float) if numeric else values.astype("str").fillna("missing")
-    if matched.pools is not None:
-        subjects = values.groupby(run_ids(matched.pools.bounds))
+    if omics.pools is not None:
+        subjects = values.groupby(run_ids(omics.pools.bounds))
         values = subjects.mean() if numeric else subjects.first().mask(subjects.nunique() > 1, "mixed")
     if numeric:
         points = ax.scatter(x, y, c=values, plotnonfinite=True, **look)  # type: ignore[arg-type]
@@ -66,6 +60,7 @@ def _scatter(ax: Axes, x: Floats, y: Floats, matched: Matched, color: str | None
     ax.legend(title=style.wrapped(color, 20), frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
 
 
+@documented
 def eqtm(
     data: Data,
     key: str = "eqtm",
@@ -92,37 +87,32 @@ def eqtm(
         An ``obs`` column to colour by.
     adjusted
         Remove the covariates and subjects from both sides, as the test did, and draw the fitted line.
-    mod
-        The modality with methylation.
-    ax
-        Where to draw; by default a new figure.
     """
     adata = modality(data, mod, key)
-    result = result_of_tool(adata, key, "eqtm")
-    params = result["params"]
-    check_current(data, adata, key)
-    if result["pairs"].empty:
+    result = current_result(data, adata, key, "eqtm")
+    params = result.params
+    if result.details["pairs"].empty:
         ax = style.axes(ax, (5.5, 4.5))
         style.say_empty(ax, "No pair of methylation and expression was tested")
         return ax
-    pair, matched = _choose_pair(result["pairs"], probe, region, gene), Matched(data, adata, params, screen=False)
+    pair, omics = _choose_pair(result.details["pairs"], probe, region, gene), Omics(data, adata, params, screen=False)
     if "region" in pair:
-        own, members = result["regions"].loc[pair["region"]], result["members"]
+        own, members = result.regions.loc[pair["region"]], result.details["members"]
         ids = members["probe_id"][members["region"] == pair["region"]]
         name = own.get("name", region_text(own["Chromosome"], own["Start"], own["End"]))
     else:
         ids, name = [pair["probe_id"]], pair["probe_id"]
-    columns, row = adata.var_names.get_indexer(ids), matched.rna.var_names.get_indexer([pair["gene_id"]])
-    if min(*columns, *row) < 0 or set(matched.ids) != set(params["samples_used"]):
+    columns, row = adata.var_names.get_indexer(ids), omics.rna.var_names.get_indexer([pair["gene_id"]])
+    if min(*columns, *row) < 0 or set(omics.ids) != set(params["samples_used"]):
         raise ValueError(f"Some samples or probes of {listing([name, pair['gene_id']])} have changed. Run eqtm again.")
-    sides = np.vstack([matched.predictors(read_probes(matched.methylation, columns)), matched.responses(row)])
+    sides = np.vstack([omics.predictors(read_probes(omics.methylation, columns)), omics.responses(row)])
     sides[:, np.isnan(sides).any(axis=0)] = np.nan
     centre = np.nanmean(sides, axis=1)
-    has_nuisance = len(matched.model.columns) > 1 or len(matched.model.subjects) > 0
-    x, y = reduced_residuals(matched.model, sides) + centre[:, None] if adjusted else sides
+    has_nuisance = len(omics.model.columns) > 1 or len(omics.model.subjects) > 0
+    x, y = reduced_residuals(omics.model, sides) + centre[:, None] if adjusted else sides
 
     ax = style.axes(ax, (5.5 if color is None else 7, 4.5))
-    _scatter(ax, x, y, matched, color)
+    _scatter(ax, x, y, omics, color)
     if adjusted or not has_nuisance:
         ends = np.array([np.nanmin(x), np.nanmax(x)])
         ax.plot(ends, centre[1] + pair["estimate"] * (ends - centre[0]), color=style.INK, linewidth=1)
@@ -136,6 +126,6 @@ def eqtm(
     style.set_title(
         ax,
         f"r = {pair['correlation']:.2f}, padj = {pair['padj']:.2g}, {params['inference']}",
-        f"{np.isfinite(x).sum():,} {'subject means' if matched.pools is not None else 'samples'}{place}",
+        f"{np.isfinite(x).sum():,} {'subject means' if omics.pools is not None else 'samples'}{place}",
     )
     return ax

@@ -1,20 +1,18 @@
 """Where the hits lie in genes and islands."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
+from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
-from dmrkit._core.hits import Direction, find_hits, probe_annotation, probe_result
+from dmrkit._core.hits import Direction, find_hits, probe_annotation
+from dmrkit._core.results import Result
 from dmrkit._genome import links
 from dmrkit._utils.checks import check_choice
 from dmrkit.pl import _style as style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # As they follow each other along a gene.
 _ORDER = ["TSS1500", "TSS200", "5'UTR", "1stExon", "Body", "3'UTR", "Unknown", "Intergenic"]
@@ -35,6 +33,7 @@ def _classes(var: pd.DataFrame) -> dict[str, pd.Categorical]:
     return found
 
 
+@documented
 def genomic_context(
     data: Data,
     key: str,
@@ -50,26 +49,14 @@ def genomic_context(
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
     key
         The result's ``key_added``. The annotation comes from :func:`~dmrkit.tl.annotate` if it made that result, and
         else from ``var``.
     by
         The one kind of annotation to draw; by default each that there is.
-    alpha
-        Regions or probes whose ``padj`` is below this are hits.
-    min_cpgs
-        Use the regions with at least this many CpGs.
-    direction
-        ``"hyper"`` or ``"hypo"``, for the hits whose estimate is positive or negative.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
-    adata = modality(data, mod, key)
-    found, classes = find_hits(adata, key, alpha, min_cpgs, direction), _classes(probe_annotation(adata, key))
+    result = Result.with_probes(adata := modality(data, mod, key), key)
+    found, classes = find_hits(result, key, alpha, min_cpgs, direction), _classes(probe_annotation(adata, result))
     if by is not None:
         check_choice("by", by, ("gene_part", "island_relation"))
     if not (shown := [values for name, values in classes.items() if by in (None, name)]):
@@ -98,7 +85,6 @@ def genomic_context(
     ax.set(xlabel="Share of probes (%)", ylim=(top - 1, -1.6))
     ax.margins(x=0.1)
     ax.legend(frameon=False, loc="upper left", ncols=2, fontsize="small", borderaxespad=0.1)
-    params = probe_result(adata, key)[0].get("params", {})
-    title = ", ".join(params[name] for name in ("tool", "contrast") if name in params) or key
+    title = ", ".join(result.params[name] for name in ("tool", "contrast") if name in result.params) or key
     style.set_title(ax, title, *([] if found.hit.any() else [f"No hits with padj < {alpha:g}"]))
     return ax

@@ -1,29 +1,26 @@
 """The correlation of neighbouring probes, and the blocks that it makes."""
 
-from __future__ import annotations
-
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from dmrkit import get
-from dmrkit._core.container import Data, build_of, modality, placed_var, stored_result
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import Data, genome_of, modality
 from dmrkit._core.values import Values, read_probes
-from dmrkit._design.provenance import check_current
-from dmrkit._genome.coordinates import COLUMNS, Genome, RegionLike, region_text
+from dmrkit._design.provenance import current_result
+from dmrkit._genome.coordinates import COLUMNS, RegionLike, region_text
 from dmrkit._kernels.runs import bounds_of
 from dmrkit._utils.checks import check_count
 from dmrkit.pl import _style as style
 from dmrkit.pl._stored import window
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _MOST_PROBES, _MOST_NAMED, _FLANK = 1000, 45, 8
 
 
+@documented
 def block_heatmap(
     data: Data,
     key: str = "blocks",
@@ -37,27 +34,20 @@ def block_heatmap(
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
     key
         The ``key_added`` of :func:`~dmrkit.tl.segment_blocks`, or of any tool that finds regions.
     region
         A region's id, or a place such as ``"chr1:900,000-920,000"``; by default the strongest region or largest block.
     flank
         How many probes to add on each side; by default eight to a region, and none to a place.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
     adata = modality(data, mod, key)
-    result, genome = stored_result(adata, key), Genome.of(placed_var(adata))
-    if "regions" not in result or not adata.n_obs:
+    result, genome = current_result(data, adata, key), genome_of(adata)
+    if not result.has_regions or not adata.n_obs:
         raise ValueError(f"This plot needs samples and a result with regions, which {key!r} does not have.")
-    check_current(data, adata, key)
-    tests, params = pd.DataFrame(get.regions(adata, key)), result["params"]
+    tests, params = pd.DataFrame(get.regions(adata, key)), result.params
     tests = tests if "padj" in tests else tests.sort_values("n_cpgs", ascending=False, kind="stable")
-    chosen = window(result, tests, region, genome, build_of(adata))
+    chosen = window(result, tests, region, genome)
     flank = _FLANK * ("n_cpgs" in chosen) if flank is None else flank
     check_count("flank", flank, 0)
     inside = genome.locate(chosen[COLUMNS].to_frame().T.infer_objects().reset_index(drop=True))[1]
@@ -71,7 +61,7 @@ def block_heatmap(
     ax = style.axes(ax, (6.4, 5.6))
     image = ax.imshow(correlation, cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="Correlation", shrink=0.6, ticks=[-1, -0.5, 0, 0.5, 1])
-    ids = pd.DataFrame(adata.varm[key])["region"].iloc[columns].fillna(-1).to_numpy(np.int64)
+    ids = result.probes["region"].iloc[columns].fillna(-1).to_numpy(np.int64)
     bounds = bounds_of(np.diff(ids) == 0)
     framed = [(first, last) for first, last in pairwise(bounds) if ids[first] >= 0 and last > first + 1]
     for first, last in framed:

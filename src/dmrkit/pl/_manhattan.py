@@ -1,13 +1,11 @@
 """Evidence along the genome."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
-from dmrkit._core.container import Data, build_of, modality, placed_var
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import Data, genome_of, modality
 from dmrkit._genome.coordinates import Genome, RegionLike, as_regions, canonical
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit._kernels.runs import bounds_of
@@ -17,9 +15,6 @@ from dmrkit.pl import _style as style
 from dmrkit.pl._points import count_hits, draw_layers, name_best
 from dmrkit.pl._tests import headline, stored_tests
 from dmrkit.pl._tracks import position_axis
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def _extents(genome: Genome, tests: pd.DataFrame) -> pd.DataFrame:
@@ -66,6 +61,7 @@ def _name_chromosomes(ax: Axes, extents: pd.DataFrame) -> None:
     ax.set_xlabel("Chromosome")
 
 
+@documented
 def manhattan(
     data: Data,
     key: str,
@@ -80,8 +76,6 @@ def manhattan(
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
     key
         The result's ``key_added``. A region is one point, at its middle.
     alpha
@@ -90,23 +84,19 @@ def manhattan(
         Regions to shade, as a PyRanges or as text such as ``"chr17:37,700,000-38,000,000"``.
     n_labels
         How many of the best hits to label.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
-    adata, (result, tests) = modality(data, mod, key), stored_tests(data, key, alpha, mod)
+    result = stored_tests(adata := modality(data, mod, key), key, alpha)
     check_count("n_labels", n_labels, 0)
-    params, genome, build = result["params"], Genome.of(placed_var(adata)), build_of(adata)
-    if "regions" not in result:
+    params, tests, genome = result.params, result.tests, genome_of(adata)
+    if not result.has_regions:
         shown = [name for name in ("statistic", "padj", "neg_log10_p", "gene", "gene_name") if name in tests]
         tests = (
             tests[shown].iloc[genome.columns].assign(Chromosome=genome.chromosome, Start=genome.start, End=genome.end)
         )
     tests = tests.dropna(subset="neg_log10_p")
-    extents, marked = _extents(genome, tests), as_regions([] if highlight is None else highlight, build)
+    extents, marked = _extents(genome, tests), as_regions([] if highlight is None else highlight, genome.build)
     if len(unknown := marked["name"][~marked["Chromosome"].map(canonical).isin(extents.index)]):
-        raise ValueError(f"Cannot highlight {listing(unknown)}. {genome.describe(build)}")
+        raise ValueError(f"Cannot highlight {listing(unknown)}. {genome.describe()}")
     chromosome = tests["Chromosome"].astype("category").cat
     row = extents.index.get_indexer(chromosome.categories.map(canonical))[chromosome.codes]
     x = extents["shift"].to_numpy()[row] + (tests["Start"] + tests["End"]).to_numpy() / 2
@@ -118,13 +108,13 @@ def manhattan(
     layers = [rest & (row % 2 == 0), rest & (row % 2 == 1), hit & ~inside, inside]
     draw_layers(ax, x, y, list(zip(layers, (*style.GREYS, style.RED, style.GREEN), strict=True)))
     # Permutations and the FDR can admit hits below Bonferroni's line; the weakest of them then sets it.
-    threshold = y[hit].min(initial=np.log10(max(result["n_tests"], 1) / alpha))
+    threshold = y[hit].min(initial=np.log10(max(result.details["n_tests"], 1) / alpha))
     ax.axhline(threshold, color=style.INK, linestyle="--", linewidth=0.8)
     low, high = (extents["shift"] + extents["first"]).min(), (extents["shift"] + extents["last"]).max()
     ax.set_xlim(low - 0.01 * (high - low), high + 0.01 * (high - low))
     ax.set(ylim=(0, 1.12 * y.max(initial=max(threshold, 1))), ylabel=style.MINUS_LOG_P)
     if len(extents) == 1:
-        position_axis(ax, extents.index[0], build)
+        position_axis(ax, extents.index[0], genome.build)
     else:
         _name_chromosomes(ax, extents)
     style.set_title(ax, headline(params), f"{count_hits(hit)} at {style.error_rate(params, alpha)}")

@@ -1,19 +1,16 @@
 """P-values under shuffled labels."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.axes import Axes
 
-from dmrkit._core.container import Data, modality, result_keys, stored_result
-from dmrkit._design.provenance import check_current
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import Data, modality
+from dmrkit._core.results import Result, result_keys
+from dmrkit._design.provenance import current_result
 from dmrkit.pl import _style as style
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
+@documented
 def null_check(data: Data, key: str = "null_check", *, mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the p-values of the shuffles against those expected by chance, with the false-alarm rate.
 
@@ -21,25 +18,19 @@ def null_check(data: Data, key: str = "null_check", *, mod: str | None = None, a
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
     key
         The ``key_added`` of a result of :func:`~dmrkit.tl.null_check`, or of the analysis that it checked.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
     adata = modality(data, mod, key)
-    if stored_result(adata, key)["params"]["tool"] != "null_check":
-        stored = {name: adata.uns[name]["params"] for name in result_keys(adata)}
+    if Result.read(adata, key).tool != "null_check":
+        stored = {name: Result.read(adata, name).params for name in result_keys(adata)}
         checks = [name for name, one in stored.items() if one["tool"] == "null_check" and one["key"] == key]
         if not checks:
             raise KeyError(f"{key!r} has no stored check. Run dmrkit.tl.null_check(data, {key!r}) first.")
         key = checks[-1]
-    check_current(data, adata, key)
-    check = adata.uns[key]
-    params, heights = check["params"], -np.log10(check["quantiles"].clip(lower=1e-300))
+    result = current_result(data, adata, key)
+    params, check = result.params, result.details
+    heights = -np.log10(check["quantiles"].clip(lower=1e-300))
 
     ax = style.axes(ax, (5.5, 5))
     expected = heights["expected"]

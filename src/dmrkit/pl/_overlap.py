@@ -1,22 +1,20 @@
 """The hits that results share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from dmrkit import get
+from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
+from dmrkit._core.results import Result
 from dmrkit._design.terms import as_list
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit.pl import _style as style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # The centres of circles of radius 1.
 _CIRCLES = {2: np.array([[-0.55, 0], [0.55, 0]]), 3: np.array([[-0.55, 0.32], [0.55, 0.32], [0, -0.64]])}
@@ -59,6 +57,7 @@ def _upset(ax: Axes, found: pd.DataFrame) -> None:
     ax.spines[:].set_visible(False)
 
 
+@documented
 def overlap(
     data: Data | dict[str, Data],
     keys: str | Sequence[str],
@@ -80,12 +79,6 @@ def overlap(
         The results to compare.
     level
         Whether to count ``"probes"`` or merged ``"regions"``.
-    alpha
-        A hit has a ``padj`` below this.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
     table = pd.DataFrame(get.overlap(data, keys, level=level, alpha=alpha, mod=mod))
     found = table.drop(columns=[*COLUMNS, "n_results"], errors="ignore").fillna(False).astype(bool)
@@ -95,7 +88,9 @@ def overlap(
     else:
         (_venn if found.shape[1] in _CIRCLES else _upset)(ax, found)
     objects = list(data.values()) if isinstance(data, dict) else [data]
-    contrasts = {modality(one, mod, key).uns[key]["params"]["contrast"] for one in objects for key in as_list(keys)}
+    contrasts = {
+        Result.read(modality(one, mod, key), key).params["contrast"] for one in objects for key in as_list(keys)
+    }
     unit = "CpGs in hits" if level == "probes" else "merged regions"
     style.set_title(ax, "; ".join(sorted(contrasts)), f"{len(found):,} {unit} with padj < {alpha:g}")
     return ax

@@ -1,19 +1,16 @@
 """Clouds of tests: drawn quickly however many there are, and with the best of them named."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from dmrkit._genome.coordinates import region_text
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit.pl import _style as style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from dmrkit.pl._labels import Placer
 
 type Label = tuple[object, float, float, dict[str, Any]]
 """Text, x, y and text properties."""
@@ -42,8 +39,6 @@ def draw_layers(ax: Axes, x: Floats, y: Floats, layers: Sequence[tuple[Bools, st
 
 def label_points(ax: Axes, labels: Sequence[Label]) -> None:
     """Write each label beside its point, inside the axes and clear of the others, or else not at all."""
-    from dmrkit.pl._labels import Placer  # noqa: PLC0415 (matplotlib is slow to import)
-
     line = {"arrowstyle": "-", "color": style.GREYS[0], "linewidth": 0.5, "shrinkA": 0, "shrinkB": 2}
     shared: dict[str, Any] = {
         "fontsize": "x-small",

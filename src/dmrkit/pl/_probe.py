@@ -1,20 +1,18 @@
 """One probe's values."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
-from dmrkit._core.container import Data, Samples, modality, stored_result
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import Data, Samples, modality
+from dmrkit._core.results import Result
 from dmrkit._core.values import Values, read_probes
-from dmrkit._design.provenance import check_current
+from dmrkit._design.provenance import current_result
 from dmrkit.pl import _style as style
 from dmrkit.pl._groups import level_colours, variable_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def _strips(ax: Axes, levels: pd.Series, y: pd.Series, colours: dict[str, str], subjects: pd.Series | None) -> None:
@@ -34,6 +32,7 @@ def _strips(ax: Axes, levels: pd.Series, y: pd.Series, colours: dict[str, str], 
     ax.set_xticks(range(len(names)), names, fontsize="small", **slanted)
 
 
+@documented
 def probe(
     data: Data,
     probe_id: str | None = None,
@@ -47,28 +46,22 @@ def probe(
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
     probe_id
         The probe; by default the result's strongest.
     key
         The result that gives the variable, the samples and the p-value. With ``groupby``, there need be none.
     groupby
         The ``obs`` column to draw the values against.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
     adata = modality(data, mod, key)
-    result = {"params": {}} if groupby and probe_id and key not in adata.uns else stored_result(adata, key)
-    params = result["params"]
+    if groupby is None:
+        result = current_result(data, adata, key)
+    else:
+        result = Result() if probe_id and key not in adata.uns else Result.read(adata, key)
+    params, tests = result.params, result.probes
     if not adata.n_obs:
         raise ValueError("Summary statistics have no samples to draw.")
-    if groupby is None:
-        check_current(data, adata, key)
-    tests = pd.DataFrame(adata.varm[key]) if params else None
-    if probe_id is None and tests is not None and tests["neg_log10_p"].notna().any():
+    if probe_id is None and tests["neg_log10_p"].notna().any():
         probe_id = tests["neg_log10_p"].idxmax()
     if probe_id not in adata.var_names:
         raise KeyError(f"There is no probe {probe_id!r}.")
@@ -86,10 +79,10 @@ def probe(
             ax.plot(*np.polynomial.Polynomial.fit(variable[y.notna()], y.dropna(), 1).linspace(2), color=style.INK)
     ax.set(xlabel=style.wrapped(variable.name, 50), ylabel="Value" if values.scale == "linear" else "Beta")
     lines = [str(probe_id)]
-    if tests is not None and groupby is None and pd.notna(padj := tests.loc[probe_id, "padj"]):
+    if groupby is None and pd.notna(padj := tests.loc[probe_id, "padj"]):
         lines = [
             f"{probe_id}, {params['contrast']}",
-            f"{params['tool']}: {'its region has ' * ('regions' in result)}padj = {padj:.2g}",
+            f"{params['tool']}: {'its region has ' * (result.has_regions)}padj = {padj:.2g}",
         ]
     style.set_title(ax, *lines)
     return ax

@@ -1,23 +1,24 @@
 """A stretch of the genome, as a browser shows it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from dmrkit import get
-from dmrkit._core.container import Data, Samples, build_of, modality, placed_var
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import Data, Samples, build_of, genome_of, modality, placed_var
 from dmrkit._core.values import Values, read_probes
-from dmrkit._design.provenance import check_current
+from dmrkit._design.provenance import current_result
 from dmrkit._design.terms import Names, as_list
-from dmrkit._genome.coordinates import COLUMNS, Genome, RegionLike, canonical, region_text
-from dmrkit._genome.overlaps import check_comparable
+from dmrkit._genome.coordinates import COLUMNS, RegionLike, canonical, region_text
+from dmrkit._genome.links import split_lists
 from dmrkit._kernels.jit import Ints
 from dmrkit._utils.checks import check_count
-from dmrkit.io._annotation.genes import read_genes, read_islands
+from dmrkit.io._annotation.matching import genes_for, islands_for
 from dmrkit.io._summaries import KEY
 from dmrkit.io._table.tables import File, Source
 from dmrkit.pl import _style as style
@@ -25,10 +26,6 @@ from dmrkit.pl import _tracks as tracks
 from dmrkit.pl._groups import as_groups, variable_of
 from dmrkit.pl._stored import probe_effects, window
 from dmrkit.pl._tests import headline, stored_tests
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _LEAST_FLANK = 1000
 
@@ -45,12 +42,11 @@ def _genes(
 ) -> pd.DataFrame | None:
     """Return the genes in view: as given, or else as far as their probes reach."""
     if source is not None:
-        genes = read_genes(source, genome)
-        check_comparable(var, build, genes.drop_duplicates("gene_id"), genes.attrs["genome"], "genes")
+        genes = genes_for(source, genome, var, build)
     elif "gene" in var:
-        genes = _within(var.dropna(subset=COLUMNS), view)
-        genes = genes[COLUMNS].assign(gene=genes["gene"].astype("str").str.split(";"), strand="").explode("gene")
-        genes = genes[genes["gene"].notna() & (genes["gene"] != "")]
+        near = _within(var.dropna(subset=COLUMNS), view)
+        links = split_lists(near["gene"])
+        genes = near[COLUMNS].iloc[links["row"]].assign(gene=links["item"].array, strand="")
     else:
         return None
     extents = {"Start": "min", "End": "max", "strand": "first"}
@@ -62,9 +58,7 @@ def _islands(
 ) -> pd.DataFrame | None:
     """Return the islands as given, or else as the manifest names them for the probes that are ``near``."""
     if source is not None:
-        islands = read_islands(source, genome)
-        check_comparable(var, build, islands, islands.attrs["genome"], "islands")
-        return islands
+        return islands_for(source, genome, var, build)
     if "island_name" not in var:
         return None
     named = near["island_name"].astype("str").drop_duplicates().str.extract(r"^(\w+):(\d+)-(\d+)$").dropna()
@@ -81,6 +75,7 @@ def _stack(ax: Axes | None, heights: Sequence[float]) -> list[Axes]:
     return [style.axes(one, (0, 0)) for one in grid.subplots(sharex=True, squeeze=False)[:, 0]]
 
 
+@documented
 def region(
     data: Data,
     key: str,
@@ -103,10 +98,6 @@ def region(
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
-    key
-        The result's ``key_added``.
     region
         A region's id or name, or a place such as ``"chr17:37,700,000-38,000,000"``; by default the strongest region.
     flank
@@ -122,18 +113,16 @@ def region(
         CpG islands, as a BED file or a PyRanges; by default those that ``var["island_name"]`` names.
     genome
         The build of ``genes`` and ``islands``, unless their file names give it.
-    alpha
-        A hit has a ``padj`` below this.
-    mod
-        The modality of a MuData.
     ax
         A subplot whose place the tracks take; by default they get a new figure.
     """
-    adata, (result, stored) = modality(data, mod, key), stored_tests(data, key, alpha, mod)
-    check_current(data, adata, key)
-    params, var, build = result["params"], placed_var(adata), build_of(adata)
-    places, tests = Genome.of(var), pd.DataFrame(get.regions(adata, key))
-    chosen = window(result, tests, region, places, build)
+    adata, keys = modality(data, mod, key), dict.fromkeys([key, *as_list(others)])
+    for name in keys:
+        current_result(data, adata, name)
+    result = stored_tests(adata, key, alpha)
+    params, var, build = result.params, placed_var(adata), build_of(adata)
+    places, tests = genome_of(adata), pd.DataFrame(get.regions(adata, key))
+    chosen = window(result, tests, region, places)
     if flank is None:
         flank = max(int(chosen["End"] - chosen["Start"]) // 2, _LEAST_FLANK) if "padj" in chosen else 0
     check_count("flank", flank, 0)
@@ -148,11 +137,9 @@ def region(
         if adata.n_obs and "variable" in params
         else _stored_effects(adata.varm[key if adata.n_obs else KEY], columns)
     )
-    if "regions" not in result:
-        effects["neg_log10_p"] = stored["neg_log10_p"].to_numpy()[columns]
-    for other in as_list(others):
-        check_current(data, adata, other)
-    hits = {name: get.regions(adata, name, alpha=alpha) for name in dict.fromkeys([key, *as_list(others)])}
+    if not result.has_regions:
+        effects["neg_log10_p"] = result.probes["neg_log10_p"].to_numpy()[columns]
+    hits = {name: get.regions(adata, name, alpha=alpha) for name in keys}
     bars = {name: _within(table, view).assign(colour=style.INK) for name, table in hits.items()}
     if (shores := _islands(var, islands, genome, build, var.iloc[columns])) is not None:
         bars["CpG islands"] = _within(shores, view).assign(colour=style.GREEN)

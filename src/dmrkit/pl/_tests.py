@@ -1,34 +1,28 @@
 """All tests of a result at a glance: against chance, and against their effects."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
 from scipy import special
 
-from dmrkit._core.container import Data, modality, stored_result
-from dmrkit._design.provenance import warn_if_outdated
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import Data, modality
+from dmrkit._core.results import Result
+from dmrkit._design.provenance import stored_result
 from dmrkit._utils.checks import check_between, check_count
 from dmrkit.pl import _style as style
 from dmrkit.pl._points import count_hits, draw_layers, name_best
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def stored_tests(data: Data, key: str, alpha: float, mod: str | None) -> tuple[Mapping[str, Any], pd.DataFrame]:
-    """Return a result, and its regions or else its probes, whether tested or not."""
-    adata = modality(data, mod, key)
-    result = stored_result(adata, key)
+def stored_tests(adata: AnnData, key: str, alpha: float) -> Result:
+    """Return a result that has p-values along the genome."""
     check_between("alpha", alpha, 1e-300, 1)
-    warn_if_outdated(adata, key)
-    tests = result.get("regions", adata.varm.get(key))
-    if tests is None or "neg_log10_p" not in tests:
-        raise ValueError(f"{key!r} is a result of {result['params']['tool']}, which tests nothing along the genome.")
-    return result, tests
+    if "neg_log10_p" not in (result := stored_result(adata, key)).tests:
+        raise ValueError(f"{key!r} is a result of {result.tool}, which tests nothing along the genome.")
+    return result
 
 
 def headline(params: Mapping[str, Any]) -> str:
@@ -36,6 +30,7 @@ def headline(params: Mapping[str, Any]) -> str:
     return str(params["contrast"]) if params["tool"] == "read_sumstats" else f"{params['tool']}, {params['contrast']}"
 
 
+@documented
 def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw a result's p-values against those expected by chance, with lambda if it holds all its tests.
 
@@ -44,21 +39,17 @@ def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax:
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
-    key
-        The result's ``key_added``.
     alpha
         Tests whose ``padj`` is below this are coloured.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
-    result, tests = stored_tests(data, key, alpha, mod)
-    tests = result.get("pairs", tests)[["neg_log10_p", "padj"]].dropna().sort_values("neg_log10_p", ascending=False)
+    result = stored_tests(modality(data, mod, key), key, alpha)
+    tests = (
+        result.details.get("pairs", result.tests)[["neg_log10_p", "padj"]]
+        .dropna()
+        .sort_values("neg_log10_p", ascending=False)
+    )
     # After slicing, a table of probes holds fewer tests than were made.
-    n = max(int(result["n_tests"]) if "regions" in result else 0, len(tests), 1)
+    n = max(int(result.details["n_tests"]) if result.has_regions else 0, len(tests), 1)
     expected, hit = -np.log10(np.arange(1, len(tests) + 1) / (n + 1)), (tests["padj"] < alpha).to_numpy()
 
     ax = style.axes(ax, (4.6, 4.4))
@@ -71,12 +62,13 @@ def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax:
         xlabel=f"Expected {style.MINUS_LOG_P}", ylabel=f"Observed {style.MINUS_LOG_P}", xlim=(0, None), ylim=(0, None)
     )
     summary = f"{n:,} tests, {count_hits(hit)}"
-    if "inflation" in result:
-        summary = f"\N{GREEK SMALL LETTER LAMDA} = {result['inflation']:.2f}, {summary}"
-    style.set_title(ax, headline(result["params"]), summary)
+    if "inflation" in result.details:
+        summary = f"\N{GREEK SMALL LETTER LAMDA} = {result.details['inflation']:.2f}, {summary}"
+    style.set_title(ax, headline(result.params), summary)
     return ax
 
 
+@documented
 def volcano(
     data: Data, key: str, *, alpha: float = 0.05, n_labels: int = 5, mod: str | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -86,22 +78,14 @@ def volcano(
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
-    key
-        The result's ``key_added``.
     alpha
         Tests whose ``padj`` is below this are hits, coloured by their direction.
     n_labels
         How many of the best hits to label.
-    mod
-        The modality of a MuData.
-    ax
-        Where to draw; by default a new figure.
     """
-    result, tests = stored_tests(data, key, alpha, mod)
+    result = stored_tests(modality(data, mod, key), key, alpha)
     check_count("n_labels", n_labels, 0)
-    params, tests = result["params"], result.get("pairs", tests).dropna(subset="neg_log10_p")
+    params, tests = result.params, result.details.get("pairs", result.tests).dropna(subset="neg_log10_p")
     terms = list(params.get("terms", []))
     for column, name in (("delta_beta", "Change in beta"), ("estimate", "Estimate")):  # noqa: B007
         effects = tests.reindex(columns=[f"{column}_{term}" for term in terms] if terms[1:] else [column]).to_numpy()

@@ -1,20 +1,15 @@
 """The tracks of a genome browser, each drawn on Axes whose x is the position in bases."""
 
-from __future__ import annotations
-
 from itertools import cycle
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from dmrkit._genome.coordinates import canonical
 from dmrkit._inference.tails import t_critical
 from dmrkit._kernels.jit import Floats
 from dmrkit.pl import _style as style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # With more probes than this, samples are left out and means are those of bins.
 _MOST_PROBES, _N_BINS = 400, 120

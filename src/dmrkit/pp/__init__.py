@@ -1,7 +1,8 @@
 """Preprocessing: coordinates, quality control, filters and confounders. Each changes the object, or a copy if asked."""
 
-from dmrkit._methods.confounders.fractions import cell_fractions
-from dmrkit._methods.confounders.sva import sva
+from dmrkit._core.call import public
+from dmrkit._methods.confounders.fractions import CellFractions
+from dmrkit._methods.confounders.sva import Sva
 from dmrkit.pp._coordinates import add_coordinates
 from dmrkit.pp._filter import filter_probes, filter_samples
 from dmrkit.pp._qc import qc_metrics
@@ -16,3 +17,7 @@ __all__ = [
     "qc_metrics",
     "sva",
 ]
+
+
+cell_fractions = public(CellFractions, __name__)
+sva = public(Sva, __name__)

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.container import FORMAT, Data, build_of, metadata, modality, placed_var
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import FORMAT, Data, build_of, genome_of, metadata, modality
 from dmrkit._genome.coordinates import Genome, as_regions, base_ids, canonical, lettered
 from dmrkit._kernels.jit import Bools
-from dmrkit._methods.confounders.common import changing, shared_docs
 from dmrkit._utils.checks import check_between
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
+from dmrkit.pp._common import changing
 from dmrkit.pp._qc import quality
 
 # Illumina's ids for non-CpG cytosines, SNPs, somatic variants and controls.
@@ -74,7 +75,7 @@ def _on_sex_chromosomes(adata: AnnData) -> Bools:
 
 def _masked(adata: AnnData, mask: str | Collection[str] | pd.DataFrame) -> Bools:
     if isinstance(mask, pd.DataFrame):
-        genome = Genome.of(placed_var(adata))
+        genome = genome_of(adata)
         inside = genome.columns[genome.locate(as_regions(mask, build_of(adata)))[1]]
         return np.isin(np.arange(adata.n_vars), inside)
     if isinstance(mask, str):
@@ -94,7 +95,7 @@ def _masked(adata: AnnData, mask: str | Collection[str] | pd.DataFrame) -> Bools
     return named | _masked(adata, as_regions(regions)) if regions else named
 
 
-@shared_docs
+@documented
 def filter_probes(
     data: Data,
     *,
@@ -110,17 +111,14 @@ def filter_probes(
 
     Parameters
     ----------
-    {data}
     max_missing
         Drop a probe that is missing or fails in a larger share of the samples.
-    {detection}
     drop_sex
         Drop the probes on the sex chromosomes, which may be numbered 23 and 24.
     drop_non_cpg
         Drop Illumina's ``ch``, ``rs``, ``nv`` and control probes.
     mask
         More probes to drop: their ids, regions that they overlap, or the name of a boolean column of ``var``.
-    {target}
     """
     adata = modality(data, mod)
     reasons = _unusable(quality(adata, max_detection_p)[1], max_missing)
@@ -133,7 +131,7 @@ def filter_probes(
     return _drop(data, mod, copy, "probes", reasons, max_detection_p)
 
 
-@shared_docs
+@documented
 def filter_samples(
     data: Data,
     *,
@@ -146,11 +144,8 @@ def filter_samples(
 
     Parameters
     ----------
-    {data}
     max_missing
         Drop a sample in which a larger share of the probes is missing or fails.
-    {detection}
-    {target}
     """
     reasons = _unusable(quality(modality(data, mod), max_detection_p)[0], max_missing)
     return _drop(data, mod, copy, "samples", reasons, max_detection_p)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._core.arguments import documented
 from dmrkit._core.chunks import CHUNK_VALUES
 from dmrkit._core.container import Data, modality
 from dmrkit._core.values import dense, detection_limit, failed, is_methylation
 from dmrkit._kernels.jit import Bools, Floats
-from dmrkit._methods.confounders.common import shared_docs
 from dmrkit._utils.checks import check_between
 
 
@@ -53,18 +53,11 @@ def quality(adata: AnnData, max_detection_p: float | None) -> tuple[pd.DataFrame
     return table(by_sample, adata.obs_names, adata.n_vars, 1), table(by_probe, adata.var_names, adata.n_obs, 0)
 
 
-@shared_docs
+@documented
 def qc_metrics(
     data: Data, *, max_detection_p: float | None = None, mod: str | None = None, copy: bool = False
 ) -> Data | None:
-    """Add ``frac_missing``, ``frac_failed``, ``mean`` and, for reads, ``mean_coverage`` to ``obs`` and ``var``.
-
-    Parameters
-    ----------
-    {data}
-    {detection}
-    {target}
-    """
+    """Add ``frac_missing``, ``frac_failed``, ``mean`` and, for reads, ``mean_coverage`` to ``obs`` and ``var``."""
     samples, probes = quality(modality(data, mod), max_detection_p)
     data = data.copy() if copy else data
     adata = modality(data, mod)

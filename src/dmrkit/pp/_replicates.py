@@ -5,13 +5,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._core.values import dense, is_methylation
 from dmrkit._genome.coordinates import COLUMNS, base_ids
 from dmrkit._kernels.runs import bounds_of, run_means
-from dmrkit._methods.confounders.common import changing, shared_docs
 from dmrkit._utils.checks import check_choice, check_unique
 from dmrkit._utils.log import logger
+from dmrkit.pp._common import changing
 from dmrkit.pp._qc import matrices
 
 
@@ -26,7 +27,7 @@ def _groups(var: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-@shared_docs
+@documented
 def collapse_replicates(
     data: Data, *, method: Literal["mean", "detection"] = "mean", mod: str | None = None, copy: bool = False
 ) -> Data | None:
@@ -37,11 +38,9 @@ def collapse_replicates(
 
     Parameters
     ----------
-    {data}
     method
         ``"mean"`` averages the observed values in ``X`` and each layer, and keeps the worst detection p-value.
         ``"detection"`` keeps the replicate with the lowest mean detection p-value.
-    {target}
     """
     check_choice("method", method, ("mean", "detection"))
     adata = modality(data, mod)

@@ -1,24 +1,27 @@
 """Tools: each computes a result and stores it in ``varm`` and ``uns``."""
 
-from dmrkit._methods.biology.annotate import annotate
-from dmrkit._methods.biology.enrich import enrich
-from dmrkit._methods.biology.eqtm import eqtm
+from dmrkit._core.call import public
+from dmrkit._methods.biology.annotate import Annotate
+from dmrkit._methods.biology.enrich import Enrich
+from dmrkit._methods.biology.eqtm import Eqtm
+from dmrkit._methods.blockfinder import Blockfinder
+from dmrkit._methods.bumphunter import Bumphunter
 from dmrkit._methods.cohorts.meta import dmrff_meta
-from dmrkit._methods.cohorts.summary import dmrff_summary
-from dmrkit._methods.ewas import ewas
-from dmrkit._methods.rda_region import rda_region
-from dmrkit._methods.shared.blocks import segment_blocks
-from dmrkit.tl._bumps import blockfinder, bumphunter
-from dmrkit.tl._combp import combp
-from dmrkit.tl._dmrcate import dmrcate
-from dmrkit.tl._dmrff import dmrff
-from dmrkit.tl._gbdmr import gbdmr
-from dmrkit.tl._given import globalp, region_mean
-from dmrkit.tl._null_check import null_check
-from dmrkit.tl._rda_scan import rda_scan
-from dmrkit.tl._scan import scan
-from dmrkit.tl._seqlm import seqlm
-from dmrkit.tl._variance import diff_variance
+from dmrkit._methods.cohorts.summary import DmrffSummary
+from dmrkit._methods.combp import Combp
+from dmrkit._methods.diff_variance import DiffVariance
+from dmrkit._methods.dmrcate import Dmrcate
+from dmrkit._methods.dmrff import Dmrff
+from dmrkit._methods.ewas import Ewas
+from dmrkit._methods.gbdmr import Gbdmr
+from dmrkit._methods.globalp import Globalp
+from dmrkit._methods.rda_region import RdaRegion
+from dmrkit._methods.rda_scan import RdaScan
+from dmrkit._methods.region_mean import RegionMean
+from dmrkit._methods.scan import Scan
+from dmrkit._methods.seqlm import Seqlm
+from dmrkit._methods.shared.blocks import SegmentBlocks
+from dmrkit._methods.shared.null_check import NullCheck
 
 __all__ = [
     "annotate",
@@ -43,3 +46,24 @@ __all__ = [
     "segment_blocks",
     "seqlm",
 ]
+
+annotate = public(Annotate, __name__)
+blockfinder = public(Blockfinder, __name__)
+bumphunter = public(Bumphunter, __name__)
+combp = public(Combp, __name__)
+diff_variance = public(DiffVariance, __name__)
+dmrcate = public(Dmrcate, __name__)
+dmrff = public(Dmrff, __name__)
+dmrff_summary = public(DmrffSummary, __name__)
+enrich = public(Enrich, __name__)
+eqtm = public(Eqtm, __name__)
+ewas = public(Ewas, __name__)
+gbdmr = public(Gbdmr, __name__)
+globalp = public(Globalp, __name__)
+null_check = public(NullCheck, __name__)
+rda_region = public(RdaRegion, __name__)
+rda_scan = public(RdaScan, __name__)
+region_mean = public(RegionMean, __name__)
+scan = public(Scan, __name__)
+segment_blocks = public(SegmentBlocks, __name__)
+seqlm = public(Seqlm, __name__)

@@ -1,24 +1,24 @@
 """Genes, islands and known traits of a result's probes and regions."""
 
 from copy import deepcopy
-from os import PathLike
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.container import Data, build_of, modality, placed_var
-from dmrkit._core.hits import probe_result, region_members
-from dmrkit._core.results import check_free, check_key, store
+from dmrkit._core.call import FollowUp
+from dmrkit._core.container import build_of, placed_var
+from dmrkit._core.hits import region_members
+from dmrkit._core.results import Result
 from dmrkit._genome import links
 from dmrkit._genome.coordinates import COLUMNS, Genome
-from dmrkit._genome.overlaps import check_comparable, nearest
+from dmrkit._genome.overlaps import nearest
 from dmrkit._genome.transcripts import nearest_starts, overlapped_parts
-from dmrkit._utils.checks import check_unique
 from dmrkit._utils.log import logger
-from dmrkit.io._annotation.genes import read_genes, read_islands
+from dmrkit._utils.text import described
+from dmrkit.io._annotation.matching import genes_for, islands_for
 from dmrkit.io._annotation.traits import read_traits
 from dmrkit.io._table.tables import File, Source
-from dmrkit.tl._docs import shared_docs
 
 _ADDED = ["gene", "gene_group", "gene_part", "nearest_gene", "tss_distance", "island_relation", "traits", "n_traits"]
 
@@ -69,24 +69,12 @@ def _describe(
     return table
 
 
-@shared_docs
-def annotate(
-    data: Data,
-    key: str | None = None,
-    *,
-    genes: Source | None = None,
-    islands: File | pd.DataFrame | None = None,
-    traits: Source | None = None,
-    genome: str | None = None,
-    mod: str | None = None,
-    key_added: str = "annotate",
-    copy: bool = False,
-) -> Data | None:
+@dataclass(kw_only=True)
+class Annotate(FollowUp):
     """Add genes, gene parts, island relations and known traits to a result's regions and probes.
 
     Parameters
     ----------
-    {data}
     key
         The result to annotate; by default just the probes. With ``key_added=key`` it gains the columns in place.
     genes
@@ -98,9 +86,6 @@ def annotate(
         A table with probe ids and a ``trait``, such as a download of the EWAS Atlas or the EWAS Catalog.
     genome
         The build of ``genes`` and ``islands``, which must be the probes'. Required, unless their file names give it.
-    {target}
-    copy
-        Return a copy with the result, and leave ``data`` as it is.
 
     Returns
     -------
@@ -109,36 +94,40 @@ def annotate(
     ``A;B``; ``gene_part``; ``nearest_gene`` and ``tss_distance``, which is negative upstream; ``island_relation``;
     ``traits``, the most often reported first, and ``n_traits``.
     """
-    check_key(key_added)
-    adata = modality(data, mod, key)
-    check_free(adata, key_added, "annotate")
-    check_unique(adata.var_names, "Probe ids (var_names)")
-    var, build = placed_var(adata), build_of(adata)
-    result, probes = ({}, var[[]]) if key is None else probe_result(adata, key)
-    transcripts = shores = None
-    if genes is not None or islands is not None:
-        Genome.of(var)
-    if genes is not None:
-        transcripts = read_genes(genes, genome)
-        check_comparable(var, build, transcripts.drop_duplicates("gene_id"), transcripts.attrs["genome"], "genes")
-    if islands is not None:
-        shores = read_islands(islands, genome)
-        check_comparable(var, build, shores, shores.attrs["genome"], "islands")
-    known = None if traits is None else read_traits(traits, adata.var_names)
 
-    def annotated(table: pd.DataFrame, intervals: pd.DataFrame, members: pd.DataFrame | None) -> pd.DataFrame:
-        added = _describe(intervals, members, var, transcripts, shores, known)
-        return pd.concat([table.drop(columns=_ADDED, errors="ignore"), added], axis=1)
+    name = "annotate"
+    extends_in_place = True
+    key_added: str = "annotate"
+    genes: Source | None = None
+    islands: File | pd.DataFrame | None = None
+    traits: Source | None = None
+    genome: str | None = None
 
-    entries, probes = deepcopy(dict(result)), annotated(probes, var, None)
-    if key is not None and "regions" in result:
-        members = pd.DataFrame(dict(zip(("row", "probe"), region_members(adata, key), strict=True)))
-        entries["regions"] = annotated(result["regions"], result["regions"], members)
-    if "gene" in probes and "tss_distance" not in probes:
-        logger.info("The manifest has no transcription starts. For the nearest one, pass a GTF as genes=.")
-    params = {"tool": "annotate", **entries.pop("params", {}), "key_added": key_added, "annotated": key}
-    for name, source in (("genes", genes), ("islands", islands), ("traits", traits)):
-        params[f"annotation_{name}"] = source if isinstance(source, str | PathLike | tuple | None) else "a table"
-    data = data.copy() if copy else data
-    store(modality(data, mod, key), key_added, params, probes, **entries)
-    return data if copy else None
+    def compute(self) -> Result:
+        var, build = placed_var(self.adata), build_of(self.adata)
+        result = Result(var[[]]) if self.key is None else deepcopy(Result.with_probes(self.adata, self.key))
+        if self.genes is not None or self.islands is not None:
+            Genome.of(var)
+        transcripts = None if self.genes is None else genes_for(self.genes, self.genome, var, build)
+        islands = None if self.islands is None else islands_for(self.islands, self.genome, var, build)
+        traits = None if self.traits is None else read_traits(self.traits, var.index)
+
+        def annotated(table: pd.DataFrame, intervals: pd.DataFrame, members: pd.DataFrame | None) -> pd.DataFrame:
+            added = _describe(intervals, members, var, transcripts, islands, traits)
+            return pd.concat([table.drop(columns=_ADDED, errors="ignore"), added], axis=1)
+
+        result.probes = annotated(result.probes, var, None)
+        if result.has_regions:
+            members = pd.DataFrame(dict(zip(("row", "probe"), region_members(result), strict=True)))
+            result.regions = annotated(result.regions, result.regions, members)
+        if "gene" in result.probes and "tss_distance" not in result.probes:
+            logger.info("The manifest has no transcription starts. For the nearest one, pass a GTF as genes=.")
+        sources = {f"annotation_{name}": described(self.params[name]) for name in ("genes", "islands", "traits")}
+        self.params = {
+            "tool": "annotate",
+            **result.params,
+            "key_added": self.key_added,
+            "annotated": self.key,
+            **sources,
+        }
+        return result

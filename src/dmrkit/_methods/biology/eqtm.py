@@ -1,34 +1,37 @@
 """Methylation against the expression of nearby genes."""
 
-from os import PathLike
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.chunks import walk
-from dmrkit._core.container import Data, build_of, placed_var
-from dmrkit._core.hits import probe_result, region_members, significant
-from dmrkit._core.results import LEADING
-from dmrkit._core.values import Chunk, Scale
-from dmrkit._design.omics import Compare, Matched
+from dmrkit._core.call import Call, FollowUp, OnValues
+from dmrkit._core.chunks import map_chunks
+from dmrkit._core.container import build_of, placed_var
+from dmrkit._core.hits import region_members, significant
+from dmrkit._core.results import Result
+from dmrkit._core.tables import LEADING
+from dmrkit._core.values import Chunk
+from dmrkit._design.omics import Compare, Omics
 from dmrkit._design.terms import Names, as_list
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._genome.overlaps import check_comparable, overlapping
 from dmrkit._genome.transcripts import direction_of, from_site, start_sites
-from dmrkit._inference.tails import ALPHA, Correction, adjust
+from dmrkit._inference import tails
+from dmrkit._inference.tails import ALPHA, Correction
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, run_ids
 from dmrkit._methods.biology.pair_tests import is_clustered, test_pairs
-from dmrkit._methods.shared.analysis import Tool
 from dmrkit._methods.shared.given import Given, GivenLike
-from dmrkit._utils.checks import check_choice, check_count
+from dmrkit._methods.shared.method import Inference, check_inference
+from dmrkit._utils.checks import check_count
 from dmrkit._utils.log import logger
-from dmrkit._utils.text import listing
-from dmrkit.io._annotation.genes import place_genes, read_genes
+from dmrkit._utils.text import described, listing
+from dmrkit.io._annotation.genes import place_genes
+from dmrkit.io._annotation.matching import genes_for
 from dmrkit.io._table.tables import Source
-from dmrkit.tl._docs import shared_docs
 
 _STATES = (*status.LABELS, "no gene nearby")
 
@@ -54,26 +57,26 @@ class _Pairs(NamedTuple):
     log_p: Floats
 
 
-def _choose_units(run: Tool, key: str | None, alpha: float | None, region: GivenLike | None) -> _Units:
-    adata, genome = run.adata, run.genome
+def _choose_units(call: "Eqtm") -> _Units:
+    adata, genome, key, alpha, region = call.adata, call.places, call.key, call.alpha, call.region
     if key is not None and region is not None:
         raise ValueError("Give the key of a result or region=, not both.")
-    result, tests = ({}, None) if key is None else probe_result(adata, key)
+    result = Result() if key is None else Result.with_probes(adata, key)
     if region is not None:
-        given = Given(run, region)
+        given = Given(call, region)
         regions, row, probe = given.table.set_axis(given.ids), given.owner, given.probe
         if len(empty := given.table["name"].drop(np.unique(row))):
             logger.warning("Leaving out regions without probes: %s.", listing(empty))
         column = genome.columns[probe]
-    elif key is not None and "regions" in result:
-        regions, (row, column) = result["regions"], region_members(adata, key)
+    elif key is not None and result.has_regions:
+        regions, (row, column) = result.regions, region_members(result)
         if alpha is not None:
             chosen = significant(regions, key, alpha)[row]
             row, column = row[chosen], column[chosen]
     else:
         column = genome.columns
         if key is not None and alpha is not None:
-            column = column[significant(tests, key, alpha)[column]]
+            column = column[significant(result.probes, key, alpha)[column]]
         return _Units(placed_var(adata)[COLUMNS].iloc[column], column, np.arange(len(column) + 1), False)
     rows, sizes = np.unique(row, return_counts=True)
     table, bounds = regions[regions.columns.intersection([*COLUMNS, "name"])].iloc[rows], bounds_from_sizes(sizes)
@@ -86,30 +89,29 @@ def _choose_units(run: Tool, key: str | None, alpha: float | None, region: Given
     return _Units(table, column, bounds, True)
 
 
-def _locate_genes(run: Tool, matched: Matched, genes: Source | None, genome: str | None) -> pd.DataFrame:
+def _locate_genes(call: "Eqtm", omics: Omics) -> pd.DataFrame:
     """Return the place of each gene of the expression modality."""
-    if genes is None:
-        table, genome = placed_var(matched.rna), build_of(matched.rna) or genome
-        if absent := [name for name in COLUMNS if name not in table]:
-            raise ValueError(
-                f"var of {matched.name!r} lacks {listing(absent)}, so its {len(table):,} genes have no coordinates. "
-                "Pass a GTF or a table as genes=."
-            )
-    else:
-        transcripts = read_genes(genes, genome)
-        table, genome = place_genes(matched.rna.var_names, transcripts), transcripts.attrs["genome"]
-    check_comparable(placed_var(run.adata), build_of(run.adata), table, genome, "genes")
+    var, build = placed_var(call.adata), build_of(call.adata)
+    if call.genes is not None:
+        return place_genes(omics.rna.var_names, genes_for(call.genes, call.genome, var, build))
+    table = placed_var(omics.rna)
+    if absent := [name for name in COLUMNS if name not in table]:
+        raise ValueError(
+            f"var of {omics.name!r} lacks {listing(absent)}, so its {len(table):,} genes have no coordinates. "
+            "Pass a GTF or a table as genes=."
+        )
+    check_comparable(var, build, table, build_of(omics.rna) or call.genome, "genes")
     return table
 
 
-def _test(run: Tool, matched: Matched, units: _Units, genes: pd.DataFrame) -> tuple[_Pairs, Ints]:
+def _test(call: "Eqtm", omics: Omics, units: _Units, genes: pd.DataFrame) -> tuple[_Pairs, Ints]:
     """Test each unit against the genes within the window, and count those."""
-    window, calibrated = run.params["window"], run.params["inference"] == "calibrated"
+    window, calibrated = call.window, call.inference == "calibrated"
     unit, gene = overlapping(units.table, genes.assign(Start=genes["Start"] - window, End=genes["End"] + window))
     if len(units.table) and not len(unit):
         logger.warning("None of the %d genes is within %d bases of what is tested.", len(genes), window)
-    n_subjects = len(matched.model.subjects) - 1
-    if calibrated and is_clustered(matched.model) and 0.5**n_subjects * len(unit) > ALPHA:
+    n_subjects = len(omics.model.subjects) - 1
+    if calibrated and is_clustered(omics.model) and 0.5**n_subjects * len(unit) > ALPHA:
         logger.warning(
             "Within %d subjects, some with over two samples, few p-values can be small enough for %d pairs. Test fewer "
             "pairs, or pass compare='between'.",
@@ -124,17 +126,17 @@ def _test(run: Tool, matched: Matched, units: _Units, genes: pd.DataFrame) -> tu
         part = slice(first[chunk.runs.start], first[chunk.runs.stop])
         u, g = unit[part], gene[part]
         used = np.bincount(g, minlength=len(genes)) > 0
-        x, y = matched.predictors(chunk), matched.responses(np.flatnonzero(used))
-        tests = test_pairs(matched.model, x, y, u - chunk.runs.start, used.cumsum()[g] - 1, calibrated=calibrated)
+        x, y = omics.predictors(chunk), omics.responses(np.flatnonzero(used))
+        tests = test_pairs(omics.model, x, y, u - chunk.runs.start, used.cumsum()[g] - 1, calibrated=calibrated)
         distance, kept = from_site(start[u], end[u], site[g], sign[g]), ~np.isnan(tests.log_p)
         return _Pairs._make(values[kept] for values in (u.astype(np.int32), g.astype(np.int32), distance, *tests))
 
     pairs = _Pairs(unit, gene, *np.empty((5, 0)))
     if len(unit):
-        pairs = walk(
-            matched.methylation, units.columns, work, label="eqtm", n_jobs=run.params["n_jobs"], bounds=units.bounds
+        pairs = map_chunks(
+            omics.methylation, units.columns, work, label="eqtm", n_jobs=call.n_jobs, bounds=units.bounds
         )
-    run.params["n_untested"] = untested = len(unit) - len(pairs.unit)
+    call.params["n_untested"] = untested = len(unit) - len(pairs.unit)
     if untested:
         logger.info("Leaving out %d pairs with a constant side or too few samples.", untested)
     return pairs, np.diff(first)
@@ -154,9 +156,7 @@ def _pair_table(pairs: _Pairs, units: _Units, genes: pd.DataFrame, correction: C
         "estimate": pairs.estimate,
         "correlation": pairs.correlation,
         "statistic": pairs.statistic,
-        "pvalue": np.exp(pairs.log_p),
-        "padj": adjust(pairs.log_p, correction, len(pairs.log_p)),
-        "neg_log10_p": np.abs(pairs.log_p) / np.log(10),
+        **tails.corrected(pairs.log_p, correction, len(pairs.log_p)).columns,
     }
     return pd.DataFrame(columns, copy=False)
 
@@ -172,53 +172,27 @@ def _best_pairs(table: pd.DataFrame, unit: Ints, units: _Units, n_nearby: Ints) 
     return table.iloc[:, 1:].reindex(best).assign(n_genes=n_genes, status=state).set_axis(units.table.index)
 
 
-def _results(run: Tool, units: _Units, best: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _result(call: Call, units: _Units, best: pd.DataFrame) -> Result:
     """Give each probe the result of the strongest unit that it is in, and describe the regions if there are any."""
-    names, unit = run.adata.var_names, run_ids(units.bounds)
+    names, unit = call.adata.var_names, run_ids(units.bounds)
     order = np.argsort(best["neg_log10_p"].fillna(-1).to_numpy()[unit], kind="stable")
     own, state = np.full(len(names), -1), np.full(len(names), status.NO_COORDINATES)
-    own[units.columns[order]], state[run.genome.columns] = unit[order], status.OUTSIDE
+    own[units.columns[order]], state[call.places.columns] = unit[order], status.OUTSIDE
     state[own >= 0] = best["status"].to_numpy()[own[own >= 0]]
     probes = best.reset_index(drop=True).reindex(own).set_axis(names).fillna({"n_genes": 0}).astype({"n_genes": int})
     probes["status"] = pd.Categorical.from_codes(state, _STATES)
     if not units.are_regions:
-        return probes, {}
+        return Result(probes)
     ids = best.index.to_numpy(np.int64)
     probes.insert(0, "region", pd.arrays.IntegerArray(np.append(ids, -1)[own], own < 0))
     regions = units.table.join(best)
     regions["status"] = pd.Categorical.from_codes(best["status"], _STATES)
     regions = regions.reindex(columns=list(dict.fromkeys([*LEADING, *regions])))
-    return probes, {
-        "regions": regions,
-        "members": pd.DataFrame({"region": ids[unit], "probe_id": names[units.columns]}),
-    }
+    return Result(probes, regions, {"members": pd.DataFrame({"region": ids[unit], "probe_id": names[units.columns]})})
 
 
-@shared_docs
-def eqtm(
-    data: Data,
-    key: str | None = None,
-    *,
-    alpha: float | None = 0.05,
-    region: GivenLike | None = None,
-    window: int = 250_000,
-    genes: Source | None = None,
-    genome: str | None = None,
-    covariates: Names = (),
-    subject: str | None = None,
-    compare: Compare | None = None,
-    predictor: Literal["m", "beta"] = "m",
-    inference: Literal["calibrated", "published"] = "calibrated",
-    correction: Correction = "fdr_bh",
-    layer: str | None = None,
-    scale: Scale | None = None,
-    expression: str | None = None,
-    expression_layer: str | None = None,
-    mod: str | None = None,
-    key_added: str = "eqtm",
-    n_jobs: int | None = None,
-    copy: bool = False,
-) -> Data | None:
+@dataclass(kw_only=True)
+class Eqtm(OnValues, FollowUp):
     """Regress the expression of nearby genes on the methylation of each CpG or region.
 
     Samples are matched by id, and each pair uses those in which both of its sides are observed.
@@ -241,23 +215,16 @@ def eqtm(
         The build of ``genes``, which must be the probes'. Required, unless the file's name gives it.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for, from either modality or the MuData.
-    subject
-        The ``obs`` column that marks paired or repeated samples.
     compare
         ``"within"`` subjects or ``"between"`` their means; by default whichever has more degrees of freedom.
     predictor
         Whether methylation enters as M-values or as betas.
     inference
         ``"calibrated"`` for p-values that hold with outliers on both sides, ``"published"`` for those of least squares.
-    correction
-        ``"fdr_bh"`` for the false discovery rate over all pairs, ``"bonferroni"`` for a family-wise ``padj``.
-    {source}
     expression
         The modality with expression; by default the only other one.
     expression_layer
         Its layer to use instead of ``X``.
-    {target}
-    {run}
 
     Returns
     -------
@@ -267,28 +234,43 @@ def eqtm(
     probe's strongest pair, ``n_genes`` and ``status``. For regions there are also ``regions``, with the strongest pair
     of each, and their ``members``.
     """
-    run = Tool("eqtm", locals())
-    check_choice("inference", inference, ("calibrated", "published"))
-    check_choice("correction", correction, ("bonferroni", "fdr_bh"))
-    check_count("window", window, 0)
-    if key_added == key:
-        raise ValueError(f"key_added={key_added!r} would overwrite the result whose hits are tested.")
-    matched = Matched(data, run.adata, run.params)
-    logger.info("eqtm: comparing %s (%d samples).", matched.comparison, len(matched.ids))
-    units, located = _choose_units(run, key, alpha, region), _locate_genes(run, matched, genes, genome)
-    pairs, n_nearby = _test(run, matched, units, located)
-    table = _pair_table(pairs, units, located, correction)
-    probes, entries = _results(run, units, _best_pairs(table, pairs.unit, units, n_nearby))
-    run.params |= {
-        "region": region if region is None or isinstance(region, str) else units.table["name"],
-        "genes": genes if isinstance(genes, str | PathLike | tuple | None) else "a table",
-        "covariates": as_list(covariates),
-        "expression": matched.name,
-        "scale": matched.methylation.scale,
-        "contrast": f"expression per unit of {'M-value' if predictor == 'm' else 'beta'}",
-        "comparison": matched.comparison,
-        "samples_used": matched.ids.sort_values(),
-        "samples_dropped": run.adata.obs_names.union(matched.rna.obs_names).difference(matched.ids),
-    }
-    logger.info("eqtm: %d of %d pairs have padj < %g.", (table["padj"] < ALPHA).sum(), len(table), ALPHA)
-    return run.store(probes, pairs=table, n_tests=len(table), **entries)
+
+    name = "eqtm"
+    key_added: str = "eqtm"
+    alpha: float | None = 0.05
+    region: GivenLike | None = None
+    window: int = 250_000
+    genes: Source | None = None
+    genome: str | None = None
+    covariates: Names = ()
+    subject: str | None = None
+    compare: Compare | None = None
+    predictor: Literal["m", "beta"] = "m"
+    inference: Inference = "calibrated"
+    correction: Correction = "fdr_bh"
+    expression: str | None = None
+    expression_layer: str | None = None
+
+    def compute(self) -> Result:
+        check_inference(self.inference, self.correction)
+        check_count("window", self.window, 0)
+        omics = Omics(self.data, self.adata, self.params)
+        logger.info("eqtm: comparing %s (%d samples).", omics.comparison, len(omics.ids))
+        units, genes = _choose_units(self), _locate_genes(self, omics)
+        pairs, n_nearby = _test(self, omics, units, genes)
+        table = _pair_table(pairs, units, genes, self.correction)
+        self.params |= {
+            "region": self.region if isinstance(self.region, str | None) else units.table["name"],
+            "genes": described(self.genes),
+            "covariates": as_list(self.covariates),
+            "expression": omics.name,
+            "scale": omics.methylation.scale,
+            "contrast": f"expression per unit of {'M-value' if self.predictor == 'm' else 'beta'}",
+            "comparison": omics.comparison,
+            "samples_used": omics.ids.sort_values(),
+            "samples_dropped": self.adata.obs_names.union(omics.rna.obs_names).difference(omics.ids),
+        }
+        logger.info("eqtm: %d of %d pairs have padj < %g.", (table["padj"] < ALPHA).sum(), len(table), ALPHA)
+        result = _result(self, units, _best_pairs(table, pairs.unit, units, n_nearby))
+        result.details |= {"pairs": table, "n_tests": len(table)}
+        return result

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from dmrkit._inference.analytic import Inference
+from dmrkit._inference.analytic import Analytic
 from dmrkit._inference.tails import ALPHA, log_f_tail
 from dmrkit._kernels import pairs
 from dmrkit._kernels.basis import Model
@@ -67,12 +67,11 @@ def _confirm(nuisance: Model, x: Floats, y: Floats, x_rows: Ints, y_rows: Ints, 
     irregular = (np.abs(skewness) > _MAX_SKEWNESS) | (kurtosis > _MAX_KURTOSIS) | is_clustered(nuisance)
     scores *= sds
     model = nuisance._replace(columns=np.vstack([nuisance.columns, scores[0]]), n_tested=1)
-    n = len(x_rows)
-    fit = LinearFit._make([*np.full((2, n, 1), np.nan), *np.full((7, n), np.nan), np.zeros(n, np.int8)])
+    fit = LinearFit.empty(len(x_rows), 1)
     pairs.fit_pairs(model, scores, y, y_rows, bounds, irregular, fit)
     fit.df[:] *= pairs.effective_shares(sds, reduced_residuals(nuisance, y), y_rows, bounds)
     fit.log_permutation[~np.repeat(irregular, np.diff(bounds))] = -np.inf
-    log_p = Inference(model, calibrated=True).weigh(fit).log_p
+    log_p = Analytic(model, calibrated=True).test(fit).log_p
     return np.where(fit.estimate[:, 0] * slope > 0, log_p, 0.0)
 
 

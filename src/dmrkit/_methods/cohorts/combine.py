@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import Inference
+from dmrkit._inference.analytic import Analytic
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import reduced_residuals
 from dmrkit._kernels.meta import Cohorts, cohort_sums, split_candidates
-from dmrkit._kernels.runs import filled, signs_beyond, spans_of, unit_rows
+from dmrkit._kernels.runs import filled, observed_spans, signs_beyond, spans_of, unit_rows
 from dmrkit._kernels.spans import Spans
 from dmrkit._kernels.values import standard_deviations
 
@@ -46,11 +46,11 @@ def _next_correlations(values: Floats, n_own: int) -> Floats:
     return np.stack(lags, axis=1)
 
 
-def describe(inference: Inference, m_values: Floats, n_own: int) -> Shared:
+def describe(engine: Analytic, m_values: Floats, n_own: int) -> Shared:
     """Describe the first ``n_own`` of some probes x samples; the others are their next neighbours."""
-    residuals = reduced_residuals(inference.model, m_values)
-    values = residuals if len(inference.model.subjects) else m_values
-    log_p = inference.weigh(inference.fit(m_values[:n_own])).log_p
+    residuals = reduced_residuals(engine.model, m_values)
+    values = residuals if len(engine.model.subjects) else m_values
+    log_p = engine.test(engine.fit(m_values[:n_own])).log_p
     correlations = _next_correlations(values, n_own), _next_correlations(residuals, n_own)
     return Shared(standard_deviations(values[:n_own]), log_p, *correlations)
 
@@ -81,7 +81,7 @@ def find_regions(
     _, first, last = spans_of(marks, positions, max_gap, bridge=True)
     lengths = split_candidates(cohorts, first, last)
     starts = np.flatnonzero(lengths)
-    return Spans(np.zeros_like(starts), starts, starts + lengths[starts]), last - first
+    return observed_spans(starts, starts + lengths[starts]), last - first
 
 
 def combine_regions(cohorts: Cohorts, spans: Spans, *, calibrated: bool) -> tuple[Combined, Floats, Floats]:

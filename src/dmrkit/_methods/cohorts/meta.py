@@ -1,30 +1,31 @@
 """Regions across cohorts that cannot share their samples."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._core.arguments import documented
+from dmrkit._core.call import Call
 from dmrkit._core.container import build_of
-from dmrkit._core.results import check_key, status_labels, test_table
+from dmrkit._core.results import Result, check_key
+from dmrkit._core.tables import result_table, status_labels
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import Evidence, conclude
+from dmrkit._inference.analytic import with_intervals
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.meta import Cohorts
-from dmrkit._kernels.runs import bounds_from_sizes, bounds_of
+from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, span_means
 from dmrkit._methods.cohorts import combine as method
 from dmrkit._methods.cohorts.matching import Summary, align_cohorts, cohort_tests, open_cohorts
 from dmrkit._methods.dmrff import count_tests
-from dmrkit._methods.shared.analysis import Tool, check_inference
-from dmrkit._methods.shared.callers import span_means, store_spans
+from dmrkit._methods.shared.method import Inference, check_inference, span_result
 from dmrkit._utils.checks import as_gap, check_between
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._summaries import KEY, probe_tests, without_samples
-from dmrkit.tl._docs import shared_docs
 
 _LEAST_SHARED = 0.25
 
@@ -33,11 +34,11 @@ def _heterogeneity(combined: method.Combined) -> dict[str, object]:
     return {name: getattr(combined, name) for name in ("q", "i2", "pvalue_heterogeneity")}
 
 
-@shared_docs
+@documented
 def dmrff_meta(
     summaries: Sequence[Summary] | Mapping[str, Summary],
     *,
-    inference: Literal["calibrated", "published"] = "calibrated",
+    inference: Inference = "calibrated",
     correction: tails.Correction = "bonferroni",
     max_gap: int = 500,
     p_cutoff: float = 0.05,
@@ -51,13 +52,10 @@ def dmrff_meta(
     ----------
     summaries
         Results of :func:`dmrff_summary` or their files, for the same contrast. A dict names the cohorts.
-    {inference}
     max_gap
         The largest distance, in bases, between neighbouring significant probes of a candidate.
     p_cutoff
         The combined p-value below which a probe can start or extend a candidate.
-    key_added
-        Where to store the regions.
 
     Returns
     -------
@@ -65,8 +63,9 @@ def dmrff_meta(
     ``uns[key_added]`` are as for :func:`dmrff`. Both tables have Cochran's ``q``, its ``pvalue_heterogeneity`` and
     ``i2``; the regions also have each cohort's ``estimate_<name>`` and ``se_<name>``.
     """
-    arguments = {name: value for name, value in locals().items() if name != "summaries"}
-    calibrated, max_gap, cohorts = check_inference(arguments), as_gap("max_gap", max_gap), open_cohorts(summaries)
+    calibrated, cohorts = check_inference(inference, correction), open_cohorts(summaries)
+    params = {"correction": correction, "max_gap": max_gap, "p_cutoff": p_cutoff, "key_added": key_added}
+    max_gap = as_gap("max_gap", max_gap)
     check_between("p_cutoff", p_cutoff, 1e-100, 1)
     check_key(key_added, reserved=KEY)
     var, rows = align_cohorts(cohorts)
@@ -96,23 +95,26 @@ def dmrff_meta(
         probes.estimate, probes.error, probes.estimate / probes.error, log_p, delta_beta, state[everywhere]
     )
     tests = tests.assign(**_heterogeneity(probes)).set_axis(np.flatnonzero(everywhere)).reindex(range(len(var)))
-    described = {"contrast": first.uns[KEY]["params"]["contrast"], "cohorts": list(cohorts), "inference": inference}
+    shared = {"tool": "dmrff_meta", "contrast": Result.read(first, KEY).params["contrast"], "cohorts": list(cohorts)}
+    shared["inference"] = inference
     build = next((named for one in cohorts.values() if (named := build_of(one))), None)
-    adata = without_samples(var, tests.assign(status=status_labels(state)), build, {"tool": "dmrff_meta"} | described)
+    adata = without_samples(var, tests.assign(status=status_labels(state)), build, shared)
 
-    run = Tool("dmrff_meta", arguments | described | {"data": adata, "mod": None, "n_jobs": None, "copy": False})
-    positions = run.genome.offsets[everywhere]
+    call = Call(adata)
+    positions = call.places.offsets[everywhere]
     spans, candidates = method.find_regions(stacked, probes, positions, max_gap, p_cutoff)
     found, estimates, errors = method.combine_regions(stacked, spans, calibrated=calibrated)
     n_tests = count_tests(
         np.diff(bounds_of(np.diff(positions) <= max_gap)), candidates, p_cutoff, calibrated=calibrated
     )
-    evidence = Evidence(tails.log_chi2_tail(found.z**2, 1), tails.Z_CRITICAL * found.error)
-    verdict = conclude(evidence, found.estimate[:, None], correction, n_tests)
-    regions = test_table(
-        [""], found.estimate[:, None], span_means(spans)(delta_beta)[:, None], found.estimate / found.error, verdict
-    ).assign(se=found.error, **_heterogeneity(found))
+    log_p = tails.log_chi2_tail(found.z**2, 1)
+    p_values = with_intervals(
+        tails.corrected(log_p, correction, n_tests), found.estimate, tails.Z_CRITICAL * found.error
+    )
+    regions = result_table(found.estimate, span_means(delta_beta, spans), found.estimate / found.error, p_values)
+    regions = regions.assign(se=found.error, **_heterogeneity(found))
     for name, estimate, error in zip(cohorts, estimates.T, errors.T, strict=True):
         regions[f"estimate_{name}"], regions[f"se_{name}"] = estimate, error
-    store_spans(run, state, spans, regions, n_tests=n_tests)
+    result = span_result(call, state, spans, regions, n_tests=n_tests)
+    replace(result, params=shared | params).write(adata, key_added)
     return adata

@@ -1,5 +1,6 @@
 """What a cohort shares for meta-analysis."""
 
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -8,18 +9,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.container import Data, build_of
-from dmrkit._core.values import Scale
-from dmrkit._design.terms import Names
-from dmrkit._genome.coordinates import COLUMNS
-from dmrkit._inference.analytic import Inference, standard_error, statistic
+from dmrkit._design.study import Study
+from dmrkit._inference.analytic import Analytic
+from dmrkit._inference.linear import standard_error, statistic
 from dmrkit._kernels.basis import DF, complete_basis
-from dmrkit._methods.cohorts import combine as method
-from dmrkit._methods.shared.analysis import Analysis
-from dmrkit._methods.shared.callers import fit_probes, usable
+from dmrkit._methods.cohorts.combine import N_NEIGHBOURS, describe
+from dmrkit._methods.shared.method import fit_probes, usable
 from dmrkit._utils.files import replacing, write_h5ad
 from dmrkit.io._summaries import probe_tests, without_samples
-from dmrkit.tl._docs import shared_docs
 
 # The only parameters that leave the cohort; the others name samples.
 _SHARED_PARAMS = ("tool", "contrast", "covariates", "comparison", "scale")
@@ -33,21 +30,8 @@ def _is_summary(path: Path) -> bool:
         return "X" not in file and "varm/partial_correlation" in file
 
 
-@shared_docs
-def dmrff_summary(
-    data: Data,
-    variable: Names,
-    *,
-    covariates: Names = (),
-    group: object = None,
-    reference: object = None,
-    subject: str | None = None,
-    path: str | PathLike[str] | None = None,
-    layer: str | None = None,
-    scale: Scale | None = None,
-    mod: str | None = None,
-    n_jobs: int | None = None,
-) -> AnnData:
+@dataclass(kw_only=True)
+class DmrffSummary(Study):
     """Summarise a cohort for :func:`dmrff_meta`, with no sample's values, id or phenotype.
 
     The cohort needs 25 residual degrees of freedom, since fewer would let its correlations show exactly who is in it.
@@ -56,15 +40,8 @@ def dmrff_summary(
 
     Parameters
     ----------
-    {data}
-    {contrast}
     path
         Also write the summary to this h5ad file, replacing an earlier summary but nothing else.
-    {source}
-    mod
-        The modality of a MuData.
-    n_jobs
-        Threads; by default the cores that the process may use.
 
     Returns
     -------
@@ -73,33 +50,37 @@ def dmrff_summary(
     calibrated ``pvalue``. ``varm["correlation"]`` has each probe's with the next 20, and
     ``varm["partial_correlation"]`` the same given the covariates. ``data`` is not changed.
     """
-    run = Analysis("dmrff_summary", locals() | {"inference": "calibrated", "rng": 0})
-    if path is not None and Path(path).suffix != ".h5ad":
-        raise ValueError(f"A summary is an h5ad file, so path={str(path)!r} must end in .h5ad.")
-    if (df := complete_basis(run.design.model).counts[DF]) < _LEAST_DF:
-        raise ValueError(
-            f"This cohort has {df} residual degrees of freedom. Below {_LEAST_DF}, its summary could show who is in it."
+
+    name = "dmrff_summary"
+    path: str | PathLike[str] | None = None
+
+    def run(self) -> AnnData:
+        """Return the summary, and write it if asked to."""
+        if self.path is not None and Path(self.path).suffix != ".h5ad":
+            raise ValueError(f"A summary is an h5ad file, so path={str(self.path)!r} must end in .h5ad.")
+        if (df := complete_basis(self.design.model).counts[DF]) < _LEAST_DF:
+            raise ValueError(
+                f"This cohort has {df} residual degrees of freedom. Below {_LEAST_DF}, its summary could show who is "
+                "in it."
+            )
+        fit, genome, engine = fit_probes(self), self.places, Analytic(self.design.model, True)
+        kept = usable(self, fit.status)
+        columns = genome.columns[kept]
+        shared = self.map_chunks(
+            columns, lambda chunk: describe(engine, chunk.m_values, chunk.bounds[-1]), overlap=N_NEIGHBOURS
         )
-    fit, genome, test = fit_probes(run), run.genome, Inference(run.design.model, True)
-    kept = usable(run, fit.status)
-    shared = run.walk(
-        genome.columns[kept],
-        lambda chunk: method.describe(test, chunk.m_values, chunk.bounds[-1]),
-        overlap=method.N_NEIGHBOURS,
-    )
-    errors, t = standard_error(fit)[kept], statistic(fit)[kept]
-    tests = probe_tests(fit.estimate[kept, 0], errors, t, shared.log_p, fit.companion[kept, 0], fit.status[kept])
-    var = pd.DataFrame(dict(zip(COLUMNS, (genome.chromosome[kept], genome.start[kept], genome.end[kept]), strict=True)))
-    params = {name: run.params[name] for name in _SHARED_PARAMS}
-    summary = without_samples(
-        var.set_axis(run.adata.var_names[genome.columns[kept]]),
-        tests.drop(columns=["ci_low", "ci_high"]).assign(sd=shared.sd, order=np.arange(len(kept))),
-        build_of(run.adata),
-        params | {"inference": "calibrated", "n_samples": len(run.design.rows)},
-    )
-    summary.varm["correlation"] = shared.correlation
-    summary.varm["partial_correlation"] = shared.partial_correlation
-    if path is not None:
-        with replacing(path, _is_summary) as temporary:
-            write_h5ad(summary, temporary)
-    return summary
+        errors, t = standard_error(fit)[kept], statistic(fit)[kept]
+        tests = probe_tests(fit.estimate[kept], errors, t, shared.log_p, fit.beta_estimate[kept], fit.status[kept])
+        tests = tests.drop(columns=["ci_low", "ci_high"]).assign(sd=shared.sd, order=np.arange(len(kept)))
+        places = {"Chromosome": genome.chromosome[kept], "Start": genome.start[kept], "End": genome.end[kept]}
+        params = {name: self.params[name] for name in _SHARED_PARAMS}
+        params |= {"inference": "calibrated", "n_samples": len(self.design.rows)}
+        summary = without_samples(pd.DataFrame(places, self.adata.var_names[columns]), tests, genome.build, params)
+        summary.varm["correlation"], summary.varm["partial_correlation"] = (
+            shared.correlation,
+            shared.partial_correlation,
+        )
+        if self.path is not None:
+            with replacing(self.path, _is_summary) as temporary:
+                write_h5ad(summary, temporary)
+        return summary

@@ -27,7 +27,7 @@ _N_PERMS, _MARKED = 499, 0.01
 _ROUNDING, _SINGLE_ROUNDING = 1e-10, 1e-6
 
 
-class Probes(Protocol):
+class Chunks(Protocol):
     """The M-values of all probes, in chunks of probes x samples that ``work`` may overwrite."""
 
     def __len__(self) -> int:
@@ -40,7 +40,7 @@ class Probes(Protocol):
         """Do the same for a sample of the probes, of bounded size."""
 
     def total(self, work: Callable[[Floats, Floats], Floats], weights: Floats) -> Floats:
-        """Add up what ``work`` gives for each chunk and its weights. Probes of weight zero may be left out."""
+        """Add up what ``work`` gives for each chunk and its weights. Chunks of weight zero may be left out."""
 
 
 class Surrogates(NamedTuple):
@@ -99,7 +99,7 @@ def _f_tail(explained: Floats, n_terms: int, left: Floats, df: int) -> Floats:
 class _Study:
     """A model, and the sums over its centred probes."""
 
-    def __init__(self, model: Model, probes: Probes) -> None:
+    def __init__(self, model: Model, probes: Chunks) -> None:
         basis = complete_basis(model)
         self.probes, self.df, self.q = probes, int(basis.counts[DF]), basis.q[basis.q.any(axis=1)]
         self.nuisance, self.tested = self.q[: -model.n_tested], self.q[-model.n_tested :]
@@ -158,7 +158,7 @@ class _Study:
         return vectors
 
 
-def surrogates(model: Model, probes: Probes, n_sv: int | None, *, calibrated: bool, seed: int) -> Surrogates:
+def surrogates(model: Model, probes: Chunks, n_sv: int | None, *, calibrated: bool, seed: int) -> Surrogates:
     """Return ``n_sv`` variables, or as many as stand out from the noise."""
     study = _Study(model, probes)
     gram = study.gram(np.ones(len(probes)))

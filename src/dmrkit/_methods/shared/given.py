@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.container import Data, build_of
-from dmrkit._core.results import probe_table, status_labels
+from dmrkit._core.call import Call
+from dmrkit._core.results import Result
+from dmrkit._core.tables import probe_table, status_labels
 from dmrkit._genome.builds import check_build_in_name
 from dmrkit._genome.coordinates import OPEN_END, Genome, RegionLike, as_regions
+from dmrkit._genome.links import split_lists
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Ints
 from dmrkit._kernels.runs import bounds_of
-from dmrkit._methods.shared.analysis import Tool
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.bed import read_bed
@@ -22,18 +23,12 @@ from dmrkit.io._annotation.bed import read_bed
 type GivenLike = RegionLike | PathLike[str]
 
 
-def _from_bed(path: Path, build: str | None) -> pd.DataFrame:
-    check_build_in_name(build, str(path))
-    return as_regions(read_bed(path), build)
-
-
 def _from_labels(labels: pd.Series, genome: Genome) -> tuple[pd.DataFrame, Ints, Ints]:
     """Make a region of each label on each chromosome. Semicolons separate the labels of one probe."""
-    names = labels.iloc[genome.columns].astype("str").reset_index(drop=True).str.split(";").explode().str.strip()
-    names = names[names.notna() & (names != "")]
-    if names.empty:
+    pairs = split_lists(labels.iloc[genome.columns]).rename(columns={"item": "name", "row": "probe"})
+    if pairs.empty:
         raise ValueError(f"var[{labels.name!r}] is empty for every probe with coordinates.")
-    pairs = pd.DataFrame({"name": names.to_numpy(), "probe": names.index}).drop_duplicates()
+    pairs = pairs.drop_duplicates(["name", "probe"])
     pairs["region"] = pairs.groupby(["name", genome.chromosome.codes[pairs["probe"]]], sort=False).ngroup()
     pairs = pairs.sort_values(["region", "probe"])
     region, probe = pairs["region"].to_numpy(np.int64), pairs["probe"].to_numpy(np.int64)
@@ -45,24 +40,25 @@ def _from_labels(labels: pd.Series, genome: Genome) -> tuple[pd.DataFrame, Ints,
 class Given:
     """The regions of a call, and after :meth:`keep` those of their probes that can be tested."""
 
-    def __init__(self, run: Tool, region: GivenLike) -> None:
-        self.run, build = run, build_of(run.adata)
+    def __init__(self, call: Call, region: GivenLike) -> None:
+        self.call, build = call, call.places.build
         self._index = region.index if isinstance(region, pd.DataFrame) else None
-        if isinstance(region, str) and region in run.adata.var:
-            self.table, self.owner, self.probe = _from_labels(run.adata.var[region], run.genome)
+        if isinstance(region, str) and region in call.adata.var:
+            self.table, self.owner, self.probe = _from_labels(call.adata.var[region], call.places)
             return
         if isinstance(region, PathLike) or (isinstance(region, str) and region.lower().endswith((".bed", ".bed.gz"))):
-            self.table = _from_bed(Path(region).expanduser(), build)
+            check_build_in_name(build, str(region))
+            self.table = as_regions(read_bed(Path(region).expanduser()), build)
         else:
             self.table = as_regions(region, build)
-        run.params["region"] = region if isinstance(region, str) else self.table["name"]
+        call.params["region"] = region if isinstance(region, str) else self.table["name"]
         if self.table.empty:
             raise ValueError("region= holds no regions.")
-        self.owner, self.probe = run.genome.locate(self.table)
+        self.owner, self.probe = call.places.locate(self.table)
         if not len(self.probe):
-            columns = f" Nor is it a column of var, which has {listing(run.adata.var, limit=12)}."
+            columns = f" Nor is it a column of var, which has {listing(call.adata.var, limit=12)}."
             raise ValueError(
-                f"There are no probes in {listing(self.table['name'])}. {run.genome.describe(build)}"
+                f"There are no probes in {listing(self.table['name'])}. {call.places.describe()}"
                 + columns * (isinstance(region, str) and ":" not in region)
             )
 
@@ -91,29 +87,23 @@ class Given:
     @property
     def columns(self) -> Ints:
         """The positions in ``var`` of each region's probes, one region after another."""
-        return self.run.genome.columns[self.probe]
+        return self.call.places.columns[self.probe]
 
     @property
     def members(self) -> pd.DataFrame:
         """A row for each probe of each region."""
-        return pd.DataFrame({"region": self.ids[self.owner], "probe_id": self.run.adata.var_names[self.columns]})
+        return pd.DataFrame({"region": self.ids[self.owner], "probe_id": self.call.adata.var_names[self.columns]})
 
-    def regions(self, results: pd.DataFrame) -> pd.DataFrame:
-        """Return all given regions, with a row of ``results`` for each tested one."""
-        genome, index = self.run.genome, self.table.index
+    def result(self, tests: pd.DataFrame, **details: Any) -> Result:
+        """Return all given regions, with a row of ``tests`` for each tested one. A probe gets its best region's."""
+        genome, index = self.call.places, self.table.index
         spans = genome.spans(self.probe, self.bounds).set_axis(self.tested)
         regions = self.table.drop(columns="name").assign(n_cpgs=spans["n_cpgs"].reindex(index, fill_value=0))
         # A region given as a whole chromosome ends with that chromosome's last probe.
         regions["End"] = regions["End"].mask(regions["End"] == OPEN_END, spans["End"].reindex(index, fill_value=1))
-        return regions.join(results.set_axis(self.tested)).assign(name=self.table["name"])
-
-    def store(self, regions: pd.DataFrame, **entries: Any) -> Data | None:
-        """Store ``regions``, and give each probe the result of the most significant one that it was used in."""
-        regions = regions.set_axis(self.ids)
+        regions = regions.join(tests.set_axis(self.tested)).assign(name=self.table["name"]).set_axis(self.ids)
         ranking = np.lexsort((-regions["statistic"].abs(), -regions["neg_log10_p"]))
         best = np.full(len(self._state), len(ranking))
         np.minimum.at(best, self.probe, np.argsort(ranking)[self.owner])
-        probes = probe_table(
-            self.run.adata, regions, self.run.genome.columns, np.append(ranking, -1)[best], self._state
-        )
-        return self.run.store(probes, regions=regions, **{"n_tests": len(self.tested)} | entries)
+        probes = probe_table(self.call.adata, regions, genome.columns, np.append(ranking, -1)[best], self._state)
+        return Result(probes, regions, {"n_tests": len(self.tested)} | details)

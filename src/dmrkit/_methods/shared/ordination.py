@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from dmrkit._inference.analytic import SMALL, Inference, least_squares
-from dmrkit._inference.permutations import TIE, Permutations, identity, inverse_of
+from dmrkit._inference.analytic import Analytic
+from dmrkit._inference.linear import least_squares
+from dmrkit._inference.permutations import TIE, identity, inverse_of
+from dmrkit._inference.resampling import Resampling
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, Basis, Model, complete_basis
 from dmrkit._kernels.jit import Codes, Floats, Ints
@@ -109,9 +111,7 @@ class Rda:
         fitted[gappy] = ((self._residuals(values[gappy]) @ self._tested.T) ** 2).sum(axis=1)
         return Sums(fitted, standard_deviations(values) ** 2 * (n_seen - 1), state)
 
-    def fit(
-        self, values: Floats, betas: Floats | None, totals: Floats, bounds: Ints, permutations: Permutations
-    ) -> RegionFits:
+    def fit(self, values: Floats, betas: Floats | None, totals: Floats, bounds: Ints, engine: Resampling) -> RegionFits:
         """Analyse the regions between ``bounds``, whose probes have the sums of squares ``totals``."""
         k, df, n = self.model.n_tested, self.df_residual, values.shape[1]
         residuals = self._residuals(values)
@@ -120,13 +120,13 @@ class Rda:
         unexplained, inertia = np.maximum(reduced - fitted, 1e-15 * reduced) / df, total / (n - 1)
         regions = np.split(residuals, bounds[1:-1])
         eigenvalues, scores, arrows, loadings, correlations = zip(*map(self._ordinate, regions), strict=True)
-        inference = Inference(self.model, self.calibrated)
-        probes = inference.fit(values, betas)
+        analytic = Analytic(self.model, self.calibrated)
+        probes = analytic.fit(values, betas)
         return RegionFits(
             estimate=run_means(probes.estimate, bounds),
-            delta_beta=run_means(probes.companion, bounds),
+            delta_beta=run_means(probes.beta_estimate, bounds),
             statistic=fitted / k / unexplained,
-            pvalue=self._pvalues(regions, permutations),
+            pvalue=self._pvalues(regions, engine),
             r2=fitted / total,
             r2_adj=(reduced / (df + k) - unexplained) / inertia,
             total_inertia=inertia,
@@ -135,7 +135,7 @@ class Rda:
             arrows=np.stack(arrows),
             loadings=np.vstack(loadings),
             correlations=np.vstack(correlations),
-            probe_log_p=inference.weigh(probes).log_p,
+            probe_log_p=analytic.test(probes).log_p,
         )
 
     def _ordinate(self, residuals: Floats) -> Ordination:
@@ -165,15 +165,15 @@ class Rda:
         eigenvalues = np.r_[lengths**2, largest] / (n - 1)
         return Ordination(eigenvalues, scores, arrows, loadings, residuals @ scores / np.maximum(norms, 1e-300))
 
-    def _pvalues(self, regions: list[Floats], permutations: Permutations) -> Floats:
+    def _pvalues(self, regions: list[Floats], engine: Resampling) -> Floats:
         """Return the permutation p-value of each region's residuals."""
-        n = regions[0].shape[1]
+        n, permutations = regions[0].shape[1], engine.permutations
         # Only inner products between samples matter, so a region never needs more columns than there are samples.
         factors = [np.linalg.qr(part, mode="r") if len(part) > n else part for part in regions]
         starts, stacked = bounds_from_sizes(np.array([len(part) for part in factors]))[:-1], np.vstack(factors)
         norms = np.add.reduceat(stacked**2, starts)
         observed = self._ratios(stacked, starts, norms, identity(n)) * TIE
-        if n > SMALL and not len(self.model.subjects):
+        if not engine.refits:
             # Single precision is twice as fast. The margin keeps its rounding from losing a tie.
             stacked, norms, observed = stacked.astype(np.float32), norms.astype(np.float32), observed * _SINGLE_TIE
         reaching = sum(

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special, stats
 
-from dmrkit._inference.analytic import Prior
-from dmrkit._inference.resampling import Deviates, Draws, Strengths
+from dmrkit._inference.linear import Prior
+from dmrkit._inference.resampling import Draws, Resampling, Strengths
 from dmrkit._kernels import windows as kernels
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, members_of, run_ids, unit_rows
@@ -114,7 +114,7 @@ class Smoother:
         capped = np.minimum(terms, self.mean)
         return windows.sums(capped) + own.sums(terms - capped)
 
-    def strengths(self, chosen: slice, own: Windows, deviates: Deviates, residuals: Floats, prior: Prior) -> Strengths:
+    def strengths(self, chosen: slice, own: Windows, engine: Resampling, residuals: Floats, prior: Prior) -> Strengths:
         """Return each probe's smoothed evidence, on the scale that its window's own correlations give it."""
         windows = self.windows.around(chosen)
         # The terms depend on |z|, so their correlation is close to the square of the probes'.
@@ -129,7 +129,7 @@ class Smoother:
             )
             return self.deviate(sums, total, variance)
 
-        return deviates.tally(residuals, strength, prior)
+        return engine.tally(residuals, strength, prior)
 
     def log_tail(self, own: Windows, z: Floats, correlation: Floats) -> Floats:
         """Return each probe's log p-value, if all that is known is the average ``correlation`` of such pairs."""

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.sparse.linalg import svds
 
-from dmrkit._core.chunks import walk
+from dmrkit._core.chunks import map_chunks
 from dmrkit._core.container import Data
 from dmrkit._core.values import Values
 from dmrkit._kernels.jit import Floats
@@ -22,11 +22,11 @@ _N_COMPONENTS, _MOST_PANELS, _MOST_IN_LEGEND = 6, 3, 10
 
 def principal_components(values: Values, n_probes: int) -> tuple[Floats, Floats]:
     """Return samples x components of the most variable probes' M-values, and each one's share of their variance."""
-    spread = walk(
+    spread = map_chunks(
         values, np.arange(n_probes), lambda chunk: standard_deviations(chunk.m_values), label="PCA", n_jobs=None
     )
     chosen = np.sort(np.argsort(-spread)[: min(N_PROBES, np.count_nonzero(spread > 0))])
-    table = walk(values, chosen, lambda chunk: filled(chunk.m_values), label="PCA", n_jobs=None)
+    table = map_chunks(values, chosen, lambda chunk: filled(chunk.m_values), label="PCA", n_jobs=None)
     table -= table.mean(axis=1, keepdims=True)
     loadings, lengths, scores = svds(table, min(_N_COMPONENTS, min(table.shape) - 1), rng=0)
     signs = np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(len(lengths))])

@@ -1,7 +1,5 @@
 """All results of a study in one HTML file."""
 
-from __future__ import annotations
-
 import base64
 import io
 import platform
@@ -12,16 +10,20 @@ from importlib import resources
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import jinja2
 import pandas as pd
 from anndata import AnnData
+from matplotlib.figure import Figure
 
 from dmrkit import get
-from dmrkit._core.container import Data, Samples, build_of, modality, result_keys
+from dmrkit._core.arguments import documented
+from dmrkit._core.container import Data, Samples, build_of, modality
 from dmrkit._core.hits import region_members
+from dmrkit._core.results import Result, result_keys
 from dmrkit._core.values import Values
-from dmrkit._design.provenance import check_current
+from dmrkit._design.provenance import current_result
 from dmrkit._design.terms import Names, as_list, read_side
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._utils.checks import check_between, check_count
@@ -34,10 +36,8 @@ from dmrkit.pl._manhattan import manhattan
 from dmrkit.pl._overlap import overlap
 from dmrkit.pl._region import region
 from dmrkit.pl._report import methods, tables
+from dmrkit.pl._report.components import N_PROBES, draw_components, principal_components
 from dmrkit.pl._tests import qq, stored_tests
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_ROWS, _ROWS_WITHOUT_HITS, _DPI = 500, 10, 110
 # Closer looks are drawn for this many results, which keeps the file small enough to send.
@@ -66,14 +66,12 @@ class _Builder:
         }
 
     def draw(self, name: str, plot: Callable[..., object], key: Names, size: tuple[float, float]) -> dict[str, object]:
-        from matplotlib.figure import Figure  # noqa: PLC0415 (slow to import)
 
         figure = Figure(size, layout="constrained")
         plot(self.data, key, mod=self.mod, ax=figure.subplots())
         return self.embed(name, figure)
 
     def components(self, params: Mapping[str, Any]) -> dict[str, object] | None:
-        from dmrkit.pl._report.components import draw_components, principal_components  # noqa: PLC0415 (slow to import)
 
         used = self.adata.obs_names.isin(params.get("samples_used", []))
         if min(used.sum(), self.adata.n_vars) < 4:
@@ -96,14 +94,14 @@ class _Builder:
         )
 
     def section(self, key: str, n_top: int) -> dict[str, Any]:
-        result, stored = stored_tests(self.data, key, self.alpha, self.mod)
-        params, placed = result["params"], set(COLUMNS) <= set(self.adata.var)
-        n_hits, unit = int((stored["padj"] < self.alpha).sum()), "regions" if "regions" in result else "probes"
+        result = stored_tests(self.adata, key, self.alpha)
+        params, stored, placed = result.params, result.tests, set(COLUMNS) <= set(self.adata.var)
+        n_hits, unit = int((stored["padj"] < self.alpha).sum()), "regions" if result.has_regions else "probes"
         tests = pd.DataFrame(get.regions(self.adata, key)) if placed else stored.assign(probe_id=stored.index)
         tests = tests.dropna(subset="padj").sort_values("neg_log10_p", ascending=False, kind="stable")
         if unit == "regions":
             # After slicing, some regions have no probe left to show.
-            tests = tests[tests.index.isin(result["regions"].index[region_members(self.adata, key)[0]])]
+            tests = tests[tests.index.isin(result.regions.index[region_members(result)[0]])]
         tests = tests.head(min(n_hits, _MOST_ROWS) or _ROWS_WITHOUT_HITS)
         overview = [("qq", partial(qq, alpha=self.alpha), (4.2, 3.8))] * (
             len(stored) >= _ROWS_WITHOUT_HITS or unit == "probes"
@@ -136,10 +134,12 @@ def _is_page(path: Path) -> bool:
 
 def _reportable(adata: AnnData) -> list[str]:
     """Return the results that test a variable along the genome."""
-    keys = [key for key in result_keys(adata) if key in adata.varm and "contrast" in adata.uns[key]["params"]]
-    return [key for key in keys if adata.uns[key]["params"]["tool"] != "eqtm"]
+    results = {key: Result.read(adata, key) for key in result_keys(adata)}
+    keys = [key for key, result in results.items() if len(result.probes) and "contrast" in result.params]
+    return [key for key in keys if results[key].tool != "eqtm"] or keys
 
 
+@documented
 def report(
     data: Data,
     path: str | PathLike[str],
@@ -158,41 +158,29 @@ def report(
 
     Parameters
     ----------
-    data
-        An AnnData or a MuData.
     path
         The file to write.
     keys
         The results to show; by default all. The samples, probes and variables are described by the first.
-    alpha
-        A hit has a ``padj`` below this.
     n_top
         How many regions to draw, for each of the first four results that have them and for every RDA.
     title
         By default the contrast.
     figures
         An existing folder in which to save each figure as a PDF too.
-    mod
-        The modality of a MuData.
     """
-    import jinja2  # noqa: PLC0415 (slow to import)
-
-    from dmrkit.pl._report.components import N_PROBES  # noqa: PLC0415
-
     adata = modality(data, mod)
     check_between("alpha", alpha, 1e-300, 1)
     check_count("n_top", n_top, 0)
     if not (keys := as_list(keys) or _reportable(adata)):
         raise ValueError("There are no results to report. Run a function of dmrkit.tl first.")
-    results = {key: stored_tests(data, key, alpha, mod)[0] for key in keys}
-    params = {key: result["params"] for key, result in results.items()}
+    results = {key: current_result(data, adata, key) for key in keys}
+    params = {key: result.params for key, result in results.items()}
     first, build = (
         params[keys[0]],
         _Builder(data, adata, mod, alpha, None if figures is None else Path(figures).expanduser()),
     )
-    for key in keys:
-        check_current(data, adata, key)
-    detailed = [key for key in keys if "regions" in results[key]][:_MOST_DETAILED]
+    detailed = [key for key in keys if results[key].has_regions][:_MOST_DETAILED]
     with replacing(path, _is_page) as temporary, quietly():
         sections = [
             build.section(key, n_top * (key in detailed or params[key]["tool"] == "rda_region")) for key in keys
@@ -202,7 +190,7 @@ def report(
                 (
                     key,
                     params[key]["contrast"],
-                    int(results[key]["n_tests"]),
+                    int(results[key].details["n_tests"]),
                     section["n_hits"],
                     style.error_rate(params[key], alpha),
                 )
@@ -210,13 +198,10 @@ def report(
             ],
             columns=["result", "contrast", "tests", "hits", "at"],
         )
-        counts, dropped = tables.usage(adata, first, pd.DataFrame(adata.varm[keys[0]])["status"])
+        counts, dropped = tables.usage(adata, first, results[keys[0]].probes["status"])
         alike = [key for key in keys if params[key]["contrast"] == first["contrast"] and "region" not in params[key]]
-        used = [name for name in first.get("covariates", ()) if name in result_keys(adata)]
-        steps = [
-            *(adata.uns[name]["params"] for name in used if adata.uns[name]["params"]["tool"] == "sva"),
-            *params.values(),
-        ]
+        used = [Result.read(adata, name) for name in first.get("covariates", ()) if name in result_keys(adata)]
+        steps = [*(result.params for result in used if result.tool == "sva"), *params.values()]
         genome = build_of(adata)
         opening = (
             f"The data were analysed with dmrkit {first['version']}{f' on genome build {genome}' if genome else ''}."

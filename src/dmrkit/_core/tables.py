@@ -1,0 +1,69 @@
+"""The tables of regions and of probes that all results share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from dmrkit._kernels import status
+from dmrkit._kernels.jit import Codes, Floats, Ints
+
+LEADING = [
+    "Chromosome",
+    "Start",
+    "End",
+    "n_cpgs",
+    "estimate",
+    "delta_beta",
+    "statistic",
+    "pvalue",
+    "padj",
+    "neg_log10_p",
+]
+
+
+class PValues(NamedTuple):
+    """What an engine concludes, one entry per test."""
+
+    log_p: Floats
+    padj: Floats
+    margin: Floats | None = None
+    """Half the width of the 95% interval, if the test has one."""
+
+    @property
+    def columns(self) -> dict[str, Floats]:
+        """As a table has them."""
+        return {"pvalue": np.exp(self.log_p), "padj": self.padj, "neg_log10_p": np.abs(self.log_p) / np.log(10)}
+
+
+def status_labels(codes: Codes) -> pd.Categorical:
+    """Return status codes in words."""
+    return pd.Categorical.from_codes(codes, pd.Index(status.LABELS))
+
+
+def result_table(
+    estimate: Floats, delta_beta: Floats, statistic: Floats, p_values: PValues, terms: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Return the columns that all tests share. Effects may be tests x ``terms``; a joint test has a column for each."""
+    effects, joint = {"estimate": np.c_[estimate], "delta_beta": np.c_[delta_beta]}, len(terms) > 1
+    columns = {name: np.full(len(statistic), np.nan) if joint else values[:, 0] for name, values in effects.items()}
+    columns |= {"statistic": statistic, **p_values.columns}
+    if p_values.margin is not None:
+        columns |= {"ci_low": columns["estimate"] - p_values.margin, "ci_high": columns["estimate"] + p_values.margin}
+    if joint:
+        columns |= {f"{name}_{term}": values[:, j] for name, values in effects.items() for j, term in enumerate(terms)}
+    return pd.DataFrame(columns)
+
+
+def probe_table(adata: AnnData, regions: pd.DataFrame, columns: Ints, region: Ints, state: Codes) -> pd.DataFrame:
+    """Give each probe the result of its region.
+
+    ``region`` (a row of ``regions``, or -1) and ``state`` are for the probes at ``columns``; others lack coordinates.
+    """
+    rows, codes = np.full(adata.n_vars, -1), np.full(adata.n_vars, status.NO_COORDINATES, np.int8)
+    rows[columns], codes[columns] = region, state
+    ids = pd.arrays.IntegerArray(np.append(regions.index, -1)[rows], rows < 0)
+    shared = {name: np.append(regions[name].to_numpy(), np.nan)[rows] for name in LEADING[4:] if name in regions}
+    return pd.DataFrame({"region": ids, **shared, "status": status_labels(codes)}, index=adata.var_names)

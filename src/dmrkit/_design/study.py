@@ -1,0 +1,73 @@
+"""A call that names a variable: its design, and the values of that design's samples."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+from dmrkit._core.call import OnValues
+from dmrkit._core.container import Samples
+from dmrkit._core.values import Values
+from dmrkit._design.design import Contrast, Design, build_design
+from dmrkit._design.terms import Names
+from dmrkit._utils.log import logger
+
+_FEW_SUBJECTS = 8
+
+
+@dataclass
+class Study(OnValues):
+    """The arguments that say what is compared with what."""
+
+    variable: Names
+    _: KW_ONLY
+    covariates: Names = ()
+    group: object = None
+    reference: object = None
+    subject: str | None = None
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether p-values have to hold their error rate."""
+        return True
+
+    def design_options(self) -> dict[str, Any]:
+        """Return any further arguments of :func:`build_design`."""
+        return {}
+
+    @cached_property
+    def design(self) -> Design:
+        """The checked model."""
+        if not self.adata.n_obs:
+            raise ValueError(f"{self.name} needs the samples' values. On summary statistics, use combp or dmrcate.")
+        if self.variable is None:
+            raise ValueError("Name the variable to test: a column of obs.")
+        samples, contrast = Samples(self.data, self.adata), Contrast(self.group, self.reference)
+        options: dict[str, Any] = {"subject": self.subject, "calibrated": self.calibrated} | self.design_options()
+        design = build_design(samples, self.variable, self.covariates, contrast, **options)
+        self.params |= design.describe(self.adata.obs_names) | {"terms": design.terms}
+        logger.info(
+            "%s: %s, comparing %s (%d samples).", self.name, design.contrast, design.comparison, len(design.rows)
+        )
+        n_subjects = len(design.variables) if design.pools is not None else len(design.model.subjects) - 1
+        if self.calibrated and 0 < n_subjects < _FEW_SUBJECTS:
+            logger.warning(
+                "The evidence comes from %d subjects, however many samples they gave, so few effects can be "
+                "significant.",
+                n_subjects,
+            )
+        return design
+
+    @cached_property
+    def values(self) -> Values:
+        """The design's samples."""
+        values = Values(self.adata, self.layer, self.scale, self.design.rows, self.design.pools)
+        self.params["scale"] = values.scale
+        return values
+
+    def require_one_term(self) -> None:
+        """Raise for a joint test."""
+        if len(self.design.terms) > 1:
+            raise ValueError(
+                f"{self.name} tests one term, but this is a joint test of {self.design.contrast}. Pick a contrast with "
+                "group= and reference=, or use gbdmr, ewas or rda_region."
+            )

@@ -1,0 +1,47 @@
+"""Each sample's mean or median over a run of probes, in spite of missing values."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from dmrkit._kernels.basis import Model
+from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.runs import run_ids, run_means
+
+
+def predict_missing(model: Model, values: Floats) -> Floats:
+    """Return probes x samples with each missing value as the covariates and its subject predict it.
+
+    Left out, it would pull a sample's summary towards the level of the other probes, and a gap that is more common in
+    one group would pass for an effect.
+    """
+    rows = np.flatnonzero(np.isnan(values).any(axis=1))
+    if not len(rows):
+        return values
+    gappy, terms = values[rows], model.columns[: -model.n_tested]
+    seen, completed = ~np.isnan(gappy), values.copy()
+    gram = (seen @ (terms[:, None] * terms).reshape(-1, terms.shape[1]).T).reshape(len(rows), len(terms), len(terms))
+    fitted = (
+        np.einsum("pij,pj->pi", np.linalg.pinv(gram, 1e-10, hermitian=True), np.nan_to_num(gappy) @ terms.T) @ terms
+    )
+    if len(model.subjects):
+        fitted += np.nan_to_num(run_means((gappy - fitted).T, model.subjects))[run_ids(model.subjects)].T
+    completed[rows] = np.where(seen, gappy, fitted)
+    return completed
+
+
+def summarise(values: Floats, observed: Floats, bounds: Ints, *, median: bool = False) -> Floats:
+    """Return regions x samples of ``values``, missing where a sample has none of a region in ``observed``."""
+    absent = np.logical_and.reduceat(np.isnan(observed), bounds[:-1])
+    if not median:
+        return np.where(absent, np.nan, run_means(values, bounds))
+    summaries = np.full(absent.shape, np.nan)
+    for row, (first, last) in enumerate(pairwise(bounds)):
+        ordered, count = np.sort(values[first:last], axis=0), np.sum(~np.isnan(values[first:last]), axis=0)
+        summaries[row] = np.take_along_axis(ordered, np.stack([(count - 1) // 2, count // 2]), axis=0).mean(axis=0)
+    return np.where(absent, np.nan, summaries)
+
+
+def level_means(model: Model, values: Floats, bounds: Ints) -> Floats:
+    """Return runs x samples of means, with missing values predicted."""
+    return summarise(predict_missing(model, values), values, bounds)

@@ -1,0 +1,167 @@
+"""What every method that tests a variable has: the same arguments, the way to an engine, and the same tables."""
+
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dmrkit._core.call import Call, Seed, Tool, as_seed
+from dmrkit._core.chunks import some_columns
+from dmrkit._core.container import Data
+from dmrkit._core.results import Result
+from dmrkit._core.tables import probe_table, status_labels
+from dmrkit._core.values import Chunk
+from dmrkit._design.provenance import describe_inputs
+from dmrkit._design.study import Study
+from dmrkit._inference import tails
+from dmrkit._inference.analytic import Analytic
+from dmrkit._inference.linear import Prior, least_squares, statistic, without_perfect_fits
+from dmrkit._inference.moderation import fit_prior
+from dmrkit._inference.resampling import Resampling
+from dmrkit._inference.scheme import Request, Statistic, choose_engine
+from dmrkit._inference.tails import ALPHA, Correction
+from dmrkit._kernels import status
+from dmrkit._kernels.jit import Codes, Floats, Ints
+from dmrkit._kernels.linear import LinearFit
+from dmrkit._kernels.runs import bounds_from_sizes, members_of, run_ids, span_means
+from dmrkit._kernels.spans import Spans
+from dmrkit._utils.checks import check_choice, check_count
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
+
+type Inference = Literal["calibrated", "published"]
+
+_N_SAMPLED = 2000
+
+
+def check_inference(inference: str, correction: str = "bonferroni") -> bool:
+    """Check the arguments that say how p-values are made, and return whether they are to be calibrated."""
+    check_choice("inference", inference, ("calibrated", "published"))
+    check_choice("correction", correction, ("bonferroni", "fdr_bh"))
+    return inference == "calibrated"
+
+
+class Probes(NamedTuple):
+    """The probes that a caller works on, in genome order, and what a test of each alone says."""
+
+    state: Codes
+    """For every probe with coordinates. The other fields are for those that are OK."""
+    estimate: Floats
+    delta_beta: Floats
+    t: Floats
+    log_p: Floats
+    prior: Prior
+
+    @property
+    def kept(self) -> Ints:
+        """Their positions among the probes with coordinates."""
+        return np.flatnonzero(self.state == status.OK)
+
+    def effects(self, spans: Spans) -> tuple[Floats, Floats]:
+        """Return the mean ``estimate`` and ``delta_beta`` of each span."""
+        return span_means(self.estimate, spans), span_means(self.delta_beta, spans)
+
+
+@dataclass(kw_only=True)
+class Method(Study, Tool):
+    """A subclass adds its own arguments as fields, and says in ``compute`` what it tests, but not how."""
+
+    citation: ClassVar[str]
+    """How the report names it."""
+    has_published_form: ClassVar[bool] = True
+    permutes_as_published: ClassVar[bool] = False
+    inference: Inference = "calibrated"
+    correction: Correction = "bonferroni"
+    n_perms: int | None = None
+    rng: Seed = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("inference", self.inference, ("calibrated", "published")[: 1 + self.has_published_form])
+        check_inference(self.inference, self.correction)
+        self.params["rng"] = self.seed = as_seed(self.rng)
+        if self.n_perms is not None:
+            check_count("n_perms", self.n_perms, 1)
+            if not (self.calibrated or self.permutes_as_published):
+                raise ValueError(
+                    f"{self.name} as published does not permute. Drop n_perms=, or use inference='calibrated'."
+                )
+
+    @classmethod
+    def settings(cls) -> list[str]:
+        """Return the names of the parameters that are this method's own."""
+        return [field.name for field in fields(cls) if field.name not in Method.__dataclass_fields__]
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether p-values have to hold their error rate."""
+        return self.inference == "calibrated"
+
+    def engine(self, statistic: Statistic = "linear", n_tests: int | None = None) -> Analytic:
+        """Return what tests such a statistic in this design, by default for as many tests as there are probes."""
+
+        def some_probes() -> Floats:
+            return self.map_chunks(some_columns(self.adata.var_names, _N_SAMPLED), lambda chunk: chunk.m_values)
+
+        request = Request(
+            statistic, n_tests or self.adata.n_vars, self.calibrated, self.n_perms, self.seed, some_probes
+        )
+        engine, record = choose_engine(self.design.model, request)
+        self.params |= record
+        return engine
+
+    def resampling_engine(self, statistic: Statistic = "search", n_tests: int | None = None) -> Resampling:
+        """Return the engine for a statistic that is not linear in the samples."""
+        engine = self.engine(statistic, n_tests)
+        assert isinstance(engine, Resampling)
+        return engine
+
+    def test_probes(self, *, moderated: bool) -> Probes:
+        """Test each probe's M-values by least squares, or by limma's moderated t."""
+        fit = fit_probes(self)
+        kept = usable(self, fit.status)
+        prior = fit_prior(fit, calibrated=self.calibrated) if moderated else Prior.flat(len(fit.df))
+        t, prior = statistic(fit, prior)[kept], prior.of(kept)
+        log_p = tails.log_f_tail(t**2, 1, fit.df[kept] + prior.df)
+        return Probes(fit.status, fit.estimate[kept, 0], fit.beta_estimate[kept, 0], t, log_p, prior)
+
+    def store(self, result: Result) -> Data | None:
+        """Log what was found, and note what it was found in."""
+        if self.adata.n_obs:
+            self.params["n_clipped"] = n_clipped = int(self.values.clipped.sum())
+            if n_clipped:
+                logger.info("Clipped %d beta values to [0.001, 0.999].", n_clipped)
+            result.details["inputs"] = describe_inputs(self.data, self.adata, self.params)
+        padj, unit = result.tests["padj"], "regions" if result.has_regions else "probes"
+        logger.info("%s: %d of %d %s have padj < %g.", self.name, (padj < ALPHA).sum(), len(padj), unit, ALPHA)
+        return super().store(result)
+
+
+def fit_probes(call: Study, *, on_betas: bool = False) -> LinearFit:
+    """Fit each probe with coordinates by least squares, for one tested term."""
+
+    def fit(chunk: Chunk) -> LinearFit:
+        values = chunk.betas if on_betas else chunk.m_values
+        return least_squares(call.design.model, values, chunk.betas_if_any, robust=call.calibrated)
+
+    call.require_one_term()
+    return without_perfect_fits(call.map_chunks(call.places.columns, fit))
+
+
+def usable(call: Call, state: Codes) -> Ints:
+    """Return the probes whose state is OK, or say why there are none."""
+    kept = np.flatnonzero(state == status.OK)
+    if not len(kept):
+        raise ValueError(f"{call.name} can use none of the probes: {listing(status_labels(state).unique())}.")
+    return kept
+
+
+def span_result(call: Call, state: Codes, spans: Spans, tests: pd.DataFrame, **details: Any) -> Result:
+    """Return regions that are spans of the probes whose ``state`` is OK, with a row of ``tests`` each."""
+    kept, bounds = np.flatnonzero(state == status.OK), bounds_from_sizes(spans.last - spans.first)
+    members, region = kept[members_of(spans.first, spans.last)], np.full(len(state), -1)
+    region[members] = run_ids(bounds)
+    state = np.where((state == status.OK) & (region < 0), status.OUTSIDE, state).astype(np.int8)
+    regions = pd.concat([call.places.spans(members, bounds), tests], axis=1)
+    return Result(probe_table(call.adata, regions, call.places.columns, region, state), regions, details)

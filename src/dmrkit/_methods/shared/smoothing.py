@@ -1,0 +1,78 @@
+"""Methods that smooth the tests of single probes, and so can start from summary statistics too."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmrkit._core.results import Result, check_key
+from dmrkit._core.tables import PValues
+from dmrkit._core.values import Chunk
+from dmrkit._design.terms import Names
+from dmrkit._inference import tails
+from dmrkit._inference.linear import Prior
+from dmrkit._inference.resampling import Strengths
+from dmrkit._kernels import status
+from dmrkit._kernels.runs import reduce_spans
+from dmrkit._kernels.spans import Spans
+from dmrkit._methods.shared.method import Method, Probes, usable
+from dmrkit._methods.shared.windows import Autocorrelation, Smoother, Windows
+from dmrkit._utils.text import listing
+from dmrkit.io._summaries import KEY
+
+_LAG_STEP, _ENOUGH_TO_TELL = 50, 20
+_NEED_SAMPLES = ("variable", "covariates", "group", "reference", "subject", "n_perms", "layer", "scale")
+
+
+@dataclass
+class Smoothing(Method):
+    """Without samples, the tests are those in ``varm["ewas"]``."""
+
+    variable: Names | None = None  # type: ignore[assignment]
+
+    def test_probes(self, *, moderated: bool) -> Probes:
+        """Test the samples' values, or else look the tests up."""
+        if self.adata.n_obs:
+            return super().test_probes(moderated=moderated)
+        if given := [name for name in _NEED_SAMPLES if self.params[name] is not None and np.size(self.params[name])]:
+            raise ValueError(f"These are summary statistics without samples, so {listing(given)} cannot apply.")
+        check_key(self.key_added, reserved=KEY)
+        summaries, null = Result.read(self.adata, KEY), "autocorrelation" if self.calibrated else "published"
+        self.params |= {"contrast": summaries.params["contrast"], "rng": None, "null": null}
+        table = summaries.probes.iloc[self.places.columns]
+        state = np.where(table["neg_log10_p"].notna(), status.OK, status.NO_STATISTIC).astype(np.int8)
+        columns = table.iloc[usable(self, state)][["estimate", "delta_beta", "statistic", "neg_log10_p"]]
+        estimate, delta_beta, t, neg_log10_p = np.array(columns.to_numpy().T, order="C")
+        log_p = -np.log(10) * neg_log10_p
+        t = np.where(np.isnan(t), tails.normal_deviate(log_p), t)
+        return Probes(state, estimate, delta_beta, t, log_p, Prior.flat(len(t)))
+
+    def smoothed_p_values(self, probes: Probes, smoother: Smoother, spans: Spans) -> PValues:
+        """Judge each region by its strongest smoothed probe, against the strongest that a genome without signal has.
+
+        Unlike a test of the regions themselves, that does not depend on a threshold that the real signal has lowered.
+        """
+        own = smoother.windows.cut_to(spans)
+        if not self.adata.n_obs:
+            log_p, padj, _ = self._from_autocorrelation(probes, smoother, own)
+            return PValues(reduce_spans(np.minimum, log_p, spans), reduce_spans(np.minimum, padj, spans))
+        engine = self.resampling_engine()
+
+        def work(chunk: Chunk) -> Strengths:
+            residuals = engine.residuals(chunk.m_values)
+            return smoother.strengths(chunk.span, own, engine, residuals, probes.prior.of(chunk.span))
+
+        observed, null = self.map_chunks(self.places.columns[probes.kept], work, smoother.windows.clusters)
+        return engine.conclude_search(reduce_spans(np.maximum, observed, spans), null, len(probes.t), self.correction)
+
+    def _from_autocorrelation(self, probes: Probes, smoother: Smoother, own: Windows) -> PValues:
+        n_tests, windows = len(probes.t), smoother.windows
+        if n_tests >= _ENOUGH_TO_TELL and probes.log_p.max() < np.log(0.5):
+            raise ValueError(
+                f"The largest of these {n_tests:,} p-values is {np.exp(probes.log_p.max()):.2g}, so they are a "
+                "selection of the best. Regions can be tested only with the p-values of all probes."
+            )
+        start, end = self.places.offsets[probes.kept], self.places.end_offsets[probes.kept]
+        reach = int((start[windows.last - 1] - start[windows.first]).max())
+        fitted = Autocorrelation.fit(start, end, probes.log_p, reach, max(_LAG_STEP, reach // 30))
+        log_p = smoother.log_tail(own, tails.normal_deviate(probes.log_p), fitted.between(start, end, windows.pairs))
+        return tails.corrected(log_p, self.correction, n_tests)
