@@ -8,15 +8,21 @@ from anndata import AnnData
 from scipy import special
 
 import dmrkit as dk
+from dmrkit._methods import registry
 
 rda = partial(dk.tl.rda_region, region=["chr1", "chr2:1-150,000"], n_perms=199)
 TOOLS = {"gbdmr": dk.tl.gbdmr, "dmrff": dk.tl.dmrff, "ewas": dk.tl.ewas, "rda": rda}
-_OWN = {"blockfinder": {"open_sea": "sea"}, "globalp": {"region": "stretch"}}
-CALLERS = {
-    name: partial(getattr(dk.tl, name), n_perms=199, **_OWN.get(name, {}))
-    for name in ("combp", "dmrcate", "bumphunter", "blockfinder", "seqlm", "globalp", "scan", "rda_scan")
-}
-EVERY = TOOLS | CALLERS | {"region_mean": partial(dk.tl.region_mean, region="stretch")}
+_OWN = {"open_sea": "sea", "region": "stretch"}
+_LINEAR = ("ewas", "diff_variance", "gbdmr", "dmrff", "region_mean")
+
+
+def _with_defaults(name):
+    own = {option: _OWN[option] for option in registry.get(name).settings() if option in _OWN}
+    return partial(getattr(dk.tl, name), **own, **{} if name in _LINEAR else {"n_perms": 199})
+
+
+EVERY = {registry.get(name).key_added: _with_defaults(name) for name in registry.names()} | TOOLS
+CALLERS = {key: tool for key, tool in EVERY.items() if key not in (*_LINEAR, "rda")}
 
 
 def from_m_values(m, spacing=100, **obs):

@@ -8,7 +8,7 @@ from helpers import from_m_values, result
 
 import dmrkit as dk
 from dmrkit._inference.analytic import Analytic
-from dmrkit._methods.shared.analysis import Analysis
+from dmrkit._methods.shared.method import Method
 
 N_RUNS, N_PROBES = 40, 300
 # A true rate of 5% exceeds this once in 300 times.
@@ -75,9 +75,9 @@ def too_many_false_alarms(null, key):
 )
 def test_error_rate_holds_only_when_calibrated(null, key, monkeypatch):
     assert not too_many_false_alarms(null, key)
-    weigh = Analytic.weigh
-    monkeypatch.setattr(Analysis, "inference", lambda self, *_: Analytic(self.design.model, calibrated=True))
-    monkeypatch.setattr(Analytic, "weigh", lambda self, *args, **_: weigh(replace(self, calibrated=False), *args))
+    test = Analytic.test
+    monkeypatch.setattr(Method, "engine", lambda self, *_: Analytic(self.design.model, calibrated=True))
+    monkeypatch.setattr(Analytic, "test", lambda self, *args, **_: test(replace(self, calibrated=False), *args))
     assert too_many_false_alarms(null, key)
 
 

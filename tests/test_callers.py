@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import dmrkit as dk
-from dmrkit._methods.shared.analysis import Analysis
+from dmrkit._methods.scan import Scan
 
 PUBLISHED = {"inference": "published"}
 
@@ -160,15 +160,13 @@ def test_seqlm_takes_the_shortest_description_of_all():
     assert_allclose(result(study, "seqlm", "x", n_perms=None, **PUBLISHED)[["n_cpgs", "estimate", "padj"]], expected)
 
 
-def test_permuted_deviates_are_those_of_refitted_regressions(study):
-    arguments = {"data": study[:, :5].copy(), "variable": "age", "covariates": ["sex", "group"], "n_perms": 3, "rng": 0}
-    unset = dict.fromkeys(["mod", "layer", "scale", "n_jobs"])
-    deviates = Analysis("test", arguments | unset | {"inference": "calibrated", "key_added": "test"}).deviates()
-    m, (*nuisance, age) = m_values(study)[:, :5], deviates.model.columns
-    _, batch = deviates.draws(deviates.residuals(m.T.copy()))
-    residual = sm.OLS(age, np.transpose(nuisance)).fit().resid
-    for (j, y), (b, order) in product(enumerate(m.T), enumerate(batch.batch.orders.T)):
-        fit = sm.OLS(y, np.transpose([*nuisance, residual[np.argsort(order)]])).fit()
+def test_permuted_z_scores_are_those_of_refitted_regressions(study):
+    engine = Scan(study[:, :5].copy(), "age", covariates=["sex", "group"], n_perms=3).resampling_engine()
+    m, (*nuisance, _) = m_values(study)[:, :5], engine.model.columns
+    _, batch = engine.draws(engine.residuals(m.T.copy()))
+    size = np.linalg.norm(sm.OLS(engine.model.columns[-1], np.transpose(nuisance)).fit().resid)
+    for (j, y), (b, x) in product(enumerate(m.T), enumerate(batch.batch.linear.T)):
+        fit = sm.OLS(y, np.transpose([*nuisance, size * x])).fit()
         t = min(abs(fit.tvalues[-1]), abs(fit.params[-1] / fit.HC2_se[-1]))
         assert batch.slope[j, b] == pytest.approx(fit.params[-1], rel=0.1)
         assert batch.z[j, b] == pytest.approx(np.copysign(t, fit.params[-1]), rel=0.04)

@@ -75,7 +75,7 @@ def test_demo(tmp_path, capsys, without_report):
     [
         (["--variable", "grup"], "'grup' is not a column"),
         (["--group", "cases"], "--group 'cases' is not a level"),
-        (["--methods", "limma"], "not one of 'scan'"),
+        (["--methods", "limma"], "not one of 'blockfinder'"),
         (["--methods", "globalp"], "with --region"),
         (["--samples", "absent.csv"], "absent.csv"),
         (["--region", "chr9:1-5"], "no probes in"),

@@ -205,6 +205,13 @@ def test_the_plots_of_results_draw_it(data, region):
     assert "padj" in dk.pl.probe(data, key="eqtm").get_title("left")
 
 
+def test_new_values_are_not_drawn_under_old_statistics(data):
+    pairs(data)
+    data["rna"].X = data["rna"].X[::-1].copy()
+    with pytest.raises(ValueError, match="have changed"):
+        dk.pl.eqtm(data)
+
+
 def test_a_column_of_the_methylation_serves_the_expression(data):
     dk.tl.rda_region(data, "age", region="chr1", mod="rna", scale="linear", inference="published")
     y, x = data["rna"].to_df().loc[data["meth"].obs_names], data["meth"].obs["age"]

@@ -9,7 +9,7 @@ from helpers import TOOLS, assert_same, m_values, result
 from scipy import stats
 
 import dmrkit as dk
-from dmrkit._core.results import LEADING
+from dmrkit._core.tables import LEADING
 
 pytestmark = pytest.mark.parametrize("key", TOOLS)
 

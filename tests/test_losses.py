@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import anndata as ad
@@ -13,6 +14,7 @@ import mudata as md
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -198,6 +200,29 @@ def test_key_added_keeps_the_users_entry(study, slot, tool):
     with pytest.raises(ValueError, match=rf"{slot}\['mine'\] is not a result of dmrkit"):
         tool(study)
     assert getattr(study, slot)["mine"] is entries[slot]
+
+
+def test_qc_metrics_keep_the_users_column(study):
+    dk.pp.qc_metrics(dk.pp.qc_metrics(study, copy=True))
+    study.obs["mean"] = 1.0
+    with pytest.raises(ValueError, match="obs has your own 'mean'"):
+        dk.pp.qc_metrics(study)
+
+
+def test_a_joined_study_can_be_analysed_under_the_same_key(study):
+    dk.tl.ewas(study, "group")
+    joined = ad.concat([study[:40], study[40:]], merge="same")
+    dk.tl.ewas(joined, "sex")
+    assert joined.varm["ewas"]["pvalue"].equals(dk.tl.ewas(study, "sex", copy=True).varm["ewas"]["pvalue"])
+
+
+def test_a_store_may_be_edited(study, tmp_path):
+    dk.io.write_zarr(study, tmp_path / "study.zarr")
+    root = zarr.open_group(tmp_path / "study.zarr", use_consolidated=False)
+    ad.io.write_elem(root, "obs", study.obs.assign(dose=0))
+    with warnings.catch_warnings(action="ignore"):
+        zarr.consolidate_metadata(root.store)
+    assert not dk.io.read_zarr(tmp_path / "study.zarr").obs["dose"].any()
 
 
 def test_a_replaced_result_leaves_nothing_behind(study):

@@ -64,13 +64,16 @@ AGES, SCORES = np.arange(20, 81), np.linspace(-3.3, 3.1, 80)
         *((column(AGES, code, code), str(code)) for code in (-1, -9, -99, -999, 999, 9999)),
         (column(np.arange(80) + 0.5, -9), "'-9'"),
         (column(SCORES, -9), "'-9'"),
+        (column(AGES, -9, -9, -8), "'-9', '-8'"),
+        (column([0, 1, 2], 99, 99, 98), "'99', '98'"),
+        (column(AGES, -(2**31)), "-2147483648"),
         (column(AGES, -9, -99, 9999), "'-99', '-9', '9999'"),
         (column([0, 1], 9, 9), "'9'"),
         (column([1, 2], 99, 99), "'99'"),
         (column(np.arange(80) * 1000, 9999, 9999, 9999), "'9999'"),
         *(
             (column(["yes", "no"], word, word), re.escape(repr(word)))
-            for word in ("NULL", "unknown", "[Not Available]", "-9")
+            for word in ("NULL", "unknown", "[Not Available]", "-9", "'--", "n.a.", "#VALUE!")
         ),
         (pd.Categorical(column([1, 2], -9, -9)), "'-9'"),
         ([f"{age}y" for age in column(AGES)], "'20y'"),
@@ -91,6 +94,9 @@ def test_a_code_in_a_column_is_named(study, role, values, named):
         column(AGES, 99),
         column(np.arange(-15, 30), -9),
         column([-1, 0, 1]),
+        column(AGES, 97, 98, 99),
+        column(["+", "+", "-"]),
+        pd.Categorical(column(["AA", "Aa", "aa"]), ordered=True),
         column([1, 3, 9]),
         column(["None", "low", "high"]),
         column(["0h", "24h", "48h"]),
@@ -134,6 +140,20 @@ def test_a_code_among_the_values_is_named(study, scale, code):
     study.X[5, 7] = code
     with pytest.raises(ValueError, match=f"{code}.* 'cg00000007'.*a code for a missing value"):
         dk.tl.ewas(study, "group", scale=scale)
+
+
+def test_other_probes_near_minus_nine_hide_no_code(study):
+    study.X = np.random.default_rng(0).normal(np.repeat([-8, 3], 200), 0.5, study.shape)
+    study.X[:20, 300] = -9
+    with pytest.raises(ValueError, match="-9 in the probes 'cg00000300'"):
+        dk.tl.ewas(study, "group", scale="m")
+
+
+def test_null_check_leaves_out_failed_values(failing):
+    for each in failing:
+        dk.tl.ewas(each, "group")
+        dk.tl.null_check(each, "ewas", n_shuffles=2)
+    assert_same(*(each.uns["null_check"]["quantiles"] for each in failing))
 
 
 def test_rounded_m_values_may_be_minus_nine(study):

@@ -1,7 +1,5 @@
 """Shuffling a stored analysis."""
 
-from functools import wraps
-
 import numpy as np
 import pytest
 from helpers import TOOLS, assert_same
@@ -10,7 +8,7 @@ from test_calibration import few_cases
 from test_subjects import repeated
 
 import dmrkit as dk
-from dmrkit.tl._null_check import _TOOLS
+from dmrkit._methods.ewas import Ewas
 
 
 def test_it_tells_sound_p_values_from_unsound_ones():
@@ -65,13 +63,12 @@ def test_surrogate_variables_are_estimated_for_each_shuffle(study, monkeypatch):
     dk.tl.ewas(study, "group", covariates=["sva"])
     seen = []
 
-    @wraps(dk.tl.ewas)
-    def watched(shuffled, **arguments):
-        fresh = dk.pp.sva(shuffled, "group", n_sv=2, inference="published", key_added="fresh", copy=True)
-        seen.append((np.asarray(shuffled.obsm["sva"]), np.asarray(fresh.obsm["fresh"])))
-        dk.tl.ewas(shuffled, **arguments)
+    def watched(call, compute=Ewas.compute):
+        fresh = dk.pp.sva(call.adata, "group", n_sv=2, inference="published", key_added="fresh", copy=True)
+        seen.append((np.asarray(call.adata.obsm["sva"]), np.asarray(fresh.obsm["fresh"])))
+        return compute(call)
 
-    monkeypatch.setitem(_TOOLS, "ewas", watched)
+    monkeypatch.setattr(Ewas, "compute", watched)
     dk.tl.null_check(study, "ewas", n_shuffles=2)
     assert len(seen) == 2
     for used, fresh in seen:

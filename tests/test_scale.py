@@ -99,8 +99,12 @@ def test_a_cluster_and_the_death_of_a_worker(gappy, tmp_path):
         for key in ("gbdmr", "dmrff", "scan"):
             EVERY[key](lazy, "group")
         dk.tl.dmrff(backed, "group")
+        in_memory = chunks.map_chunks(
+            chunks.Values(gappy, None, None, np.arange(40)), np.arange(9), lambda _: [os.getpid()], label="", n_jobs=1
+        )
         found, processes = chunks.map_chunks(values, np.arange(150), means, label="", n_jobs=1).T
     assert marker.exists()
+    assert in_memory == [os.getpid()]
     assert os.getpid() not in processes
     np.testing.assert_allclose(found, np.nanmean(gappy.X.clip(0.001, 0.999), axis=0))
     for key in lazy.varm:
@@ -122,7 +126,7 @@ def test_ctrl_c_stops_a_long_call_and_changes_nothing():
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    script = "import sys, dmrkit; assert 'numba' not in sys.modules; dmrkit.pl, dmrkit.tl; print(*sys.modules)"
+    script = "import sys, dmrkit; assert 'numba' not in sys.modules; dmrkit.io, dmrkit.tl; print(*sys.modules)"
     assert not {"matplotlib", "scanpy", "distributed"} & set(
         subprocess.check_output([sys.executable, "-c", script], text=True).split()
     )

@@ -46,6 +46,7 @@ def resampled(study):
 
 
 def normalised(study):
+    study = study[:, 20:].copy()
     study.X = study.X**1.1
     return study
 
@@ -127,6 +128,7 @@ def test_the_build_survives_a_concatenation(study):
         ("hg19", ["22", "23", "24", "25"], ["22"]),
         ("hg38", [22.0, 23.0, 24.0, 26.0], [22.0, 26.0]),
         (None, ["chr1", "chr22", "chr23", "chr24"], ["chr1", "chr22"]),
+        ("hg19", ["1", "NC_000023.10", "chrX_random", "chrUn_gl000220"], ["1", "chrUn_gl000220"]),
         ("mm10", ["1", "19", "20", "21"], ["1", "19"]),
         ("bosTau9", ["23", "24", "29", "X"], ["23", "24", "29"]),
         ("galGal6", ["23", "24", "W", "Z"], ["23", "24"]),

@@ -11,8 +11,8 @@ from scipy import linalg
 from test_storage import assert_equal, reopened
 
 import dmrkit as dk
-from dmrkit._methods.confounders import sva as _sva
 from dmrkit._core.container import Samples
+from dmrkit._methods.confounders import sva as _sva
 
 
 def correlations(left, right):

@@ -35,7 +35,11 @@ _FLAGS = (
 def in_flags(message: object) -> str:
     """Word a message of the Python functions for the command line."""
     text = re.sub(r"(probes=read_manifest\(\.\.\., )?zero_based=\)?", "--positions-from", str(message))
-    text = re.sub(r"adata\.uns\.setdefault\('dmrkit', \{\}\)\['as_is'\] = \[(.*)\]", r"--as-is \1", text)
+    text = re.sub(
+        r"adata\.uns\.setdefault\('dmrkit', \{\}\)\['as_is'\] = \[(.*)\]",
+        lambda found: "--as-is " + found[1].replace("', '", ","),
+        text,
+    )
     text = re.sub(r"(blank|replace) it: adata\..*= (None|numpy\.nan)", "blank it in the file", text)
     return re.sub(
         rf"\b({'|'.join(_FLAGS)})=('[^']*')?",

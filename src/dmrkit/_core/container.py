@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from dmrkit._core import backed  # noqa: F401 (guards anndata's writer)
 from dmrkit._genome.builds import required_build
@@ -33,6 +34,11 @@ def metadata(adata: AnnData) -> Mapping[str, Any]:
             f"These data are in dmrkit format {stored['format']}; this release reads up to {FORMAT}. Upgrade dmrkit."
         )
     return stored
+
+
+def taken_as_is(*holders: Data) -> list[str]:
+    """Return the columns in which the user has said that missing-value codes are real."""
+    return [str(name) for holder in holders for name in np.ravel(holder.uns.get("dmrkit", {}).get("as_is", []))]
 
 
 def build_of(adata: AnnData) -> str | None:
@@ -118,7 +124,9 @@ class Samples:
                 table = (
                     entry
                     if isinstance(entry, pd.DataFrame)
-                    else pd.DataFrame(np.asarray(entry), index=holder.obs_names)
+                    else pd.DataFrame(
+                        entry.toarray() if sparse.issparse(entry) else np.asarray(entry), holder.obs_names
+                    )
                 )
                 return table.reindex(self.adata.obs_names).rename(columns=lambda column: f"{name}[{column}]")
         return self.column(name).to_frame()

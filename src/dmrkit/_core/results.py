@@ -34,7 +34,12 @@ def check_key(key: object, reserved: str | None = None) -> None:
 def _owned(adata: AnnData, key: str) -> list[str]:
     """Return where an earlier result lies under this key."""
     params = adata.uns[key]["params"] if key in result_keys(adata) else {}
-    return ["uns", *_SLOTS.get(params["tool"], ["varm"])] if "version" in params else []
+    if "version" in params:
+        return ["uns", *_SLOTS.get(params["tool"], ["varm"])]
+    # anndata.concat keeps a result's table, and drops the rest.
+    return ["varm"] * (
+        key not in adata.uns and {"neg_log10_p", "status"} <= set(getattr(adata.varm.get(key), "columns", ()))
+    )
 
 
 def check_free(adata: AnnData, key: str, tool: str) -> None:
@@ -117,7 +122,7 @@ class Result:
         """Store it in place of any earlier one. This is the only place where a tool changes the user's object."""
         entry = self.details | ({"regions": self.regions} if self.has_regions else {})
         params = {name: _storable(value) for name, value in self.params.items()} | {"version": __version__}
-        for slot in _owned(adata, key)[1:]:
+        for slot in _owned(adata, key):
             getattr(adata, slot).pop(key, None)
         if len(self.probes):
             tests = self.tests.filter(["neg_log10_p", "padj"]).fillna(-1).to_numpy("<f4")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from dmrkit._core.codes import CODES, codes_among, keep_as_is
-from dmrkit._core.container import metadata
+from dmrkit._core.container import metadata, taken_as_is
 from dmrkit._kernels import values as kernels
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import run_means
@@ -106,7 +106,7 @@ class Values:
         check_choice("scale", self.scale, ("beta", "m", "linear"))
         self.rows, self.pools = rows, pools
         self.detection: Any = None if self.scale == "linear" else adata.layers.get("detection_p")
-        self._limit, self._screen = detection_limit(adata), "X" not in list(metadata(adata).get("as_is", ()))
+        self._limit, self._as_is = detection_limit(adata), taken_as_is(adata)
         self.held, self._names = np.arange(adata.n_vars), adata.var_names
         """The positions in ``var`` of the matrix's columns."""
         self.clipped = np.zeros(adata.n_vars, np.int64)
@@ -148,12 +148,12 @@ class Values:
             values = self._observed(columns)
             invalid = np.isinf(values) if np.isinf(values).any() else (values < 0) | (values > 1)
             raise ValueError(explain_non_betas(values, self._probes_with(invalid, columns)))
-        screen = self._screen and self.scale != "beta" and values.size
+        screen = "X" not in self._as_is and self.scale != "beta" and values.size
         if screen and (codes := codes_among(values, m_values=self.scale == "m")):
             raise ValueError(
                 f"There are values of {codes[0]:g} in {self._probes_with(values == codes[0], columns)}, which may be a "
                 f"code for a missing value. If so, replace it: adata.X[adata.X == {codes[0]:g}] = numpy.nan. If it is "
-                f"real, say so: {keep_as_is('X')}."
+                f"real, say so: {keep_as_is([*self._as_is, 'X'])}."
             )
         return values
 

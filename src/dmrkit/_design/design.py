@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import linalg
 
 from dmrkit._core.codes import check_column
-from dmrkit._core.container import Samples, metadata
+from dmrkit._core.container import Samples, taken_as_is
 from dmrkit._core.values import Pools
 from dmrkit._design.terms import Columns, Names, as_list, build_columns, read_side
 from dmrkit._design.variables import blank_as_missing, check_spelling
@@ -207,9 +207,8 @@ def build_design(
         subjects = subjects.iloc[rows]
 
     columns, row_weights = build_columns(tested, adjusted, rows, *contrast), sample_weights.to_numpy()[rows]
-    for name, column in table.iloc[rows].items():
-        if screen and name not in list(metadata(samples.adata).get("as_is", ())):
-            check_column(column)
+    for _, column in table.iloc[rows].items() if screen else ():
+        check_column(column, list(dict.fromkeys(taken_as_is(samples.adata, samples.data))))
     _check_rank(columns.matrix)
     model = _model(columns.matrix.to_numpy(), len(columns.tested), row_weights)
     variables, named = columns.variables, as_list(covariates) + columns.added

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.container import Data, Samples, metadata
+from dmrkit._core.container import Data, Samples, metadata, taken_as_is
 from dmrkit._core.values import Chunk, Pools, Values, read_probes
 from dmrkit._design.design import build_design
 from dmrkit._design.terms import as_list
@@ -62,7 +62,9 @@ def _shared_samples(data: Data, methylation: AnnData, expression: AnnData, covar
             obsm[name] = pd.DataFrame(holder.obsm[name]).set_axis(holder.obs_names).reindex(shared)
     # The design builder checks a model with one tested term. Any column in general position can stand for it.
     obs[_TESTED] = pd.Series(np.random.default_rng(0).normal(size=len(shared)), shared.sort_values())
-    both = AnnData(obs=pd.DataFrame(obs).reindex(shared), obsm=obsm, uns={"dmrkit": metadata(methylation)})
+    both = AnnData(
+        obs=pd.DataFrame(obs).reindex(shared), obsm=obsm, uns={"dmrkit": {"as_is": taken_as_is(data, methylation)}}
+    )
     return Samples(both, both)
 
 

@@ -45,9 +45,11 @@ def _spot_check(adata: AnnData, params: Mapping[str, Any], samples: pd.Index, pr
     return np.nan_to_num(values.read(adata.var_names.get_indexer(probes))) @ np.linspace(0, 1, len(samples))
 
 
-def describe_inputs(data: Data, adata: AnnData, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what :func:`current_result` will compare."""
-    table, probes = _design_table(Samples(data, adata), params), adata.var_names[:_N_SPOT_CHECKS]
+def describe_inputs(data: Data, adata: AnnData, params: Mapping[str, Any], tests: pd.DataFrame) -> dict[str, Any]:
+    """Return what :func:`current_result` will compare: the design, and the values of the best probes and others."""
+    spread = np.linspace(0, adata.n_vars - 1, _N_SPOT_CHECKS).astype(np.int64)
+    best = tests.get("neg_log10_p", pd.Series(0.0)).reset_index(drop=True).nlargest(_N_SPOT_CHECKS).index
+    table, probes = _design_table(Samples(data, adata), params), adata.var_names[np.union1d(spread, best)]
     checks = pd.DataFrame({"sum": _spot_check(adata, params, table.index, probes)}, probes.rename(None))
     return {**_digests(table), "n_probes": adata.n_vars, "values": checks}
 

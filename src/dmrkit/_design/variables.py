@@ -36,10 +36,11 @@ def check_spelling(column: pd.Series) -> None:
     """Raise if two levels differ only in case or spaces."""
     levels = pd.Series([label(level) for level in column.unique()])
     folded = levels.str.normalize("NFKC").str.casefold().str.replace("[\\s\u200b-\u200d\ufeff]", "", regex=True)
-    if (clashes := folded.duplicated(keep=False)).any():
+    if (clashes := folded.duplicated(keep=False)).any() and not getattr(column.dtype, "ordered", False):
         raise ValueError(
             f"{column.name!r} has levels that differ only in case or spaces: "
-            f"{listing(sorted(levels[clashes], key=str.casefold))}. Spell each group one way."
+            f"{listing(sorted(levels[clashes], key=str.casefold))}. Spell each group one way or, if they do differ, "
+            "make it an ordered Categorical."
         )
 
 
@@ -49,7 +50,7 @@ def _check_not_numbers(column: pd.Series, *, tested: bool) -> None:
     declared = isinstance(column.dtype, pd.CategoricalDtype)
     if declared and column.cat.ordered:
         return
-    fix = "Convert it with pandas.to_numeric, or make it an ordered Categorical if these are labels."
+    fix = "If these are labels, as of pairs or chips, make it an ordered Categorical; if not, use pandas.to_numeric."
     if not numeric.all() and numeric.sum() > (~numeric).sum():
         raise ValueError(
             f"{column.name!r} holds numbers, but is text because of {listing(levels[~numeric])}. Set that to NaN. {fix}"

@@ -19,15 +19,15 @@ _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _inputs: set[tuple[int, ...]] = set()
 
 
-def stamp(path: Path) -> tuple[int, ...]:
-    """Tell a file from all others, under any of its names, and from itself after a change."""
+def _identity(path: Path) -> tuple[int, ...]:
+    """Tell a file from all others, under any of its names."""
     found = path.stat()
-    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
+    return found.st_dev, found.st_ino, found.st_size
 
 
 def note_input(path: Path) -> None:
     """Remember that a reader has opened this file, so that no writer replaces it."""
-    _inputs.add(stamp(path))
+    _inputs.add(_identity(path))
 
 
 def _check_replaceable(target: Path, own_kind: Callable[[Path], bool] | None) -> None:
@@ -58,7 +58,7 @@ def replacing(path: str | PathLike[str], own_kind: Callable[[Path], bool] | None
         written = Path(folder, named.name)
         yield written
         if target.exists():
-            if stamp(target) in _inputs and not filecmp.cmp(written, target, shallow=False):
+            if _identity(target) in _inputs and not filecmp.cmp(written, target, shallow=False):
                 raise FileExistsError(f"{named} was read as an input. Choose another path, or delete it first.")
             shutil.copymode(target, written)
         written.replace(target)

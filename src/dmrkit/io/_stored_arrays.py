@@ -13,19 +13,24 @@ from anndata.io import read_elem
 from zarr.errors import ChunkNotFoundError
 from zarr.storage import LocalStore
 
-from dmrkit._utils.files import stamp
-
 COMPLETE = "dmrkit_all_chunks"
-"""Marks a store in which even chunks of zeros were written. zarr leaves those out, and reads any gap as zeros."""
+"""Marks an array of which even chunks of zeros were written. zarr leaves those out, and reads any gap as zeros."""
 
 _open: WeakSet["StoredArray"] = WeakSet()
 
 
 def _needs_all_chunks(root: Any, name: str) -> bool:
     """Say whether a chunk that an array lacks cannot be one of zeros, as none of betas or M-values is."""
-    if name not in ("X", "X/data", "X/indptr") or COMPLETE in root.attrs:
-        return COMPLETE in root.attrs
+    if name not in ("X", "X/data", "X/indptr") or COMPLETE in root[name].attrs:
+        return COMPLETE in root[name].attrs or name in ("var/Start", "var/End")
     return "uns/dmrkit/scale" not in root or str(read_elem(root["uns/dmrkit/scale"])) != "linear"
+
+
+def mark_complete(root: Any) -> None:
+    """Note that every array of a store has all its chunks."""
+    for _, array in root.members(max_depth=None):
+        if isinstance(array, zarr.Array) and array.ndim:
+            array.attrs[COMPLETE] = True
 
 
 def check_chunks(root: Any, path: Path) -> None:
@@ -47,8 +52,7 @@ class StoredArray:
         self._array, self.path = array.with_config({"read_missing_chunks": not _needs_all_chunks(root, name)}), path
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
         self._header = path / name / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
-        # Other machines number a shared disk otherwise.
-        self._stamp = stamp(self._header)[2:]
+        self._stamp = self._header.stat().st_mtime_ns
         _open.add(self)
 
     def __getitem__(self, part: Any) -> Any:
@@ -57,7 +61,7 @@ class StoredArray:
             values = self._array[part]
         except (ChunkNotFoundError, RuntimeError) as error:
             raise OSError(f"{self.path} is damaged, or was moved while it was open: {error}") from error
-        if not self._header.exists() or stamp(self._header)[2:] != self._stamp:
+        if not self._header.exists() or self._header.stat().st_mtime_ns != self._stamp:
             raise OSError(f"{self.path} was moved or replaced while it was open. Open it again with read_zarr.")
         return values
 

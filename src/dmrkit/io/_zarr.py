@@ -74,7 +74,7 @@ def write_zarr(adata: AnnData, path: File) -> None:
     """
     import zarr  # noqa: PLC0415 (slow to import)
 
-    from dmrkit.io._stored_arrays import COMPLETE  # noqa: PLC0415 (slow to import)
+    from dmrkit.io._stored_arrays import mark_complete  # noqa: PLC0415 (slow to import)
 
     if not isinstance(adata, AnnData) or adata.X is None:
         raise TypeError("write_zarr takes an AnnData with values. Of a MuData, pass one modality.")
@@ -90,7 +90,7 @@ def write_zarr(adata: AnnData, path: File) -> None:
                 partial(dense, methylation=not name and is_methylation(adata)),
             )
             _write_matrix(group, name or "X", matrix, read, order, temporary.parent)
-        root.attrs[COMPLETE] = True
+        mark_complete(root)
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             # anndata has listed the store's contents in one file, which zarr says is no part of its format yet.
             zarr.consolidate_metadata(temporary)

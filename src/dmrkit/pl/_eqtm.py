@@ -109,7 +109,10 @@ def eqtm(
     sides[:, np.isnan(sides).any(axis=0)] = np.nan
     centre = np.nanmean(sides, axis=1)
     has_nuisance = len(omics.model.columns) > 1 or len(omics.model.subjects) > 0
-    x, y = reduced_residuals(omics.model, sides) + centre[:, None] if adjusted else sides
+    residuals = reduced_residuals(omics.model, sides)
+    if not np.isclose(pd.DataFrame(residuals.T).corr().iloc[0, 1], pair["correlation"], atol=1e-3):
+        raise ValueError(f"The values of {listing([name, pair['gene_id']])} have changed. Run eqtm again.")
+    x, y = residuals + centre[:, None] if adjusted else sides
 
     ax = style.axes(ax, (5.5 if color is None else 7, 4.5))
     _scatter(ax, x, y, omics, color)

@@ -21,6 +21,7 @@ from dmrkit.pp._qc import quality
 
 # Illumina's ids for non-CpG cytosines, SNPs, somatic variants and controls.
 _NON_CPG = r"ch[.\d]|rs\d|nv-|ctl_"
+_SEX = r"(X|Y|XY|W|Z)(_.*)?|NC_00002[34]\.\d+"
 
 
 def _drop(
@@ -35,6 +36,8 @@ def _drop(
     adata = modality(data, mod)
     ids = adata.var_names if what == "probes" else adata.obs_names
     reason = pd.Series(np.select(list(reasons.values()), list(reasons), ""), ids, dtype="str")
+    if not isinstance(adata.uns.get(f"dropped_{what}", pd.DataFrame()), pd.DataFrame):
+        raise ValueError(f"uns['dropped_{what}'] is where dropped {what} are listed. Rename the entry that is there.")
     kept = (reason == "").to_numpy()
     counts = ", ".join(f"{count:,} {name}" for name, count in reason[~kept].value_counts().items())
     if not kept.any():
@@ -69,7 +72,7 @@ def _on_sex_chromosomes(adata: AnnData) -> Bools:
     # Only a human genome ends at the chromosomes 23 and 24, and has no others for the sexes.
     if build is None and set(map(canonical, names.unique())) <= {*map(str, range(1, 27)), "M"}:
         build = "hg38"
-    on_sex = lettered(names, build).map(canonical).isin(["X", "Y", "XY", "W", "Z"]).to_numpy()
+    on_sex = lettered(names, build).map(canonical).str.fullmatch(_SEX).to_numpy(bool)
     return np.isin(np.arange(adata.n_vars), genome.columns[on_sex])
 
 

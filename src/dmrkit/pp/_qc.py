@@ -13,6 +13,7 @@ from dmrkit._core.container import Data, modality
 from dmrkit._core.values import dense, detection_limit, failed, is_methylation
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit._utils.checks import check_between
+from dmrkit._utils.text import listing
 
 
 def matrices(adata: AnnData) -> dict[str | None, Any]:
@@ -59,6 +60,9 @@ def qc_metrics(
 ) -> Data | None:
     """Add ``frac_missing``, ``frac_failed``, ``mean`` and, for reads, ``mean_coverage`` to ``obs`` and ``var``."""
     samples, probes = quality(modality(data, mod), max_detection_p)
+    for slot, table in (("obs", modality(data, mod).obs), ("var", modality(data, mod).var)):
+        if (own := set(samples) & set(table)) and not {"frac_missing", "frac_failed"} <= own:
+            raise ValueError(f"{slot} has your own {listing(sorted(own))}, which would be lost. Rename that first.")
     data = data.copy() if copy else data
     adata = modality(data, mod)
     for name in samples:

@@ -69,7 +69,7 @@ class SegmentBlocks(OnValues, Tool):
             "segment_blocks: %d blocks, %d of them with several CpGs.", len(regions), (regions["n_cpgs"] > 1).sum()
         )
         probes = probe_table(self.adata, regions, columns, run_ids(bounds), np.full(len(columns), status.OK, np.int8))
-        return Result(probes, regions, {"inputs": describe_inputs(self.data, self.adata, self.params)})
+        return Result(probes, regions, {"inputs": describe_inputs(self.data, self.adata, self.params, probes)})
 
 
 def block_bounds(call: Method, key: str) -> Ints:
@@ -83,5 +83,9 @@ def block_bounds(call: Method, key: str) -> Ints:
     if stored is not None:
         if len(stored.probes) and stored.params["fingerprint"] == fresh.fingerprint():
             return bounds_of(np.diff(stored.probes["region"].to_numpy(np.int64, na_value=-1)[call.places.columns]) == 0)
-        logger.warning("The blocks in %r were made from other samples, probes or values. Segmenting again.", key)
+        logger.warning(
+            "The blocks in %r were made from other samples, probes or values. Segmenting again with rho=%g.",
+            key,
+            fresh.rho,
+        )
     return fresh.bounds()

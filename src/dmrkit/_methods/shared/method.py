@@ -132,7 +132,7 @@ class Method(Study, Tool):
             self.params["n_clipped"] = n_clipped = int(self.values.clipped.sum())
             if n_clipped:
                 logger.info("Clipped %d beta values to [0.001, 0.999].", n_clipped)
-            result.details["inputs"] = describe_inputs(self.data, self.adata, self.params)
+            result.details["inputs"] = describe_inputs(self.data, self.adata, self.params, result.probes)
         padj, unit = result.tests["padj"], "regions" if result.has_regions else "probes"
         logger.info("%s: %d of %d %s have padj < %g.", self.name, (padj < ALPHA).sum(), len(padj), unit, ALPHA)
         return super().store(result)
