@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from test_storage import assert_survives
+from plain import assert_survives
 
 import dmrkit as dk
 
-SHARED = Path(__file__).parents[2] / "shared"
+SHARED = Path(__file__).parents[3] / "shared"
 pytestmark = pytest.mark.skipif(not (SHARED / "reference").is_dir(), reason="the real studies are not in ../shared")
 
 STUDIES = {
