@@ -1,5 +1,6 @@
 """Count the runs in which a tool reports a hit, on real methylation with a variable that means nothing."""
 
+import argparse
 import logging
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from nulls import NULLS, UNEQUAL
 from scipy import stats
-from studies import load, parser
+from studies import load
 
 import dmrkit as dk
 
@@ -76,7 +77,7 @@ def alarm(tool, study, design, settings, options, rng):
 def measure(options, cell):
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
     name, null = cell
-    source, runs = annotated(load(options.data, name)), []
+    source, runs = annotated(load(name)), []
     for shuffle in range(options.shuffles):
         rng = np.random.default_rng([options.seed, list(NULLS[name]).index(null), shuffle])
         study, design = NULLS[name][null](source, rng)
@@ -88,7 +89,7 @@ def measure(options, cell):
 
 
 def main():
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--shuffles", type=int, default=1000)
     arguments.add_argument("--inference", choices=["calibrated", "published"], default="calibrated")
     arguments.add_argument("--tools", nargs="+", choices=TOOLS, default=FIRST)

@@ -31,6 +31,11 @@ NULLS = {
 }
 
 
+def by_gene(probes):
+    """Return a row for each gene of each probe."""
+    return probes.assign(gene=probes["gene"].str.split(";")).explode("gene")
+
+
 def terms(array, gmt, hits, inference="calibrated"):
     dk.tl.enrich(array, gene_sets=gmt, hits=hits, inference=inference)
     return array.uns["enrich"]["terms"]
@@ -54,9 +59,9 @@ def false_alarms(array, probes, gmt, fifth, draw, n_runs):
 
 def planted_ranks(array, probes, gmt, sets, n_runs):
     """Return the rank of a random term when half of its genes get a hit each, among 1,000 random probes."""
-    rng, ranks = np.random.default_rng(0), []
+    rng, ranks, links = np.random.default_rng(0), [], by_gene(probes)
     for term in rng.choice([term for term, genes in sets.items() if len(genes) >= 30], n_runs, replace=False):
-        own = probes[probes["gene"].isin(sets[term])].groupby("gene").sample(1, random_state=rng)
+        own = links[links["gene"].isin(sets[term])].groupby("gene").sample(1, random_state=rng)
         hits = [*own["probe_id"].sample(frac=0.5, random_state=rng), *random_probes(probes, rng, 1000)]
         ranks.append(terms(array, gmt, hits).index.get_loc(term) + 1)
     return np.array(ranks)
@@ -64,15 +69,16 @@ def planted_ranks(array, probes, gmt, sets, n_runs):
 
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("data", type=Path, help="the folder that holds manifest_450k_hg19 and gene_sets")
+    arguments.add_argument("gmt", type=Path, help="a GMT file of gene sets, which may be gzipped")
+    arguments.add_argument("--manifest", default="450k", help="an array's name, or a manifest on hg19 with genes")
     arguments.add_argument("--runs", type=int, default=25)
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
-    array = AnnData(var=dk.io.read_manifest(options.data / "manifest_450k_hg19" / "probes.tsv.gz", genome="hg19"))
-    probes, gmt = pd.DataFrame(dk.get.ranges(array).sort_ranges()), options.data / "gene_sets" / "go_bp.gmt.gz"
-    with gzip.open(gmt, "rt") as lines:
+    array = AnnData(var=dk.io.read_manifest(options.manifest, genome="hg19"))
+    probes, gmt = pd.DataFrame(dk.get.ranges(array).sort_ranges()), options.gmt
+    with (gzip.open if gmt.suffix == ".gz" else open)(gmt, "rt") as lines:
         sets = {term: genes for term, _, *genes in (line.rstrip("\n").split("\t") for line in lines)}
-    per_gene = probes["gene"].value_counts()
+    per_gene = by_gene(probes)["gene"].value_counts()
     density = pd.Series({term: per_gene.reindex(genes).mean() for term, genes in sets.items()}).dropna()
     fifth, edges = pd.qcut(density, 5, labels=False, retbins=True)
     print(f"{len(density):,} terms, in fifths by their mean probes per gene: {edges.round(1)}")

@@ -1,5 +1,6 @@
 """Count the runs in which eqtm reports a hit, on real data with the samples of the expression shuffled."""
 
+import argparse
 import logging
 
 import numpy as np
@@ -7,23 +8,21 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 from scipy import special
-from studies import load, parser
 
 import dmrkit as dk
 
 
-def colon(data):
-    folder = data / "colon_chr21"
-    rna = dk.io.read_expression(folder / "expression.tsv.gz", genes=folder / "genes.tsv", genome="hg38")
-    meth = load(data, "colon_chr21")
+def colon():
+    data = dk.datasets.colon()
+    meth, rna = data["meth"], data["rna"]
     meth.obs["vial"] = meth.obs_names.str[-3:]
     meth.obs["vials"] = meth.obs.groupby("patient")["vial"].transform(lambda vials: "+".join(sorted(vials)))
     return meth, rna[meth.obs_names].copy()
 
 
-def breast(data):
+def breast():
     """Let the log odds of every eighth probe stand in for the expression that this study lacks."""
-    study = load(data, "breast_chr1")
+    study = dk.datasets.breast()
     stand_in = np.arange(study.n_vars) % 8 == 0
     values = special.logit(study.X[:, stand_in].clip(0.001, 0.999))
     return study[:, ~stand_in].copy(), AnnData(values, obs=study.obs[[]], var=study.var[stand_in])
@@ -54,9 +53,9 @@ def shuffle(obs, rng, strata=None, subject=None):
     return source
 
 
-def cases(data):
+def cases():
     """Return each null's two modalities, its way to shuffle, and the arguments of the test."""
-    small, large = colon(data), breast(data)
+    small, large = colon(), breast()
     adjusted, by_type = {"covariates": ["sample_type", "sex"]}, {"strata": "sample_type"}
     by_patient = {"strata": "vial", "subject": "patient"}
     # Patients trade places only with those who gave the same vials, so what the vials explain is still there.
@@ -86,13 +85,13 @@ def count_hits(data, **arguments):
 
 
 def main():
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--shuffles", type=int, default=200, help="a fifth of them also run as published")
     arguments.add_argument("--only", default="", help="the nulls whose name has this text")
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
     print("| Data | Shuffled | Pairs | Runs with a hit, % (published) | Hits unshuffled (published) |")
-    for name, ((meth, rna), scheme, test) in cases(options.data).items():
+    for name, ((meth, rna), scheme, test) in cases().items():
         if options.only not in name:
             continue
         data, rng, cells = MuData({"meth": meth, "rna": rna.copy()}), np.random.default_rng(0), []

@@ -1,5 +1,6 @@
 """Time five million CpG-gene pairs over 300 samples beside limma in one run, and trace their memory. Needs R."""
 
+import argparse
 import logging
 import time
 import tracemalloc
@@ -9,7 +10,6 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 from speed import COVARIATES, limma_seconds, tiled
-from studies import load, parser
 
 import dmrkit as dk
 
@@ -46,11 +46,11 @@ def seconds(data):
 
 
 def main():
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--repeats", type=int, default=3)
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
-    blood = load(options.data, "blood_chr1")
+    blood = dk.datasets.blood()
     limma = min(limma_seconds(tiled(blood)) for _ in range(options.repeats))
     print(f"Best of {options.repeats} runs. One limma fit: {limma:.2f} CPU seconds.")
     print("| CpGs | Missing | Pairs | With p < 0.05 | CPU time in limma fits | Peak memory above the data, GB |")

@@ -1,5 +1,6 @@
 """The RDA paper's simulation (doi 10.1186/s12859-017-1986-0): its figure 1, and what rda_scan finds unaided."""
 
+import argparse
 import logging
 from itertools import product
 from pathlib import Path
@@ -8,7 +9,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from studies import load, parser
 
 import dmrkit as dk
 
@@ -16,10 +16,10 @@ SIZES, SHARES, DIFFERENCES = (50_000, 100_000, 300_000, 500_000), (0.3, 0.1), (0
 SETTING = ["share", "difference", "size"]
 
 
-def chromosome_22(data, rng):
+def chromosome_22(rng):
     """Give the 450K array's probes on chromosome 22 the values of blood probes with the same relation to islands."""
-    manifest = dk.io.read_manifest(next((data / "manifest_450k_hg19").glob("*.tsv.gz")), genome="hg19")
-    var, blood = manifest[manifest["Chromosome"] == "chr22"], load(data, "blood_chr1")
+    manifest = dk.io.read_manifest("450k", genome="hg19")
+    var, blood = manifest[manifest["Chromosome"] == "chr22"], dk.datasets.blood()
     relation = blood.var["island_relation"].to_numpy(str)
     drawn = [rng.choice(np.flatnonzero(relation == own)) for own in var["island_relation"]]
     return AnnData(blood.X[:, drawn], var=var[["Chromosome", "Start", "End", "island_relation"]])
@@ -89,14 +89,14 @@ def draw(table, path):
 
 
 def main():
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--runs", type=int, default=50)
     arguments.add_argument("--samples", type=int, default=40)
     arguments.add_argument("--figure", type=Path, help="also run the paper's methods, and draw their power here")
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
     rng, rows = np.random.default_rng(0), []
-    like = chromosome_22(options.data, rng)
+    like = chromosome_22(rng)
     for values, _ in product(product(SHARES, DIFFERENCES, SIZES), range(options.runs)):
         setting = dict(zip(SETTING, values, strict=True))
         study = dk.datasets.large_region(options.samples, **setting, like=like, rng=rng)

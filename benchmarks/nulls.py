@@ -122,4 +122,4 @@ ADJUSTED = {
     "30 triples as a covariate": partial(sets_as_covariate, size=3, n_sets=30),
 }
 _OF_MANY = SHUFFLES | UNEQUAL | ADJUSTED
-NULLS = {"breast_chr1": _OF_MANY, "blood_chr1": _OF_MANY, "colon_chr21": SUBJECTS}
+NULLS = {"breast": _OF_MANY, "blood": _OF_MANY, "colon": SUBJECTS}

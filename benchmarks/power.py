@@ -1,13 +1,13 @@
 """What calibration costs in hits, and how its rule compares with the alternatives."""
 
+import argparse
 import logging
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 from nulls import cases, unequal_variance
 from scipy import special, stats
-from studies import load, parser
+from studies import load
 
 import dmrkit as dk
 
@@ -19,8 +19,8 @@ def hits(study, key, variable, **arguments):
     return len(dk.get.regions(study, key, alpha=0.05))
 
 
-def real_effects(data):
-    breast, tissue = load(data, "breast_chr1"), load(data, "tissue_chr17_18")
+def real_effects():
+    breast, tissue = dk.datasets.breast(), dk.datasets.tissue()
     print("| Tool | ER hits | Without calibration | Kept | Tissue hits, 4 vs 8 |")
     for key in ("gbdmr", "dmrff", "ewas"):
         found = hits(breast, key, "er", covariates=["age"])
@@ -56,22 +56,21 @@ def raw_permutation_tail(g, n_cases):
 
 
 def rules(study):
-    """Return which probes each rule finds at Bonferroni's level, without moderation."""
+    """Return which probes each rule finds at Bonferroni's level. Only the default moderates its variances."""
     case, level = (study.obs["x"] == "b").to_numpy(), 0.05 / study.n_vars
     m = special.logit(study.X.clip(0.001, 0.999))
     pooled, welch = (stats.ttest_ind(m[case], m[~case], equal_var=equal).pvalue < level for equal in (True, False))
     three = pooled & welch
     three[three] = raw_permutation_tail(stats.zscore(np.vstack([m[case], m[~case]])[:, three]).T, case.sum()) < level
-    with mock.patch("dmrkit.tl._ewas.fit_prior", lambda _, df, *a, **k: dk.tl._ewas.Prior.flat(len(df))):
-        dk.tl.ewas(study, "x")
+    dk.tl.ewas(study, "x")
     default = study.varm["ewas"]["pvalue"].to_numpy() < level
     return pd.DataFrame({"t alone": pooled, "three tails": three, "studentised (default)": default})
 
 
-def compare_rules(data, n_runs):
+def compare_rules(n_runs):
     rng, rows = np.random.default_rng(0), {}
-    for name in ("breast_chr1", "blood_chr1"):
-        source = load(data, name)
+    for name in ("breast", "blood"):
+        source = load(name)
         for n_cases, shift in SHIFTS.items():
             found = []
             for _ in range(5):
@@ -88,12 +87,12 @@ def compare_rules(data, n_runs):
 
 
 def main():
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--runs", type=int, default=300)
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
-    real_effects(options.data)
-    compare_rules(options.data, options.runs)
+    real_effects()
+    compare_rules(options.runs)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """Plant regions in real methylation, 150 against 150, and count how many of them each caller finds."""
 
+import argparse
 import logging
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from nulls import cases
-from studies import load, parser
+from studies import load
 
 import dmrkit as dk
 
@@ -58,19 +59,19 @@ def open_sea_blocks(source, layout, rng):
 
 
 def main():
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--repeats", type=int, default=10)
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
-    rng, layout, repeats = np.random.default_rng(0), load(options.data, "tissue_chr17_18"), range(options.repeats)
-    for name in ("breast_chr1", "blood_chr1"):
-        source = load(options.data, name)
+    rng, layout, repeats = np.random.default_rng(0), dk.datasets.tissue(), range(options.repeats)
+    for name in ("breast", "blood"):
+        source = load(name)
         summarise(f"{name}: 0.8 SD in five close CpGs", [table for _ in repeats for table in runs_of_five(source, rng)])
         summarise(
             f"{name}: 0.8 SD in 250 kb", [table for _ in repeats for table in open_sea_blocks(source, layout, rng)]
         )
-    source = load(options.data, "breast_chr1")
-    summarise("breast_chr1: a mixture", [table for _ in repeats for table in mixture(source, rng)])
+    source = dk.datasets.breast()
+    summarise("breast: a mixture", [table for _ in repeats for table in mixture(source, rng)])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """How time and memory grow, up to a biobank on disk, and what starting and drawing cost."""
 
+import argparse
 import logging
 import os
 import resource
@@ -21,7 +22,6 @@ from distributed import Client
 from matplotlib.figure import Figure
 from scipy import special
 from speed import CALLS, limma_seconds, peak_megabytes, probes_of, samples_of, seconds, tiled
-from studies import load, parser
 
 import dmrkit as dk
 
@@ -156,11 +156,11 @@ def manhattan(_):
 
 def main():
     parts = {part.__name__: part for part in (growth, long_block, memory, biobank, cluster, start, manhattan)}
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("parts", nargs="+", choices=parts)
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
-    blood = load(options.data, "blood_chr1")
+    blood = dk.datasets.blood()
     for name in options.parts:
         parts[name](blood)
 

@@ -1,5 +1,6 @@
 """Time every method beside limma, vegan and sva in one run, on 100,000 probes x 296 samples with six terms. Needs R."""
 
+import argparse
 import logging
 import os
 import subprocess
@@ -12,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from studies import load, parser
 
 import dmrkit as dk
 
@@ -47,7 +47,8 @@ def samples_of(blood, rng):
 def probes_of(blood, n_tiles):
     end = (blood.var["End"].to_numpy() + 250_000_000 * np.arange(n_tiles)[:, None]).ravel()
     var = pd.DataFrame({"Chromosome": pd.Categorical(["chr1"] * len(end)), "Start": end - 1, "End": end})
-    var["gene"] = np.tile(blood.var["gene"], n_tiles) + pd.Series(np.arange(len(var)) // blood.n_vars).astype("str")
+    # The study names no genes, so each run of probes without a gap of 3 kb stands in for one.
+    var["gene"] = (var["End"].diff() > 3000).cumsum().astype("str")
     return var.assign(sea=True).rename(index="cg{:08}".format)
 
 
@@ -107,12 +108,12 @@ def peak_megabytes(tool, study):
 
 
 def main():
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--repeats", type=int, default=3)
     arguments.add_argument("--only", nargs="+", help="the calls and peers to time, by their names in the table")
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
-    study = tiled(load(options.data, "blood_chr1"))
+    study = tiled(dk.datasets.blood())
     gappy = study.copy()
     gappy.X[np.random.default_rng(1).random(study.shape) < 0.05] = np.nan
     cases = {name: (tool, study) for name, tool in CALLS.items()} | {

@@ -1,11 +1,12 @@
 """Run ewas with surrogate variables estimated afresh in each run, on shuffled labels and with a hidden batch."""
 
+import argparse
 import logging
 
 import numpy as np
 from nulls import NULLS, subset
 from scipy import stats
-from studies import load, parser
+from studies import load
 from variability import m_values
 
 import dmrkit as dk
@@ -50,7 +51,7 @@ def hidden_batch(source, size, rng):
 
 
 def main():
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--shuffles", type=int, default=200)
     arguments.add_argument("--batches", type=int, default=20)
     arguments.add_argument("--studies", nargs="+", choices=list(NULLS), default=list(NULLS))
@@ -58,7 +59,7 @@ def main():
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
     for name in options.studies:
-        source = load(options.data, name)
+        source = load(name)
         for number, (null, draw) in enumerate(NULLS[name].items()):
             if null in options.nulls:
                 runs = [alarms(source, draw, np.random.default_rng([number, i])) for i in range(options.shuffles)]

@@ -1,12 +1,13 @@
 """Count the runs in which diff_variance reports a hit, on real methylation whose groups vary alike."""
 
+import argparse
 import logging
 from functools import partial
 
 import numpy as np
 from nulls import SHUFFLES, SUBJECTS, cases
 from scipy import special
-from studies import load, parser
+from studies import load
 
 import dmrkit as dk
 
@@ -44,7 +45,7 @@ DESIGNS = SHUFFLES | {
     "mean shift": mean_shift,
     "mean shift, 20 cases": partial(mean_shift, n_cases=20),
 }
-NULLS = {"breast_chr1": DESIGNS, "blood_chr1": DESIGNS, "colon_chr21": SUBJECTS}
+NULLS = {"breast": DESIGNS, "blood": DESIGNS, "colon": SUBJECTS}
 
 
 def alarm(source, null, inference, seed):
@@ -54,7 +55,7 @@ def alarm(source, null, inference, seed):
 
 
 def main():
-    arguments = parser(__doc__)
+    arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--shuffles", type=int, default=200)
     arguments.add_argument("--inference", choices=["calibrated", "published"], default="calibrated")
     arguments.add_argument("--studies", nargs="+", choices=list(NULLS), default=list(NULLS))
@@ -63,7 +64,7 @@ def main():
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
     print(f"Percent of {options.shuffles} runs, {options.inference}")
     for name in options.studies:
-        study, wanted = load(options.data, name), options.nulls or [*NULLS[name], "power"]
+        study, wanted = load(name), options.nulls or [*NULLS[name], "power"]
         for null in filter(wanted.__contains__, NULLS[name]):
             rate = np.mean([alarm(study, null, options.inference, i) for i in range(options.shuffles)])
             print(f"| {name} | {null} | {100 * rate:.1f} |", flush=True)
