@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import logging
-import re
 
 import anndata as ad
 import numpy as np
@@ -16,7 +15,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dmrkit as dk
-from dmrkit._kernels.digits import parse_rows
 from dmrkit.io._table import streams
 from dmrkit.io._table import text as _text
 
@@ -127,12 +125,11 @@ def test_every_way_of_saving_gives_the_same_study(tmp_path, saver, turned):
     names=st.lists(st.text("aB7_-/,;\"' é", max_size=5).map("s{}x".format), min_size=5, max_size=5, unique=True),
     form=st.sampled_from(["tabs", "commas", "semicolons", "quoted decimal commas", "short header", "windows", "title"]),
     block=st.integers(16, 400),
-    limits=st.fixed_dictionaries(dict.fromkeys(["_LARGE", "_WIDE"], st.sampled_from([0, 10**6]))),
+    wide=st.sampled_from([0, 10**6]),
 )
-def test_any_matrix_comes_back_exactly(tmp_path, monkeypatch, values, names, form, block, limits):
+def test_any_matrix_comes_back_exactly(tmp_path, monkeypatch, values, names, form, block, wide):
     monkeypatch.setattr(streams, "BLOCK", block)
-    for name, limit in limits.items():
-        monkeypatch.setattr(_text, name, limit)
+    monkeypatch.setattr(_text, "_WIDE", wide)
     values, names = [[0.5] * len(values[0]), *values], names[: len(values[0])]
     rows = [["id", *names], *([f"cg{j}", *row] for j, row in enumerate(values))]
     study = dk.io.read_betas(SAVERS[form](rows, tmp_path / "betas"))
@@ -149,20 +146,6 @@ def test_damage_is_refused_with_a_message_or_keeps_the_shape(tmp_path, cut, nois
     except ValueError as error:
         outcome = str(error)
     assert str(tmp_path) in outcome if isinstance(outcome, str) else outcome[0] <= 3 and outcome[1] <= 9
-
-
-@settings(seeded, max_examples=2000)
-@given(
-    st.floats().map(repr)
-    | st.floats(0, 1).map(repr)
-    | st.from_regex(r"-?[0-9]{0,3}\.?[0-9]{0,21}([eE][+-]?[0-9]{0,2})?|[NnAa]{0,4}", fullmatch=True)
-)
-def test_the_fast_parser_agrees_with_python_or_declines(cell):
-    values, line = np.empty((1, 1)), np.frombuffer(f"{cell}\n".encode(), np.uint8)
-    plain = parse_rows(line, 9, ord("."), np.zeros(1, int), values, line.copy(), np.zeros(1, int))
-    if plain:
-        assert_array_equal(values, np.nan if cell in ("", "NA") else float(cell))
-    assert plain or not re.fullmatch(r"-?\d\.\d{1,17}|NA|NaN|", cell)
 
 
 def changed(name, row, column, value):

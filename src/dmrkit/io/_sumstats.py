@@ -21,7 +21,7 @@ from dmrkit.io._annotation.bed import bed_places, open_bed
 from dmrkit.io._assemble import build_for, with_coordinates
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._summaries import probe_tests, without_samples
-from dmrkit.io._table.cells import NUMBER, BadCellError, positions, to_numbers
+from dmrkit.io._table.cells import NUMBER, positions, to_numbers
 from dmrkit.io._table.columns import (
     CHROMOSOME,
     ONE_BASED,
@@ -91,10 +91,10 @@ def _places(table: Table, cells: pd.DataFrame, *, bed: bool, zero_based: bool | 
 def _written_log_p(cells: pd.Series, table: Table, ids: pd.Index) -> Floats:
     """Return the logarithms of a column of p-values; from their digits where no float can hold them, as for 1e-400."""
     text = cells.astype("str").str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
-    try:
-        p = cells.to_numpy(float, na_value=np.nan) if cells.dtype.kind == "f" else to_numbers(pa.array(text), ".")
-    except BadCellError as error:
-        raise error.named(table.name, ids[error.position], table.header[cells.name]) from None
+    if cells.dtype.kind == "f":
+        p = cells.to_numpy(float, na_value=np.nan)
+    else:
+        p = to_numbers(pa.array(text), ".", table.name, ids, [table.header[cells.name]])
     if (invalid := (p < 0) | (p > 1)).any():
         raise ValueError(
             f"p-values lie in [0, 1], but {table.name} has {p[invalid][0]:g} for {ids[invalid][0]!r}. Name their "

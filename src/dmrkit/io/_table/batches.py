@@ -1,6 +1,7 @@
 """What text files and workbooks are read in: some rows, with some columns as text and others as numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import batched, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.text import listing
-from dmrkit.io._table.cells import BadCellError, to_numbers
+from dmrkit.io._table.cells import to_numbers
 from dmrkit.io._table.layout import Row
 
 type Batch = tuple[list[pa.Array], Floats]
@@ -23,9 +24,16 @@ class Wanted(NamedTuple):
     decimal: str
 
 
-def from_rows(rows: Iterable[Row], wanted: Wanted, header: Row, name: str, *, ragged: bool) -> Batch:
-    """Convert rows of cells, leaving out the empty ones. With ``ragged``, a row may lack its last cells."""
-    kept, width = [], len(header)
+def from_cells(cells: pa.Array, wanted: Wanted, header: Row, name: str) -> Batch:
+    """Convert the cells of whole rows, which follow each other in one array."""
+    starts = np.arange(0, len(cells), len(header))
+    texts = [cells.take(starts + column) for column in wanted.texts]
+    numeric = cells.take((starts[:, None] + wanted.numbers).ravel())
+    numbers = to_numbers(numeric, wanted.decimal, name, map(str, texts[0]), [header[j] for j in wanted.numbers])
+    return texts, numbers.reshape(len(starts), len(wanted.numbers))
+
+
+def _full_rows(rows: Iterable[Row], width: int, name: str, *, ragged: bool) -> Iterator[Row]:
     for row in rows:
         if any(map(str.strip, row)):
             if any(map(str.strip, row[width:])) or (len(row) < width and not ragged):
@@ -33,12 +41,12 @@ def from_rows(rows: Iterable[Row], wanted: Wanted, header: Row, name: str, *, ra
                     f"{name} has {width} columns, but its row {listing(row, limit=3)} has {len(row)}. The file may be "
                     "cut short, or a cell may hold the separator."
                 )
-            kept.append(row[:width] + [""] * (width - len(row)))
-    cells = np.array(kept, dtype=object).reshape(len(kept), width)
-    try:
-        numbers = to_numbers(pa.array(cells[:, wanted.numbers].ravel(), pa.string()), wanted.decimal)
-    except BadCellError as error:
-        i, j = divmod(error.position, len(wanted.numbers))
-        raise error.named(name, cells[i, wanted.texts[0]], header[wanted.numbers[j]]) from None
-    texts = [pa.array(cells[:, column], pa.string()) for column in wanted.texts]
-    return texts, numbers.reshape(len(cells), len(wanted.numbers))
+            yield row[:width] + [""] * (width - len(row))
+
+
+def from_rows(rows: Iterable[Row], wanted: Wanted, header: Row, name: str, *, ragged: bool) -> Batch:
+    """Convert rows of cells, leaving out the empty ones. With ``ragged``, a row may lack its last cells."""
+    cells = chain.from_iterable(_full_rows(rows, len(header), name, ragged=ragged))
+    # Python's strings take several times the room of Arrow's, so few are held at a time.
+    parts = [pa.array(part, pa.string()) for part in batched(cells, 100_000)]
+    return from_cells(pa.chunked_array(parts, pa.string()).combine_chunks(), wanted, header, name)

@@ -1,7 +1,8 @@
 """From the text of cells to numbers and typed columns."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
@@ -24,21 +25,6 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _SCIENTIFIC = r"\d(?:[.,](\d+)[eE]\+?|[eE]\+)(\d{1,2})"
 
 
-class BadCellError(ValueError):
-    """A cell that is not a number, by its position."""
-
-    def __init__(self, position: int, text: str, decimal: str) -> None:
-        super().__init__(text)
-        self.position, self.text, self.decimal = position, text, decimal
-
-    def named(self, source: str, row: object, column: str) -> ValueError:
-        """Return the error for the user."""
-        return ValueError(
-            f"{source} has {self.text!r} in row {row!r}, column {column!r}, where a number with the decimal mark "
-            f"{self.decimal!r} is expected."
-        )
-
-
 def decimal_mark(cells: Iterable[str], delimiter: str) -> tuple[str, bool]:
     """Return the mark that most of the unambiguous numbers use, and whether any does. Semicolons suggest commas."""
     numbers = [cell for cell in map(str.strip, cells) if NUMBER.fullmatch(cell)]
@@ -48,23 +34,33 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> tuple[str, bool]:
     return "," if delimiter == ";" else ".", False
 
 
-def tidy(cells: pa.Array, missing: list[str]) -> pa.Array:
-    """Strip spaces, and turn the marks of missing values into nulls."""
-    cells = pc.utf8_trim_whitespace(cells)
+def _without(cells: pa.Array, missing: list[str]) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
 
 
-def to_numbers(cells: pa.Array, decimal: str) -> Floats:
-    """Return text as numbers, NaN where it is missing."""
+def tidy(cells: pa.Array, missing: list[str]) -> pa.Array:
+    """Strip spaces, and turn the marks of missing values into nulls."""
+    return _without(pc.utf8_trim_whitespace(cells), missing)
+
+
+def to_numbers(
+    cells: pa.Array, decimal: str, source: str = "", rows: Iterable[object] = (), columns: Sequence[str] = ()
+) -> Floats:
+    """Return text as numbers, NaN where it is missing. The cells run row by row, and an error names their place."""
     if decimal == ".":
-        try:
-            return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            pass
+        with suppress(pa.ArrowInvalid):
+            # A cell that fails a cast is slow, and missing values are common and short.
+            short = pc.less_equal(pc.binary_length(cells), len("NA"))
+            present = _without(cells, NO_NUMBER) if pc.any(short).as_py() else cells
+            return present.cast(pa.float64()).to_numpy(zero_copy_only=False)
     cells = pc.replace_substring(tidy(cells, NO_NUMBER), "\N{MINUS SIGN}", "-")
     valid = pc.match_substring_regex(cells, f"^({_NUMBER.format(f'[{decimal}]')}|[+-]?(?i:inf))$")
     if (position := pc.index(valid, False).as_py()) >= 0:
-        raise BadCellError(position, cells[position].as_py(), decimal)
+        row, column = divmod(position, len(columns))
+        raise ValueError(
+            f"{source} has {cells[position].as_py()!r} in row {list(rows)[row]!r}, column {columns[column]!r}, where a "
+            f"number with the decimal mark {decimal!r} is expected."
+        )
     return pc.replace_substring(cells, decimal, ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 

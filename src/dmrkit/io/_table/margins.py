@@ -1,10 +1,12 @@
 """Rows and columns that sum up or describe the others, told by their names."""
 
+import numpy as np
 import pandas as pd
-from numpy import bool_
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-type Mask = NDArray[bool_]
+type Mask = NDArray[np.bool_]
 
 _GAP = r"[\W_]"
 _SUMS = "totals?|sums?|means?|averages?|avg|medians?|summe|gesamt|mittelwert|somme|moyenne"
@@ -24,6 +26,10 @@ _COMPOUND = rf"(?i)({_SUMS}|{_SPREADS}|max){_GAP}\D*|\D*{_GAP}({_SUMS}|{_SPREADS
 
 
 def _match(names: pd.Index, pattern: str) -> Mask:
+    text = pa.array(names.astype("str").fillna(""))
+    if pc.all(pc.string_is_ascii(text)).as_py():
+        # pandas would first parse the pattern in Python, which for each batch of rows takes half as long as reading it.
+        return np.array(pc.match_substring_regex(text, f"^({pattern})$"))
     return names.astype("str").str.fullmatch(pattern)
 
 

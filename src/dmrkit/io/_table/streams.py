@@ -13,7 +13,7 @@ MAX_FILE = 200 * 2**30
 MAX_LINE = 64 * 2**20
 # Methylation tables compress up to about 30 times.
 MAX_EXPANSION = 300
-BLOCK = 8 * 2**20
+BLOCK = 4 * 2**20
 
 _GEO_TAG = re.compile(rb'"?!(Sample|Series|series)_')
 _MAX_BREAKS = 100_000

@@ -19,7 +19,7 @@ from dmrkit._core.chunks import n_threads
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import label, listing
 from dmrkit.io._table.batches import Wanted
-from dmrkit.io._table.cells import MISSING, BadCellError, decimal_mark, tidy, to_numbers, typed
+from dmrkit.io._table.cells import MISSING, decimal_mark, tidy, to_numbers, typed
 from dmrkit.io._table.layout import N_PREVIEW, Row
 from dmrkit.io._table.margins import Mask, totals
 from dmrkit.io._table.r_objects import as_frame, load
@@ -152,10 +152,8 @@ class FrameTable(Table):
         frame = rows.iloc[:, texts].set_axis(texts, axis=1).reset_index(drop=True)
         values: Any = rows.iloc[:, numbers].set_axis(numbers, axis=1)
         for column in values.select_dtypes(exclude="number"):
-            try:
-                values[column] = to_numbers(pa.array(values[column].astype("str")), ".")
-            except BadCellError as error:
-                raise error.named(self.name, frame.iloc[error.position, 0], self.header[column]) from None
+            cells = pa.array(values[column].astype("str"))
+            values[column] = to_numbers(cells, ".", self.name, frame.iloc[:, 0].array, [self.header[column]])
         return frame, np.array(values.to_numpy(dtype, na_value=np.nan).T, order="C")
 
     def typed(self, column: pd.Series) -> pd.Series:

@@ -9,19 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from dmrkit._kernels import digits
 from dmrkit.io._table import layout
-from dmrkit.io._table.batches import Batch, Wanted, from_rows
+from dmrkit.io._table.batches import Batch, Wanted, from_cells, from_rows
 from dmrkit.io._table.cells import NO_NUMBER, NUMBER
 from dmrkit.io._table.layout import Row
 from dmrkit.io._table.streams import decode, line_blocks, records, whole_rows
 
-# Arrow pays a price for each column of each block, so rows as wide as an array are split one by one.
-_WIDE = 10_000
-# A smaller block is not worth compiling a kernel for.
-_LARGE = 2**22
+# Arrow's CSV reader pays a price for each column of each block, so the cells of wider rows go into one array.
+_WIDE = 2_000
 
 
 class Delimited:
@@ -68,29 +66,25 @@ class Delimited:
         except csv.Error as error:
             raise ValueError(f"Cannot split {self.name} into cells; a quote may be left open: {error}") from error
 
-    def _parse_plain(self, block: bytes, wanted: Wanted) -> Batch | None:
-        text, slots = np.frombuffer(block, np.uint8), np.full(len(self.header), digits.SKIP)
-        slots[wanted.texts], slots[wanted.numbers] = digits.TEXT, np.arange(len(wanted.numbers))
-        n_rows = np.count_nonzero(text == ord("\n"))
-        if not block.endswith(b"\n") or n_rows * len(slots) > len(block):
-            return None
-        values, letters = np.empty((n_rows, len(wanted.numbers))), np.empty(len(block), np.uint8)
-        ends = np.zeros(n_rows * len(wanted.texts) + 1, np.int64)
-        if not digits.parse_rows(text, ord(self.delimiter), ord(wanted.decimal), slots, values, letters, ends):
-            return None
-        cells = pa.LargeBinaryArray.from_buffers(
-            pa.large_binary(), len(ends) - 1, [None, *map(pa.py_buffer, (ends, letters))]
-        )
-        places = wanted.texts.argsort().argsort()
-        return [
-            cells.take(np.arange(place, len(cells), len(places))).cast(pa.string()) for place in places.tolist()
-        ], values
+    def _parse_wide(self, block: bytes, wanted: Wanted) -> Batch:
+        """Split at every separator. Raise if that may be wrong, as where quotes enclose one."""
+        rows = pc.split_pattern(pa.array(block.splitlines(), pa.string()), self.delimiter)
+        if (rows.value_lengths().to_numpy() != len(self.header)).any():
+            raise ValueError("The rows differ in length.")
+        cells = rows.flatten()
+        if b'"' in block:
+            quoted = pc.match_substring(cells, '"')
+            if not pc.all(pc.match_substring_regex(cells.filter(quoted), '^"[^"]*"$')).as_py():
+                raise ValueError("Some quotes do not enclose a cell.")
+            cells = pc.utf8_trim(cells, '"')
+        return from_cells(cells, wanted, self.header, self.name)
 
     def _parse_regular(self, block: bytes, wanted: Wanted) -> Batch:
         texts, numbers = (list(map(str, columns.tolist())) for columns in (wanted.texts, wanted.numbers))
+        names = list(map(str, range(len(self.header))))
         table = arrow_csv.read_csv(
             pa.py_buffer(block),
-            arrow_csv.ReadOptions(column_names=list(map(str, range(len(self.header)))), use_threads=False),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
             arrow_csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=b'"' in block),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(texts, pa.string()) | dict.fromkeys(numbers, pa.float64()),
@@ -101,15 +95,14 @@ class Delimited:
         )
         values = np.empty((len(table), len(numbers)))
         if values.size:
-            parts = [part.to_tensor(null_to_nan=True).to_numpy() for part in table.select(numbers).to_batches()]
-            np.concatenate(parts, out=values)
+            values = table.select(numbers).combine_chunks().to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
         return [table[name].combine_chunks() for name in texts], values
 
     def _parse(self, block: bytes, wanted: Wanted) -> Batch:
-        with suppress(pa.ArrowInvalid):
-            if len(block) > _LARGE and len(wanted.numbers) and (batch := self._parse_plain(block, wanted)):
-                return batch
-            if len(self.header) < _WIDE and not (b'"' in block and self.delimiter.encode() + b' "' in block):
+        with suppress(ValueError):
+            if len(self.header) >= _WIDE:
+                return self._parse_wide(block, wanted)
+            if not (b'"' in block and self.delimiter.encode() + b' "' in block):
                 return self._parse_regular(block, wanted)
         # Row by row, a fault can be named. Illumina's own tables leave out empty cells at the end of a row.
         ragged = bool(self.preamble) and "[" in self.preamble[-1] and block.endswith((b"\n", b"\r"))
