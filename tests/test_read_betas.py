@@ -130,6 +130,7 @@ def test_every_way_of_saving_gives_the_same_study(tmp_path, saver, turned):
 def test_any_matrix_comes_back_exactly(tmp_path, monkeypatch, values, names, form, block, wide):
     monkeypatch.setattr(streams, "BLOCK", block)
     monkeypatch.setattr(_text, "_WIDE", wide)
+    monkeypatch.setattr(_text, "_WIDE_BLOCK", block)
     values, names = [[0.5] * len(values[0]), *values], names[: len(values[0])]
     rows = [["id", *names], *([f"cg{j}", *row] for j, row in enumerate(values))]
     study = dk.io.read_betas(SAVERS[form](rows, tmp_path / "betas"))

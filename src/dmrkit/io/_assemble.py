@@ -15,7 +15,7 @@ from dmrkit._utils.text import listing
 from dmrkit.io._annotation.manifest import read_manifest
 from dmrkit.io._matrix import Matrix
 from dmrkit.io._samples import SampleTable
-from dmrkit.io._table.columns import CHROMOSOME, ONE_BASED, find
+from dmrkit.io._table.names import CHROMOSOME, ONE_BASED, find
 from dmrkit.io._table.tables import Source, open_table
 
 # The 450K manifest has 52% of EPIC's probes; EPIC's has 93% of the 450K's.

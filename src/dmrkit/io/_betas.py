@@ -57,7 +57,7 @@ def read_betas(
     sheet, table = open_samples(samples, sample_id), open_table(source, "values")
 
     def read() -> AnnData:
-        matrix = read_matrix(table, probes_in, dtype, sheet)
+        matrix = read_matrix(table, probes_in, dtype, sheet.ids if sheet else None)
         return assemble(matrix, sheet, own_probes(matrix, probes, genome), genome, scale)
 
     if store is None:

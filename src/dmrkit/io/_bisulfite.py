@@ -13,7 +13,6 @@ from numpy.typing import DTypeLike
 
 from dmrkit._genome.builds import required_build
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING, canonical
-from dmrkit._kernels.jit import Floats
 from dmrkit._utils.checks import check_count, check_unique
 from dmrkit._utils.log import logger, progress
 from dmrkit._utils.text import listing
@@ -21,8 +20,8 @@ from dmrkit.io._assemble import assemble, check_options, open_samples
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Matrix
 from dmrkit.io._strands import Kind, join_strands
-from dmrkit.io._table.cells import positions
-from dmrkit.io._table.tables import File, Source, TextTable
+from dmrkit.io._table.preview import Table
+from dmrkit.io._table.tables import File, Source
 from dmrkit.io._table.text import Delimited
 
 _SUFFIXES = re.compile(r"(?i)(\.(gz|bz2|zst|txt|tsv|cov|bismark|bed|bedmethyl|bedgraph|cpg_report|cytosinereport))+$")
@@ -30,13 +29,9 @@ _SUFFIXES = re.compile(r"(?i)(\.(gz|bz2|zst|txt|tsv|cov|bismark|bed|bedmethyl|be
 _CYTOSINE = ("m", "h", "f", "c", "C", "21839")
 
 
-def _positions(table: TextTable, text: pd.DataFrame, column: int) -> Floats:
-    return positions(text[column].rename(table.header[column]), table.name).to_numpy()
-
-
-def _bismark_coverage(table: TextTable, zero_based: bool | None) -> tuple[pd.DataFrame, Kind]:
-    text, (percent, methylated, unmethylated) = table.read([0, 1, 2], [3, 4, 5])
-    start, end = (_positions(table, text, column) for column in (1, 2))
+def _bismark_coverage(table: Table, zero_based: bool | None) -> tuple[pd.DataFrame, Kind]:
+    columns = table.read([0, 1, 2], [3, 4, 5])
+    (percent, methylated, unmethylated), start, end = columns.numbers, columns.positions(1), columns.positions(2)
     if (wrong := np.abs(percent * (methylated + unmethylated) - 100 * methylated) > methylated + unmethylated).any():
         raise ValueError(
             f"In row {wrong.argmax() + 1} of {table.name}, the percentage does not follow from the last two columns, "
@@ -49,14 +44,15 @@ def _bismark_coverage(table: TextTable, zero_based: bool | None) -> tuple[pd.Dat
         )
     start = start - (start == end if zero_based is None else not zero_based)
     counts = {"start": start, "methylated": methylated, "depth": methylated + unmethylated}
-    return pd.DataFrame({"chromosome": text[0], **counts}), "whole" if (end - start > 1).any() else "unstranded"
+    return pd.DataFrame({"chromosome": columns.text(0), **counts}), "whole" if (end - start > 1).any() else "unstranded"
 
 
-def _cytosine_report(table: TextTable, zero_based: bool | None) -> tuple[pd.DataFrame, Kind]:
-    text, (methylated, unmethylated) = table.read([0, 1, 2, 5], [3, 4])
+def _cytosine_report(table: Table, zero_based: bool | None) -> tuple[pd.DataFrame, Kind]:
+    columns = table.read([0, 1, 2, 5], [3, 4])
+    text, (methylated, unmethylated) = columns.cells, columns.numbers
     if not (wanted := text[5] == "CG").any():
         raise ValueError(f"{table.name} has no cytosines in the context CG, only {listing(text[5].unique())}.")
-    start = _positions(table, text, 1) - (not zero_based) - (text[2] == "-")
+    start = columns.positions(1) - (not zero_based) - (text[2] == "-")
     counts = {"start": start, "methylated": methylated, "depth": methylated + unmethylated}
     return pd.DataFrame({"chromosome": text[0], **counts})[wanted], "whole"
 
@@ -67,15 +63,17 @@ def _in_cpg(name: str) -> bool:
     return motif is not None and motif[1][int(motif[2]) :].startswith("CG")
 
 
-def _bedmethyl(table: TextTable, zero_based: bool | None, modification: str | None) -> tuple[pd.DataFrame, Kind]:
+def _bedmethyl(table: Table, zero_based: bool | None, modification: str | None) -> tuple[pd.DataFrame, Kind]:
     if zero_based is False:
         raise ValueError(f"{table.name} is bedMethyl, which always counts from 0. Drop zero_based=False.")
     if " " in table.shown(9)[0]:
         # Before version 0.3, modkit put spaces between its last nine columns.
-        text = table.read([0, 1, 3, 5, 9])[0]
-        depth, methylated = text[9].str.split(" ", n=3, expand=True)[[0, 2]].to_numpy(float).T
+        columns = table.read([0, 1, 3, 5, 9])
+        depth, methylated = columns.cells[9].str.split(" ", n=3, expand=True)[[0, 2]].to_numpy(float).T
     else:
-        text, (depth, methylated) = table.read([0, 1, 3, 5], [9, 11])
+        columns = table.read([0, 1, 3, 5], [9, 11])
+        depth, methylated = columns.numbers
+    text = columns.cells
     codes = text[3].str.replace(",.*", "", regex=True)
     present = codes.unique()
     code = modification or ("m" if "m" in present else "C")
@@ -83,7 +81,7 @@ def _bedmethyl(table: TextTable, zero_based: bool | None, modification: str | No
         raise ValueError(
             f"{table.name} has no rows for the modification {code!r}. Pass modification=, one of {listing(present)}."
         )
-    start, minus, names = _positions(table, text, 1), text[5] == "-", text[3][codes == code].unique()
+    start, minus, names = columns.positions(1), text[5] == "-", text[3][codes == code].unique()
     counts = pd.DataFrame({"chromosome": text[0], "start": start, "methylated": methylated, "depth": depth})
     if code in _CYTOSINE and list(names) == [code]:
         return counts.assign(minus=minus.astype(float))[codes == code], "stranded"
@@ -96,7 +94,7 @@ def _bedmethyl(table: TextTable, zero_based: bool | None, modification: str | No
 
 def _read_counts(path: Path, zero_based: bool | None, modification: str | None) -> tuple[pd.DataFrame, Kind, bool]:
     """Return ``chromosome``, 0-based ``start``, ``methylated`` and ``depth``, their kind, and if there are strands."""
-    table = TextTable(Delimited(path, named=False))
+    table = Delimited(path, named=False)
     width = max((j + 1 for j in range(len(table.header)) if table.shown(j)), default=0)
     if width == 6:
         counts, kind = _bismark_coverage(table, zero_based)

@@ -11,20 +11,21 @@ from dmrkit.io._annotation.genes import coordinate_columns, place_genes, read_ge
 from dmrkit.io._assemble import assemble, check_options, open_samples
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Orientation, read_matrix
-from dmrkit.io._samples import SampleTable
-from dmrkit.io._table.columns import SAMPLE_COLUMNS, is_counter, plain, probe_share
-from dmrkit.io._table.tables import Source, Table, open_table
+from dmrkit.io._table.names import SAMPLE_COLUMNS, plain, probe_share
+from dmrkit.io._table.preview import Table
+from dmrkit.io._table.spellings import KnownIds, are_samples
+from dmrkit.io._table.tables import Source, open_table
 
 # No logarithm of a count or an intensity comes near this.
 _MAX_LOGGED = 100
 
 
-def _orient(table: Table, sheet: SampleTable | None, transcripts: pd.DataFrame | None) -> Orientation:
+def _orient(table: Table, known: KnownIds | None, transcripts: pd.DataFrame | None) -> Orientation:
     """Genes are in rows, unless the header names genes or the first column names samples."""
-    key = next((j for j in range(len(table.header)) if not is_counter(table, j)), 0)
+    key = table.first_column()
     across, down = pd.Index(table.header[key + 1 :][-200:]), pd.Index(table.shown(key))
-    if sheet is not None and sheet.knows(across) != sheet.knows(down):
-        return "rows" if sheet.knows(across) else "columns"
+    if are_samples(across, known) != are_samples(down, known):
+        return "rows" if are_samples(across, known) else "columns"
     named = transcripts is not None and across.isin(transcripts["gene"]).sum() > down.isin(transcripts["gene"]).sum()
     return "columns" if named or probe_share(across) > 0.5 or plain(table.header[key]) in SAMPLE_COLUMNS else "rows"
 
@@ -68,7 +69,8 @@ def read_expression(
     check_choice("genes_in", genes_in or "rows", ("rows", "columns"))
     transcripts = None if genes is None else read_genes(genes, genome)
     sheet, table = open_samples(samples, sample_id), open_table(source, "expression")
-    matrix = read_matrix(table, genes_in or _orient(table, sheet, transcripts), dtype, sheet)
+    known = sheet.ids if sheet else None
+    matrix = read_matrix(table, genes_in or _orient(table, known, transcripts), dtype, known)
     if (own := coordinate_columns(list(matrix.var))) is not None:
         if transcripts is None:
             described = matrix.var.drop(columns="gene_id", errors="ignore").rename_axis("gene_id")

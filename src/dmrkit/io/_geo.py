@@ -17,9 +17,9 @@ from dmrkit.io._download import fetch
 from dmrkit.io._matrix import read_matrix
 from dmrkit.io._samples import SampleTable, labels_as_categories
 from dmrkit.io._table.cells import MISSING, typed
-from dmrkit.io._table.columns import check_identifiers
 from dmrkit.io._table.layout import split
-from dmrkit.io._table.tables import File, FrameTable, Source, TextTable, open_table
+from dmrkit.io._table.names import check_identifiers
+from dmrkit.io._table.tables import File, FrameTable, Source, open_table
 from dmrkit.io._table.text import Delimited
 
 GEO = "https://ftp.ncbi.nlm.nih.gov/geo/series"
@@ -114,5 +114,6 @@ def read_geo(
             f"{series.name} describes its samples but has no values. Download the series' supplementary table of "
             "processed values, and pass it as values=."
         )
-    table = TextTable(series) if values is None else open_table(values, "values")
-    return assemble(read_matrix(table, "rows" if values is None else None, dtype, sheet), sheet, probes, genome, scale)
+    table = series if values is None else open_table(values, "values")
+    matrix = read_matrix(table, "rows" if values is None else None, dtype, sheet.ids)
+    return assemble(matrix, sheet, probes, genome, scale)

@@ -9,7 +9,7 @@ from dmrkit._kernels.jit import Ints
 from dmrkit._utils.checks import check_unique
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
-from dmrkit.io._table.tables import Numbers
+from dmrkit.io._table.columns import Numbers
 
 # Illumina's offset, which steadies the beta of a dim probe.
 OFFSET = 100

@@ -19,7 +19,6 @@ from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Matrix, Orientation, read_matrix
 from dmrkit.io._measures import from_signals
 from dmrkit.io._samples import labels_as_categories
-from dmrkit.io._table.columns import annotation
 from dmrkit.io._table.r_objects import as_frame, class_of, from_granges, load, slot
 from dmrkit.io._table.tables import File, FrameTable, Source
 
@@ -51,8 +50,8 @@ def _stored(frame: pd.DataFrame, source: str) -> pd.DataFrame:
     """Return a table in types that h5ad can hold."""
     if frame.empty:
         return frame
-    table = FrameTable(frame.reset_index(drop=True), source)
-    return annotation(table, table.read(range(frame.shape[1]), skip=None)[0]).set_axis(frame.index)
+    columns = FrameTable(frame.reset_index(drop=True), source).read(range(frame.shape[1]), skip=None)
+    return columns.annotation(columns.cells).set_axis(frame.index)
 
 
 def _assays(experiment: Any) -> dict[str, Any]:
@@ -104,14 +103,10 @@ def _recorded_build(experiment: Any) -> str | None:
 
 
 def _from_experiment(experiment: Any, values: pd.DataFrame, dtype: DTypeLike, source: str) -> Matrix:
-    obs, var, ranges = (
-        as_frame(slot(experiment, "colData")),
-        as_frame(slot(experiment, "elementMetadata")),
-        slot(experiment, "rowRanges"),
-    )
+    obs, var = as_frame(slot(experiment, "colData")), as_frame(slot(experiment, "elementMetadata"))
     assert obs is not None
     assert var is not None
-    if slot(ranges, "seqnames") is not None:
+    if slot(ranges := slot(experiment, "rowRanges"), "seqnames") is not None:
         var = from_granges(ranges)
     var.index = _first_named("probe", source, var.index, slot(experiment, "NAMES"), values.index)
     obs.index = _first_named("sample", source, obs.index, values.columns)
@@ -176,7 +171,7 @@ def read_r(
     beside = name.removesuffix(name.rpartition("$")[2])
     pheno, detection = (as_frame(members.get(beside + key)) if in_list else None for key in ("pd", "detP"))
     sheet = sheet or open_samples(pheno, sample_id)
-    matrix = read_matrix(FrameTable(frame, source), probes_in, dtype, sheet)
+    matrix = read_matrix(FrameTable(frame, source), probes_in, dtype, sheet.ids if sheet else None)
     if detection is not None:
         if not (frame.index.isin(detection.index).all() and frame.columns.isin(detection.columns).all()):
             raise ValueError(f"The detP beside {source} lacks some of its probes or samples, or names them otherwise.")

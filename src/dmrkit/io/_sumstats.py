@@ -18,22 +18,15 @@ from dmrkit._kernels.jit import Floats
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.bed import bed_places, open_bed
+from dmrkit.io._annotation.manifest import cytosines
 from dmrkit.io._assemble import build_for, with_coordinates
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._summaries import probe_tests, without_samples
-from dmrkit.io._table.cells import NUMBER, positions, to_numbers
-from dmrkit.io._table.columns import (
-    CHROMOSOME,
-    ONE_BASED,
-    PROBE_COLUMNS,
-    as_ids,
-    find,
-    is_counter,
-    is_unnamed,
-    plain,
-    probe_share,
-)
-from dmrkit.io._table.tables import Source, Table, as_text, open_table
+from dmrkit.io._table.cells import NUMBER, to_numbers
+from dmrkit.io._table.columns import Columns
+from dmrkit.io._table.names import CHROMOSOME, ONE_BASED, counts_from_zero, find, is_unnamed
+from dmrkit.io._table.preview import Table
+from dmrkit.io._table.tables import Source, open_table
 
 # As limma, minfi, meffil, CpGassoc, METAL and the EWAS Catalog name them. limma's B is no estimate.
 _NAMES = {
@@ -49,7 +42,7 @@ _BED_PVALUE = 3
 
 def _column(table: Table, role: str, given: str | int | None) -> int | None:
     if given is None:
-        return find(table.header, _NAMES[role])
+        return table.find(_NAMES[role])
     if isinstance(given, int) and 1 <= given <= len(table.header):
         return given - 1
     if given not in table.header:
@@ -57,35 +50,22 @@ def _column(table: Table, role: str, given: str | int | None) -> int | None:
     return table.header.index(given)
 
 
-def _id_column(table: Table) -> int | None:
-    shaped = next((j for j in range(len(table.header)) if probe_share(table.shown(j)) > 0.5), None)
-    unnamed = 0 if is_unnamed(table.header[0]) and not is_counter(table, 0) else None
-    named = find(table.header, PROBE_COLUMNS), shaped, find(table.header, ("markername", "name", "id")), unnamed
-    return next((j for j in named if j is not None), None)
-
-
-def _places(table: Table, cells: pd.DataFrame, *, bed: bool, zero_based: bool | None) -> pd.DataFrame:
+def _places(table: Columns, *, bed: bool, zero_based: bool | None) -> pd.DataFrame:
     """Return the coordinates in the table itself."""
     if bed:
-        places = bed_places(table, cells)
+        places = bed_places(table)
         places["Start"] -= (zero_based is False) | (places["Start"] == places["End"])
         Genome.of(places)
         return places.astype({"Chromosome": "category", "Start": np.int64, "End": np.int64})
-    chromosome, position = find(table.header, CHROMOSOME), find(table.header, (*ONE_BASED, "bp", "start", "chromstart"))
-    if chromosome is None or position is None:
-        raise ValueError(
-            f"{table.name} has no positions among {listing(table.header, 20)}. Pass a manifest as probes=."
-        )
+    header = table.header
+    chromosome, start = find(header, CHROMOSOME), find(header, (*ONE_BASED, "bp", "start", "chromstart"))
+    if chromosome is None or start is None:
+        raise ValueError(f"{table.name} has no positions among {listing(header, 20)}. Pass a manifest as probes=.")
     if zero_based is None:
-        zero_based = plain(table.header[position]) == "chromstart" or set(COLUMNS) <= set(table.header)
-        if plain(table.header[position]) == "start" and not zero_based:
-            raise ValueError(
-                f"{table.header[position]!r} in {table.name} may count from 0 or from 1. Say which with zero_based=."
-            )
-    start = (positions(cells[position].rename(table.header[position]), table.name) - (not zero_based)).astype("Int64")
-    names = as_text(cells[chromosome]).where(start >= 0).replace(["0", "chr0"], None)
-    start = start.where(names.notna())
-    return pd.DataFrame({"Chromosome": names.astype("category"), "Start": start, "End": start + 1})
+        zero_based = set(COLUMNS) <= set(header) or counts_from_zero(header, start)
+    if zero_based is None:
+        raise ValueError(f"{header[start]!r} in {table.name} may count from 0 or from 1. Say which with zero_based=.")
+    return cytosines(table.text(chromosome).replace(["0", "chr0"], None), table.positions(start) - (not zero_based))
 
 
 def _written_log_p(cells: pd.Series, table: Table, ids: pd.Index) -> Floats:
@@ -168,21 +148,24 @@ def read_sumstats(
         columns.pop("neg_log10_p", None)
     if not ({"pvalue", "neg_log10_p"} & columns.keys() or {"estimate", "se"} <= columns.keys()):
         raise ValueError(f"{table.name} has no p-values among {listing(table.header, 20)}. Name them with pvalue=.")
-    key, located = _id_column(table), bed or find(table.header, CHROMOSOME) is not None
+    key, located = table.probe_column(("markername", "name", "id")), bed or table.find(CHROMOSOME) is not None
+    if key is None and is_unnamed(table.header[0]) and not table.is_counter(0):
+        key = 0
     if key is None and (probes is not None or not located):
         raise ValueError(f"{table.name} has no column of probe ids among {listing(table.header, 20)}.")
     used, p_column = sorted(set(columns.values())), columns.pop("pvalue", None)
     columns = {role: j for role, j in columns.items() if j != p_column}
     numeric = sorted(set(columns.values()))
-    others = sorted(set(range(len(table.header))) - set(numeric), key=lambda j: (j != key, is_counter(table, j), j))
-    cells, values = table.read(others, numeric)
+    others = sorted(set(range(len(table.header))) - set(numeric), key=lambda j: (j != key, table.is_counter(j), j))
+    content = table.read(others, numeric)
+    cells, values = content.cells, content.numbers
 
     build = build_for(probes, genome) if probes is not None else required_build(genome) if located or genome else None
-    var = pd.DataFrame(index=cells.index if key is None else as_ids(cells[key], table, "probe ids"))
+    var = pd.DataFrame(index=cells.index if key is None else content.ids(key, "probe ids"))
     if probes is not None:
         var = with_coordinates(var, probes, str(build))
     elif located:
-        var = _places(table, cells, bed=bed, zero_based=zero_based).set_axis(var.index)
+        var = _places(content, bed=bed, zero_based=zero_based).set_axis(var.index)
     if key is None:
         names = var["Chromosome"].astype("str") + ":" + (var["Start"] + 1).astype("str")
         var.index = make_index_unique(pd.Index(names.fillna("unplaced"), dtype=object)).astype("str")

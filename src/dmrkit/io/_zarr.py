@@ -11,6 +11,7 @@ from typing import Any
 
 import anndata
 import numpy as np
+import zarr
 from anndata import AnnData
 
 from dmrkit._core.values import dense, is_methylation
@@ -72,9 +73,7 @@ def write_zarr(adata: AnnData, path: File) -> None:
     path
         A new folder. It appears only when it is complete.
     """
-    import zarr  # noqa: PLC0415 (slow to import)
-
-    from dmrkit.io._stored_arrays import COMPLETE  # noqa: PLC0415 (slow to import)
+    from dmrkit.io._stored_arrays import COMPLETE  # noqa: PLC0415 (it guards zarr's writers)
 
     if not isinstance(adata, AnnData) or adata.X is None:
         raise TypeError("write_zarr takes an AnnData with values. Of a MuData, pass one modality.")
@@ -98,9 +97,7 @@ def write_zarr(adata: AnnData, path: File) -> None:
 
 def open_store(path: Path) -> Any:
     """Return the root of an AnnData's store that has all its chunks."""
-    import zarr  # noqa: PLC0415 (slow to import)
-
-    from dmrkit.io._stored_arrays import check_chunks  # noqa: PLC0415 (slow to import)
+    from dmrkit.io._stored_arrays import check_chunks  # noqa: PLC0415 (it guards zarr's writers)
 
     root = zarr.open_group(path, mode="r")
     if root.attrs.get("encoding-type") != "anndata":
@@ -123,7 +120,7 @@ def read_zarr(path: File) -> AnnData:
     """
     import dask.array as da  # noqa: PLC0415 (optional)
 
-    from dmrkit.io._stored_arrays import StoredArray  # noqa: PLC0415 (slow to import)
+    from dmrkit.io._stored_arrays import StoredArray  # noqa: PLC0415 (it guards zarr's writers)
 
     root = open_store(source := Path(path).expanduser().resolve())
 

@@ -5,32 +5,31 @@ from pathlib import Path
 import pandas as pd
 
 from dmrkit._genome.coordinates import as_regions
-from dmrkit.io._table.cells import positions
-from dmrkit.io._table.tables import Table, TextTable, as_text
+from dmrkit.io._table.columns import Columns
 from dmrkit.io._table.text import Delimited
 
 
-def open_bed(path: Path) -> Table:
+def open_bed(path: Path) -> Delimited:
     """Return its table, whose columns are numbered from 1 unless the file names them."""
-    cells = Delimited(path, named=False)
-    if len(cells.header) < 3:
+    table = Delimited(path, named=False)
+    if len(table.header) < 3:
         raise ValueError(f"{path} is not a BED file, which has a chromosome, a start and an end in each row.")
-    if len(cells.above) == len(cells.header) and all(map(str.strip, cells.above[:3])):
-        cells.header = [name.strip() for name in cells.above]
-    return TextTable(cells)
+    if len(table.above) == len(table.header) and all(map(str.strip, table.above[:3])):
+        table.header = [name.strip() for name in table.above]
+    return table
 
 
-def bed_places(table: Table, cells: pd.DataFrame) -> pd.DataFrame:
+def bed_places(columns: Columns) -> pd.DataFrame:
     """Return the first three columns as coordinates."""
-    start, end = (positions(cells[j].rename(table.header[j]), table.name) for j in (1, 2))
-    places = pd.DataFrame({"Chromosome": as_text(cells[0]), "Start": start, "End": end})
+    places = pd.DataFrame({"Chromosome": columns.text(0), "Start": columns.positions(1), "End": columns.positions(2)})
     if (lacking := places.isna().any(axis=1).to_numpy()).any():
-        raise ValueError(f"Row {lacking.argmax() + 1} of {table.name} lacks its chromosome, start or end.")
+        raise ValueError(f"Row {lacking.argmax() + 1} of {columns.name} lacks its chromosome, start or end.")
     return places
 
 
 def read_bed(path: Path) -> pd.DataFrame:
     """Return its regions, named by the fourth column."""
     table = open_bed(path)
-    cells = table.read(range(min(len(table.header), 4)))[0]
-    return as_regions(bed_places(table, cells).assign(Name=cells[3].replace(".", None) if 3 in cells else None))
+    columns = table.read(range(min(len(table.header), 4)))
+    names = columns.cells[3].replace(".", None) if 3 in columns.cells else None
+    return as_regions(bed_places(columns).assign(Name=names))

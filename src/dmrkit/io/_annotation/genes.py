@@ -7,20 +7,20 @@ import pandas as pd
 
 from dmrkit._genome.builds import builds_in, check_build_in_name, check_same_build, required_build
 from dmrkit._genome.coordinates import COLUMNS, as_regions, canonical, lettered
+from dmrkit._genome.overlaps import check_comparable
 from dmrkit._genome.transcripts import direction_of
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.bed import read_bed
 from dmrkit.io._annotation.gff import SUFFIXES, as_gtf, header_build, read_features
-from dmrkit.io._table.cells import positions
-from dmrkit.io._table.columns import CHROMOSOME, find, is_counter, plain
-from dmrkit.io._table.tables import File, Source, Table, as_text, open_table
+from dmrkit.io._table.names import CHROMOSOME, counts_from_zero, find
+from dmrkit.io._table.preview import Table
+from dmrkit.io._table.tables import File, Source, open_table
 
 _IDS = ("geneid", "ensemblgeneid", "genestableid", "ensemblid", "id")
 _NAMES = ("gene", "genename", "symbol", "genesymbol", "hgncsymbol", "externalgenename", "hugosymbol", "name")
 _CHROMOSOME = (*CHROMOSOME, "chromosomename", "chromosomescaffoldname", "seqname")
-_ZERO_BASED = ("chromstart", "txstart")
-_START = ("start", "startposition", "genestartbp", "genestart", *_ZERO_BASED)
+_START = ("start", "startposition", "genestartbp", "genestart", "chromstart", "txstart")
 _END = ("end", "endposition", "geneendbp", "geneend", "stop", "chromend", "txend")
 _EXTENT = {"Start": "min", "End": "max"}
 
@@ -63,36 +63,36 @@ def _from_table(table: Table) -> pd.DataFrame:
         raise ValueError(
             f"{table.name} needs columns such as gene_id, chrom, start and end, but has {listing(header, limit=12)}."
         )
-    name, strand = find(header, _NAMES), find(header, ["strand"])
-    spare = (j for j in range(place[0]) if not is_counter(table, j))
-    key = next((j for j in (find(header, _IDS), *spare, name) if j is not None), None)
+    name, strand = table.find(_NAMES), table.find(["strand"])
+    spare = (j for j in range(place[0]) if not table.is_counter(j))
+    key = next((j for j in (table.find(_IDS), *spare, name) if j is not None), None)
     if key is None:
         raise ValueError(f"{table.name} has no column of gene ids or names, only {listing(header, limit=12)}.")
-    columns = table.read(list({j for j in (key, name, strand, *place) if j is not None}))[0]
-    columns.index = pd.Index(as_text(columns[key]))
+    columns = table.read([j for j in dict.fromkeys((key, name, strand, *place)) if j is not None])
+    columns.cells.index = pd.Index(columns.text(key))
     # featureCounts lists a gene's exons in each cell.
     listed = [j for j in (*place, strand) if j is not None]
-    if as_text(columns[place[1]]).str.contains(";").any():
-        columns = columns.apply(lambda cells: cells.str.split(";") if cells.name in listed else cells)
-        columns = columns.explode(listed)
-    start, end = (positions(columns[j].rename(header[j]), table.name) for j in place[1:])
-    start -= not (plain(header[place[1]]) in _ZERO_BASED or [header[j] for j in place] == COLUMNS)
-    if len(invalid := columns.index[(start < 0) | (start >= end)]):
+    if columns.text(place[1]).str.contains(";").any():
+        split = columns.cells.apply(lambda cells: cells.str.split(";") if cells.name in listed else cells)
+        columns.cells = split.explode(listed)
+    start, end = map(columns.positions, place[1:])
+    start -= not counts_from_zero(header, place[1])
+    if len(invalid := start.index[(start < 0) | (start >= end)]):
         raise ValueError(f"In {table.name}, {listing(invalid.unique())} start at 0 or end before they start.")
     genes = pd.DataFrame(
         {
-            "gene_id": columns.index,
-            "gene": None if name is None else as_text(columns[name]).array,
-            "Chromosome": as_text(columns[place[0]]).array,
+            "gene_id": start.index,
+            "gene": None if name is None else columns.text(name).array,
+            "Chromosome": columns.text(place[0]).array,
             "Start": start.array,
             "End": end.array,
-            "strand": None if strand is None else as_text(columns[strand]).str.replace("\N{MINUS SIGN}", "-").array,
+            "strand": None if strand is None else columns.text(strand).str.replace("\N{MINUS SIGN}", "-").array,
         }
     ).dropna(subset=["gene_id", *COLUMNS])
     if genes.empty:
-        raise ValueError(f"None of the {len(columns):,} rows of {table.name} has both an id and coordinates.")
-    if len(genes) < len(columns):
-        logger.warning("%d rows of %s lack an id or coordinates.", len(columns) - len(genes), table.name)
+        raise ValueError(f"None of the {len(start):,} rows of {table.name} has both an id and coordinates.")
+    if len(genes) < len(start):
+        logger.warning("%d rows of %s lack an id or coordinates.", len(start) - len(genes), table.name)
     keys = ["gene_id", "gene", "Chromosome", "strand"]
     return genes.groupby(keys, dropna=False, sort=False).agg(_EXTENT).reset_index()
 
@@ -141,6 +141,28 @@ def read_genes(source: Source, genome: str | None) -> pd.DataFrame:
     genes.attrs = {"genome": _build(source, genome, genes["gene_id"].nunique(), "genes", declared)}
     genes["Chromosome"] = lettered(genes["Chromosome"], genes.attrs["genome"]).astype("str")
     return genes
+
+
+def genes_for_probes(
+    source: Source, var: pd.DataFrame, build: str | None, *, genome: str | None, ids: pd.Index | None = None
+) -> pd.DataFrame:
+    """Read genes on ``genome``, and raise unless they can be compared with the probes ``var`` on ``build``.
+
+    Return their transcripts or, with ``ids``, the place of each of those genes.
+    """
+    transcripts = read_genes(source, genome)
+    genes = transcripts.drop_duplicates("gene_id") if ids is None else place_genes(ids, transcripts)
+    check_comparable(var, build, genes, transcripts.attrs["genome"], "genes")
+    return transcripts if ids is None else genes
+
+
+def islands_for_probes(
+    source: File | pd.DataFrame, var: pd.DataFrame, build: str | None, *, genome: str | None
+) -> pd.DataFrame:
+    """Read islands on ``genome``, and raise unless they can be compared with the probes ``var`` on ``build``."""
+    islands = read_islands(source, genome)
+    check_comparable(var, build, islands, islands.attrs["genome"], "islands")
+    return islands
 
 
 def _unversioned(ids: pd.Index) -> pd.Index:

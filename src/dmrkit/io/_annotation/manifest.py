@@ -9,21 +9,13 @@ from dmrkit._genome.builds import check_build_in_name, check_same_build, require
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.arrays import ARRAYS, array_places, with_annotation
-from dmrkit.io._table.cells import positions
-from dmrkit.io._table.columns import (
-    CHROMOSOME,
-    ONE_BASED,
-    PROBE_COLUMNS,
-    annotation,
-    as_ids,
-    find,
-    is_counter,
-    plain,
-    probe_share,
-)
-from dmrkit.io._table.tables import Source, Table, as_text, open_table
+from dmrkit.io._table.cells import as_text
+from dmrkit.io._table.columns import Columns
+from dmrkit.io._table.names import CHROMOSOME, ONE_BASED, counts_from_zero, find, plain
+from dmrkit.io._table.preview import Table
+from dmrkit.io._table.tables import Source, open_table
 
-_ZERO_BASED = ("cpgbeg", "chromstart")
+_START = ("cpgbeg", "chromstart", *ONE_BASED, "start")
 _END = ("cpgend", "chromend", "end")
 _RENAMED = {
     **{plain(name): name for name in ("gene", "gene_group", "island_relation")},
@@ -44,14 +36,9 @@ _USEFUL = re.compile(r"mask.*|type|probetype|probestrand|genenames|disttotss|cgi
 
 
 def _id_column(table: Table) -> int:
-    columns = range(len(table.header))
-    shaped = next((j for j in columns if probe_share(table.shown(j)) > 0.5), None)
-    key = next(
-        (j for j in (find(table.header, PROBE_COLUMNS), shaped, find(table.header, ("name", "id"))) if j is not None),
-        None,
-    )
-    key = next((j for j in columns if not is_counter(table, j)), 0) if key is None else key
-    if plain(table.header[key]) in (*CHROMOSOME, *ONE_BASED, *_ZERO_BASED, "start"):
+    if (key := table.probe_column(("name", "id"))) is None:
+        key = table.first_column()
+    if plain(table.header[key]) in (*CHROMOSOME, *_START):
         raise ValueError(
             f"{table.name} has no column of probe ids, only {listing(table.header)}, and probes are never matched by "
             "their order. Use a manifest with ids, such as the Zhou lab's <array>.<build>.manifest.tsv.gz."
@@ -59,40 +46,37 @@ def _id_column(table: Table) -> int:
     return key
 
 
-def _base(table: Table, columns: pd.DataFrame, start: int, zero_based: bool | None) -> int:
-    """Return whether positions count from 0 or 1: as the user says, else as the column's name or the widths show."""
-    name, end = table.header[start], find(table.header, _END)
-    if zero_based is not None:
-        return int(not zero_based)
+def _counts_from_zero(columns: Columns, start: int, end: int | None) -> bool:
+    """Say whether positions count from 0: as the column's name shows or, for a bare ``start``, the widths."""
+    name, by_name = columns.header[start], counts_from_zero(columns.header, start)
     if plain(name) != "start":
-        return int(plain(name) in ONE_BASED)
+        return bool(by_name)
     if end is not None:
-        widths = set((positions(columns[end], table.name) - positions(columns[start], table.name)).dropna())
+        widths = set((columns.positions(end) - columns.positions(start)).dropna())
         if widths == {0}:
-            return 1
+            return False
         # The Genomic Data Commons uses pyranges' names for positions that count from 1.
-        ours = {"Chromosome", "Start", "End"} <= set(table.header) and "Composite Element REF" not in table.header
+        ours = by_name and "Composite Element REF" not in columns.header
         if (2 in widths and widths <= {1, 2}) or (ours and 0 not in widths):
-            return 0
+            return True
     raise ValueError(
-        f"{name!r} in {table.name} may count from 0 or from 1. Say which: probes=read_manifest(..., zero_based=)."
+        f"{name!r} in {columns.name} may count from 0 or from 1. Say which: probes=read_manifest(..., zero_based=)."
     )
 
 
 def _coordinate_columns(table: Table, build: str) -> tuple[int, int, bool]:
     """Return the columns of chromosomes and starts on this build, and whether they are Illumina's added ones."""
-    header = table.header
-    chromosome, start = find(header, [f"chr{build}"]), find(header, [f"start{build}"])
+    chromosome, start = table.find([f"chr{build}"]), table.find([f"start{build}"])
     if chromosome is not None and start is not None:
         return chromosome, start, True
-    if (column := find(header, ["genomebuild"])) is not None and (shown := table.shown(column)):
+    if (column := table.find(["genomebuild"])) is not None and (shown := table.shown(column)):
         check_same_build(build, max(shown, key=shown.count), table.name)
     else:
         check_build_in_name(build, table.name)
-    chromosome, start = find(header, CHROMOSOME), find(header, (*_ZERO_BASED, *ONE_BASED, "start"))
+    chromosome, start = table.find(CHROMOSOME), table.find(_START)
     if chromosome is None or start is None:
         raise ValueError(
-            f"{table.name} needs columns such as chrom and position (1-based), but has {listing(header, limit=12)}."
+            f"{table.name} needs columns such as chrom and position (1-based), but has {listing(table.header, 12)}."
         )
     return chromosome, start, False
 
@@ -107,6 +91,13 @@ def _with_gencode(described: pd.DataFrame) -> pd.DataFrame:
     for column, source in (("gene", names), ("gene_group", groups)):
         genes[column] = genes[column].mask(lacking, None if source is None else as_text(described.iloc[:, source]))
     return described.drop(columns=described.columns[[j for j in (names, groups) if j is not None]]).assign(**genes)
+
+
+def cytosines(chromosome: pd.Series, start: pd.Series) -> pd.DataFrame:
+    """Return the pyranges columns of single bases. Without a chromosome or a 0-based start, all three are missing."""
+    placed = chromosome.notna() & (start >= 0)
+    start = start.where(placed).astype("Int64")
+    return pd.DataFrame({"Chromosome": chromosome.where(placed).astype("category"), "Start": start, "End": start + 1})
 
 
 def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None) -> pd.DataFrame:
@@ -136,38 +127,38 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
         check_same_build(build, source.attrs.get("genome"), "The table of probes")
     table = open_table(source, "probes")
     key, (chromosome, start, added), header = _id_column(table), _coordinate_columns(table, build), table.header
-    end, builds = find(header, _END), None if added else find(header, ["genomebuild"])
-    makers = find(header, ("ilmnid", "cpgbeg")) is not None
-    place = {j for j in (key, chromosome, start, end, builds) if j is not None}
+    end, builds = table.find(_END), None if added else table.find(["genomebuild"])
+    makers = table.find(("ilmnid", "cpgbeg")) is not None
+    place = [j for j in dict.fromkeys((key, chromosome, start, end, builds)) if j is not None]
     kept = [
         j
         for j, name in enumerate(map(plain, header))
-        if j not in place and name not in ("start", "chromosome") and not (j < key and is_counter(table, j))
+        if j not in place and name not in ("start", "chromosome") and not (j < key and table.is_counter(j))
         if not makers or name in _RENAMED or _USEFUL.fullmatch(name)
     ]
-    columns = table.read([*place, *kept])[0]
-    columns.index = as_ids(columns[key], table, "probe ids")
+    columns = table.read([*place, *kept])
+    columns.cells.index = columns.ids(key, "probe ids")
 
-    names = as_text(columns[chromosome])
+    names = columns.text(chromosome)
     unmapped = names.isna() | names.isin(["0", "chr0", "*", "chrNA", "MULTI"])
     if builds is not None:
-        unmapped |= ~as_text(columns[builds]).map(lambda named: pd.isna(named) or required_build(named) == build)
-    columns.loc[unmapped, [start] if end is None else [start, end]] = np.nan
-    base = 0 if added and zero_based is None else _base(table, columns, start, zero_based)
-    first = positions(columns[start].rename(header[start]), table.name) - base
+        unmapped |= ~columns.text(builds).map(lambda named: pd.isna(named) or required_build(named) == build)
+    columns.cells.loc[unmapped, [start] if end is None else [start, end]] = np.nan
+    if zero_based is None:
+        zero_based = added or _counts_from_zero(columns, start, end)
+    first = columns.positions(start) - (not zero_based)
     if (first < 0).any() and not makers:
         raise ValueError(
             f"{header[start]!r} in {table.name} counts from 1, but is 0 for {listing(first.index[first < 0])}."
         )
-    first = first.where(first >= 0).astype("Int64")
-    described = annotation(table, columns[kept])
+    located, described = cytosines(names, first), columns.annotation(kept)
+    placed = located["Start"].notna()
     renamed = {_RENAMED[plain(name)]: name for name in described.columns[::-1] if plain(name) in _RENAMED}
     described = described.rename(columns={old: new for new, old in renamed.items() if new not in described})
-    if find(header, ["relationtoucsccpgisland", "cgiposition"]) is not None:
+    if table.find(["relationtoucsccpgisland", "cgiposition"]) is not None:
         relation = described["island_relation"].astype("str").replace("", None)
-        described["island_relation"] = relation.mask(relation.isna() & first.notna(), "OpenSea")
-    located = {"Chromosome": names.where(first.notna()).astype("category"), "Start": first, "End": first + 1}
-    manifest = pd.concat([pd.DataFrame(located), _with_gencode(described)], axis=1)
+        described["island_relation"] = relation.mask(relation.isna() & placed, "OpenSea")
+    manifest = pd.concat([located, _with_gencode(described)], axis=1)
     manifest.attrs["genome"] = build
-    logger.info("%s places %d of its %d probes on %s.", table.name, first.notna().sum(), len(first), build)
+    logger.info("%s places %d of its %d probes on %s.", table.name, placed.sum(), len(first), build)
     return manifest

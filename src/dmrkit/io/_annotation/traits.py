@@ -5,8 +5,8 @@ import pandas as pd
 
 from dmrkit._genome.coordinates import base_ids
 from dmrkit._utils.text import listing
-from dmrkit.io._table.columns import PROBE_COLUMNS, find
-from dmrkit.io._table.tables import Source, as_text, open_table
+from dmrkit.io._table.names import PROBE_COLUMNS
+from dmrkit.io._table.tables import Source, open_table
 
 # The EWAS Catalog's table of results names its traits only within the ids of the studies.
 _TRAIT = ("trait", "traits", "phenotype", "studyid")
@@ -15,11 +15,11 @@ _TRAIT = ("trait", "traits", "phenotype", "studyid")
 def read_traits(source: Source, probes: pd.Index) -> pd.DataFrame:
     """Return the pairs of a ``row`` of ``probes`` and a ``trait``."""
     table = open_table(source, "traits")
-    key, trait = find(table.header, PROBE_COLUMNS), find(table.header, _TRAIT)
+    key, trait = table.find(PROBE_COLUMNS), table.find(_TRAIT)
     if key is None or trait is None:
         raise ValueError(f"{table.name} needs columns such as probe_id and trait, but has {listing(table.header, 15)}.")
-    columns = table.read([key, trait])[0]
-    known = pd.DataFrame({"id": base_ids(pd.Index(as_text(columns[key]))), "trait": as_text(columns[trait])}).dropna()
+    columns = table.read([key, trait])
+    known = pd.DataFrame({"id": base_ids(pd.Index(columns.text(key))), "trait": columns.text(trait)}).dropna()
     pairs = known.merge(pd.DataFrame({"id": base_ids(probes), "row": np.arange(len(probes))}))
     if pairs.empty:
         raise ValueError(

@@ -1,52 +1,88 @@
-"""What text files and workbooks are read in: some rows, with some columns as text and others as numbers."""
+"""Tables whose cells are text, read some rows at a time so that the text is never held whole."""
 
-from collections.abc import Iterable, Iterator
-from itertools import batched, chain
-from typing import NamedTuple
+import operator
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike
 
+from dmrkit._core.chunks import n_threads
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.text import listing
-from dmrkit.io._table.cells import to_numbers
+from dmrkit.io._table.cells import MISSING, decimal_mark, tidy, to_numbers
+from dmrkit.io._table.columns import Columns
 from dmrkit.io._table.layout import Row
+from dmrkit.io._table.preview import Skip, Table
 
 type Batch = tuple[list[pa.Array], Floats]
 """Some columns as text, and others as rows x columns of numbers."""
 
-
-class Wanted(NamedTuple):
-    """The positions of the columns to read."""
-
-    texts: Ints
-    numbers: Ints
-    decimal: str
+_MAX_THREADS = 4
 
 
-def from_cells(cells: pa.Array, wanted: Wanted, header: Row, name: str) -> Batch:
-    """Convert the cells of whole rows, which follow each other in one array."""
-    starts = np.arange(0, len(cells), len(header))
-    texts = [cells.take(starts + column) for column in wanted.texts]
-    numeric = cells.take((starts[:, None] + wanted.numbers).ravel())
-    numbers = to_numbers(numeric, wanted.decimal, name, map(str, texts[0]), [header[j] for j in wanted.numbers])
-    return texts, numbers.reshape(len(starts), len(wanted.numbers))
+def _in_order[T, U](work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """Map on threads, reading only a few items ahead."""
+    threads, waiting = min(n_threads(None), _MAX_THREADS), deque[Future[U]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
-def _full_rows(rows: Iterable[Row], width: int, name: str, *, ragged: bool) -> Iterator[Row]:
-    for row in rows:
-        if any(map(str.strip, row)):
+class TextTable(Table):
+    """Cells that are text. Empty rows are left out."""
+
+    def __init__(self, header: Row, preview: list[Row], delimiter: str = "") -> None:
+        self.header, self.preview = header, preview
+        self._decimal = decimal_mark(chain.from_iterable(row[:500] for row in preview), delimiter)
+
+    @abstractmethod
+    def _batches(self, others: Ints, numeric: Ints) -> Iterator[Callable[[], Batch]]:
+        """Yield the work of making each batch, which may be done on any thread."""
+
+    def _read(self, others: Ints, numeric: Ints, dtype: DTypeLike, skip: Skip) -> Columns:
+        texts, values = [], np.empty((0, len(numeric)), dtype)
+        for columns, numbers in _in_order(operator.call, self._batches(others, numeric)):
+            text = pa.table([tidy(column, MISSING) for column in columns], names=list(map(str, others)))
+            blank = np.flatnonzero(np.all([column.is_null().to_numpy() for column in text], axis=0))
+            skipped = np.flatnonzero(self._skipped(pd.Index(pc.coalesce(*text.columns).to_pandas()), skip))
+            if len(empty := np.r_[blank[np.isnan(numbers[blank]).all(axis=1)], skipped]):
+                text, numbers = text.take(np.delete(np.arange(len(text)), empty)), np.delete(numbers, empty, axis=0)
+            texts.append(text)
+            if self.spill is not None:
+                self.spill.write(np.ascontiguousarray(numbers, dtype).data)
+                continue
+            # Growing in place remaps pages, where joining parts would hold the matrix twice.
+            values.resize((len(values) + len(numbers), len(numeric)), refcheck=False)
+            values[len(values) - len(numbers) :] = numbers
+        if self.spill is not None and self.spill.tell():
+            self.spill.flush()
+            values = np.memmap(self.spill, dtype, "r").reshape(-1, len(numeric))
+        if not len(values):
+            raise ValueError(f"{self.name} has no rows below its header.")
+        cells = pa.concat_tables(texts).to_pandas().astype("str").set_axis(others, axis=1)
+        return Columns(self.name, self.header, cells, values.T, self._decimal)
+
+    def _from_rows(self, rows: Iterable[Row], others: Ints, numeric: Ints, *, ragged: bool) -> Batch:
+        """Convert rows of cells. With ``ragged``, a row may lack its last cells."""
+        kept, width = [], len(self.header)
+        for row in (row for row in rows if any(map(str.strip, row))):
             if any(map(str.strip, row[width:])) or (len(row) < width and not ragged):
                 raise ValueError(
-                    f"{name} has {width} columns, but its row {listing(row, limit=3)} has {len(row)}. The file may be "
-                    "cut short, or a cell may hold the separator."
+                    f"{self.name} has {width} columns, but its row {listing(row, limit=3)} has {len(row)}. The file "
+                    "may be cut short, or a cell may hold the separator."
                 )
-            yield row[:width] + [""] * (width - len(row))
-
-
-def from_rows(rows: Iterable[Row], wanted: Wanted, header: Row, name: str, *, ragged: bool) -> Batch:
-    """Convert rows of cells, leaving out the empty ones. With ``ragged``, a row may lack its last cells."""
-    cells = chain.from_iterable(_full_rows(rows, len(header), name, ragged=ragged))
-    # Python's strings take several times the room of Arrow's, so few are held at a time.
-    parts = [pa.array(part, pa.string()) for part in batched(cells, 100_000)]
-    return from_cells(pa.chunked_array(parts, pa.string()).combine_chunks(), wanted, header, name)
+            kept.append(row[:width] + [""] * (width - len(row)))
+        cells = np.array(kept, dtype=object).reshape(len(kept), width)
+        digits, names = pa.array(cells[:, numeric].ravel(), pa.string()), np.array(self.header, object)[numeric]
+        numbers = to_numbers(digits, self._decimal[0], self.name, cells[:, others[0]], names)
+        return [pa.array(cells[:, j], pa.string()) for j in others], numbers.reshape(len(cells), len(numeric))

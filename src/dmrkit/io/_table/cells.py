@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from dmrkit._kernels.jit import Floats
 from dmrkit._utils.log import logger
-from dmrkit._utils.text import listing
+from dmrkit._utils.text import label, listing
+
+type Labels = Sequence[str] | NDArray[np.object_] | pd.Index
 
 # "None" and "null" are ordinary levels of a treatment or a genotype, so they are missing only among numbers.
 MISSING = ["", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>"]
@@ -43,25 +46,28 @@ def tidy(cells: pa.Array, missing: list[str]) -> pa.Array:
     return _without(pc.utf8_trim_whitespace(cells), missing)
 
 
-def to_numbers(
-    cells: pa.Array, decimal: str, source: str = "", rows: Iterable[object] = (), columns: Sequence[str] = ()
-) -> Floats:
+def to_numbers(cells: pa.Array, decimal: str, source: str, rows: Labels, columns: Labels) -> Floats:
     """Return text as numbers, NaN where it is missing. The cells run row by row, and an error names their place."""
     if decimal == ".":
         with suppress(pa.ArrowInvalid):
-            # A cell that fails a cast is slow, and missing values are common and short.
-            short = pc.less_equal(pc.binary_length(cells), len("NA"))
-            present = _without(cells, NO_NUMBER) if pc.any(short).as_py() else cells
-            return present.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            # Cells that fail a cast are slow, and missing ones are common.
+            return _without(cells, NO_NUMBER).cast(pa.float64()).to_numpy(zero_copy_only=False)
     cells = pc.replace_substring(tidy(cells, NO_NUMBER), "\N{MINUS SIGN}", "-")
     valid = pc.match_substring_regex(cells, f"^({_NUMBER.format(f'[{decimal}]')}|[+-]?(?i:inf))$")
     if (position := pc.index(valid, False).as_py()) >= 0:
         row, column = divmod(position, len(columns))
         raise ValueError(
-            f"{source} has {cells[position].as_py()!r} in row {list(rows)[row]!r}, column {columns[column]!r}, where a "
+            f"{source} has {cells[position].as_py()!r} in row {rows[row]!r}, column {columns[column]!r}, where a "
             f"number with the decimal mark {decimal!r} is expected."
         )
     return pc.replace_substring(cells, decimal, ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Return ids as text, the same for 7 and 7.0; missing ones stay missing."""
+    if pd.api.types.is_float_dtype(column):
+        column = column.map(label, na_action="ignore")
+    return column.astype("str").str.strip()
 
 
 def typed(column: pd.Series, decimal: str = ".", certain: bool = False) -> pd.Series:
@@ -79,9 +85,21 @@ def typed(column: pd.Series, decimal: str = ".", certain: bool = False) -> pd.Se
         if not numeric.all() and present.str.fullmatch(NUMBER.pattern).mean() > 0.5:
             logger.warning("A column of numbers stays text because of %s.", listing(present[~numeric].unique()))
         return original
-    numbers = to_numbers(pa.array(column), decimal)
+    numbers = column.str.replace(decimal, ".").astype(float)
     whole = len(present) == len(column) and present.str.fullmatch(r"[+-]?\d+").all()
-    return pd.Series(numbers.astype(np.int64) if whole else numbers, index=column.index, name=column.name)
+    return numbers.astype(np.int64) if whole else numbers
+
+
+def storable_type(column: pd.Series) -> pd.Series:
+    """Return a column that has a type already in that type, unless h5ad cannot hold it."""
+    column = column.infer_objects()
+    if column.dtype == "category" and not pd.api.types.is_string_dtype(column.cat.categories):
+        return column.cat.rename_categories(label)
+    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
+        if column.hasnans and pd.api.types.is_integer_dtype(column) and (column.abs() > 2**53).any():
+            return column
+        return column.astype(float if column.hasnans else getattr(column.dtype, "numpy_dtype", column.dtype))
+    return column if column.dtype in ("category", "bool", "boolean") else column.astype("str")
 
 
 def _is_rounded(cell: str) -> bool:
@@ -113,8 +131,8 @@ def positions(column: pd.Series, source: str) -> pd.Series:
     numbers = column
     if not pd.api.types.is_numeric_dtype(column):
         text = column.astype("str")
-        if (text.str.fullmatch(r"\d{1,15}") | text.isna()).all():
-            return pd.Series(to_numbers(pa.array(text), "."), index=column.index)
+        if (text.str.fullmatch("[0-9]{1,15}") | text.isna()).all():
+            return pd.Series(pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False), index=column.index)
         check_digits(text, f"column {column.name!r} of {source}")
         text = text.str.replace(r"^(\d),(\d+[eE])", r"\1.\2", regex=True)
         grouped = text.str.fullmatch(r"[1-9]\d{0,2}([,.' \xa0\x{202f}]\d{3})+").fillna(False)

@@ -1,84 +1,19 @@
-"""What the names of columns and the form of ids say."""
+"""The columns that were read from a table, as ids, positions and annotation. Nothing here needs the file."""
 
-import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import chain, count
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dmrkit._utils.checks import check_unique
 from dmrkit._utils.log import logger
-from dmrkit.io._table.cells import NUMBER, check_digits
-from dmrkit.io._table.margins import not_probes
-from dmrkit.io._table.tables import Table, as_text
+from dmrkit.io._table.cells import as_text, check_digits, positions, storable_type, typed
+from dmrkit.io._table.names import check_identifiers
 
-PROBE_ID = (
-    r"(?i)(cg|rs|nv|ctl_)\d+(_\w+)?|ch[.\d]\S+|nv-\S+|(chr)?\w{1,2}:\d+(-\d+)?|chr\w+[:_.-]\d+\S*|ENS[A-Z]*G\d+\S*"
-)
-PROBE_COLUMNS = ("ilmnid", "probeid", "idref", "targetid", "cpgid", "cpg", "probe", "compositeelementref")
-SAMPLE_COLUMNS = ("sampleid", "samplename", "sample", "geoaccession")
-CHROMOSOME = ("cpgchrm", "chromosome", "chrom", "chr", "seqnames")
-ONE_BASED = ("mapinfo", "position", "pos", "genomiccoordinate")
-PLACES = (
-    *(*ONE_BASED, "bp", "start", "end", "stop", "chromstart", "chromend", "cpgbeg", "cpgend", "txstart", "txend"),
-    *("startposition", "endposition", "genestart", "geneend", "genestartbp", "geneendbp"),
-)
-_IDENTIFIER = re.compile(r"(?i).*(sentrix|slide|barcode|chip|array|plate|batch|basename).*|(.*[\W_])?id")
-
-
-def plain(name: str) -> str:
-    """Return a column's name without case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name).lower()
-
-
-def find(header: list[str], names: Iterable[str]) -> int | None:
-    """Return the position of the first of the plain ``names`` that the header has."""
-    plains = list(map(plain, header))
-    return next((plains.index(name) for name in names if name in plains), None)
-
-
-def is_unnamed(name: str) -> bool:
-    """Say whether a name is none, or one that pandas or R made up."""
-    return re.fullmatch(r"(unnamed\d+|x\d?|v1|index|level0|\d?)", plain(name)) is not None and not name.isdigit()
-
-
-def is_counter(table: Table, column: int) -> bool:
-    """Say whether a column is empty or may just number the rows, as a saved index does."""
-    return is_unnamed(table.header[column]) and all(map(str.isdigit, table.shown(column)))
-
-
-def names_ids(name: str) -> bool:
-    """Say whether a column is called as one of ids is."""
-    return plain(name).endswith("id") or plain(name) in SAMPLE_COLUMNS
-
-
-def is_fractional(table: Table, column: int) -> bool:
-    """Say whether a column holds numbers of which some are not whole, as values do and ids and positions do not."""
-    numbers = [cell for cell in table.shown(column) if NUMBER.fullmatch(cell)]
-    return len(numbers) > len(table.shown(column)) / 2 and any(float(cell.replace(",", ".")) % 1 for cell in numbers)
-
-
-def probe_share(ids: Iterable[str]) -> float:
-    """Return the share of ids that are formed as those of probes, sites or genes are. Summaries do not count."""
-    names = pd.Index(list(ids), dtype="str")
-    formed = names[~not_probes(names)].str.fullmatch(PROBE_ID)
-    return float(formed.mean()) if len(formed) else 0.0
-
-
-def as_ids(column: pd.Series, table: Table, what: str) -> pd.Index:
-    """Return a column as unique ids."""
-    ids = pd.Index(as_text(column)).rename(None)
-    if ids.hasnans:
-        raise ValueError(f"Row {ids.isna().argmax() + 1} below the header of {table.name} has no id.")
-    check_digits(ids, f"the {what} of {table.name}")
-    check_unique(ids, f"The {what} in {table.name}")
-    return ids
-
-
-def check_identifiers(name: str, cells: pd.Series, source: str) -> None:
-    """Raise if a column of chips, ids or positions has lost digits. A measurement may well be rounded."""
-    if _IDENTIFIER.fullmatch(name) or plain(name) in (*SAMPLE_COLUMNS, *PLACES):
-        check_digits(cells, f"column {name!r} of {source}")
+type Numbers = NDArray[np.floating]
 
 
 def storable(names: Iterable[str]) -> list[str]:
@@ -93,13 +28,42 @@ def storable(names: Iterable[str]) -> list[str]:
     return stored
 
 
-def annotation(table: Table, columns: pd.DataFrame) -> pd.DataFrame:
-    """Name and type columns from ``table.read``, for storing; drop those with neither name nor content."""
-    kept = [column for column in columns if table.header[column] or columns[column].notna().any()]
-    names = pd.Index([table.header[column] or f"column_{column + 1}" for column in kept], dtype="str")
-    check_unique(names, f"The column names of {table.name}")
-    for column in kept:
-        check_identifiers(table.header[column], columns[column], table.name)
-    return pd.DataFrame(
-        dict(zip(storable(names), (table.typed(columns[column]) for column in kept), strict=True)), index=columns.index
-    )
+@dataclass
+class Columns:
+    """Some columns of the table ``name``, each known by its position in ``header``."""
+
+    name: str
+    header: list[str]
+    cells: pd.DataFrame
+    numbers: Numbers
+    """The columns that were read as numbers x rows."""
+    decimal: tuple[str, bool] | None = None
+    """Where the cells are text: their decimal mark, and whether the table has shown it."""
+
+    def text(self, column: int) -> pd.Series:
+        """Return a column as text."""
+        return as_text(self.cells[column])
+
+    def positions(self, column: int) -> pd.Series:
+        """Return a column of whole numbers as floats, NaN where it is missing."""
+        return positions(self.cells[column].rename(self.header[column]), self.name)
+
+    def ids(self, column: int, what: str) -> pd.Index:
+        """Return a column as unique ids."""
+        ids = pd.Index(self.text(column)).rename(None)
+        if ids.hasnans:
+            raise ValueError(f"Row {ids.isna().argmax() + 1} below the header of {self.name} has no id.")
+        check_digits(ids, f"the {what} of {self.name}")
+        check_unique(ids, f"The {what} in {self.name}")
+        return ids
+
+    def annotation(self, columns: Iterable[int], rows: NDArray[np.integer] | slice = slice(None)) -> pd.DataFrame:
+        """Return columns under their names, typed by these rows for storing. Drop those without name and content."""
+        cells = self.cells.iloc[rows]
+        kept = [j for j in columns if self.header[j] or cells[j].notna().any()]
+        names = pd.Index([self.header[j] or f"column_{j + 1}" for j in kept], dtype="str")
+        check_unique(names, f"The column names of {self.name}")
+        for j in kept:
+            check_identifiers(self.header[j], cells[j], self.name)
+        converted = (typed(cells[j], *self.decimal) if self.decimal else storable_type(cells[j]) for j in kept)
+        return pd.DataFrame(dict(zip(storable(names), converted, strict=True)), index=cells.index)

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from dmrkit.io._table.cells import NO_NUMBER, NUMBER
 
@@ -78,7 +78,7 @@ def _names_numbers(row: Row, last: Row) -> bool:
     )
 
 
-def find_header(rows: list[Row], name: str) -> tuple[int, Row]:
+def find_header(rows: Sequence[Row], name: str) -> tuple[int, Row]:
     """Return the position of the first row that names the columns in use, and those names."""
     filled = [{j for j, cell in enumerate(row) if cell.strip()} for row in rows]
     tabular = [i for i, cells in enumerate(filled) if len(cells) > 1]

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-type Mask = NDArray[np.bool_]
+from dmrkit._kernels.jit import Bools
 
 _GAP = r"[\W_]"
 _SUMS = "totals?|sums?|means?|averages?|avg|medians?|summe|gesamt|mittelwert|somme|moyenne"
@@ -25,31 +24,31 @@ _ANNOTATION = (
 _COMPOUND = rf"(?i)({_SUMS}|{_SPREADS}|max){_GAP}\D*|\D*{_GAP}({_SUMS}|{_SPREADS}|max)|(mean|median)(beta|m|meth|expr)"
 
 
-def _match(names: pd.Index, pattern: str) -> Mask:
-    text = pa.array(names.astype("str").fillna(""))
-    if pc.all(pc.string_is_ascii(text)).as_py():
-        # pandas would first parse the pattern in Python, which for each batch of rows takes half as long as reading it.
-        return np.array(pc.match_substring_regex(text, f"^({pattern})$"))
-    return names.astype("str").str.fullmatch(pattern)
+def _match(names: pd.Index, pattern: str) -> Bools:
+    text = names.astype("str")
+    if text.hasnans or not text.str.isascii().all():
+        return text.str.fullmatch(pattern)
+    # pandas would first parse the pattern in Python, which for each batch of rows takes half as long as reading it.
+    return np.array(pc.match_substring_regex(pa.array(text), f"^({pattern})$"))
 
 
-def totals(names: pd.Index) -> Mask:
+def totals(names: pd.Index) -> Bools:
     """Say which names are those of totals and means, as no probe, gene, chromosome or sample is."""
     return _match(names, _TOTAL)
 
 
-def not_genes(names: pd.Index) -> Mask:
+def not_genes(names: pd.Index) -> Bools:
     """Say which names are those of any summary. MAF is a gene, and so is MAX unless there is a MIN."""
     with_max = "|max" * bool(_match(names, "(?i)min").any())
     return totals(names) | _match(names, rf"(?i){_WHOLE}({_SPREADS}{with_max})")
 
 
-def not_probes(names: pd.Index) -> Mask:
+def not_probes(names: pd.Index) -> Bools:
     """Say which names are those of a summary or of numeric annotation."""
     return not_genes(names) | _match(names, _ANNOTATION) | _match(names, _COMPOUND)
 
 
-def not_samples(names: pd.Index) -> Mask:
+def not_samples(names: pd.Index) -> Bools:
     """Say the same of the names beside those of samples, which may all be means, or have Illumina's AVG_Beta."""
     found, illumina = not_probes(names), _match(names, rf"(?i).*(avg|average){_GAP}*(beta|nbeads.*)")
     if illumina.sum() > 1 or _match(names, "(?i).*(detection|pval|signal).*").any():

@@ -8,9 +8,10 @@ from itertools import batched, islice
 from pathlib import Path
 from typing import Any
 
+from dmrkit._kernels.jit import Ints
 from dmrkit._utils.text import listing
 from dmrkit.io._table import layout
-from dmrkit.io._table.batches import Batch, Wanted, from_rows
+from dmrkit.io._table.batches import Batch, TextTable
 from dmrkit.io._table.layout import Row
 from dmrkit.io._table.streams import checked_size
 
@@ -24,10 +25,8 @@ def _as_text(value: object) -> str:
     return "" if value is None else str(value).upper() if isinstance(value, bool) else str(value)
 
 
-class Sheet:
+class Sheet(TextTable):
     """One sheet of a workbook; by default the only one that holds a table."""
-
-    delimiter = ""
 
     def __init__(self, path: Path, sheet: str | None) -> None:
         import openpyxl  # noqa: PLC0415 (slow to import)
@@ -55,8 +54,9 @@ class Sheet:
             raise ValueError(f"{self.name} spans over {MAX_WORKBOOK_CELLS:,} cells, which is the limit.")
         start = next((i + 1 for i, row in enumerate(rows) if row and layout.SECTION_START.fullmatch(row[0])), 0)
         head = [row + [""] * (width - len(row)) for row in rows[start : start + layout.N_PREVIEW]]
-        position, self.header = layout.find_header(head, self.name)
-        self.preview, self._body = head[position + 1 :], rows[start + position + 1 :]
+        position, header = layout.find_header(head, self.name)
+        super().__init__(header, head[position + 1 :])
+        self._body = rows[start + position + 1 :]
 
     @staticmethod
     def _rows(page: Any) -> Iterator[Row]:
@@ -68,7 +68,5 @@ class Sheet:
                 row.pop()
             yield row
 
-    def batches(self, wanted: Wanted) -> Iterator[Callable[[], Batch]]:
-        """Yield the work of turning some rows into a batch."""
-        for rows in batched(self._body, 10_000):
-            yield partial(from_rows, rows, wanted, self.header, self.name, ragged=True)
+    def _batches(self, others: Ints, numeric: Ints) -> Iterator[Callable[[], Batch]]:
+        return (partial(self._from_rows, rows, others, numeric, ragged=True) for rows in batched(self._body, 10_000))
