@@ -6,7 +6,7 @@ import unicodedata
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from test_read_betas import SAVERS, saved, seeded, text, workbook
@@ -49,6 +49,7 @@ def test_a_series_whose_cells_cannot_be_told_apart(tmp_path):
 
 @quick
 @given(st.lists(NOTES, min_size=2, max_size=5), st.sampled_from(",\t;"), st.integers(8, 200), st.booleans())
+@example(notes=["", ",\r,\r,\r,"], delimiter="\t", block=200, ended=True)
 def test_line_breaks_in_a_sample_sheet(tmp_path, monkeypatch, notes, delimiter, block, ended):
     monkeypatch.setattr(streams, "BLOCK", block)
     notes, names = [f"x{note}y" for note in notes], [f"s{i}" for i in range(len(notes))]

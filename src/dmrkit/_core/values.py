@@ -40,8 +40,11 @@ def explain_non_betas(values: NDArray[np.floating], where: str) -> str:
 
 def dense(matrix: Any, *, methylation: bool = False) -> Floats:
     """Return part of a matrix as an array. Of ``methylation``, what a sparse matrix leaves out need not be zero."""
-    # The caller has its own threads, and needs the values here.
-    matrix = matrix.compute(scheduler="synchronous") if hasattr(matrix, "dask") else matrix
+    if hasattr(matrix, "dask"):
+        import dask  # noqa: PLC0415 (optional)
+
+        # The caller has its own threads, and needs the values here.
+        matrix = matrix.compute(scheduler=dask.get)
     if not sparse.issparse(matrix):
         return np.asarray(matrix, dtype=np.float64)
     if methylation and matrix.nnz < math.prod(matrix.shape):

@@ -38,12 +38,8 @@ def read_betas(
     source
         The matrix, either way round. Detection p-values among its columns become a layer. Methylated and unmethylated
         signals become betas, as M / (M + U + 100).
-    {samples}
-    {probes}
-    {scale}
     probes_in
         ``"rows"`` or ``"columns"``. Needed only where neither the ids nor the sample table show it.
-    {dtype}
     store
         For a matrix too large to load: a new zarr store to pass it into, as :func:`write_zarr` lays it out. The result
         reads from there, and has its probes in genome order.
@@ -57,7 +53,7 @@ def read_betas(
     sheet, table = open_samples(samples, sample_id), open_table(source, "values")
 
     def read() -> AnnData:
-        matrix = read_matrix(table, probes_in, dtype, sheet)
+        matrix = read_matrix(table, probes_in, dtype, sheet.ids if sheet else None)
         return assemble(matrix, sheet, own_probes(matrix, probes, genome), genome, scale)
 
     if store is None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import anndata
 import numpy as np
+import zarr
 from anndata import AnnData
 
 from dmrkit._core.values import dense, is_methylation
@@ -44,15 +45,15 @@ def _write_matrix(
     by_probes = hasattr(matrix, "dask") and matrix.chunksize[1] <= 16 * width and in_order
     with tempfile.TemporaryFile(dir=scratch) as file:
         if not (by_probes or isinstance(matrix, np.ndarray) or hasattr(matrix, "tocsc")):
-            import dask.array as da  # noqa: PLC0415 (optional)
+            import dask.array  # noqa: PLC0415 (optional)
 
             # Read once as it lies, into a file in which every probe is one piece. Its room is taken first, since a
             # mapped file that finds the disk full kills the process.
             file.writelines(repeat(bytes(n * matrix.dtype.itemsize), matrix.shape[1]))
             file.flush()
             spilled = np.memmap(file, matrix.dtype, "r+", shape=matrix.shape, order="F")
-            lazy = matrix if hasattr(matrix, "dask") else da.from_array(matrix, chunks=("auto", -1))
-            lazy.map_blocks(read, meta=np.empty((0, 0))).store(spilled, lock=False, scheduler="synchronous")
+            lazy = matrix if hasattr(matrix, "dask") else dask.array.from_array(matrix, chunks=("auto", -1))
+            lazy.map_blocks(read, meta=np.empty((0, 0))).store(spilled, lock=False, scheduler=dask.get)
             matrix = spilled
         for first in progress(range(0, len(order), width), f"Writing {name}", -(-len(order) // width)):
             part = slice(first, first + width)
@@ -72,9 +73,7 @@ def write_zarr(adata: AnnData, path: File) -> None:
     path
         A new folder. It appears only when it is complete.
     """
-    import zarr  # noqa: PLC0415 (slow to import)
-
-    from dmrkit.io._stored_arrays import mark_complete  # noqa: PLC0415 (slow to import)
+    from dmrkit.io._stored_arrays import mark_complete  # noqa: PLC0415 (it guards zarr's writers)
 
     if not isinstance(adata, AnnData) or adata.X is None:
         raise TypeError("write_zarr takes an AnnData with values. Of a MuData, pass one modality.")
@@ -98,9 +97,7 @@ def write_zarr(adata: AnnData, path: File) -> None:
 
 def open_store(path: Path) -> Any:
     """Return the root of an AnnData's store that has all its chunks."""
-    import zarr  # noqa: PLC0415 (slow to import)
-
-    from dmrkit.io._stored_arrays import check_chunks  # noqa: PLC0415 (slow to import)
+    from dmrkit.io._stored_arrays import check_chunks  # noqa: PLC0415 (it guards zarr's writers)
 
     root = zarr.open_group(path, mode="r")
     if root.attrs.get("encoding-type") != "anndata":
@@ -123,7 +120,7 @@ def read_zarr(path: File) -> AnnData:
     """
     import dask.array as da  # noqa: PLC0415 (optional)
 
-    from dmrkit.io._stored_arrays import StoredArray  # noqa: PLC0415 (slow to import)
+    from dmrkit.io._stored_arrays import StoredArray  # noqa: PLC0415 (it guards zarr's writers)
 
     root = open_store(source := Path(path).expanduser().resolve())
 

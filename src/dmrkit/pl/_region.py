@@ -18,7 +18,7 @@ from dmrkit._genome.coordinates import COLUMNS, RegionLike, canonical, region_te
 from dmrkit._genome.links import split_lists
 from dmrkit._kernels.jit import Ints
 from dmrkit._utils.checks import check_count
-from dmrkit.io._annotation.matching import genes_for, islands_for
+from dmrkit.io._annotation.genes import genes_for_probes, islands_for_probes
 from dmrkit.io._summaries import KEY
 from dmrkit.io._table.tables import File, Source
 from dmrkit.pl import _style as style
@@ -42,7 +42,7 @@ def _genes(
 ) -> pd.DataFrame | None:
     """Return the genes in view: as given, or else as far as their probes reach."""
     if source is not None:
-        genes = genes_for(source, genome, var, build)
+        genes = genes_for_probes(source, var, build, genome=genome)
     elif "gene" in var:
         near = _within(var.dropna(subset=COLUMNS), view)
         links = split_lists(near["gene"])
@@ -58,7 +58,7 @@ def _islands(
 ) -> pd.DataFrame | None:
     """Return the islands as given, or else as the manifest names them for the probes that are ``near``."""
     if source is not None:
-        return islands_for(source, genome, var, build)
+        return islands_for_probes(source, var, build, genome=genome)
     if "island_name" not in var:
         return None
     named = near["island_name"].astype("str").drop_duplicates().str.extract(r"^(\w+):(\d+)-(\d+)$").dropna()

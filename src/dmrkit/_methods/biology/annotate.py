@@ -16,7 +16,7 @@ from dmrkit._genome.overlaps import nearest
 from dmrkit._genome.transcripts import nearest_starts, overlapped_parts
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import described
-from dmrkit.io._annotation.matching import genes_for, islands_for
+from dmrkit.io._annotation.genes import genes_for_probes, islands_for_probes
 from dmrkit.io._annotation.traits import read_traits
 from dmrkit.io._table.tables import File, Source
 
@@ -108,8 +108,8 @@ class Annotate(FollowUp):
         result = Result(var[[]]) if self.key is None else deepcopy(Result.with_probes(self.adata, self.key))
         if self.genes is not None or self.islands is not None:
             Genome.of(var)
-        transcripts = None if self.genes is None else genes_for(self.genes, self.genome, var, build)
-        islands = None if self.islands is None else islands_for(self.islands, self.genome, var, build)
+        transcripts = None if self.genes is None else genes_for_probes(self.genes, var, build, genome=self.genome)
+        islands = None if self.islands is None else islands_for_probes(self.islands, var, build, genome=self.genome)
         traits = None if self.traits is None else read_traits(self.traits, var.index)
 
         def annotated(table: pd.DataFrame, intervals: pd.DataFrame, members: pd.DataFrame | None) -> pd.DataFrame:

@@ -29,8 +29,7 @@ from dmrkit._methods.shared.method import Inference, check_inference
 from dmrkit._utils.checks import check_count
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import described, listing
-from dmrkit.io._annotation.genes import place_genes
-from dmrkit.io._annotation.matching import genes_for
+from dmrkit.io._annotation.genes import genes_for_probes
 from dmrkit.io._table.tables import Source
 
 _STATES = (*status.LABELS, "no gene nearby")
@@ -93,7 +92,7 @@ def _locate_genes(call: "Eqtm", omics: Omics) -> pd.DataFrame:
     """Return the place of each gene of the expression modality."""
     var, build = placed_var(call.adata), build_of(call.adata)
     if call.genes is not None:
-        return place_genes(omics.rna.var_names, genes_for(call.genes, call.genome, var, build))
+        return genes_for_probes(call.genes, var, build, genome=call.genome, ids=omics.rna.var_names)
     table = placed_var(omics.rna)
     if absent := [name for name in COLUMNS if name not in table]:
         raise ValueError(

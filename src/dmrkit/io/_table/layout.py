@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from dmrkit.io._table.cells import NO_NUMBER, NUMBER
 
@@ -45,7 +45,7 @@ def head(lines: Iterable[str], name: str) -> tuple[list[str], int]:
 
 
 def _regularity(lines: list[str], delimiter: str) -> float:
-    """Count the rows that have the usual number of cells; R's header, with one fewer, counts half."""
+    """Return the share of rows that have the usual number of cells; R's header, with one fewer, counts half."""
     try:
         widths = [len(row) for row in split(lines, delimiter)]
     except csv.Error:
@@ -55,7 +55,7 @@ def _regularity(lines: list[str], delimiter: str) -> float:
         return 0
     width = max(counts, key=lambda width: (counts[width], width))
     first = widths.index(width)
-    return counts[width] + 0.5 * (first > 0 and widths[first - 1] == width - 1)
+    return (counts[width] + 0.5 * (first > 0 and widths[first - 1] == width - 1)) / len(widths)
 
 
 def find_delimiter(lines: list[str], name: str) -> str:
@@ -65,7 +65,7 @@ def find_delimiter(lines: list[str], name: str) -> str:
         raise ValueError(f"{name} is empty.")
     scores = {delimiter: _regularity(lines, delimiter) for delimiter in "\t;,|"}
     best = max(scores, key=scores.__getitem__)
-    if scores[best] < len(lines) / 2 < _regularity(lines, " "):
+    if scores[best] < 0.5 < _regularity(lines, " "):
         return " "
     return best
 
@@ -78,7 +78,7 @@ def _names_numbers(row: Row, last: Row) -> bool:
     )
 
 
-def find_header(rows: list[Row], name: str) -> tuple[int, Row]:
+def find_header(rows: Sequence[Row], name: str) -> tuple[int, Row]:
     """Return the position of the first row that names the columns in use, and those names."""
     filled = [{j for j, cell in enumerate(row) if cell.strip()} for row in rows]
     tabular = [i for i, cells in enumerate(filled) if len(cells) > 1]
