@@ -131,3 +131,13 @@ def test_levels_in_two_unicode_forms_are_one(study):
     for column in (mixed, pd.Categorical(mixed)):
         study.obs["site"] = column
         assert_same(result(study, "ewas", "site", group=mixed[0]), result(study, "ewas", "clean"))
+
+
+@pytest.mark.parametrize("variable", ["~ u:z", "x"])
+def test_variability_in_an_interaction_is_measured_from_the_median_of_each_cell(variable):
+    u, z = np.repeat([[0, 0, 1, 1], [0, 1, 0, 1]], [9, 11, 13, 15], axis=1)
+    study = from_m_values(np.random.default_rng(0).exponential(size=(48, 50)), u=u, z=z, x=u & z == 1)
+    dk.tl.diff_variance(study, variable, covariates=["u", "z"])
+    cells = [m_values(study)[2 * u + z == cell] for cell in range(4)]
+    means = [np.abs(m - np.median(m, axis=0)).mean(axis=0) / np.sqrt(1 - 1 / len(m)) for m in cells]
+    assert_allclose(study.varm["diff_variance"]["estimate"], np.dot([1, -1, -1, 1], means))

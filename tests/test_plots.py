@@ -31,7 +31,11 @@ def test_manhattan_puts_the_hits_above_its_line(study, key):
     hits, rest = points(ax, style.RED), points(ax, *style.GREYS)
     assert_allclose(np.sort(hits[:, 1])[::-1], tests.loc[tests["padj"] < 0.05, "neg_log10_p"])
     assert len(hits) + len(rest) == len(tests)
-    assert rest[:, 1].max(initial=0) < ax.lines[-1].get_ydata()[0] <= hits[:, 1].min()
+    assert (
+        rest[:, 1].max(initial=0)
+        < next(line for line in ax.lines if line.get_linestyle() == "--").get_ydata()[0]
+        <= hits[:, 1].min()
+    )
     assert [tick.get_text() for tick in ax.get_xticklabels()] == list("123456")
     assert "case vs control" in ax.get_title("left")
 
@@ -56,7 +60,7 @@ def test_biplot_shows_samples_centroids_arrows_and_cpgs(study):
     assert_allclose(ax.collections[1].get_facecolor()[0, :3], [0, 0, 1])
     shown = {text.get_text(): text for text in labels(ax)}
     assert set(shown) == {"control", r"\$case_\$", "age", *stored["regions"]["top_cpgs"][1].split(",")[:3]}
-    assert_allclose(shown[r"\$case_\$"].xy, cases.mean(axis=0))
+    assert_allclose([line for line in ax.lines if line.get_marker() == "P"][1].get_xydata()[0], cases.mean(axis=0))
     assert f"= {stored['regions']['r2'][1]:.3f}" in ax.get_title("left")
     ax.figure.canvas.draw()
     assert not any(a.overlaps(b) for a, b in combinations([Text.get_window_extent(text) for text in labels(ax)], 2))

@@ -32,6 +32,11 @@ def read(tmp_path, name, text, **options):
     return dk.io.read_sumstats(tmp_path / name, **options)
 
 
+def test_a_position_counts_from_one_beside_pyranges_columns(tmp_path):
+    adata = read(tmp_path, "p.csv", "Chromosome,Start,End,pos,p\nchr1,9,10,10,0.5\n", genome="hg19")
+    assert adata.var["Start"].tolist() == [9]
+
+
 def test_limma_table(tmp_path):
     probes = pd.DataFrame({"probe_id": ["cg03", "cg02", "cg01"], "chrom": "chr1", "position": [30, 20, 10]})
     adata = read(tmp_path, "top.tsv", LIMMA, probes=probes, genome="hg19")

@@ -7,9 +7,10 @@ Forsythe 1974, doi 10.1080/01621459.1974.10482955) stay as they were.
 
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from scipy import linalg
 
 from dmrkit._core.results import Result
 from dmrkit._core.values import Chunk
@@ -17,11 +18,22 @@ from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.residuals import resistant_residuals
+from dmrkit._kernels.runs import row_classes
 from dmrkit._methods.shared.moderated import Moderated
 
 # Medians keep an outlier from moving its group, and these steps keep it from tilting a slope.
 _HUBER_STEPS = 8
 _ROUNDING = 1e-9
+
+
+def _cells(model: Model, groups: Ints) -> Ints:
+    """Split ``groups`` for as long as the model has a mean for each part, as for the four cells of an interaction."""
+    span = linalg.orth(np.vstack([model.columns, np.eye(groups.max() + 1)[:, groups]]).T)
+    for column in model.columns[::-1]:
+        parts = np.eye(groups.max() + 1)[:, groups] * (column == column[0])
+        if len(np.unique(column)) == 2 and np.allclose(parts @ span @ span.T, parts):
+            groups = row_classes(np.array([groups, column]))
+    return groups
 
 
 def _group_medians(residuals: Floats, groups: Ints) -> Floats:
@@ -74,10 +86,14 @@ class DiffVariance(Moderated):
     trend: bool = True
     robust: bool = True
 
+    @cached_property
+    def _groups(self) -> Ints | None:
+        return _cells(self.design.independent, self.design.groups) if self.calibrated else None
+
     def _deviations(self, chunk: Chunk, *, blind: bool = False) -> tuple[Floats, Floats | None]:
         """Score single samples whatever the subjects: a pair is equally far from its mean, and means vary less."""
         design, single = self.design, copy(chunk.values)
-        model, groups, single.pools = design.independent, design.groups if self.calibrated else None, None
+        model, groups, single.pools = design.independent, self._groups, None
         if blind:
             model, groups = model._replace(columns=model.columns[: -model.n_tested]), np.zeros_like(design.groups)
 

@@ -47,12 +47,11 @@ def _draw_groups(ax: Axes, data: Data, adata: AnnData, factors: pd.DataFrame, sc
     ax.legend(handles, names, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
 
     labels: list[Label] = []
-    boxed = {"fontsize": "small", "fontweight": "bold", "bbox": {"fc": "white", "ec": "none", "alpha": 0.8, "pad": 1}}
     for name, levels in factors.items():
         for level, (x, y) in pd.DataFrame(scores).groupby(levels.array, observed=True).mean().iterrows():
             ax.plot(x, y, "P", color=style.INK, markeredgecolor="white", markersize=9)
             text = f"{name} {level}" if factors.shape[1] > 1 or level.isdigit() else level
-            labels.append((style.elided(text, 20), x, y, boxed))
+            labels.append((style.elided(text, 20), x, y, True))
     return labels
 
 
@@ -107,12 +106,12 @@ def rda_biplot(
         if not any(term.startswith(f"{name}[") and ":" not in term.removeprefix(name) for name in factors):
             ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "-|>", "color": style.INK, "shrinkA": 0})
             ax.update_datalim([tip])
-            labels.append((term, tip[0], tip[1], {"fontsize": "small", "fontweight": "bold"}))
+            labels.append((term, tip[0], tip[1], True))
     loadings = result.details["loadings"]
     top = loadings[(loadings["region"] == chosen) & (loadings["rank"] <= n_cpgs)].sort_values("rank")
     places = reach * top[[f"correlation_{name}" for name in names]].to_numpy()
     ax.plot(*places.T, "x", color=style.INK, markersize=5)
-    labels += [(probe, x, y, {}) for probe, (x, y) in zip(top["probe_id"], places, strict=True)]
+    labels += [(probe, x, y, False) for probe, (x, y) in zip(top["probe_id"], places, strict=True)]
 
     shares = fit[["eig1", "resid_eig1" if names[1] == "PC1" else "eig2"]] / fit["total_inertia"]
     ax.set_xlabel(f"{names[0]} ({shares.iloc[0]:.1%} of variance)")

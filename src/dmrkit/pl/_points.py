@@ -1,19 +1,18 @@
 """Clouds of tests: drawn quickly however many there are, and with the best of them named."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import textalloc
 from matplotlib.axes import Axes
 
 from dmrkit._genome.coordinates import region_text
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit.pl import _style as style
-from dmrkit.pl._labels import Placer
 
-type Label = tuple[object, float, float, dict[str, Any]]
-"""Text, x, y and text properties."""
+type Label = tuple[object, float, float, bool]
+"""Text, x, y and whether it is bold."""
 
 _MANY = 2000
 # Of the points in one cell of this grid, which is finer than a marker, one is drawn.
@@ -37,23 +36,31 @@ def draw_layers(ax: Axes, x: Floats, y: Floats, layers: Sequence[tuple[Bools, st
         ax.plot(x[shown], y[shown], "o", color=colour, markersize=size, markeredgewidth=0, rasterized=len(x) > _MANY)
 
 
-def label_points(ax: Axes, labels: Sequence[Label]) -> None:
-    """Write each label beside its point, inside the axes and clear of the others, or else not at all."""
-    line = {"arrowstyle": "-", "color": style.GREYS[0], "linewidth": 0.5, "shrinkA": 0, "shrinkB": 2}
-    shared: dict[str, Any] = {
-        "fontsize": "x-small",
-        "color": style.INK,
-        "va": "bottom",
-        "in_layout": False,
-        "zorder": 5,
-    }
-    shared["bbox"] = {"fc": "white", "ec": "none", "alpha": 0.75, "pad": 0.5}
-    texts = [
-        ax.annotate(style.plain(text), (x, y), (5, 3), textcoords="offset points", arrowprops=line, **shared | look)
-        for text, x, y, look in labels
-    ]
-    if texts:
-        ax.add_artist(Placer(ax, texts))
+def label_points(ax: Axes, labels: Sequence[Label], avoid: Floats | None = None) -> None:
+    """Write each label beside its point, clear of the others and of the points ``avoid``, or else not at all."""
+    if not labels:
+        return
+    texts, x, y, bold = zip(*labels, strict=True)
+    points = np.column_stack([x, y]) if avoid is None else avoid
+    textalloc.allocate(
+        ax,
+        list(x),
+        list(y),
+        [style.plain(text) for text in texts],
+        x_scatter=points[:, 0],
+        y_scatter=points[:, 1],
+        textsize=[8.5 if heavy else 7.0 for heavy in bold],
+        fontweight=["bold" if heavy else "normal" for heavy in bold],
+        textcolor=style.INK,
+        linecolor=style.GREYS[0],
+        linewidth=0.5,
+        margin=0.012,
+        max_distance=0.25,
+        draw_all=False,
+        va="bottom",
+        in_layout=False,
+        bbox={"fc": "white", "ec": "none", "alpha": 0.75, "pad": 0.5},
+    )
 
 
 def count_hits(hit: Bools) -> str:
@@ -64,12 +71,12 @@ def count_hits(hit: Bools) -> str:
 def name_best(ax: Axes, tests: pd.DataFrame, x: Floats, hit: Bools, n_labels: int) -> None:
     """Label the strongest hits by their name, id or place, and by their first gene if they are annotated."""
     y, rows = tests["neg_log10_p"].to_numpy(), np.flatnonzero(hit)
-    rows = rows[np.lexsort((-tests["statistic"].abs().to_numpy()[rows], -y[rows]))[:n_labels]]
+    ranked = rows[np.lexsort((-tests["statistic"].abs().to_numpy()[rows], -y[rows]))]
     labels: list[Label] = []
-    for row, (index, test) in zip(rows, tests.iloc[rows].iterrows(), strict=True):
+    for row, (index, test) in zip(ranked[:n_labels], tests.iloc[ranked[:n_labels]].iterrows(), strict=True):
         name = test.get("name", test.get("probe_id", index if isinstance(index, str) else None))
         genes = test.get("gene_name", test.get("gene"))
         gene = genes.split(";")[0] if isinstance(genes, str) else ""
         place = name or gene or region_text(test["Chromosome"], test["Start"], test["End"])
-        labels.append((f"{name} ({gene})" if name and gene and gene != name else gene or place, x[row], y[row], {}))
-    label_points(ax, labels)
+        labels.append((f"{name} ({gene})" if name and gene and gene != name else gene or place, x[row], y[row], False))
+    label_points(ax, labels, np.column_stack([x, y])[ranked[:_MANY]])
