@@ -1,15 +1,15 @@
 """Differentially methylated regions in AnnData, with p-values that hold."""
 
 from importlib import import_module
-from importlib.metadata import version
 from types import ModuleType
 from typing import TYPE_CHECKING
+
+from dmrkit._utils import __version__
 
 if TYPE_CHECKING:
     from dmrkit import datasets, get, io, pl, pp, tl
 
 __all__ = ["__version__", "datasets", "get", "io", "pl", "pp", "tl"]
-__version__ = version("dmrkit")
 
 
 def __getattr__(name: str) -> ModuleType:

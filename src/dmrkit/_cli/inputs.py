@@ -16,20 +16,7 @@ from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit.io._assemble import open_samples
 from dmrkit.io._zarr import open_store
 
-_FLAGS = (
-    "samples",
-    "probes",
-    "genome",
-    "scale",
-    "sample_id",
-    "probes_in",
-    "name",
-    "group",
-    "reference",
-    "subject",
-    "inference",
-    "genes",
-)
+_FLAGS = "samples|probes|genome|scale|sample_id|probes_in|name|group|reference|subject|inference|genes"
 
 
 def in_flags(message: object) -> str:
@@ -42,7 +29,7 @@ def in_flags(message: object) -> str:
     )
     text = re.sub(r"(blank|replace) it: adata\..*= (None|numpy\.nan)", "blank it in the file", text)
     return re.sub(
-        rf"\b({'|'.join(_FLAGS)})=('[^']*')?",
+        rf"\b({_FLAGS})=('[^']*')?",
         lambda found: f"--{found[1].replace('_', '-')} {found[2] or ''}".rstrip(),
         text,
     )

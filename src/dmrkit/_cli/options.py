@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from dmrkit import __version__
 from dmrkit._methods import registry
+from dmrkit._utils import __version__
 
 FORMATS = {
     "anndata": r"\.(h5ad|h5mu|zarr)$",

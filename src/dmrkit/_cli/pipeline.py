@@ -7,8 +7,8 @@ from typing import Any
 from anndata import AnnData
 
 from dmrkit import get, io, pl, pp, tl
-from dmrkit._core.container import Samples, build_of
-from dmrkit._design.design import Contrast, build_design
+from dmrkit._core.container import build_of
+from dmrkit._design.study import Study
 from dmrkit._genome.coordinates import Genome
 from dmrkit._methods import registry
 from dmrkit._methods.shared.smoothing import Smoothing
@@ -70,18 +70,7 @@ def _of_samples(study: AnnData, plan: Plan) -> list[str]:
     pp.filter_probes(study, max_missing=plan.max_missing)
     design: dict[str, Any] = {name: getattr(plan, name) for name in ("covariates", "group", "reference", "subject")}
     with quietly():
-        joint = (
-            len(
-                build_design(
-                    Samples(study, study),
-                    plan.variable,
-                    plan.covariates,
-                    Contrast(plan.group, plan.reference),
-                    subject=plan.subject,
-                ).terms
-            )
-            > 1
-        )
+        joint = len(Study(study, plan.variable, **design).design.terms) > 1
     methods = plan.methods or (["gbdmr"] if joint else ["scan", "dmrff", "gbdmr"][plan.inference == "published" :])
     if joint and not plan.methods:
         logger.warning(

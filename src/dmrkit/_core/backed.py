@@ -16,12 +16,8 @@ from anndata import AnnData
 def _guarded(write: Callable[..., None]) -> Callable[..., None]:
     @wraps(write)
     def write_h5ad(filepath: Any, adata: AnnData, *args: Any, **kwargs: Any) -> None:
-        if (
-            adata.isbacked
-            and adata.is_view
-            and Path(filepath).exists()
-            and Path(filepath).samefile(str(adata.filename))
-        ):
+        path = Path(filepath)
+        if adata.isbacked and adata.is_view and path.exists() and path.samefile(str(adata.filename)):
             raise FileExistsError(f"This slice is read from {filepath}, so it cannot be written there. Use a new path.")
         write(filepath, adata, *args, **kwargs)
 

@@ -7,30 +7,11 @@ from dmrkit._kernels.jit import Floats
 from dmrkit._utils.text import listing
 
 CODES = (-99999, -9999, -999, -99, -9, 99, 999, 9999, 99999)
-# Questionnaires have several codes, as for "refused" and "not asked". The last is R's missing integer.
-_IN_COLUMNS = (
-    *CODES,
-    -9998,
-    -998,
-    -888,
-    -777,
-    -98,
-    -97,
-    -88,
-    -77,
-    -8,
-    -7,
-    97,
-    98,
-    777,
-    888,
-    998,
-    999.9,
-    9998,
-    -(2**31),
-)
+# Questionnaires have several codes, as for "refused" and "not asked".
+_IN_SURVEYS = (-9998, -998, -888, -777, -98, -97, -88, -77, -8, -7, 97, 98, 777, 888, 998, 999.9, 9998)
+_R_MISSING_INTEGER = -(2**31)
 # Smaller numbers are codes too, but only this far from the others: 9 beside 0, 1 and 2, or -1 beside ages.
-_LEAST_GAP = dict.fromkeys(_IN_COLUMNS, 0.0) | {9: 6.0, -1: 2.0}
+_LEAST_GAP = dict.fromkeys((*CODES, *_IN_SURVEYS, _R_MISSING_INTEGER), 0.0) | {9: 6.0, -1: 2.0}
 _WORDS = (
     r"null|nan?|n/a|unk|(not|un)(known|available|reported|recorded|specified|evaluated)|missing|nodata|\?+|#\S+[!?]"
 )
@@ -52,10 +33,8 @@ def _number_codes(values: Floats) -> list[float]:
 
 def _word_codes(levels: pd.Series) -> list[object]:
     text = levels.astype("str").str.strip()
-    numbers, bare = (
-        pd.to_numeric(text, errors="coerce"),
-        text.str.lower().str.replace(r"[\s_'\[\]()<>.-]", "", regex=True),
-    )
+    numbers = pd.to_numeric(text, errors="coerce")
+    bare = text.str.lower().str.replace(r"[\s_'\[\]()<>.-]", "", regex=True)
     # Among levels that are words, any code stands apart. A dash is a level only beside a plus.
     codes = _number_codes(numbers.dropna().to_numpy(float)) if numbers.count() > len(levels) / 2 else CODES
     dashes = (bare == "") & ~text.str.contains("+", regex=False).any()

@@ -120,14 +120,11 @@ class Samples:
         """Return an ``obs`` column or the columns of an ``obsm`` entry."""
         for holder in (self.adata, self.data):
             if name in holder.obsm and not self.has_column(name):
-                entry = holder.obsm[name]
-                table = (
-                    entry
-                    if isinstance(entry, pd.DataFrame)
-                    else pd.DataFrame(
-                        entry.toarray() if sparse.issparse(entry) else np.asarray(entry), holder.obs_names
+                table = holder.obsm[name]
+                if not isinstance(table, pd.DataFrame):
+                    table = pd.DataFrame(
+                        table.toarray() if sparse.issparse(table) else np.asarray(table), holder.obs_names
                     )
-                )
                 return table.reindex(self.adata.obs_names).rename(columns=lambda column: f"{name}[{column}]")
         return self.column(name).to_frame()
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit import __version__
 from dmrkit._core.container import metadata
+from dmrkit._utils import __version__
 from dmrkit._utils.text import listing
 
 _SLOTS = {"sva": ["obsm"], "cell_fractions": ["obsm"], "enrich": [], "null_check": []}

@@ -7,21 +7,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Floats, Ints
 
-LEADING = [
-    "Chromosome",
-    "Start",
-    "End",
-    "n_cpgs",
-    "estimate",
-    "delta_beta",
-    "statistic",
-    "pvalue",
-    "padj",
-    "neg_log10_p",
-]
+TEST_COLUMNS = ["estimate", "delta_beta", "statistic", "pvalue", "padj", "neg_log10_p"]
+LEADING = [*COLUMNS, "n_cpgs", *TEST_COLUMNS]
 
 
 class PValues(NamedTuple):
@@ -65,5 +56,5 @@ def probe_table(adata: AnnData, regions: pd.DataFrame, columns: Ints, region: In
     rows, codes = np.full(adata.n_vars, -1), np.full(adata.n_vars, status.NO_COORDINATES, np.int8)
     rows[columns], codes[columns] = region, state
     ids = pd.arrays.IntegerArray(np.append(regions.index, -1)[rows], rows < 0)
-    shared = {name: np.append(regions[name].to_numpy(), np.nan)[rows] for name in LEADING[4:] if name in regions}
+    shared = {name: np.append(regions[name].to_numpy(), np.nan)[rows] for name in TEST_COLUMNS if name in regions}
     return pd.DataFrame({"region": ids, **shared, "status": status_labels(codes)}, index=adata.var_names)

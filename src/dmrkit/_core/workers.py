@@ -31,11 +31,9 @@ def _without_data(work: Callable[[Chunk], object], values: Values) -> bytes:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, item: object) -> object:
-            return (
-                (type(None), ())
-                if isinstance(item, AnnData) or item is values.matrix or item is values.detection
-                else super().reducer_override(item)
-            )
+            if isinstance(item, AnnData) or item is values.matrix or item is values.detection:
+                return type(None), ()
+            return super().reducer_override(item)
 
     buffer = io.BytesIO()
     Pickler(buffer).dump(work)

@@ -192,11 +192,8 @@ def build_design(
 
     ``screen`` looks for missing-value codes, which is of no use for a design that has been tested already.
     """
-    tested, adjusted, sample_weights = (
-        read_side(samples, variable),
-        read_side(samples, covariates),
-        _read_weights(samples, weights),
-    )
+    tested, adjusted = read_side(samples, variable), read_side(samples, covariates)
+    sample_weights = _read_weights(samples, weights)
     subjects = None if subject is None else blank_as_missing(samples.column(subject))
     table = pd.concat([tested.table, adjusted.table, sample_weights, *([] if subjects is None else [subjects])], axis=1)
     rows = _usable_rows(table)

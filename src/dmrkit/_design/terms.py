@@ -136,19 +136,14 @@ def _as_argument(term: Term) -> str:
     return "~ " + ":".join(f"`{f.expr}`" if quote else f.expr for f, quote in zip(term.factors, looked_up, strict=True))
 
 
+def _marked(factor: Factor) -> Factor:
+    looked_up = factor.eval_method is Factor.EvalMethod.LOOKUP
+    return Factor(_MARK + factor.expr + _MARK, eval_method="lookup") if looked_up else factor
+
+
 def _evaluate(terms: list[Term], data: pd.DataFrame) -> tuple[pd.DataFrame, list[list[int]]]:
     """Return the design matrix, which starts with the intercept, and the positions of each term's columns."""
-    marked = [
-        Term(
-            [
-                Factor(_MARK + factor.expr + _MARK, eval_method="lookup")
-                if factor.eval_method is Factor.EvalMethod.LOOKUP
-                else factor
-                for factor in term.factors
-            ]
-        )
-        for term in terms
-    ]
+    marked = [Term([_marked(factor) for factor in term.factors]) for term in terms]
     formula = SimpleFormula([_INTERCEPT, *marked], _ordering="degree")
     try:
         with np.errstate(all="ignore"):
@@ -215,11 +210,8 @@ def build_columns(variable: Side, covariates: Side, rows: np.ndarray, group: obj
     if chosen:
         levels = list(frame[first].cat.categories)
         level = None if group is None else find_level(frame[first], "group", group)
-        baseline = (
-            next(x for x in levels if x != level)
-            if reference is None
-            else find_level(frame[first], "reference", reference)
-        )
+        default = next(x for x in levels if x != level)
+        baseline = find_level(frame[first], "reference", default if reference is None else reference)
         if level == baseline:
             raise ValueError(f"group= and reference= are both {level!r}.")
         # The chosen level goes last, where the tested columns are.

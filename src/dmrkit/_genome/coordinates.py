@@ -55,13 +55,8 @@ def base_ids(ids: pd.Index) -> pd.Index:
 def _positions(table: pd.DataFrame, what: str) -> tuple[Ints, Ints]:
     """Return the starts and ends of a table that has no missing ones."""
     start, end = (pd.to_numeric(table[name], errors="coerce").to_numpy(float, na_value=np.nan) for name in COLUMNS[1:])
-    valid = (
-        (start >= 0)
-        & (start < end)
-        & (end < CHROMOSOME_SPACING / 2)
-        & (start == np.floor(start))
-        & (end == np.floor(end))
-    )
+    whole = (start == np.floor(start)) & (end == np.floor(end))
+    valid = whole & (start >= 0) & (start < end) & (end < CHROMOSOME_SPACING / 2)
     if not valid.all():
         raise ValueError(
             f"Start and End of {what} must be whole numbers with 0 <= Start < End (a CpG at 1-based position p is "
@@ -194,11 +189,5 @@ def as_regions(region: RegionLike, build: str | None = None) -> pd.DataFrame:
         text if pd.isna(name) else str(name)
         for name, text in zip(given, map(region_text, chromosome, start, end), strict=True)
     ]
-    return pd.DataFrame(
-        {
-            "Chromosome": pd.array(chromosome, dtype="str"),
-            "Start": start,
-            "End": end,
-            "name": pd.array(names, dtype="str"),
-        }
-    )
+    regions = pd.DataFrame({"Chromosome": chromosome, "Start": start, "End": end, "name": names})
+    return regions.astype({"Chromosome": "str", "name": "str"})

@@ -183,11 +183,10 @@ class BumpHunting(Method):
 
         def rows(chunk: Chunk) -> tuple[Floats, Floats]:
             first, last = groups[chunk.runs.start], groups[chunk.runs.stop]
+            places = middle[first:last]
             if last - first == len(chunk.columns):
-                return chunk.betas, middle[first:last]
-            return level_means(self.design.model, chunk.betas, bounds[first : last + 1] - bounds[first]), middle[
-                first:last
-            ]
+                return chunk.betas, places
+            return level_means(self.design.model, chunk.betas, bounds[first : last + 1] - bounds[first]), places
 
         def work(chunk: Chunk) -> _Bumps:
             found, total = hunter.call(*rows(chunk), cutoff)

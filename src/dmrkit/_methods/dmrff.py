@@ -167,10 +167,8 @@ class Dmrff(Method):
 
     Returns
     -------
-    The copy, if asked for. Writes ``varm[key_added]`` (each probe's ``region``, that region's results and ``status``)
-    and ``uns[key_added]`` (``params``, ``n_tests`` and ``regions``). ``regions`` has every piece of every candidate:
-    ``estimate`` is in standard deviations of the M-values, with ``se``, ``ci_low`` and ``ci_high``, and ``statistic``
-    is their ratio z.
+    {regions_written} ``regions`` has every piece of every candidate: ``estimate`` is in standard deviations of the
+    M-values, with ``se``, ``ci_low`` and ``ci_high``, and ``statistic`` is their ratio z.
     """
 
     name = "dmrff"

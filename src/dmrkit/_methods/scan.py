@@ -94,20 +94,16 @@ class _Scanner:
 
 def _standardised(sums: Candidates, units: Floats, weights: Floats) -> Candidates:
     """Divide gains by the variance of the sums. Probes that cancel out would leave mostly the noise of studentising."""
-    variance, squares = (
-        span_norms(running_sums(units * weights), sums.first, sums.last) ** 2,
-        running_sums(weights**2)[:, 0],
-    )
+    variance = span_norms(running_sums(units * weights), sums.first, sums.last) ** 2
+    squares = running_sums(weights**2)[:, 0]
     return sums._replace(gain=sums.gain / np.maximum(variance, (squares[sums.last] - squares[sums.first]) / 4))
 
 
 def _cores(pieces: Found, candidates: Found, z: Floats) -> Found:
     """Trim pieces to their notable probes. A neighbour can sharpen a test by being unchanged."""
     notable = np.r_[-1, np.flatnonzero(np.abs(z) > _NOTABLE), len(z)]
-    first, last = (
-        notable[np.searchsorted(notable, pieces.first)],
-        notable[np.searchsorted(notable, pieces.last) - 1] + 1,
-    )
+    first = notable[np.searchsorted(notable, pieces.first)]
+    last = notable[np.searchsorted(notable, pieces.last) - 1] + 1
     piece = np.searchsorted(pieces.first, candidates.first, "right") - 1
     within = (candidates.first >= np.r_[first, len(z)][piece]) & (candidates.last <= np.r_[last, 0][piece])
     strength = np.zeros(len(first))

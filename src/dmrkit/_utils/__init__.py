@@ -1,1 +1,5 @@
-"""Logging, progress, checks of arguments, docstrings and safe writing."""
+"""The version, logging, progress, checks of arguments, docstrings and safe writing."""
+
+from importlib.metadata import version
+
+__version__ = version("dmrkit")

@@ -52,10 +52,6 @@ def _groups(n_samples: int, n_cases: int | None) -> tuple[pd.DataFrame, Floats]:
     return pd.DataFrame({"group": group}).rename(index="sample{:04}".format), case.astype(float)
 
 
-def _study(betas: Floats, obs: pd.DataFrame, var: pd.DataFrame, truth: pd.DataFrame, genome: str) -> AnnData:
-    return as_study(np.ascontiguousarray(betas.T), obs, var, truth, genome)
-
-
 @documented
 def chains(
     n_samples: int = 506,
@@ -132,15 +128,12 @@ def chains(
         values[:, dose == step] = _to_betas(values[:, dose == step], means, sd)
     end = _SPACING * np.arange(1, len(chain) + 1) + _CHAINS_APART * chain
     var = pd.concat([var, pd.DataFrame({"Chromosome": "chr7", "Start": end - 1, "End": end})], ignore_index=True)
-    var = (
-        var.astype({"Chromosome": "category"})
-        .assign(effect=np.r_[np.zeros(n_null), shift])
-        .rename(index="cg{:08}".format)
-    )
+    var = var.astype({"Chromosome": "category"}).rename(index="cg{:08}".format)
+    var["effect"] = np.r_[np.zeros(n_null), shift]
     truth = truth_table(Genome.of(var), n_null + np.arange(len(chain)), bounds, shift).join(
         table.drop(columns="n_cpgs")
     )
-    return _study(np.vstack([betas, values]), obs, var, truth, "simulated")
+    return as_study(np.ascontiguousarray(np.vstack([betas, values]).T), obs, var, truth, "simulated")
 
 
 @documented
@@ -201,4 +194,4 @@ def large_region(
     betas = random.beta(*_shapes(mean[:, None] + np.outer(shift, case), sd[:, None]))
     truth = truth_table(genome, members, np.array([0, len(members)]), shift[genome.columns[members]])
     build = "simulated" if like is None else build_of(like) or "simulated"
-    return _study(betas, obs, var.assign(effect=shift), truth, build)
+    return as_study(np.ascontiguousarray(betas.T), obs, var.assign(effect=shift), truth, build)

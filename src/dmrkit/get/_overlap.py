@@ -11,6 +11,7 @@ from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, build_of, modality
 from dmrkit._core.hits import find_hits
 from dmrkit._core.results import Result
+from dmrkit._design.terms import as_list
 from dmrkit._genome.builds import check_same_build
 from dmrkit._genome.coordinates import COLUMNS, canonical
 from dmrkit._genome.ranges import PyRanges
@@ -22,7 +23,7 @@ type Results = dict[str, tuple[AnnData, str]]
 
 def _results(data: Data | Mapping[str, Data], keys: str | Sequence[str], mod: str | None) -> Results:
     """Name each result by its key, by its cohort, or by both."""
-    keys = [keys] if isinstance(keys, str) else list(keys)
+    keys = as_list(keys)
     check_unique(pd.Index(keys), "keys")
     if isinstance(data, list | tuple):
         raise TypeError("Name the cohorts by passing a dict, such as {'discovery': a, 'replication': b}.")

@@ -8,7 +8,7 @@ from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, build_of, modality, placed_var
 from dmrkit._core.hits import significant
 from dmrkit._core.results import Result
-from dmrkit._core.tables import LEADING
+from dmrkit._core.tables import TEST_COLUMNS
 from dmrkit._design.provenance import stored_result
 from dmrkit._genome.coordinates import COLUMNS, Genome, lettered
 from dmrkit._genome.ranges import PyRanges
@@ -36,12 +36,8 @@ def ranges(data: Data, *, mod: str | None = None) -> PyRanges:
     adata = modality(data, mod)
     var = placed_var(adata)
     genome = Genome.of(var)
-    located = {
-        "Chromosome": genome.chromosome,
-        "Start": genome.start,
-        "End": genome.end,
-        "probe_id": var.index[genome.columns],
-    }
+    located = {"Chromosome": genome.chromosome, "Start": genome.start, "End": genome.end}
+    located["probe_id"] = var.index[genome.columns]
     others = var.drop(columns=list(located), errors="ignore").reset_index(drop=True)
     return on_build(pd.DataFrame(located, index=genome.columns).sort_index().join(others), adata)
 
@@ -66,7 +62,7 @@ def probes(data: Data, key: str, *, region: int | None = None, mod: str | None =
     if (pairs := result.members) is None:
         return table[table["region"].isin([region])]
     members = pairs[pairs["region"] == region].set_index("probe_id").drop(columns="region")
-    own = {name: result.regions.loc[region, name] for name in LEADING[4:]}
+    own = {name: result.regions.loc[region, name] for name in TEST_COLUMNS}
     return table[table.index.isin(members.index)].assign(region=region, **own).join(members)
 
 

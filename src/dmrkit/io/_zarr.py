@@ -84,11 +84,8 @@ def write_zarr(adata: AnnData, path: File) -> None:
         annotation.write_zarr(temporary)
         root = zarr.open_group(temporary, mode="r+", use_consolidated=False)
         for name, matrix in ({None: adata.X} | dict(adata.layers)).items():
-            group, read = (
-                root["layers"] if name else root,
-                partial(dense, methylation=not name and is_methylation(adata)),
-            )
-            _write_matrix(group, name or "X", matrix, read, order, temporary.parent)
+            read = partial(dense, methylation=not name and is_methylation(adata))
+            _write_matrix(root["layers"] if name else root, name or "X", matrix, read, order, temporary.parent)
         mark_complete(root)
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             # anndata has listed the store's contents in one file, which zarr says is no part of its format yet.

@@ -44,7 +44,7 @@ def _draw_groups(ax: Axes, data: Data, adata: AnnData, factors: pd.DataFrame, sc
         )
         names.append(style.plain(style.elided(", ".join(levels), 28)))
     title = style.wrapped(", ".join(factors), 26)
-    ax.legend(handles, names, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+    style.legend_beside(ax, handles, names, title=title)
 
     labels: list[Label] = []
     for name, levels in factors.items():
@@ -95,10 +95,8 @@ def rda_biplot(
     if factors.shape[1]:
         labels = _draw_groups(ax, data, adata, factors, scores)
     else:
-        labels, points = (
-            [],
-            ax.scatter(scores[:, 0], scores[:, 1], s=18, c=samples.iloc[:, 0], cmap="viridis", linewidths=0),
-        )
+        labels = []
+        points = ax.scatter(scores[:, 0], scores[:, 1], s=18, c=samples.iloc[:, 0], cmap="viridis", linewidths=0)
         ax.figure.colorbar(points, ax=ax, label=style.plain(samples.columns[0]), shrink=0.6)
 
     reach = np.abs(scores).max(axis=0)

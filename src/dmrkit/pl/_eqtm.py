@@ -57,7 +57,7 @@ def _scatter(ax: Axes, x: Floats, y: Floats, omics: Omics, color: str | None) ->
     for level, colour in zip(levels, style.PALETTE, strict=False):
         own = (values == level).to_numpy()
         ax.scatter(x[own], y[own], color=colour, label=style.wrapped(level, 22), **look)  # type: ignore[arg-type]
-    ax.legend(title=style.wrapped(color, 20), frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    style.legend_beside(ax, title=style.wrapped(color, 20))
 
 
 @documented

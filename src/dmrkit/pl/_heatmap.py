@@ -63,14 +63,10 @@ def block_heatmap(
     ax.figure.colorbar(image, ax=ax, label="Correlation", shrink=0.6, ticks=[-1, -0.5, 0, 0.5, 1])
     ids = result.probes["region"].iloc[columns].fillna(-1).to_numpy(np.int64)
     bounds = bounds_of(np.diff(ids) == 0)
-    framed = [(first, last) for first, last in pairwise(bounds) if ids[first] >= 0 and last > first + 1]
-    for first, last in framed:
-        ax.plot(
-            np.array([first, last, last, first, first]) - 0.5,
-            np.array([first, first, last, last, first]) - 0.5,
-            color=style.INK,
-            linewidth=1.4,
-        )
+    for first, last in pairwise(bounds):
+        if ids[first] >= 0 and last > first + 1:
+            x, y = np.array([[first, last, last, first, first], [first, first, last, last, first]]) - 0.5
+            ax.plot(x, y, color=style.INK, linewidth=1.4)
     ticks = np.arange(0, len(shown), -(-len(shown) // _MOST_NAMED))
     ax.set_yticks(ticks, [style.wrapped(name, 24) for name in adata.var_names[columns[ticks]]], fontsize=6)
     ax.set_xticks(ticks, [f"{end:,}" for end in genome.end[shown[ticks]]], fontsize=6, rotation=90)

@@ -48,12 +48,8 @@ def _mark(ax: Axes, regions: pd.DataFrame, x: Floats, extents: pd.DataFrame) -> 
 
 def _name_chromosomes(ax: Axes, extents: pd.DataFrame) -> None:
     """Name those that are far enough from the one named before."""
-    middles, room, named = (
-        extents["shift"] + (extents["first"] + extents["last"]) / 2,
-        0.011 * np.ptp(ax.get_xlim()),
-        {},
-    )
-    reached = -np.inf
+    middles = extents["shift"] + (extents["first"] + extents["last"]) / 2
+    room, named, reached = 0.011 * np.ptp(ax.get_xlim()), {}, -np.inf
     for name, middle in middles.items():
         if middle - room * len(name) / 2 > reached:
             named[middle], reached = style.plain(name), middle + room * (len(name) / 2 + 0.3)

@@ -38,10 +38,7 @@ def null_check(data: Data, key: str = "null_check", *, mod: str | None = None, a
         expected, heights["high"], heights["low"], color=style.BLUE, alpha=0.2, linewidth=0, label="95% of shuffles"
     )
     ax.plot(expected, heights["median"], ".-", color=style.BLUE, label="Median")
-    ax.axline((0, 0), slope=1, color=style.INK, linestyle="--", linewidth=0.8, label="Chance")
-    ax.set(
-        xlabel=f"Expected {style.MINUS_LOG_P}", ylabel=f"Observed {style.MINUS_LOG_P}", xlim=(0, None), ylim=(0, None)
-    )
+    style.against_chance(ax)
     ax.legend(frameon=False, loc="upper left")
     style.set_title(
         ax,

@@ -26,15 +26,8 @@ def _venn(ax: Axes, found: pd.DataFrame) -> None:
     for (x, y), colour, name in zip(centres, style.PALETTE, found, strict=False):
         ax.fill(x + np.cos(turn), y + np.sin(turn), facecolor=(colour, 0.22), edgecolor=colour)
         text, below = f"{style.wrapped(name, 20)}\n{found[name].sum():,}", y < -0.5
-        ax.text(
-            1.7 * x,
-            y - 1.05 if below else y + 1.05,
-            text,
-            ha="center",
-            va="top" if below else "bottom",
-            color=colour,
-            weight="bold",
-        )
+        height, side = (y - 1.05, "top") if below else (y + 1.05, "bottom")
+        ax.text(1.7 * x, height, text, ha="center", va=side, color=colour, weight="bold")
     for member in list(product([False, True], repeat=len(centres)))[1:]:
         x, y = centres[list(member)].mean(axis=0) * (1.75 if sum(member) == 1 else 2.0)
         ax.text(x, y, f"{(found.to_numpy() == member).all(axis=1).sum():,}", ha="center", va="center")

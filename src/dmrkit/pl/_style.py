@@ -51,6 +51,17 @@ def error_rate(params: Mapping[str, Any], alpha: float) -> str:
     return f"{100 * alpha:g}% {rate}, {params['inference']}"
 
 
+def legend_beside(ax: Axes, *entries: Any, fontsize: str = "small", **look: Any) -> None:
+    """Put the legend to the right of the plot."""
+    ax.legend(*entries, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=fontsize, **look)
+
+
+def against_chance(ax: Axes) -> None:
+    """Draw the diagonal and the labels of a QQ plot."""
+    ax.axline((0, 0), slope=1, color=INK, linestyle="--", linewidth=0.8, label="Chance")
+    ax.set(xlabel=f"Expected {MINUS_LOG_P}", ylabel=f"Observed {MINUS_LOG_P}", xlim=(0, None), ylim=(0, None))
+
+
 def say_empty(ax: Axes, reason: str) -> None:
     """Say why there is nothing to see."""
     ax.text(0.5, 0.5, reason, transform=ax.transAxes, ha="center", va="center", color=GREYS[0])

@@ -43,11 +43,8 @@ def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax:
         Tests whose ``padj`` is below this are coloured.
     """
     result = stored_tests(modality(data, mod, key), key, alpha)
-    tests = (
-        result.details.get("pairs", result.tests)[["neg_log10_p", "padj"]]
-        .dropna()
-        .sort_values("neg_log10_p", ascending=False)
-    )
+    tests = result.details.get("pairs", result.tests)[["neg_log10_p", "padj"]]
+    tests = tests.dropna().sort_values("neg_log10_p", ascending=False)
     # After slicing, a table of probes holds fewer tests than were made.
     n = max(int(result.details["n_tests"]) if result.has_regions else 0, len(tests), 1)
     expected, hit = -np.log10(np.arange(1, len(tests) + 1) / (n + 1)), (tests["padj"] < alpha).to_numpy()
@@ -57,10 +54,7 @@ def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax:
     band = -np.log10(special.betaincinv(ranks, n + 1 - ranks, [[0.975], [0.025]]))
     ax.fill_between(-np.log10(ranks / (n + 1)), *band, color=style.GREYS[1], alpha=0.4, linewidth=0)
     draw_layers(ax, expected, tests["neg_log10_p"].to_numpy(), [(~hit, style.GREYS[0]), (hit, style.RED)])
-    ax.axline((0, 0), slope=1, color=style.INK, linestyle="--", linewidth=0.8)
-    ax.set(
-        xlabel=f"Expected {style.MINUS_LOG_P}", ylabel=f"Observed {style.MINUS_LOG_P}", xlim=(0, None), ylim=(0, None)
-    )
+    style.against_chance(ax)
     summary = f"{n:,} tests, {count_hits(hit)}"
     if "inflation" in result.details:
         summary = f"\N{GREEK SMALL LETTER LAMDA} = {result.details['inflation']:.2f}, {summary}"

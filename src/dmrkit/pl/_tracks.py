@@ -47,15 +47,8 @@ def draw_samples(
         own = betas[groups == level]
         if not binned:
             faint = float(np.clip(4 / np.sqrt(betas.size) * 3, 0.06, 0.5))
-            ax.scatter(
-                np.tile(x + nudge, len(own)),
-                own.to_numpy().ravel(),
-                7,
-                colour,
-                alpha=faint,
-                linewidths=0,
-                rasterized=True,
-            )
+            points = np.tile(x + nudge, len(own)), own.to_numpy().ravel()
+            ax.scatter(*points, 7, colour, alpha=faint, linewidths=0, rasterized=True)
         name = f"{style.plain(style.elided(level, 24))} ({len(own)})"
         own = own if subjects is None else own.groupby(subjects, observed=True).mean()
         mean, margin = own.mean().to_numpy(), own.sem().to_numpy() * t_critical((own.count() - 1).clip(1))
@@ -66,7 +59,7 @@ def draw_samples(
     if betas.min(axis=None) >= 0 and betas.max(axis=None) <= 1:
         ax.set_ylim(*np.clip(ax.get_ylim(), -0.03, 1.03))
     title = f"{style.wrapped(groups.name, 22)}\n{'bin ' * binned}mean, 95% CI"
-    ax.legend(title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", alignment="left")
+    style.legend_beside(ax, title=title, alignment="left")
 
 
 def draw_effects(ax: Axes, x: Floats, effects: pd.DataFrame) -> None:
@@ -79,7 +72,7 @@ def draw_effects(ax: Axes, x: Floats, effects: pd.DataFrame) -> None:
         name = style.plain(style.elided(term, 26))
         ax.scatter(x, effect, 2 if many else 10, colour, linewidths=0, label=name, rasterized=many, zorder=3)
     if 1 < effects.shape[1] <= 3:
-        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize="x-small")
+        style.legend_beside(ax, fontsize="x-small")
 
 
 def draw_bars(ax: Axes, rows: dict[str, pd.DataFrame]) -> None:
@@ -100,9 +93,8 @@ def draw_genes(ax: Axes, genes: pd.DataFrame) -> None:
     letter = _LETTER * (high - low) / max(ax.bbox.width / ax.figure.dpi - _MARGINS, 1)
     lanes: list[list[tuple[float, float]]] = [[] for _ in range(_MOST_LANES)]
     for gene in genes.iloc[np.argsort(genes["Start"] - genes["End"], kind="stable")].itertuples():
-        name = {"+": "{} \N{RIGHTWARDS ARROW}", "-": "\N{LEFTWARDS ARROW} {}"}.get(gene.strand, "{}").format(
-            gene.gene[:20]
-        )
+        arrows = {"+": "{} \N{RIGHTWARDS ARROW}", "-": "\N{LEFTWARDS ARROW} {}"}
+        name = arrows.get(gene.strand, "{}").format(gene.gene[:20])
         half = (len(name) + 1) * letter / 2
         middle = float(np.clip((gene.Start + gene.End) / 2, low + half, high - half))
         left, right = min(gene.Start, middle - half), max(gene.End, middle + half)
@@ -111,14 +103,9 @@ def draw_genes(ax: Axes, genes: pd.DataFrame) -> None:
         ax.plot([gene.Start, gene.End], [lane, lane], "s-", color=style.INK, linewidth=2.5, markersize=1.5)
         if lane < _MOST_LANES:
             lanes[lane].append((left, right))
+            label = style.plain(name)
             ax.annotate(
-                style.plain(name),
-                (middle, lane),
-                (0, 2.5),
-                textcoords="offset points",
-                ha="center",
-                size=7,
-                style="italic",
+                label, (middle, lane), (0, 2.5), textcoords="offset points", ha="center", size=7, style="italic"
             )
     ax.set(yticks=[], ylim=(max(ax.dataLim.y1, 1.0) + 0.3, -0.9))
     ax.spines["left"].set_visible(False)

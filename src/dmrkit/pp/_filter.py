@@ -1,6 +1,5 @@
 """Dropping probes and samples, with a record of why."""
 
-import logging
 import re
 from collections.abc import Collection, Mapping
 from typing import Literal
@@ -42,14 +41,8 @@ def _drop(
     counts = ", ".join(f"{count:,} {name}" for name, count in reason[~kept].value_counts().items())
     if not kept.any():
         raise ValueError(f"That would drop all {what}: {counts}.")
-    logger.log(
-        logging.INFO if kept.all() else logging.WARNING,
-        "Dropping %d of %d %s. %s",
-        (~kept).sum(),
-        len(ids),
-        what,
-        counts,
-    )
+    say = logger.info if kept.all() else logger.warning
+    say("Dropping %d of %d %s. %s", (~kept).sum(), len(ids), what, counts)
     data = data.copy() if copy else data
     with changing(data, mod) as adata:
         # The two methods that scanpy's filters use; anndata has no public way to subset in place.

@@ -51,9 +51,8 @@ def collapse_replicates(
     size = table.groupby("name")["id"].transform("size")
     repeated = np.flatnonzero(size > 1)
     if method == "detection":
-        table.loc[repeated, "rank"] = np.nan_to_num(dense(matrices(adata)["detection_p"][:, repeated]), nan=1).mean(
-            axis=0
-        )
+        detection = dense(matrices(adata)["detection_p"][:, repeated])
+        table.loc[repeated, "rank"] = np.nan_to_num(detection, nan=1).mean(axis=0)
     members = table.iloc[repeated].sort_values(["name", "unplaced", "rank", "id"])
     bounds = bounds_of(np.diff(pd.factorize(members["name"])[0]) == 0) if len(members) else np.zeros(1, np.int64)
     chosen = members.index[bounds[:-1]]

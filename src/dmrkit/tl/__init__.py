@@ -6,6 +6,7 @@ from dmrkit._methods.biology.enrich import Enrich
 from dmrkit._methods.biology.eqtm import Eqtm
 from dmrkit._methods.blockfinder import Blockfinder
 from dmrkit._methods.bumphunter import Bumphunter
+from dmrkit._methods.checks.null_check import NullCheck
 from dmrkit._methods.cohorts.meta import dmrff_meta
 from dmrkit._methods.cohorts.summary import DmrffSummary
 from dmrkit._methods.combp import Combp
@@ -21,7 +22,6 @@ from dmrkit._methods.region_mean import RegionMean
 from dmrkit._methods.scan import Scan
 from dmrkit._methods.seqlm import Seqlm
 from dmrkit._methods.shared.blocks import SegmentBlocks
-from dmrkit._methods.shared.null_check import NullCheck
 
 __all__ = [
     "annotate",

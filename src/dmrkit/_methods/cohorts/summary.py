@@ -76,10 +76,7 @@ class DmrffSummary(Study):
         params = {name: self.params[name] for name in _SHARED_PARAMS}
         params |= {"inference": "calibrated", "n_samples": len(self.design.rows)}
         summary = without_samples(pd.DataFrame(places, self.adata.var_names[columns]), tests, genome.build, params)
-        summary.varm["correlation"], summary.varm["partial_correlation"] = (
-            shared.correlation,
-            shared.partial_correlation,
-        )
+        summary.varm.update(correlation=shared.correlation, partial_correlation=shared.partial_correlation)
         if self.path is not None:
             with replacing(self.path, _is_summary) as temporary:
                 write_h5ad(summary, temporary)

@@ -86,8 +86,6 @@ class Sva(OnValues, Tool):
         sva package does, which leaves in part of a batch that is tied to ``variable``.
     rng
         The seed of the permutations that tell whether ``variable`` shows in the data.
-    n_jobs
-        Threads; by default the cores that the process may use. The result does not depend on it.
 
     Returns
     -------

@@ -61,10 +61,8 @@ class Moderated(Method):
             evidence = engine.test(LinearFit._make(part[chunk.runs] for part in fit), own)
             return engine.permute(evidence, (kind(chunk)[0] for kind in kinds), own, len(kinds) - 1)
 
-        evidence, n_tests = (
-            self.map_chunks(columns, test, bounds, reads=engine.permutes),
-            int(np.sum(fit.status == status.OK)),
-        )
+        evidence = self.map_chunks(columns, test, bounds, reads=engine.permutes)
+        n_tests = int(np.sum(fit.status == status.OK))
         p_values = engine.conclude(evidence, fit.estimate, n_tests, self.correction)
         table = result_table(fit.estimate, fit.beta_estimate, statistic(fit, prior), p_values, terms)
         table = table.assign(se_ols=np.nan if terms[1:] else standard_error(fit), status=status_labels(fit.status))

@@ -122,12 +122,9 @@ class Smoother:
         total = windows.total_weight()[:, None]
 
         def strength(draws: Draws) -> Floats:
-            sums = (
-                windows.sums(self.term(draws.z))
-                if len(draws.runs)
-                else self._own_sums(windows, own.around(chosen), draws.z)
-            )
-            return self.deviate(sums, total, variance)
+            if not len(draws.runs):
+                return self.deviate(self._own_sums(windows, own.around(chosen), draws.z), total, variance)
+            return self.deviate(windows.sums(self.term(draws.z)), total, variance)
 
         return engine.tally(residuals, strength, prior)
 

@@ -64,11 +64,8 @@ def _transcripts(path: Path) -> pd.DataFrame:
     }
     table = pd.read_csv(path, sep="\t", header=None, usecols=list(columns), dtype={10: "str"}, na_filter=False)
     table = table.rename(columns=columns)
-    sizes, plus, coding = (
-        table.pop("sizes").str.split(","),
-        table["strand"] == "+",
-        table["cds_start"] < table["cds_end"],
-    )
+    sizes, plus = table.pop("sizes").str.split(","), table["strand"] == "+"
+    coding = table["cds_start"] < table["cds_end"]
     first = sizes.str[0].where(plus, sizes.str[-1]).astype(np.int64)
     start = table["Start"].where(plus, table["End"] - first)
     cds = {name: table[name].where(coding) for name in ("cds_start", "cds_end")}

@@ -51,7 +51,7 @@ def _scatter(ax: Axes, data: Data, adata: AnnData, column: pd.Series, scores: Fl
         x, y = scores[(column == level).to_numpy(), :2].T
         ax.scatter(x, y, 14, color=colour, alpha=0.8, linewidths=0, label=style.plain(style.elided(level, 20)))
     if len(colours) <= _MOST_IN_LEGEND:
-        ax.legend(frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1), handletextpad=0)
+        style.legend_beside(ax, fontsize="x-small", handletextpad=0)
 
 
 def draw_components(data: Data, adata: AnnData, variables: pd.DataFrame, scores: Floats, shares: Floats) -> Figure:

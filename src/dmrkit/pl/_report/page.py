@@ -66,13 +66,11 @@ class _Builder:
         }
 
     def draw(self, name: str, plot: Callable[..., object], key: Names, size: tuple[float, float]) -> dict[str, object]:
-
         figure = Figure(size, layout="constrained")
         plot(self.data, key, mod=self.mod, ax=figure.subplots())
         return self.embed(name, figure)
 
     def components(self, params: Mapping[str, Any]) -> dict[str, object] | None:
-
         used = self.adata.obs_names.isin(params.get("samples_used", []))
         if min(used.sum(), self.adata.n_vars) < 4:
             return None
@@ -115,7 +113,9 @@ class _Builder:
             if params["tool"] == "rda_region":
                 details.append((f"biplot_{rank}", partial(rda_biplot, region=int(index)), (7, 5.5)))
         rate = style.error_rate(params, self.alpha)
+        counts = {"tests": int(result.details["n_tests"]), "hits": n_hits}
         return {
+            "summary": {"result": key, "contrast": params["contrast"], **counts, "at": rate},
             "key": key,
             "n_hits": n_hits,
             "found": f"{params['contrast']}: {n_hits:,} {unit[:-1] if n_hits == 1 else unit} at {rate}.",
@@ -176,28 +176,14 @@ def report(
         raise ValueError("There are no results to report. Run a function of dmrkit.tl first.")
     results = {key: current_result(data, adata, key) for key in keys}
     params = {key: result.params for key, result in results.items()}
-    first, build = (
-        params[keys[0]],
-        _Builder(data, adata, mod, alpha, None if figures is None else Path(figures).expanduser()),
-    )
+    first = params[keys[0]]
+    build = _Builder(data, adata, mod, alpha, None if figures is None else Path(figures).expanduser())
     detailed = [key for key in keys if results[key].has_regions][:_MOST_DETAILED]
     with replacing(path, _is_page) as temporary, quietly():
         sections = [
             build.section(key, n_top * (key in detailed or params[key]["tool"] == "rda_region")) for key in keys
         ]
-        summary = pd.DataFrame(
-            [
-                (
-                    key,
-                    params[key]["contrast"],
-                    int(results[key].details["n_tests"]),
-                    section["n_hits"],
-                    style.error_rate(params[key], alpha),
-                )
-                for key, section in zip(keys, sections, strict=True)
-            ],
-            columns=["result", "contrast", "tests", "hits", "at"],
-        )
+        summary = pd.DataFrame([section["summary"] for section in sections])
         counts, dropped = tables.usage(adata, first, results[keys[0]].probes["status"])
         alike = [key for key in keys if params[key]["contrast"] == first["contrast"] and "region" not in params[key]]
         used = [Result.read(adata, name) for name in first.get("covariates", ()) if name in result_keys(adata)]
@@ -207,22 +193,18 @@ def report(
             f"The data were analysed with dmrkit {first['version']}{f' on genome build {genome}' if genome else ''}."
         )
         template = resources.files("dmrkit.pl._report").joinpath("report.html").read_text("utf-8")
-        page = (
-            jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-            .from_string(template)
-            .render(
-                title=title or first["contrast"],
-                summary=tables.as_table(summary),
-                counts=counts,
-                dropped=dropped,
-                components=build.components(first),
-                n_probes=N_PROBES,
-                results=sections,
-                agreement=alike[1:] and build.draw("overlap", partial(overlap, alpha=alpha), alike, (7.5, 4.6)),
-                methods=[opening, *methods.paragraph(steps)],
-                versions=", ".join(
-                    [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _LIBRARIES)]
-                ),
-            )
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+        versions = [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _LIBRARIES)]
+        page = environment.from_string(template).render(
+            title=title or first["contrast"],
+            summary=tables.as_table(summary),
+            counts=counts,
+            dropped=dropped,
+            components=build.components(first),
+            n_probes=N_PROBES,
+            results=sections,
+            agreement=alike[1:] and build.draw("overlap", partial(overlap, alpha=alpha), alike, (7.5, 4.6)),
+            methods=[opening, *methods.paragraph(steps)],
+            versions=", ".join(versions),
         )
         temporary.write_text(page, "utf-8")

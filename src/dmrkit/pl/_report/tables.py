@@ -10,21 +10,8 @@ from natsort import natsort_key
 
 from dmrkit._genome.coordinates import COLUMNS, region_text
 
-_SHOWN = [
-    "probe_id",
-    "name",
-    "n_cpgs",
-    "gene",
-    "direction",
-    "delta_beta",
-    "r2",
-    "r2_genome",
-    "i2",
-    "pvalue",
-    "padj",
-    "pvalue_genome",
-    "padj_genome",
-]
+_EFFECTS = ["direction", "delta_beta", "r2", "r2_genome", "i2"]
+_SHOWN = ["probe_id", "name", "n_cpgs", "gene", *_EFFECTS, "pvalue", "padj", "pvalue_genome", "padj_genome"]
 
 
 class Cell(NamedTuple):

@@ -1,0 +1,1 @@
+"""Checks of an analysis on the user's own data."""

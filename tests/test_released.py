@@ -1,0 +1,53 @@
+"""What a released version stored opens whole, and can be read, drawn and built on."""
+
+import shutil
+from pathlib import Path
+
+import anndata as ad
+import pytest
+from numpy.testing import assert_allclose
+from test_storage import assert_equal, pixels, reopened
+
+import dmrkit as dk
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    shutil.unpack_archive(
+        Path(__file__).parent / "format1/files.tar.xz", path := tmp_path_factory.mktemp("old"), filter="data"
+    )
+    return path
+
+
+@pytest.fixture
+def old(folder):
+    return ad.read_h5ad(folder / "study.h5ad")
+
+
+@pytest.mark.parametrize("key", ["ewas", "gbdmr", "scan", "rda"])
+def test_results_are_read_drawn_and_checked(old, key):
+    stored = old.uns[key].get("regions", old.varm[key])
+    assert_allclose(dk.get.regions(old, key)["padj"].sort_index(), stored["padj"], rtol=0)
+    assert_allclose(dk.get.probes(old, key)["pvalue"], old.varm[key]["pvalue"], rtol=0)
+    for plot in (dk.pl.manhattan, dk.pl.qq, dk.pl.volcano, dk.pl.region):
+        assert pixels(plot, old, key).min() < 100
+    dk.tl.null_check(old, key, n_shuffles=2)
+    assert len(old.uns["null_check"]["shuffles"]) == 2
+
+
+def test_a_new_result_leaves_the_old_ones_whole(old, folder, tmp_path):
+    dk.tl.gbdmr(old, "group", covariates=["age", "sva"], key_added="again")
+    assert_allclose(old.varm["again"]["pvalue"], old.varm["gbdmr"]["pvalue"], rtol=1e-5)
+    dk.pl.report(old, tmp_path / "report.html", n_top=0)
+    before, after = ad.read_h5ad(folder / "study.h5ad"), reopened(old, tmp_path / "new.h5ad")
+    for slot in ("uns", "varm", "obsm"):
+        for key, entry in getattr(before, slot).items():
+            assert_equal(entry, getattr(after, slot)[key])
+
+
+def test_old_and_new_summaries_combine(old, folder):
+    mixed = dk.tl.dmrff_meta([folder / "cohort_a.h5ad", dk.tl.dmrff_summary(old[32:].copy(), "group")])
+    alike = dk.tl.dmrff_meta([folder / "cohort_a.h5ad", folder / "cohort_b.h5ad"])
+    assert_allclose(
+        mixed.uns["dmrff_meta"]["regions"]["pvalue"], alike.uns["dmrff_meta"]["regions"]["pvalue"], rtol=1e-5
+    )
