@@ -95,8 +95,8 @@ def test_truncated_series(tmp_path):
     ("answer", "cause"),
     [
         ((None, None), "404"),
-        ((gzip.compress(SERIES.encode())[:50], 500), "IncompleteRead"),
-        ((gzip.compress(SERIES.encode())[:50], None), "ended before"),
+        ((gzip.compress(SERIES.encode(), mtime=0)[:50], 500), "IncompleteRead"),
+        ((gzip.compress(SERIES.encode(), mtime=0)[:50], None), "ended before"),
         ((b"<html>Please log in</html>", None), "Not a gzipped file"),
         ((b"x" * 2**21, 2**40), "50 GiB, which is the limit"),
     ],

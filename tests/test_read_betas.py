@@ -125,12 +125,9 @@ def test_every_way_of_saving_gives_the_same_study(tmp_path, saver, turned):
     names=st.lists(st.text("aB7_-/,;\"' é", max_size=5).map("s{}x".format), min_size=5, max_size=5, unique=True),
     form=st.sampled_from(["tabs", "commas", "semicolons", "quoted decimal commas", "short header", "windows", "title"]),
     block=st.integers(16, 400),
-    wide=st.sampled_from([0, 10**6]),
 )
-def test_any_matrix_comes_back_exactly(tmp_path, monkeypatch, values, names, form, block, wide):
+def test_any_matrix_comes_back_exactly(tmp_path, monkeypatch, values, names, form, block):
     monkeypatch.setattr(streams, "BLOCK", block)
-    monkeypatch.setattr(_text, "_WIDE", wide)
-    monkeypatch.setattr(_text, "_WIDE_BLOCK", block)
     values, names = [[0.5] * len(values[0]), *values], names[: len(values[0])]
     rows = [["id", *names], *([f"cg{j}", *row] for j, row in enumerate(values))]
     study = dk.io.read_betas(SAVERS[form](rows, tmp_path / "betas"))
@@ -190,7 +187,7 @@ def test_bad_tables(tmp_path, change, match):
 @pytest.mark.parametrize(
     ("name", "content", "match"),
     [
-        ("betas.tsv.gz", gzip.compress(text(TABLES["betas"]).encode())[:-12], "cut short or damaged"),
+        ("betas.tsv.gz", gzip.compress(text(TABLES["betas"]).encode(), mtime=0)[:-12], "cut short or damaged"),
         ("betas.xlsx", b"PK\x03\x04", "cut short or not an xlsx"),
         ("betas.parquet", b"PAR1", "cut short or not a parquet"),
         ("betas.csv", text(TABLES["betas"]).encode("utf-16"), "not UTF-8"),
@@ -367,3 +364,24 @@ def test_a_column_in_both_the_matrix_and_the_sample_table_is_kept_twice():
     values = pd.DataFrame({"age": [1, 2], "cg01": 0.5, "cg02": 0.1, "cg03": 0.2}, ["a", "b"])
     study = dk.io.read_betas(values, samples=pd.DataFrame({"age": [40, 30]}, ["b", "a"]))
     assert study.obs.to_dict("list") == {"age_matrix": [1, 2], "age": [30, 40]}
+
+
+@seeded
+@given(
+    st.lists(
+        st.lists(
+            st.sampled_from(["", "1", "é", '"', '"a"', '","', '"\n"', '""', 'a"b', '"a"b']), min_size=2, max_size=2
+        ),
+        min_size=1,
+        max_size=3,
+    ),
+    st.sampled_from(["\n", "\r\n"]),
+    st.booleans(),
+)
+def test_regular_rows_are_split_as_the_csv_module_splits_them(rows, ending, ended):
+    content = ending.join(map(",".join, rows)) + ending * ended
+    cells = _text._regular_cells(content.encode(), ",", 2)
+    if cells is None:
+        assert '"' in content
+    else:
+        assert cells.to_pylist()[::2] == [cell for row in csv.reader(io.StringIO(content, newline="")) for cell in row]

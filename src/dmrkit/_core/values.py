@@ -41,10 +41,10 @@ def explain_non_betas(values: NDArray[np.floating], where: str) -> str:
 def dense(matrix: Any, *, methylation: bool = False) -> Floats:
     """Return part of a matrix as an array. Of ``methylation``, what a sparse matrix leaves out need not be zero."""
     if hasattr(matrix, "dask"):
-        import dask  # noqa: PLC0415 (optional)
+        from dask.local import get_sync  # noqa: PLC0415 (optional)
 
         # The caller has its own threads, and needs the values here.
-        matrix = matrix.compute(scheduler=dask.get)
+        matrix = matrix.compute(scheduler=get_sync)
     if not sparse.issparse(matrix):
         return np.asarray(matrix, dtype=np.float64)
     if methylation and matrix.nnz < math.prod(matrix.shape):

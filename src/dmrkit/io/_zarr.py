@@ -45,15 +45,16 @@ def _write_matrix(
     by_probes = hasattr(matrix, "dask") and matrix.chunksize[1] <= 16 * width and in_order
     with tempfile.TemporaryFile(dir=scratch) as file:
         if not (by_probes or isinstance(matrix, np.ndarray) or hasattr(matrix, "tocsc")):
-            import dask.array  # noqa: PLC0415 (optional)
+            import dask.array as da  # noqa: PLC0415 (optional)
+            from dask.local import get_sync  # noqa: PLC0415 (optional)
 
             # Read once as it lies, into a file in which every probe is one piece. Its room is taken first, since a
             # mapped file that finds the disk full kills the process.
             file.writelines(repeat(bytes(n * matrix.dtype.itemsize), matrix.shape[1]))
             file.flush()
             spilled = np.memmap(file, matrix.dtype, "r+", shape=matrix.shape, order="F")
-            lazy = matrix if hasattr(matrix, "dask") else dask.array.from_array(matrix, chunks=("auto", -1))
-            lazy.map_blocks(read, meta=np.empty((0, 0))).store(spilled, lock=False, scheduler=dask.get)
+            lazy = matrix if hasattr(matrix, "dask") else da.from_array(matrix, chunks=("auto", -1))
+            lazy.map_blocks(read, meta=np.empty((0, 0))).store(spilled, lock=False, scheduler=get_sync)
             matrix = spilled
         for first in progress(range(0, len(order), width), f"Writing {name}", -(-len(order) // width)):
             part = slice(first, first + width)

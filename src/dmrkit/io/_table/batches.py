@@ -83,6 +83,10 @@ class TextTable(Table):
                 )
             kept.append(row[:width] + [""] * (width - len(row)))
         cells = np.array(kept, dtype=object).reshape(len(kept), width)
-        digits, names = pa.array(cells[:, numeric].ravel(), pa.string()), np.array(self.header, object)[numeric]
-        numbers = to_numbers(digits, self._decimal[0], self.name, cells[:, others[0]], names)
-        return [pa.array(cells[:, j], pa.string()) for j in others], numbers.reshape(len(cells), len(numeric))
+        texts = [pa.array(cells[:, j], pa.string()) for j in others]
+        return self._batch(texts, pa.array(cells[:, numeric].ravel(), pa.string()), numeric)
+
+    def _batch(self, texts: list[pa.Array], digits: pa.Array, numeric: Ints) -> Batch:
+        """Convert the cells of the ``numeric`` columns, which run row by row."""
+        rows, names = texts[0].to_numpy(zero_copy_only=False), np.array(self.header, object)[numeric]
+        return texts, to_numbers(digits, self._decimal[0], self.name, rows, names).reshape(len(rows), len(numeric))

@@ -38,7 +38,10 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> tuple[str, bool]:
 
 
 def _without(cells: pa.Array, missing: list[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
+    # Looking up every cell would take half as long as converting it.
+    short = pc.less_equal(pc.binary_length(cells), max(map(len, missing))).fill_null(False)
+    absent = pc.replace_with_mask(short, short, pc.is_in(cells.filter(short), pa.array(missing)))
+    return pc.if_else(absent, None, cells) if absent.true_count else cells
 
 
 def tidy(cells: pa.Array, missing: list[str]) -> pa.Array:

@@ -13,7 +13,7 @@ MAX_FILE = 200 * 2**30
 MAX_LINE = 64 * 2**20
 # Methylation tables compress up to about 30 times.
 MAX_EXPANSION = 300
-BLOCK = 8 * 2**20
+BLOCK = 4 * 2**20
 
 _GEO_TAG = re.compile(rb'"?!(Sample|Series|series)_')
 _MAX_BREAKS = 100_000
@@ -29,13 +29,13 @@ def checked_size(path: Path, limit: int) -> int:
     return size
 
 
-def line_blocks(path: Path, skip: int = 0, size: int | None = None) -> Iterator[bytes]:
+def line_blocks(path: Path, skip: int = 0) -> Iterator[bytes]:
     """Yield a file from byte ``skip`` on, decompressed as its suffix says, in pieces that end with a line."""
     most, total, rest = max(MAX_EXPANSION * checked_size(path, MAX_FILE), MAX_LINE), 0, b""
     with pa.input_stream(path) as stream:
         try:
             stream.read(skip)
-            while piece := stream.read(size or BLOCK):
+            while piece := stream.read(BLOCK):
                 total += len(piece)
                 if total > most:
                     raise ValueError(f"{path} expands to over {MAX_EXPANSION} times its size, which is the limit.")

@@ -3,25 +3,43 @@
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
 
 from dmrkit._kernels.jit import Ints
 from dmrkit.io._table import layout
 from dmrkit.io._table.batches import Batch, TextTable
-from dmrkit.io._table.cells import NO_NUMBER, NUMBER
+from dmrkit.io._table.cells import NUMBER
 from dmrkit.io._table.streams import decode, line_blocks, records, whole_rows
 
-# Arrow pays a price for each column of each block, so rows as wide as an array are split one by one.
-_WIDE = 10_000
-# Cells that are split so take ten times the room of their text.
-_WIDE_BLOCK = 2**20
+
+def _regular_cells(block: bytes, delimiter: str, width: int) -> pa.Array | None:
+    """Return each cell and then what separates it from the next, if every line has ``width`` plain cells.
+
+    The array shares the block's bytes, so that Arrow converts all numbers at once. Its CSV reader pays for each column.
+    """
+    text = np.frombuffer(block := block if block.endswith(b"\n") else block + b"\n", np.uint8)
+    ends = np.flatnonzero((text == ord(delimiter)) | (text == ord("\n")))
+    quotes = np.flatnonzero(text == ord('"')) if b'"' in block else ends[:0]
+    if len(quotes):
+        ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
+    last = slice(width - 1, None, width)
+    if len(quotes) % 2 or len(ends) % width or not np.array_equal(ends[text[ends] == ord("\n")], ends[last]):
+        return None
+    offsets = np.zeros(2 * len(ends) + 1, np.int32)
+    offsets[1::2], offsets[2::2] = ends, ends + 1
+    offsets[1::2][last] -= text[ends[last] - 1] == ord("\r")
+    quoted = 2 * np.searchsorted(ends, quotes[::2])
+    if (offsets[quoted] != quotes[::2]).any() or (offsets[quoted + 1] != quotes[1::2] + 1).any():
+        return None
+    offsets[quoted] += 1
+    offsets[quoted + 1] -= 1
+    return pa.Array.from_buffers(pa.string(), 2 * len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(block)])
 
 
 class Delimited(TextTable):
@@ -59,37 +77,23 @@ class Delimited(TextTable):
         except csv.Error as error:
             raise ValueError(f"Cannot split {self.name} into cells; a quote may be left open: {error}") from error
 
-    def _parse_regular(self, block: bytes, others: Ints, numeric: Ints) -> Batch:
-        texts, numbers = (list(map(str, columns.tolist())) for columns in (others, numeric))
-        table = arrow_csv.read_csv(
-            pa.py_buffer(block),
-            arrow_csv.ReadOptions(column_names=list(map(str, range(len(self.header)))), use_threads=False),
-            arrow_csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=b'"' in block),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(texts, pa.string()) | dict.fromkeys(numbers, pa.float64()),
-                include_columns=texts + numbers,
-                null_values=NO_NUMBER,
-                decimal_point=self._decimal[0],
-            ),
-        )
-        values = np.empty((len(table), len(numbers)))
-        if values.size:
-            parts = [part.to_tensor(null_to_nan=True).to_numpy() for part in table.select(numbers).to_batches()]
-            np.concatenate(parts, out=values)
-        return [table[name].combine_chunks() for name in texts], values
-
     def _parse(self, block: bytes, others: Ints, numeric: Ints) -> Batch:
-        with suppress(pa.ArrowInvalid):
-            if len(self.header) < _WIDE and not (b'"' in block and self.delimiter.encode() + b' "' in block):
-                return self._parse_regular(block, others, numeric)
+        if not block.isascii():
+            decode(block, self.path)
+        if (cells := _regular_cells(block, self.delimiter, len(self.header))) is not None:
+            rows = np.arange(0, len(cells), 2 * len(self.header))
+            texts, digits = (
+                [cells.take(rows + 2 * j) for j in others],
+                cells.take(np.add.outer(rows, 2 * numeric).ravel()),
+            )
+            return self._batch(texts, digits, numeric)
         # Row by row, a fault can be named. Illumina's own tables leave out empty cells at the end of a row.
         ragged = bool(self.preamble) and "[" in self.preamble[-1] and block.endswith((b"\n", b"\r"))
         with self._splitting(io.StringIO(decode(block, self.path), newline="")) as rows:
             return self._from_rows(rows, others, numeric, ragged=ragged)
 
     def _batches(self, others: Ints, numeric: Ints) -> Iterator[Callable[[], Batch]]:
-        size = _WIDE_BLOCK if len(self.header) >= _WIDE else None
-        for block in whole_rows(line_blocks(self.path, self._skip, size)):
+        for block in whole_rows(line_blocks(self.path, self._skip)):
             ends = [found for end in layout.SECTION_ENDS if self.preamble and (found := block.find(end.encode())) >= 0]
             yield partial(self._parse, block[: min(ends)].rstrip(b' "') if ends else block, others, numeric)
             if ends:
