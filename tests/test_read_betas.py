@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dmrkit as dk
 from dmrkit.io._table import streams
-from dmrkit.io._table import text as _text
+from dmrkit.io._table.packing import pack_cells
 
 TABLES = {
     "betas": [["id", "001", "s/2"], ["cg02", 0.25, "NA"], ["cg01", 1, 0.5], ["cg03", 0, ""]],
@@ -380,8 +380,8 @@ def test_a_column_in_both_the_matrix_and_the_sample_table_is_kept_twice():
 )
 def test_regular_rows_are_split_as_the_csv_module_splits_them(rows, ending, ended):
     content = ending.join(map(",".join, rows)) + ending * ended
-    cells = _text._regular_cells(content.encode(), ",", 2)
+    cells = pack_cells(content.encode(), ",", np.zeros(2, np.int64))
     if cells is None:
         assert '"' in content
     else:
-        assert cells.to_pylist()[::2] == [cell for row in csv.reader(io.StringIO(content, newline="")) for cell in row]
+        assert cells[0].to_pylist() == [cell for row in csv.reader(io.StringIO(content, newline="")) for cell in row]

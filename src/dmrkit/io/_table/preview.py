@@ -32,7 +32,7 @@ class Table(ABC):
     def read(
         self, others: ArrayLike, numeric: ArrayLike = (), dtype: DTypeLike = float, skip: Skip = totals
     ) -> Columns:
-        """Read the columns at the positions ``others`` as they are and the ``numeric`` as numbers, in one pass.
+        """Read the columns at the positions ``others`` as they are, and at the ascending ``numeric`` as numbers.
 
         Rows that ``skip`` picks by their label, the first filled cell among ``others``, are left out. So ids go first.
         """

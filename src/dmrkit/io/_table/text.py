@@ -9,37 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from dmrkit._kernels.jit import Ints
 from dmrkit.io._table import layout
 from dmrkit.io._table.batches import Batch, TextTable
 from dmrkit.io._table.cells import NUMBER
+from dmrkit.io._table.packing import pack_cells
 from dmrkit.io._table.streams import decode, line_blocks, records, whole_rows
-
-
-def _regular_cells(block: bytes, delimiter: str, width: int) -> pa.Array | None:
-    """Return each cell and then what separates it from the next, if every line has ``width`` plain cells.
-
-    The array shares the block's bytes, so that Arrow converts all numbers at once. Its CSV reader pays for each column.
-    """
-    text = np.frombuffer(block := block if block.endswith(b"\n") else block + b"\n", np.uint8)
-    ends = np.flatnonzero((text == ord(delimiter)) | (text == ord("\n")))
-    quotes = np.flatnonzero(text == ord('"')) if b'"' in block else ends[:0]
-    if len(quotes):
-        ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
-    last = slice(width - 1, None, width)
-    if len(quotes) % 2 or len(ends) % width or not np.array_equal(ends[text[ends] == ord("\n")], ends[last]):
-        return None
-    offsets = np.zeros(2 * len(ends) + 1, np.int32)
-    offsets[1::2], offsets[2::2] = ends, ends + 1
-    offsets[1::2][last] -= text[ends[last] - 1] == ord("\r")
-    quoted = 2 * np.searchsorted(ends, quotes[::2])
-    if (offsets[quoted] != quotes[::2]).any() or (offsets[quoted + 1] != quotes[1::2] + 1).any():
-        return None
-    offsets[quoted] += 1
-    offsets[quoted + 1] -= 1
-    return pa.Array.from_buffers(pa.string(), 2 * len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(block)])
 
 
 class Delimited(TextTable):
@@ -80,12 +56,10 @@ class Delimited(TextTable):
     def _parse(self, block: bytes, others: Ints, numeric: Ints) -> Batch:
         if not block.isascii():
             decode(block, self.path)
-        if (cells := _regular_cells(block, self.delimiter, len(self.header))) is not None:
-            rows = np.arange(0, len(cells), 2 * len(self.header))
-            texts, digits = (
-                [cells.take(rows + 2 * j) for j in others],
-                cells.take(np.add.outer(rows, 2 * numeric).ravel()),
-            )
+        kinds = np.bincount(numeric, minlength=len(self.header))
+        if (packed := pack_cells(block, self.delimiter, kinds)) is not None:
+            (cells, digits), rest = packed, np.flatnonzero(kinds == 0)
+            texts = [cells[int(j) :: len(rest)] for j in np.searchsorted(rest, others)]
             return self._batch(texts, digits, numeric)
         # Row by row, a fault can be named. Illumina's own tables leave out empty cells at the end of a row.
         ragged = bool(self.preamble) and "[" in self.preamble[-1] and block.endswith((b"\n", b"\r"))
