@@ -78,9 +78,14 @@ def matched_sets(study, rng, size):
     return drawn, {"subject": "set"}
 
 
+def few_sets(study, rng, size, n_sets):
+    drawn, design = matched_sets(study, rng, size)
+    return drawn[: size * n_sets].copy(), design
+
+
 def sets_as_covariate(study, rng, size, n_sets):
     """Adjust for matched sets as limma's users do, with a level for each."""
-    drawn = matched_sets(study, rng, size)[0][: size * n_sets].copy()
+    drawn = few_sets(study, rng, size, n_sets)[0]
     drawn.obs["set"] = drawn.obs["set"].map("set {}".format)
     return drawn, {"covariates": ["set"]}
 
@@ -121,5 +126,8 @@ ADJUSTED = {
     "12 pairs as a covariate": partial(sets_as_covariate, size=2, n_sets=12),
     "30 triples as a covariate": partial(sets_as_covariate, size=3, n_sets=30),
 }
-_OF_MANY = SHUFFLES | UNEQUAL | ADJUSTED
+SMALL = {f"{a} vs {b}": partial(subset, sizes=(b, a)) for a, b in [(2, 2), (3, 3), (4, 4), (5, 5), (2, 4), (3, 5)]} | {
+    f"{n} pairs": partial(few_sets, size=2, n_sets=n) for n in (3, 4, 6)
+}
+_OF_MANY = SHUFFLES | UNEQUAL | ADJUSTED | SMALL
 NULLS = {"breast": _OF_MANY, "blood": _OF_MANY, "colon": SUBJECTS}

@@ -44,7 +44,7 @@ def test_small_studies_get_the_exact_family_wise_p_value():
     found = result(from_m_values(m, spacing=5000, x=x), "dmrff", "x")
     observed = null[0, (found["End"] // 5000 - 1)]
     assert len(found) > 10
-    assert_allclose(found["padj"], (null.max(axis=1)[:, None] >= observed - 1e-9).mean(axis=0))
+    assert_allclose(found["fwer"], (null.max(axis=1)[:, None] >= observed - 1e-9).mean(axis=0))
 
 
 def test_unreachable_significance_is_said(caplog):

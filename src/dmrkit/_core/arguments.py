@@ -17,7 +17,10 @@ documented = Descriptions(
     reference="The baseline level; by default the first category, or the first in sorted order.",
     subject="The ``obs`` column that marks paired or repeated samples.",
     inference="""``"calibrated"`` for p-values that hold their error rate, ``"published"`` for the original tool's.""",
-    correction='``"bonferroni"`` for a family-wise ``padj``, ``"fdr_bh"`` for the false discovery rate.',
+    correction="""
+        ``"bonferroni"`` makes ``padj`` the family-wise ``fwer``, and ``"fdr_bh"`` the false discovery rate ``fdr``.
+        None means the first, except in a design of at most 256 arrangements, as 5 against 5 is.
+        """,
     alpha="A hit has a ``padj`` below this.",
     direction='``"hyper"`` or ``"hypo"``, for the hits whose estimate is positive or negative.',
     min_cpgs="Use the regions with at least this many CpGs.",

@@ -11,7 +11,7 @@ from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Floats, Ints
 
-TEST_COLUMNS = ["estimate", "delta_beta", "statistic", "pvalue", "padj", "neg_log10_p"]
+TEST_COLUMNS = ["estimate", "delta_beta", "statistic", "pvalue", "padj", "neg_log10_p", "fwer", "fdr"]
 LEADING = [*COLUMNS, "n_cpgs", *TEST_COLUMNS]
 
 
@@ -19,14 +19,19 @@ class PValues(NamedTuple):
     """What an engine concludes, one entry per test."""
 
     log_p: Floats
-    padj: Floats
+    fwer: Floats
+    fdr: Floats
+    correction: str
+    """Which of those two is ``padj``."""
     margin: Floats | None = None
     """Half the width of the 95% interval, if the test has one."""
 
     @property
     def columns(self) -> dict[str, Floats]:
         """As a table has them."""
-        return {"pvalue": np.exp(self.log_p), "padj": self.padj, "neg_log10_p": np.abs(self.log_p) / np.log(10)}
+        padj = np.array(self.fdr if self.correction == "fdr_bh" else self.fwer)
+        values = np.exp(self.log_p), padj, np.abs(self.log_p) / np.log(10), self.fwer, self.fdr
+        return dict(zip(("pvalue", "padj", "neg_log10_p", "fwer", "fdr"), values, strict=True))
 
 
 def status_labels(codes: Codes) -> pd.Categorical:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dmrkit._inference.strata import Strata
 from dmrkit._kernels.basis import Model, complete_basis
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.permuted import tally
 from dmrkit._kernels.runs import row_classes, run_ids, run_means
 
@@ -159,16 +159,20 @@ class Permutations:
         return labels
 
     @cached_property
-    def smallest_p(self) -> float:
-        """The share of arrangements that tie with the observed one whatever the data, as its mirror image does."""
+    def repeats(self) -> Bools:
+        """Which arrangements tie with the observed one whatever the data, as its mirror image does."""
         columns = self.model.columns[-self.model.n_tested :]
         if not len(self.model.subjects) and count_arrangements(row_classes(columns)) > 10**6 * len(self):
-            return 1 / len(self)
+            return np.arange(len(self)) == 0
         tested = complete_basis(self.model).q[-self.model.n_tested :]
         perfect = np.sqrt(np.arange(1, len(tested) + 1)) @ tested
         permuted = (self.permuted_term(perfect, self.model.relative_sds, *batch)[0] for batch in self)
-        ties = sum(np.count_nonzero(((tested @ x) ** 2).sum(axis=0) >= TIE * (x**2).sum(axis=0)) for x in permuted)
-        return int(ties) / len(self)
+        return np.concatenate([((tested @ x) ** 2).sum(axis=0) >= TIE * (x**2).sum(axis=0) for x in permuted])
+
+    @property
+    def smallest_p(self) -> float:
+        """The share of those among all."""
+        return float(self.repeats.mean())
 
 
 @dataclass
@@ -177,15 +181,17 @@ class Null:
 
     best: Floats
     histogram: Ints
+    """A row for the other arrangements, and one for those that repeat the observed one."""
+    repeats: Bools
 
     @classmethod
     def empty(cls, permutations: Permutations) -> Self:
         """Return a summary of nothing yet."""
-        return cls(np.zeros(len(permutations)), np.zeros(_N_BINS, np.int64))
+        return cls(np.zeros(len(permutations)), np.zeros((2, _N_BINS), np.int64), permutations.repeats)
 
     def add(self, statistics: Floats, runs: Ints) -> None:
         """Count statistics on the scale of |z|, whose columns belong to ``runs``."""
-        tally(statistics, runs, _BIN_WIDTH, self.best, self.histogram)
+        tally(statistics, runs, self.repeats, _BIN_WIDTH, self.best, self.histogram)
 
     def merge(self, other: Self) -> None:
         """Take in another part of the genome; the order of the parts makes no difference."""
@@ -199,11 +205,18 @@ class Null:
 
     def quantile(self, share: float) -> float:
         """Return the statistic that this share of all of them stays below."""
-        return float(np.searchsorted(self.histogram.cumsum(), share * self.histogram.sum()) + 0.5) * _BIN_WIDTH
+        return (
+            float(np.searchsorted(self.histogram.sum(axis=0).cumsum(), share * self.histogram.sum()) + 0.5) * _BIN_WIDTH
+        )
 
-    def pooled(self, observed: Floats, n_tests: int) -> Floats:
-        """Return the share of all tests in all runs that reach each observed statistic."""
-        reaching = self.histogram[::-1].cumsum()[::-1]
+    def pooled(self, observed: Floats, n_tests: int) -> tuple[Floats, Floats]:
+        """Return the share of all tests that reach each observed statistic: in all runs, and in the other ones.
+
+        The other runs count one statistic more than they have, as often as each arrangement recurs. So a lone
+        one beyond a few of them is no discovery.
+        """
         bins = np.minimum(observed * TIE / _BIN_WIDTH, _N_BINS - 1).astype(np.int64)
-        pooled = np.minimum(np.maximum(reaching[bins], 1) / (len(self.best) * n_tests), 1.0)
-        return np.where(observed > 0, pooled, 1.0)
+        others, repeated = self.histogram[:, ::-1].cumsum(axis=1)[:, ::-1][:, bins]
+        pooled = np.minimum(np.maximum(others + repeated, 1) / (len(self.best) * n_tests), 1.0)
+        n_others, one = np.count_nonzero(~self.repeats), np.count_nonzero(self.repeats)
+        return np.where(observed > 0, pooled, 1.0), (others + one) / (n_others * n_tests) if n_others else pooled

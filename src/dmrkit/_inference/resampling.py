@@ -163,8 +163,14 @@ class Resampling(Analytic):
         assert evidence.strength is not None
         assert evidence.null is not None
         (log_p, familywise), tested = np.full((2, len(evidence.log_p)), np.nan), ~np.isnan(evidence.log_p)
-        log_p[tested] = np.log(evidence.null.pooled(evidence.strength[tested], max(n_tests, 1)))
-        familywise[tested] = evidence.null.familywise(evidence.strength[tested])
+        in_all, in_others = evidence.null.pooled(strength := evidence.strength[tested], max(n_tests, 1))
+        log_p[tested] = np.log(in_all)
+        if self.calibrated:
+            # Real hits recur in the observed arrangement, which in a small study is much of the null distribution.
+            # The others alone cannot show how rare a statistic beyond them is, so the normal tail has to agree.
+            apart = np.maximum(np.log(in_others), tails.log_chi2_tail(strength**2, 1))
+            log_p[tested] = np.minimum(log_p[tested], apart)
+        familywise[tested] = evidence.null.familywise(strength)
         return tails.corrected(log_p, correction, n_tests, familywise)
 
     def conclude_search(self, observed: Floats, null: Null, n_tests: int, correction: Correction) -> PValues:

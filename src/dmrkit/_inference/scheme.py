@@ -26,6 +26,8 @@ DEFAULT_PERMUTATIONS = 999
 _SMALL = 30
 # A saddlepoint tail is used only if it can go this far below the Bonferroni threshold.
 _HEADROOM = 100
+# As many as eight pairs have, and a few more than 5 against 5.
+_FEW_ARRANGEMENTS = 256
 
 
 class Request(NamedTuple):
@@ -34,14 +36,15 @@ class Request(NamedTuple):
     statistic: Statistic
     n_tests: int
     calibrated: bool
+    correction: tails.Correction
     n_perms: int | None
     seed: int
     some_probes: Callable[[], Floats]
     """Reads the M-values of a sample of the probes."""
 
 
-def is_small(model: Model, n_tests: int) -> bool:
-    """Say whether a design has too few arrangements for the tails of single tests to be of use."""
+def _size(model: Model) -> tuple[int, float]:
+    """Return a design's number of samples or subjects, and of the arrangements that a test can count on."""
     if len(model.subjects):
         # Whatever their sizes, subjects are only certain to have two arrangements each.
         n_units = len(model.subjects) - 1
@@ -54,11 +57,22 @@ def is_small(model: Model, n_tests: int) -> bool:
             # One level may be all that differs, and its tail is then charged for the choice among the levels.
             floor = tails.normal_deviate(np.array([-math.log(math.comb(n_units, sizes.min()))]))
             n_arrangements = math.exp(min(-tails.log_chi2_tail(floor**2, model.n_tested)[0], 700))
+    return n_units, n_arrangements
+
+
+def default_correction(model: Model) -> tails.Correction:
+    """Return the family-wise error rate, unless the design has too few arrangements for that to find anything."""
+    return "fdr_bh" if _size(model)[1] <= _FEW_ARRANGEMENTS else "bonferroni"
+
+
+def is_small(model: Model, n_tests: int) -> bool:
+    """Say whether a design has too few arrangements for the tails of single tests to be of use."""
+    n_units, n_arrangements = _size(model)
     return n_units <= _SMALL or n_arrangements < _HEADROOM * n_tests / tails.ALPHA
 
 
 def _resolution(permutations: Permutations, n_tests: int) -> dict[str, object]:
-    """Describe permutations, and warn if no p-value from them survives correction for ``n_tests``."""
+    """Describe permutations, and warn if no p-value from them survives correction for ``n_tests``, which may be 0."""
     if permutations.smallest_p * n_tests >= tails.ALPHA:
         logger.warning(
             "The smallest p-value that %d arrangements of the samples can reach is %.3g, so no family-wise padj can be "
@@ -73,7 +87,7 @@ def _resolution(permutations: Permutations, n_tests: int) -> dict[str, object]:
 
 def choose_engine(model: Model, request: Request) -> tuple[Analytic, dict[str, object]]:
     """Return the way to a design's null distribution, and what to record of it with the result."""
-    statistic, n_tests, calibrated, n_perms, seed, some_probes = request
+    statistic, n_tests, calibrated, correction, n_perms, seed, some_probes = request
     if statistic == "linear" and not (calibrated and (n_perms or is_small(model, n_tests))):
         return Analytic(model, calibrated), {"null": "calibrated tails" if calibrated else "published"}
     refits = statistic == "linear" or len(model.subjects) > 0 or model.columns.shape[1] <= _SMALL
@@ -85,5 +99,9 @@ def choose_engine(model: Model, request: Request) -> tuple[Analytic, dict[str, o
         return Resampling(model, calibrated, permutations, refits), {"null": "published"}
     permutations = replace(permutations, mirror=mirror_within(model), strata=None if refits else Strata.of(model))
     sds = relative_sds(model, some_probes())
-    record = {"null": "permutations", "spread_ratio": sds.max() / sds.min(), **_resolution(permutations, 1)}
+    record = {
+        "null": "permutations",
+        "spread_ratio": sds.max() / sds.min(),
+        **_resolution(permutations, correction == "bonferroni"),
+    }
     return Resampling(model._replace(relative_sds=sds), calibrated, permutations, refits), record

@@ -76,9 +76,9 @@ def adjust(log_p: Floats, correction: Correction, n_tests: int) -> Floats:
 
 
 def corrected(log_p: Floats, correction: Correction, n_tests: int, familywise: Floats | None = None) -> PValues:
-    """Return p-values with their ``padj``. A better ``familywise`` one than Bonferroni's can be given."""
-    own = familywise if correction == "bonferroni" else None
-    return PValues(log_p, adjust(log_p, correction, n_tests) if own is None else own)
+    """Return p-values with both error rates. A better ``familywise`` one than Bonferroni's can be given."""
+    fwer = adjust(log_p, "bonferroni", n_tests) if familywise is None else familywise
+    return PValues(log_p, fwer, adjust(log_p, "fdr_bh", n_tests), correction)
 
 
 def inflation(log_p: Floats, df: int) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, N_INTERCEPTS, N_SEEN, Basis, Model, complete_basis, observe, remove_nuisance
-from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, in_place, inlined, kernel
+from dmrkit._kernels.jit import Bools, Floats, Ints, add_scaled, dot, fill, in_place, inlined, kernel
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.special import log
 
@@ -218,14 +218,14 @@ def studentise(fitted: Floats, total: Floats, weighted: Floats, skewed: Floats, 
 
 
 @in_place
-def tally(values: Floats, runs: Ints, bin_width: float, best: Floats, histogram: Ints) -> None:
+def tally(values: Floats, runs: Ints, apart: Bools, bin_width: float, best: Floats, histogram: Ints) -> None:
     """Add rows of null statistics, whose columns belong to ``runs``, to each run's maximum and to the pooled counts.
 
-    Negative ones are left out.
+    Negative ones are left out. The runs that are ``apart`` are counted in the second row.
     """
     for row in range(values.shape[0]):
         for b in range(values.shape[1]):
             value = values[row, b]
             if value >= 0.0:
                 best[runs[b]] = max(best[runs[b]], value)
-                histogram[min(int(value / bin_width), len(histogram) - 1)] += 1
+                histogram[int(apart[runs[b]]), min(int(value / bin_width), histogram.shape[1] - 1)] += 1

@@ -198,7 +198,7 @@ class BumpHunting(Method):
         (first, last, strength, null), total = self.map_chunks(columns, work, bounds[groups])
         # As published, a p-value is the share of null bumps that are as large.
         n_tests = len(middle) if self.calibrated else max(round(null.histogram.sum() / len(null.best)), 1)
-        p_values = hunter.engine.conclude_search(strength, null, max(n_tests, len(total)), self.correction)
+        p_values = hunter.engine.conclude_search(strength, null, max(n_tests, len(total)), self.error_rate)
         spans, area = observed_spans(bounds[first], bounds[last]), np.abs(total)
         delta_beta, z = span_means(fit.beta_estimate[kept, 0], spans), np.copysign(strength, total)
         tests = result_table(total / (last - first), delta_beta, z if self.calibrated else area, p_values)

@@ -153,7 +153,7 @@ class Combp(Smoothing):
         if self.calibrated:
             p_values = self.smoothed_p_values(probes, combiner.smoother, peaks.spans)
         else:
-            p_values = tails.corrected(peaks.log_p, self.correction, len(start), peaks.sidak)
+            p_values = tails.corrected(peaks.log_p, self.error_rate, len(start), peaks.sidak)
         tests = result_table(*probes.effects(peaks.spans), peaks.z, p_values)
         tests = tests.assign(min_q=peaks.min_q, n_significant=peaks.n_significant)
         edges, correlation = combiner.autocorrelation

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from dmrkit._core.results import Result
-from dmrkit._core.tables import PValues, result_table
+from dmrkit._core.tables import result_table
 from dmrkit._inference import tails
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, members_of, observed_spans, reduce_spans, spans_of
@@ -99,7 +99,8 @@ class Dmrcate(Smoothing):
         if self.calibrated:
             p_values = self.smoothed_p_values(probes, smoother, spans)
         else:
-            p_values, self.params["correction"] = PValues(strongest, lowest), "fdr_bh"
+            p_values = tails.corrected(strongest, "fdr_bh", len(positions))._replace(fdr=lowest)
+            self.params["correction"] = p_values.correction
         low, high = (reduce_spans(extreme, probes.delta_beta, spans) for extreme in (np.fmin, np.fmax))
         rates = {name: rate[large] for name, rate in _combined_rates(probes.log_p, every).items()}
         tests = result_table(*probes.effects(spans), tails.normal_deviate(strongest), p_values)

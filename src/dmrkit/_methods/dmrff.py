@@ -188,6 +188,6 @@ class Dmrff(Method):
 
         found = self.map_chunks(self.places.columns, work, clusters)
         n_tests = count_tests(np.diff(clusters), found.candidate_size, self.p_cutoff, calibrated=self.calibrated)
-        p_values = finder.engine.conclude(found.evidence, found.estimate, n_tests, self.correction)
+        p_values = finder.engine.conclude(found.evidence, found.estimate, n_tests, self.error_rate)
         tests = result_table(found.estimate, found.delta_beta, found.estimate / found.error, p_values)
         return span_result(self, found.status, consecutive(found.size), tests.assign(se=found.error), n_tests=n_tests)

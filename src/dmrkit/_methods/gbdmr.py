@@ -140,7 +140,7 @@ class Gbdmr(Method):
         genome, bounds, regression = self.places, block_bounds(self, self.blocks), _Regression(engine := self.engine())
         fits = self.map_chunks(genome.columns, lambda chunk: regression.fit(chunk.betas, chunk.bounds), bounds)
         n_tests, terms = int(np.count_nonzero(fits.status == status.OK)), self.design.terms
-        p_values = engine.conclude(fits.evidence, fits.estimate, n_tests, self.correction)
+        p_values = engine.conclude(fits.evidence, fits.estimate, n_tests, self.error_rate)
         spans, block = genome.spans(np.arange(bounds[-1]), bounds), run_ids(bounds)
         regions = spans.join(result_table(fits.estimate, fits.delta_beta, fits.statistic, p_values, terms)).assign(
             kind=pd.Categorical.from_codes((spans["n_cpgs"] > 1).to_numpy(np.int8), pd.Index(["DMP", "DMR"])),

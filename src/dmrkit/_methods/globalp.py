@@ -82,8 +82,8 @@ class Globalp(Method):
             columns, lambda chunk: _test(engine, chunk.m_values, chunk.bounds), bounds
         )
         if strengths is None:
-            p_values = tails.corrected(tails.log_chi2_tail(chi2, df.astype(float)), self.correction, len(df))
+            p_values = tails.corrected(tails.log_chi2_tail(chi2, df.astype(float)), self.error_rate, len(df))
         else:
-            p_values = engine.conclude_search(*strengths, len(df), self.correction)
+            p_values = engine.conclude_search(*strengths, len(df), self.error_rate)
         estimate, delta_beta = (run_means(part[given.probe], bounds) for part in (fit.estimate, fit.beta_estimate))
         return given.result(result_table(estimate, delta_beta, chi2, p_values).assign(df=df), members=given.members)

@@ -70,7 +70,7 @@ class RdaRegion(Method):
             return rda.fit(chunk.m_values, chunk.betas_if_any, totals[chunk.span], chunk.bounds, engine)
 
         fits = self.map_chunks(given.columns, work, given.bounds)
-        p_values = tails.corrected(np.log(fits.pvalue), self.correction, len(tested))
+        p_values = tails.corrected(np.log(fits.pvalue), self.error_rate, len(tested))
         tests = result_table(fits.estimate, fits.delta_beta, fits.statistic, p_values, terms).assign(
             pvalue=fits.pvalue,
             r2=fits.r2,

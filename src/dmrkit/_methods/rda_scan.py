@@ -235,7 +235,7 @@ class RdaScan(Method):
         windows = observed_spans(grid.tiles[grid.first], grid.tiles[grid.last])
         height, padj_genome = excess(squares, positions, windows.first, windows.last, self.seed)
         spans, seeds = choose(squares, positions, windows, strength, (height, padj_genome), max_size)
-        p_values = engine.conclude_search(strength[seeds], null, len(grid.first), self.correction)
+        p_values = engine.conclude_search(strength[seeds], null, len(grid.first), self.error_rate)
         sums = self.map_chunks(columns, lambda chunk: Rda(model, True).sums(chunk.m_values))
         estimate, delta_beta = span_means(fit.estimate[kept], spans), span_means(fit.beta_estimate[kept], spans)
         tests = result_table(estimate, delta_beta, strength[seeds], p_values, self.design.terms).assign(

@@ -176,7 +176,7 @@ class Scan(Method):
         plan = Plan(close, self.map_chunks(columns, correlations, overlap=1), int(engine.basis.counts[DF]))
         pieces = self.map_chunks(columns, work, plan.clusters)
         spans, strength = _regions(pieces, close)
-        p_values = engine.conclude_search(strength, pieces.null, len(columns), self.correction)
+        p_values = engine.conclude_search(strength, pieces.null, len(columns), self.error_rate)
         tests = result_table(*probes.effects(spans), strength, p_values)
         tests["direction"] = pd.Categorical.from_codes(directions(pieces.z, spans), pd.Index(DIRECTIONS))
         return span_result(self, probes.state, spans, tests, n_tests=len(columns))

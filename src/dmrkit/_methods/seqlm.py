@@ -108,9 +108,9 @@ class Seqlm(Method):
         tested, state[kept] = means.status == status.OK, np.repeat(means.status, size)
         t, estimate = statistic(means)[tested], means.estimate[tested, 0]
         if strengths is None:
-            p_values = tails.corrected(tails.log_f_tail(t**2, 1, means.df[tested]), self.correction, len(size))
+            p_values = tails.corrected(tails.log_f_tail(t**2, 1, means.df[tested]), self.error_rate, len(size))
         else:
-            p_values = engine.conclude_search(strengths.observed[tested], strengths.null, len(size), self.correction)
+            p_values = engine.conclude_search(strengths.observed[tested], strengths.null, len(size), self.error_rate)
         delta_beta = np.full(len(estimate), np.nan) if self.values.scale == "linear" else estimate
         tests = result_table(estimate, delta_beta, t, p_values).assign(se=standard_error(means)[tested])
         return span_result(self, state, consecutive(size[tested]), tests, n_tests=len(size))

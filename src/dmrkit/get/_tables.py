@@ -62,7 +62,7 @@ def probes(data: Data, key: str, *, region: int | None = None, mod: str | None =
     if (pairs := result.members) is None:
         return table[table["region"].isin([region])]
     members = pairs[pairs["region"] == region].set_index("probe_id").drop(columns="region")
-    own = {name: result.regions.loc[region, name] for name in TEST_COLUMNS}
+    own = {name: result.regions.loc[region, name] for name in TEST_COLUMNS if name in result.regions}
     return table[table.index.isin(members.index)].assign(region=region, **own).join(members)
 
 

@@ -81,9 +81,10 @@ def overlap(
     else:
         (_venn if found.shape[1] in _CIRCLES else _upset)(ax, found)
     objects = list(data.values()) if isinstance(data, dict) else [data]
-    contrasts = {
-        Result.read(modality(one, mod, key), key).params["contrast"] for one in objects for key in as_list(keys)
-    }
+    stored = [Result.read(modality(one, mod, key), key).params for one in objects for key in as_list(keys)]
+    names = pd.Series(found.columns).groupby(np.array([style.rate_name(params) for params in stored])).agg(", ".join)
+    rates = [f"{100 * alpha:g}% {rate}" + f": {which}" * (len(names) > 1) for rate, which in names.items()]
     unit = "CpGs in hits" if level == "probes" else "merged regions"
-    style.set_title(ax, "; ".join(sorted(contrasts)), f"{len(found):,} {unit} with padj < {alpha:g}")
+    contrasts = "; ".join(sorted({params["contrast"] for params in stored}))
+    style.set_title(ax, contrasts, f"{len(found):,} {unit} at {'; '.join(rates)}")
     return ax

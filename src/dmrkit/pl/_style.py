@@ -45,10 +45,14 @@ def wrapped(text: object, width: int) -> str:
     return plain(textwrap.fill(str(text), width, max_lines=2, placeholder=" \N{HORIZONTAL ELLIPSIS}"))
 
 
+def rate_name(params: Mapping[str, Any]) -> str:
+    """Say which error rate a result's ``padj`` is."""
+    return "FDR" if params["correction"] == "fdr_bh" else "family-wise error"
+
+
 def error_rate(params: Mapping[str, Any], alpha: float) -> str:
     """Say what a result's hits are held to."""
-    rate = "FDR" if params["correction"] == "fdr_bh" else "family-wise error"
-    return f"{100 * alpha:g}% {rate}, {params['inference']}"
+    return f"{100 * alpha:g}% {rate_name(params)}, {params['inference']}"
 
 
 def legend_beside(ax: Axes, *entries: Any, fontsize: str = "small", **look: Any) -> None:

@@ -1,6 +1,7 @@
 """What every method that tests a variable has: the same arguments, the way to an engine, and the same tables."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from dmrkit._inference.analytic import Analytic
 from dmrkit._inference.linear import Prior, least_squares, statistic, without_perfect_fits
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scheme import Request, Statistic, choose_engine
+from dmrkit._inference.scheme import Request, Statistic, choose_engine, default_correction
 from dmrkit._inference.tails import ALPHA, Correction
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Floats, Ints
@@ -72,14 +73,14 @@ class Method(Study, Tool):
     has_published_form: ClassVar[bool] = True
     permutes_as_published: ClassVar[bool] = False
     inference: Inference = "calibrated"
-    correction: Correction = "bonferroni"
+    correction: Correction | None = None
     n_perms: int | None = None
     rng: Seed = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("inference", self.inference, ("calibrated", "published")[: 1 + self.has_published_form])
-        check_inference(self.inference, self.correction)
+        check_inference(self.inference, self.correction or "bonferroni")
         self.params["rng"] = self.seed = as_seed(self.rng)
         if self.n_perms is not None:
             check_count("n_perms", self.n_perms, 1)
@@ -98,6 +99,15 @@ class Method(Study, Tool):
         """Whether p-values have to hold their error rate."""
         return self.inference == "calibrated"
 
+    @cached_property
+    def error_rate(self) -> Correction:
+        """What ``padj`` is: as asked for, or else as the design allows."""
+        permutable = self.calibrated and self.adata.n_obs
+        self.params["correction"] = chosen = self.correction or (
+            default_correction(self.design.model) if permutable else "bonferroni"
+        )
+        return chosen
+
     def engine(self, statistic: Statistic = "linear", n_tests: int | None = None) -> Analytic:
         """Return what tests such a statistic in this design, by default for as many tests as there are probes."""
 
@@ -105,7 +115,13 @@ class Method(Study, Tool):
             return self.map_chunks(some_columns(self.adata.var_names, _N_SAMPLED), lambda chunk: chunk.m_values)
 
         request = Request(
-            statistic, n_tests or self.adata.n_vars, self.calibrated, self.n_perms, self.seed, some_probes
+            statistic,
+            n_tests or self.adata.n_vars,
+            self.calibrated,
+            self.error_rate,
+            self.n_perms,
+            self.seed,
+            some_probes,
         )
         engine, record = choose_engine(self.design.model, request)
         self.params |= record

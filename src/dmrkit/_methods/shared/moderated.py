@@ -63,7 +63,7 @@ class Moderated(Method):
 
         evidence = self.map_chunks(columns, test, bounds, reads=engine.permutes)
         n_tests = int(np.sum(fit.status == status.OK))
-        p_values = engine.conclude(evidence, fit.estimate, n_tests, self.correction)
+        p_values = engine.conclude(evidence, fit.estimate, n_tests, self.error_rate)
         table = result_table(fit.estimate, fit.beta_estimate, statistic(fit, prior), p_values, terms)
         table = table.assign(se_ols=np.nan if terms[1:] else standard_error(fit), status=status_labels(fit.status))
         inflation = tails.inflation(p_values.log_p, len(terms))

@@ -53,8 +53,9 @@ class Smoothing(Method):
         """
         own = smoother.windows.cut_to(spans)
         if not self.adata.n_obs:
-            log_p, padj, _ = self._from_autocorrelation(probes, smoother, own)
-            return PValues(reduce_spans(np.minimum, log_p, spans), reduce_spans(np.minimum, padj, spans))
+            each = self._from_autocorrelation(probes, smoother, own)
+            log_p, fwer, fdr = (reduce_spans(np.minimum, part, spans) for part in (each.log_p, each.fwer, each.fdr))
+            return PValues(log_p, fwer, fdr, each.correction)
         engine = self.resampling_engine()
 
         def work(chunk: Chunk) -> Strengths:
@@ -62,7 +63,7 @@ class Smoothing(Method):
             return smoother.strengths(chunk.span, own, engine, residuals, probes.prior.of(chunk.span))
 
         observed, null = self.map_chunks(self.places.columns[probes.kept], work, smoother.windows.clusters)
-        return engine.conclude_search(reduce_spans(np.maximum, observed, spans), null, len(probes.t), self.correction)
+        return engine.conclude_search(reduce_spans(np.maximum, observed, spans), null, len(probes.t), self.error_rate)
 
     def _from_autocorrelation(self, probes: Probes, smoother: Smoother, own: Windows) -> PValues:
         n_tests, windows = len(probes.t), smoother.windows
@@ -75,4 +76,4 @@ class Smoothing(Method):
         reach = int((start[windows.last - 1] - start[windows.first]).max())
         fitted = Autocorrelation.fit(start, end, probes.log_p, reach, max(_LAG_STEP, reach // 30))
         log_p = smoother.log_tail(own, tails.normal_deviate(probes.log_p), fitted.between(start, end, windows.pairs))
-        return tails.corrected(log_p, self.correction, n_tests)
+        return tails.corrected(log_p, self.error_rate, n_tests)

@@ -1,0 +1,79 @@
+"""Both error rates in every table, and discoveries in studies of two to five samples a group."""
+
+import numpy as np
+import pytest
+from helpers import EVERY, from_m_values, result
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import dmrkit as dk
+
+
+def laboratory(rng, n, n_changed=0):
+    """Return n against n with 600 probes, the first of which differ by six SDs."""
+    sds = np.sqrt(8 / rng.chisquare(8, 600)) / 4
+    m = rng.normal(size=(2 * n, 600)) + np.outer(np.arange(2 * n) % 2, 6 * (np.arange(600) < n_changed))
+    return from_m_values(m * sds, spacing=5000, x=np.arange(2 * n) % 2)
+
+
+@pytest.mark.parametrize("key", EVERY)
+def test_padj_is_the_rate_that_is_asked_for(study, key):
+    study.var = study.var.assign(sea=True, stretch=(study.var["Start"] // 30_000).astype("str"))
+    strict, lenient = (result(study, key, "group", correction=name) for name in ("bonferroni", "fdr_bh"))
+    assert_array_equal(strict["padj"], strict["fwer"])
+    assert_array_equal(lenient["padj"], lenient["fdr"])
+    assert_array_equal(strict[["fwer", "fdr"]], lenient[["fwer", "fdr"]])
+
+
+def test_the_rates_of_single_probes(study):
+    table = result(study, "ewas", "group")
+    assert_allclose(table["fwer"], np.minimum(table["pvalue"] * len(table), 1))
+    assert_allclose(table["fdr"], stats.false_discovery_control(table["pvalue"]))
+
+
+@pytest.mark.parametrize(
+    ("n", "options", "expected"),
+    [
+        (5, {}, "fdr_bh"),
+        (6, {}, "bonferroni"),
+        (8, {"subject": "pair"}, "fdr_bh"),
+        (9, {"subject": "pair"}, "bonferroni"),
+        (5, {"covariates": "age"}, "fdr_bh"),
+        (5, {"inference": "published"}, "bonferroni"),
+    ],
+)
+def test_few_arrangements_get_the_false_discovery_rate(n, options, expected):
+    study = laboratory(rng := np.random.default_rng(0), n, 30)
+    study.obs = study.obs.assign(pair=np.arange(2 * n) // 2, age=rng.normal(size=2 * n))
+    dk.tl.dmrff(study, "x", **options)
+    assert study.uns["dmrff"]["params"]["correction"] == expected
+    assert ("FDR" in dk.pl.manhattan(study, "dmrff").get_title("left")) == (expected == "fdr_bh")
+
+
+@pytest.mark.parametrize("key", ["ewas", "scan"])
+def test_three_against_three_finds_what_limma_finds(key, caplog):
+    limma, hits = np.zeros((2, 10, 600), bool)
+    for seed in range(10):
+        study = laboratory(np.random.default_rng(seed), 3, 100)
+        limma[seed] = result(study, "ewas", "x", inference="published")["padj"] < 0.05
+        getattr(dk.tl, key)(study, "x")
+        hits[seed] = study.varm[key]["padj"] < 0.05
+    assert limma[:, :100].mean() > 0.8
+    assert hits[limma].mean() > 0.9
+    assert hits[:, 100:].sum() < 0.07 * hits.sum()
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(("n_changed", "n_hits"), [(2, 0), (3, 3)])
+def test_nine_other_splits_vouch_for_no_fewer_than_three_hits(n_changed, n_hits):
+    """One false hit in nine splits is 5.6% of two hits, and 3.7% of three."""
+    study = laboratory(np.random.default_rng(0), 3)
+    study.X[1::2, :n_changed] = 0.99
+    assert (result(study, "ewas", "x", inference="published")["padj"] < 0.05).sum() == n_changed
+    assert (result(study, "ewas", "x")["padj"] < 0.05).sum() == n_hits
+
+
+def test_an_overlap_names_each_rate(study):
+    dk.tl.ewas(study, "group")
+    dk.tl.dmrff(study, "group")
+    assert "5% FDR: ewas; 5% family-wise error: dmrff" in dk.pl.overlap(study, ["dmrff", "ewas"]).get_title("left")
