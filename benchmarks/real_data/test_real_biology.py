@@ -4,9 +4,11 @@ import mudata as md
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import m_values
 from numpy.testing import assert_allclose
-from plain import assert_equal, m_values, pairs, regress
+from test_eqtm import pairs, regress
 from test_real_studies import SHARED, _read
+from test_storage import assert_equal
 
 import dmrkit as dk
 

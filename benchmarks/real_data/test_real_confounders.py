@@ -5,8 +5,8 @@ import shutil
 import pytest
 import test_real_studies
 from numpy.testing import assert_allclose
-from plain import correlations
 from test_real_studies import SHARED, analysed, reference
+from test_sva import correlations
 
 import dmrkit as dk
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from plain import assert_survives
+from test_storage import assert_survives
 
 import dmrkit as dk
 
