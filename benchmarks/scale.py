@@ -74,6 +74,7 @@ def memory(blood):
         print(f"{name}: {peak_megabytes(fewer, study):.0f} MB", flush=True)
         study.uns.clear()
         study.varm.clear()
+        study.obsm.clear()
 
 
 def _analyse_store(path):
