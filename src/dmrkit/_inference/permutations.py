@@ -205,9 +205,8 @@ class Null:
 
     def quantile(self, share: float) -> float:
         """Return the statistic that this share of all of them stays below."""
-        return (
-            float(np.searchsorted(self.histogram.sum(axis=0).cumsum(), share * self.histogram.sum()) + 0.5) * _BIN_WIDTH
-        )
+        below = self.histogram.sum(axis=0).cumsum()
+        return float(np.searchsorted(below, share * below[-1]) + 0.5) * _BIN_WIDTH
 
     def pooled(self, observed: Floats, n_tests: int) -> tuple[Floats, Floats]:
         """Return the share of all tests that reach each observed statistic: in all runs, and in the other ones.

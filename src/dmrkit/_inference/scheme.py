@@ -71,9 +71,9 @@ def is_small(model: Model, n_tests: int) -> bool:
     return n_units <= _SMALL or n_arrangements < _HEADROOM * n_tests / tails.ALPHA
 
 
-def _resolution(permutations: Permutations, n_tests: int) -> dict[str, object]:
-    """Describe permutations, and warn if no p-value from them survives correction for ``n_tests``, which may be 0."""
-    if permutations.smallest_p * n_tests >= tails.ALPHA:
+def _resolution(permutations: Permutations, n_tests: int, *, warn: bool = True) -> dict[str, object]:
+    """Describe permutations, and warn if no p-value from them survives correction for ``n_tests``."""
+    if warn and permutations.smallest_p * n_tests >= tails.ALPHA:
         logger.warning(
             "The smallest p-value that %d arrangements of the samples can reach is %.3g, so no family-wise padj can be "
             "below %g. %s",
@@ -99,9 +99,6 @@ def choose_engine(model: Model, request: Request) -> tuple[Analytic, dict[str, o
         return Resampling(model, calibrated, permutations, refits), {"null": "published"}
     permutations = replace(permutations, mirror=mirror_within(model), strata=None if refits else Strata.of(model))
     sds = relative_sds(model, some_probes())
-    record = {
-        "null": "permutations",
-        "spread_ratio": sds.max() / sds.min(),
-        **_resolution(permutations, correction == "bonferroni"),
-    }
+    resolution = _resolution(permutations, 1, warn=correction == "bonferroni")
+    record = {"null": "permutations", "spread_ratio": sds.max() / sds.min(), **resolution}
     return Resampling(model._replace(relative_sds=sds), calibrated, permutations, refits), record

@@ -43,8 +43,9 @@ class Table(ABC):
 
     def _skipped(self, labels: pd.Index, skip: Skip) -> Bools:
         # Most batches hold only numbered ids, and need no look at the long patterns.
-        numbered = labels.astype("str").str.fullmatch(r"[A-Za-z]+\d{4,}(_[TB][CO]\d+)?").all()
-        skipped = np.zeros(len(labels), bool) if skip is None or numbered else skip(labels)
+        if skip is None or labels.astype("str").str.fullmatch(r"[A-Za-z]+\d{4,}(_[TB][CO]\d+)?").all():
+            return np.zeros(len(labels), bool)
+        skipped = skip(labels)
         if skipped.any():
             logger.warning("Leaving out the rows %s of %s, which sum up others.", listing(labels[skipped]), self.name)
         return skipped
