@@ -13,6 +13,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from dmrkit._core import backed  # noqa: F401 (guards anndata's writer)
+from dmrkit._core.history import extend_histories, extended, histories, shared
 from dmrkit._genome.builds import required_build
 from dmrkit._genome.coordinates import Genome, lettered
 from dmrkit._utils.checks import check_choice
@@ -28,13 +29,19 @@ FORMAT = 1
 
 
 def metadata(adata: AnnData) -> Mapping[str, Any]:
-    """Return ``uns["dmrkit"]``, which is empty for an object that the user built."""
+    """Return ``uns["dmrkit"]``, with what a join has dropped from it. It is empty for an object that the user built."""
     stored: Mapping[str, Any] = adata.uns.get("dmrkit", {})
     if stored.get("format", FORMAT) > FORMAT:
         raise ValueError(
             f"These data are in dmrkit format {stored['format']}; this release reads up to {FORMAT}. Upgrade dmrkit."
         )
-    return stored
+    return extended(shared(histories(adata)), stored)
+
+
+def record(adata: AnnData, **entries: Any) -> None:
+    """Note what was done to the values: in ``uns["dmrkit"]``, and with each sample so that it survives a join."""
+    adata.uns["dmrkit"] = {"format": FORMAT, **extended(metadata(adata), entries)}
+    extend_histories(adata, entries)
 
 
 def taken_as_is(*holders: Data) -> list[str]:

@@ -14,6 +14,7 @@ from scipy import sparse, special
 from dmrkit._core.codes import CODES, codes_among, keep_as_is
 from dmrkit._core.container import metadata, taken_as_is
 from dmrkit._core.counts import Reads, Weighed
+from dmrkit._core.history import histories
 from dmrkit._core.matrices import ReadAhead, dense, take
 from dmrkit._kernels import values as kernels
 from dmrkit._kernels.basis import Model
@@ -24,6 +25,7 @@ from dmrkit._utils.ids import hashes
 from dmrkit._utils.text import listing
 
 _N_FOR_DISPERSION = 2000
+DEFAULT_DETECTION_P = 0.01
 
 type Scale = Literal["beta", "m", "linear"]
 
@@ -50,8 +52,23 @@ def is_methylation(adata: AnnData) -> bool:
 
 
 def detection_limit(adata: AnnData) -> float:
-    """Return the detection p-value above which a value is missing: that of the last filter, by default 0.01."""
-    return float(metadata(adata).get("max_detection_p", 0.01))
+    """Return the detection p-value above which a value is missing: the reader's, or that of the last filter."""
+    if "detection_p" not in adata.layers:
+        return DEFAULT_DETECTION_P
+    advice = "Set one for all samples, as with dmrkit.pp.filter_probes(adata, max_detection_p=0.05)."
+    limits = {history["max_detection_p"] for history in histories(adata) if "max_detection_p" in history}
+    if len(limits) > 1:
+        raise ValueError(
+            f"This study was joined from parts with different detection thresholds: {listing(sorted(limits))}. {advice}"
+        )
+    limit = metadata(adata).get("max_detection_p")
+    # Only read_idats counts beads, and the default is too strict for its p-values.
+    if limit is None and "n_beads" in adata.layers:
+        raise ValueError(
+            "This study was read from IDAT files, but has lost its detection threshold, as when anndata.concat drops "
+            f"uns. {advice}"
+        )
+    return DEFAULT_DETECTION_P if limit is None else float(limit)
 
 
 def failed(detection_p: Floats, limit: float) -> Bools:

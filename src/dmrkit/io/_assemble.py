@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.container import FORMAT, record_build
-from dmrkit._core.values import Scale, explain_non_betas
+from dmrkit._core.container import FORMAT, record, record_build
+from dmrkit._core.values import DEFAULT_DETECTION_P, Scale, explain_non_betas
 from dmrkit._genome.builds import required_build
 from dmrkit._genome.coordinates import COLUMNS, base_ids
 from dmrkit._utils.checks import check_choice
@@ -103,6 +103,11 @@ def assemble(
     )
     recorded = {"format": FORMAT, "scale": scale}
     adata = AnnData(matrix.values, obs=obs, var=var, layers=matrix.layers, uns={"dmrkit": recorded})
+    if "detection_p" in adata.layers:
+        record(adata, max_detection_p=DEFAULT_DETECTION_P)
+    # After a join, M-values are refused for their range. Other measurements may well lie in [0, 1].
+    if scale == "linear":
+        record(adata, scale=scale)
     if genome is not None:
         record_build(adata, required_build(genome))
     return adata

@@ -128,7 +128,7 @@ def read_idats(
     >>> truth = dk.datasets.simulate_idats("run2", 8, 1000)
     >>> adata = dk.io.read_idats("run2/SampleSheet.csv", probes="run2/manifest.csv", genome="simulated")
     >>> adata.n_obs, sorted(adata.obsm)
-    (8, ['control_pcs', 'technical'])
+    (8, ['control_pcs', 'dmrkit', 'technical'])
     """
     check_options(None, dtype, None, None)
     check_between("max_detection_p", max_detection_p, 0, 1)

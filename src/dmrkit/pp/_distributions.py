@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from dmrkit._core.chunks import map_chunks
-from dmrkit._core.container import FORMAT, Data, metadata, modality
+from dmrkit._core.container import Data, metadata, modality, record
 from dmrkit._core.depth import is_sequenced
+from dmrkit._core.history import histories
 from dmrkit._core.matrices import dense
 from dmrkit._core.values import Chunk, Values, is_methylation
 from dmrkit._kernels.jit import Bools, Floats, Ints
@@ -106,7 +107,7 @@ def check_changeable(adata: AnnData, step: str) -> None:
     """Raise if ``X`` is in a file that would be changed, or has been through this step."""
     if adata.isbacked:
         raise ValueError("This would change the file. Load the study with .to_memory(), or use dmrkit.io.write_zarr.")
-    if step in metadata(adata).get("preprocessing", {}):
+    if any(step in history.get("preprocessing", {}) for history in [metadata(adata), *histories(adata)]):
         raise ValueError(f"These values have been through dmrkit.pp.{step} already. Start from those that were read.")
 
 
@@ -136,7 +137,6 @@ def follow(
         new = np.empty(matrix.shape, dtype)
         for row in (slice(i, i + 1) for i in range(adata.n_obs)):
             new[row] = changed(matrix[row], row, slice(None))
-    steps = {**metadata(adata).get("preprocessing", {}), step: params}
-    adata.uns["dmrkit"] = {"format": FORMAT, **metadata(adata), "preprocessing": steps}
+    record(adata, preprocessing={step: params})
     adata.X = new
     return data if copy else None

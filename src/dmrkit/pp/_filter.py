@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData, settings
 
 from dmrkit._core.arguments import documented
-from dmrkit._core.container import FORMAT, Data, build_of, genome_of, metadata, modality
+from dmrkit._core.container import FORMAT, Data, build_of, genome_of, metadata, modality, record
 from dmrkit._core.depth import MAX_MISSING, is_sequenced
 from dmrkit._genome.coordinates import Genome, as_regions, base_ids, canonical, lettered
 from dmrkit._kernels.jit import Bools
@@ -65,7 +65,7 @@ def _drop(
         limits = {**metadata(adata).get("max_missing", {}), what: _most_missing(adata, what, max_missing)}
         adata.uns["dmrkit"] = {"format": FORMAT, **metadata(adata), "max_missing": limits}
         if max_detection_p is not None:
-            adata.uns["dmrkit"]["max_detection_p"] = float(max_detection_p)
+            record(adata, max_detection_p=float(max_detection_p))
     return data if copy else None
 
 

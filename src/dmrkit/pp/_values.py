@@ -9,9 +9,9 @@ from anndata import AnnData
 
 from dmrkit._core.arguments import documented
 from dmrkit._core.chunks import map_chunks
-from dmrkit._core.container import FORMAT, Data, metadata, modality
+from dmrkit._core.container import FORMAT, Data, metadata, modality, record
 from dmrkit._core.depth import is_sequenced
-from dmrkit._core.values import Scale, Values
+from dmrkit._core.values import DEFAULT_DETECTION_P, Scale, Values
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import filled
 from dmrkit._utils.checks import check_between
@@ -74,7 +74,7 @@ def trim_outliers(data: Data, *, iqr: float = 3.0, mod: str | None = None, copy:
         adata.X = _trimmed(matrix.toarray() if hasattr(matrix, "toarray") else matrix, *fences)
         for table, counts in ((adata.obs, by_sample), (adata.var, by_probe)):
             table["n_trimmed"] = counts + table.get("n_trimmed", 0)
-        adata.uns["dmrkit"] = {"format": FORMAT, **metadata(adata), "trimmed_iqr": float(iqr)}
+        record(adata, trimmed_iqr=float(iqr))
     logger.info("Trimmed %d values of %d probes.", by_probe.sum(), np.count_nonzero(by_probe))
     return data if copy else None
 
@@ -101,12 +101,13 @@ def m_values(data: Data, *, layer: str | None = None, scale: Scale | None = None
     table = map_chunks(values, np.arange(adata.n_vars), lambda chunk: chunk.m_values, label="M-values", n_jobs=None)
     varies = np.fmax.reduce(table, axis=1) - np.fmin.reduce(table, axis=1) > 1e-12
     table = table if varies.all() else table[varies]
-    recorded = {name: value for name, value in metadata(adata).items() if name != "max_detection_p"}
-    return AnnData(
+    study = AnnData(
         filled(table).T,
         pd.DataFrame(adata.obs).copy(),
         pd.DataFrame(adata.var)[varies].copy(),
-        {"dmrkit": recorded | {"format": FORMAT, "scale": "m"}},
+        {"dmrkit": {**metadata(adata), "format": FORMAT, "scale": "m"}},
         obsm=deepcopy(dict(adata.obsm)),
         layers={"detection_p": np.isnan(table).T.astype(np.float32)},
     )
+    record(study, max_detection_p=DEFAULT_DETECTION_P)
+    return study

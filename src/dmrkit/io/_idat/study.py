@@ -11,7 +11,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.container import FORMAT, record_build
+from dmrkit._core.container import FORMAT, record, record_build
 from dmrkit._utils.files import blaming
 from dmrkit._utils.log import logger, progress
 from dmrkit.io._counts.spool import spool
@@ -71,18 +71,17 @@ def _annotation(
         name: technical.pop(name).replace("", None).astype("str").astype("category")
         for name in technical.filter(like="beadchip")
     }
-    steps = {"correction": settings.correction or "none", "max_detection_p": settings.max_detection_p}
-    recorded = {
-        "format": FORMAT,
-        "scale": "beta",
-        "max_detection_p": settings.max_detection_p,
-        "preprocessing": {"idats": steps | {"min_beads": settings.min_beads}},
-    }
     study = AnnData(
         obs=obs.assign(**{name: own for name, own in labels.items() if name not in obs}),
         var=var,
-        uns={"dmrkit": recorded},
+        uns={"dmrkit": {"format": FORMAT, "scale": "beta"}},
     )
+    step = {
+        "correction": settings.correction or "none",
+        "max_detection_p": settings.max_detection_p,
+        "min_beads": settings.min_beads,
+    }
+    record(study, max_detection_p=settings.max_detection_p, preprocessing={"idats": step})
     study.obsm["technical"], study.obsm["control_pcs"] = technical, components(technical)
     record_build(study, build)
     logger.info("Read %d samples x %d probes from IDAT files.", *study.shape)
