@@ -33,6 +33,32 @@ def test_bsseq(name):
     assert_allclose(study.X, [[3 / 7, np.nan, 1], [11 / 17, 0, 0.5]])
 
 
+PACKAGES = GOLDEN / "packages.rda"
+
+
+def counts_of(study):
+    both = np.stack([study.layers["methylated"].T, study.layers["coverage"].T], axis=1)
+    return dict(zip(study.var_names, both.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("name", ["biseq", "dmrcaller", "methylkit_list", "methylkit_united"])
+def test_counts_of_other_packages(name):
+    study = dk.io.read_r(PACKAGES, name=name, genome="hg19")
+    assert list(study.obs_names) == ["a", "b"]
+    assert counts_of(study) == {"chr2:10": [[3, 11], [7, 17]], "chr2:20": [[1, 0], [2, 4]]}
+
+
+def test_another_context_of_dmrcaller():
+    assert counts_of(dk.io.read_r(PACKAGES, name="dmrcaller", genome="hg19", context="CHH")) == {
+        "chr2:31": [[1, 2], [9, 9]]
+    }
+
+
+def test_code_in_a_workspace_is_passed_over():
+    """The matrix refers to symbols that the compiled code before it brought in."""
+    assert dk.io.read_r(PACKAGES, name="after_code").X.tolist() == [[0.25, 0.5], [0.75, 1]]
+
+
 def test_champ_list():
     study = dk.io.read_r(GOLDEN / "champ.rda")
     assert_allclose([study.X, 100 * study.layers["detection_p"]], [BETAS, BETAS])

@@ -11,17 +11,20 @@ from anndata import AnnData
 from numpy.typing import DTypeLike
 
 from dmrkit._core.values import Scale
-from dmrkit._genome.builds import builds_in, check_same_build, required_build
-from dmrkit._utils.checks import check_choice, check_unique
+from dmrkit._genome.builds import check_same_build, required_build
+from dmrkit._utils.checks import check_choice
 from dmrkit._utils.text import listing
 from dmrkit.io._assemble import assemble, check_options, open_samples, own_probes
-from dmrkit.io._counts.study import count_study, from_matrices
+from dmrkit.io._counts.choice import Choice, Context
+from dmrkit.io._counts.loaded import as_calls
+from dmrkit.io._counts.study import count_study
 from dmrkit.io._docs import shared_docs
+from dmrkit.io._experiments import assay_table, assays_of, first_named, recorded_build, samples_of, storable_table
 from dmrkit.io._matrix import Matrix, Orientation, read_matrix
 from dmrkit.io._measures import from_signals
-from dmrkit.io._samples import SampleTable, labels_as_categories
-from dmrkit.io._table.r_delayed import realised
-from dmrkit.io._table.r_objects import as_frame, class_of, from_granges, load, slot, strands_of
+from dmrkit.io._r_counts import COUNT_ASSAYS, counts_in, holds_counts
+from dmrkit.io._samples import SampleTable
+from dmrkit.io._table.r_objects import as_frame, class_of, from_granges, load, slot
 from dmrkit.io._table.tables import File, FrameTable, Source
 
 
@@ -34,8 +37,12 @@ def _members(objects: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{name}", value
 
 
+def _is_readable(value: Any) -> bool:
+    return slot(value, "assays") is not None or holds_counts(value) or as_frame(value) is not None
+
+
 def _choose(members: dict[str, Any], name: str | None, path: Path) -> str:
-    tables = [key for key, value in members.items() if slot(value, "assays") is not None or as_frame(value) is not None]
+    tables = [key for key, value in members.items() if _is_readable(value)]
     # ChAMP keeps its values as "beta", in a list with M-values, intensities and the sample table.
     likely = [key for key in tables if key.rpartition("$")[2] == "beta"] or tables
     if name in tables or (name is None and len(likely) == 1):
@@ -46,28 +53,6 @@ def _choose(members: dict[str, Any], name: str | None, path: Path) -> str:
         kinds = listing({class_of(value) for value in members.values()})
         raise ValueError(f"{path} holds no matrix, data frame or SummarizedExperiment, only {kinds}.")
     raise ValueError(f"Say which object of {path} to read with name=, one of {listing(tables, limit=20)}.")
-
-
-def _stored(frame: pd.DataFrame, source: str) -> pd.DataFrame:
-    """Return a table in types that h5ad can hold."""
-    if frame.empty:
-        return frame
-    columns = FrameTable(frame.reset_index(drop=True), source).read(range(frame.shape[1]), skip=None)
-    return columns.annotation(columns.cells).set_axis(frame.index)
-
-
-def _assays(experiment: Any) -> dict[str, Any]:
-    holder = slot(experiment, "assays")
-    listed = slot(slot(holder, ".xData")["data"] if slot(holder, "data") is None else slot(holder, "data"), "listData")
-    return {str(key): value for key, value in (listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1))}
-
-
-def _matrix(assays: dict[str, Any], key: str, source: str) -> pd.DataFrame:
-    if (frame := realised(assays[key])) is None:
-        raise ValueError(
-            f"The assay {key!r} of {source} is a {class_of(assays[key])}. Apply as.matrix to it in R first."
-        )
-    return frame
 
 
 def _assay(assays: dict[str, Any], assay: str | None, source: str) -> tuple[pd.DataFrame, Scale]:
@@ -82,7 +67,7 @@ def _assay(assays: dict[str, Any], assay: str | None, source: str) -> tuple[pd.D
         if len(chosen) != 1:
             raise ValueError(f"Say which assay of {source} to read with assay=, one of {listing(assays)}.")
         check_choice("assay", chosen[0], assays)
-    frames = [_matrix(assays, key, source) for key in chosen]
+    frames = [assay_table(assays, key, source) for key in chosen]
     if len(frames) == 2:
         # As in minfi's getBeta, there is no offset.
         betas = from_signals(frames[0].to_numpy(float), frames[1].to_numpy(float), 0)
@@ -90,40 +75,14 @@ def _assay(assays: dict[str, Any], assay: str | None, source: str) -> tuple[pd.D
     return frames[0], "m" if chosen[0].lower() == "m" else "beta"
 
 
-def _first_named(what: str, source: str, *candidates: Any) -> pd.Index:
-    for names in candidates:
-        if names is not None and not isinstance(names, pd.RangeIndex):
-            check_unique(ids := pd.Index(names, dtype="str"), f"The {what} ids of {source}")
-            return ids
-    raise ValueError(f"{source} has no {what} names.")
-
-
-def _recorded_build(experiment: Any) -> str | None:
-    """Return the build of the ranges, or the one in the name of minfi's annotation."""
-    genomes = slot(slot(slot(experiment, "rowRanges"), "seqinfo"), "genome")
-    named = [] if genomes is None else pd.Series(np.asarray(genomes)).dropna().tolist()
-    package = slot(experiment, "annotation")
-    return next(iter(named + ([] if package is None else builds_in(" ".join(map(str, np.asarray(package)))))), None)
-
-
-def _samples(experiment: Any, values: pd.DataFrame, source: str) -> pd.DataFrame:
-    obs = as_frame(slot(experiment, "colData"))
-    assert obs is not None
-    obs.index = _first_named("sample", source, obs.index, values.columns)
-    return labels_as_categories(_stored(obs, source))
-
-
-def _from_bsseq(
-    experiment: Any, sheet: SampleTable | None, genome: str | None, dtype: DTypeLike, source: str
+def _from_counts(
+    value: Any, sheet: SampleTable | None, genome: str | None, choice: Choice, dtype: DTypeLike, source: str
 ) -> AnnData:
-    if slot(ranges := slot(experiment, "rowRanges"), "seqnames") is None:
-        raise ValueError(f"{source} has counts of reads, but no GRanges to place them by.")
-    check_same_build(genome, build := _recorded_build(experiment), source)
-    methylated, depth = (_matrix(_assays(experiment), key, source) for key in ("M", "Cov"))
-    obs, strands = _samples(experiment, depth, source), strands_of(ranges)
-    minus = None if (strands == "*").all() else np.asarray(strands == "-")
-    calls = from_matrices(from_granges(ranges), minus, methylated.to_numpy(float).T, depth.to_numpy(float).T, source)
-    return count_study(calls, sheet.join(obs, source) if sheet else obs, required_build(genome or build), dtype=dtype)
+    counts = counts_in(value, source)
+    check_same_build(genome, counts.build, source)
+    obs = sheet.join(counts.obs, source) if sheet else counts.obs
+    calls = ([as_calls(sample, choice, source)] for sample in counts.samples)
+    return count_study(calls, obs, required_build(genome or counts.build), dtype=dtype)
 
 
 def _from_experiment(experiment: Any, values: pd.DataFrame, dtype: DTypeLike, source: str) -> Matrix:
@@ -131,9 +90,9 @@ def _from_experiment(experiment: Any, values: pd.DataFrame, dtype: DTypeLike, so
     assert var is not None
     if slot(ranges := slot(experiment, "rowRanges"), "seqnames") is not None:
         var = from_granges(ranges)
-    var.index = _first_named("probe", source, var.index, slot(experiment, "NAMES"), values.index)
-    obs = _samples(experiment, values, source)
-    return Matrix(np.array(values.to_numpy(dtype).T, order="C"), obs, _stored(var, source), {}, source)
+    var.index = first_named("probe", source, var.index, slot(experiment, "NAMES"), values.index)
+    obs = samples_of(experiment, values, source)
+    return Matrix(np.array(values.to_numpy(dtype).T, order="C"), obs, storable_table(var, source), {}, source)
 
 
 @shared_docs
@@ -148,12 +107,14 @@ def read_r(
     scale: Scale | None = None,
     sample_id: str | None = None,
     probes_in: Orientation | None = None,
+    context: Context | None = None,
     dtype: DTypeLike = np.float64,
 ) -> AnnData:
     """Read a matrix, a data frame, ChAMP's list, or a SummarizedExperiment such as minfi's or bsseq's. Needs no R.
 
     From a SummarizedExperiment, the ``colData`` and the ranges with their build are read too; from a list, ``pd`` and
-    ``detP``. A BSseq object gives a study of counts, as :func:`read_bisulfite` does.
+    ``detP``. The counts of reads in bsseq's BSseq, BiSeq's BSraw, methylKit's methylRawList or methylBase, and
+    DMRcaller's GRangesList give a study as :func:`read_bisulfite` does.
 
     Parameters
     ----------
@@ -165,6 +126,8 @@ def read_r(
         The assay of an experiment. By default its betas, else its M-values, else its only one.
     probes_in
         ``"rows"`` or ``"columns"``, for a matrix whose ids do not show it.
+    context
+        The cytosines to read from counts, as in :func:`read_bisulfite`. By default CpGs.
 
     Examples
     --------
@@ -181,17 +144,18 @@ def read_r(
     members = dict(_members(load(file)))
     name = _choose(members, name, file)
     source, chosen = f"{name} in {file}" if name else str(file), members[name]
+    if holds_counts(chosen) and assay in (None, *COUNT_ASSAYS):
+        if probes is not None or scale not in (None, "beta"):
+            raise ValueError(f"{source} holds counts of reads at its own places, so probes= and scale= cannot apply.")
+        return _from_counts(chosen, sheet, genome, Choice(None, context), dtype, source)
+    if context is not None:
+        raise ValueError(f"context= is for counts of reads, which {source} does not hold.")
     if (frame := as_frame(chosen)) is None:
-        if {"M", "Cov"} <= (assays := _assays(chosen)).keys() and assay in (None, "M"):
-            if probes is not None or scale not in (None, "beta"):
-                raise ValueError(
-                    f"{source} holds counts of reads at its own places, so probes= and scale= cannot apply."
-                )
-            return _from_bsseq(chosen, sheet, genome, dtype, source)
+        assays = assays_of(chosen)
         values, named_scale = _assay(assays, assay, source)
         matrix = _from_experiment(chosen, values, dtype, source)
         if "Chromosome" in matrix.var and probes is None:
-            check_same_build(genome, build := _recorded_build(chosen), source)
+            check_same_build(genome, build := recorded_build(chosen), source)
             genome = required_build(genome or build)
         elif genome is not None:
             probes = own_probes(matrix, probes, genome)

@@ -35,6 +35,11 @@ class Calls(NamedTuple):
     rank: int = 1
     """Rows of a higher rank take the place of all a sample's earlier ones."""
 
+    def take(self, rows: Bools | slice) -> "Calls":
+        """Return some of the rows."""
+        columns = (self.chromosome, self.start, self.minus, self.methylated, self.depth)
+        return Calls._make([*(column[rows] for column in columns), self.kind, self.rank])
+
 
 def narrowest(counts: Numbers) -> NDArray[np.unsignedinteger]:
     """Return counts in 16 bits, or in as many more as they need."""
@@ -136,12 +141,12 @@ def read_calls(table: Delimited, layout: Layout, choice: Choice, zero_based: boo
             )
         n_before += len(start)
         seen.update(labels)
-        ranks = np.array([choice.rank(label, layout) for label in labels])
+        ranks = np.array([choice.rank(label, any_motif=layout.modification is not None) for label in labels])
         best = max(best, ranks.max())
         if best and best in ranks:
             rows = slice(None) if labelled is None else (ranks == best)[batch[labelled].codes]
             chosen = [label for label, rank in zip(labels, ranks, strict=True) if rank == best]
             kind = "whole" if merged else _kind(chosen, layout, choice)
-            yield Calls._make([*(column[rows] for column in calls[:5]), kind, best])
+            yield calls.take(rows)._replace(kind=kind, rank=best)
     if not best:
         raise choice.refusal(seen, table.name)

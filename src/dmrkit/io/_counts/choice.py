@@ -56,8 +56,11 @@ class Choice:
         """The codes that will do, the best last."""
         return [_CODES.get(self.modification, self.modification)] if self.modification else ["C", "m"]
 
-    def rank(self, label: Label, layout: Layout) -> int:
-        """Return 0 for rows that are not wanted. Of the others, a file gives those of the highest rank that it has."""
+    def rank(self, label: Label, *, any_motif: bool = False) -> int:
+        """Return 0 for rows that are not wanted. Of the others, a file gives those of the highest rank that it has.
+
+        With ``any_motif``, a file without CpGs gives its other rows, as modkit lists only the motifs it was asked for.
+        """
         if label.code not in self._codes:
             return 0
         rank = 2 * self._codes.index(label.code) + 1
@@ -65,8 +68,7 @@ class Choice:
             return rank
         if (label.context or "CG") in _CONTEXTS[self.context or "CG"]:
             return rank + 1
-        # modkit lists only the motifs that it was asked for.
-        return rank * (self.context is None and layout.modification is not None)
+        return rank if any_motif and self.context is None else 0
 
     def refusal(self, labels: set[Label], source: str) -> ValueError:
         """Say why no row of a file is wanted."""

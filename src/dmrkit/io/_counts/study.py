@@ -17,7 +17,9 @@ from dmrkit._genome.coordinates import in_genome_order
 from dmrkit._kernels.jit import Bools
 from dmrkit._utils.files import blaming
 from dmrkit._utils.log import logger, progress
-from dmrkit.io._counts.calls import Calls, Kind, Numbers, first_invalid, narrowest
+from dmrkit.io._counts.calls import Calls, Numbers, narrowest
+from dmrkit.io._counts.choice import Choice
+from dmrkit.io._counts.loaded import Cytosines, as_calls
 from dmrkit.io._counts.sites import Chromosome, tally
 from dmrkit.io._counts.spool import Sample
 from dmrkit.io._zarr import new_store, read_zarr
@@ -125,14 +127,6 @@ def from_matrices(
     places: pd.DataFrame, minus: Bools | None, methylated: Numbers, depth: Numbers, source: str
 ) -> Iterable[list[Calls]]:
     """Yield the rows of samples x cytosines, whose ``places`` have the pyranges columns. NaN is no reads."""
-    chromosome, start = pd.Categorical(places["Chromosome"]), places["Start"].to_numpy(np.int64, na_value=-1)
-    on_minus = np.zeros(len(start), bool) if minus is None else minus
-    kind: Kind = "whole" if (places["End"] - start > 1).any() else "unstranded" if minus is None else "stranded"
+    stranded = places.assign(strand="*" if minus is None else np.where(minus, "-", "+"))
     for own, reads in zip(methylated, depth, strict=True):
-        absent = np.isnan(own) | np.isnan(reads)
-        calls = Calls(chromosome, start, on_minus, np.where(absent, 0, own), np.where(absent, 0, reads), kind)
-        if (row := first_invalid(calls)) is not None:
-            raise ValueError(
-                f"Row {row + 1} of {source} lacks a place, or its counts are not whole numbers that add up."
-            )
-        yield [calls]
+        yield [as_calls(Cytosines(stranded, own, reads), Choice(None, None), source)]

@@ -1,10 +1,12 @@
 """R's objects as pandas tables."""
 
 import gc
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from dmrkit._utils.text import listing
 from dmrkit.io._table.streams import checked_size
 
 MAX_R_FILE = 20 * 2**30
+_MAX_DEPTH = 5000
 
 
 class Unreadable(NamedTuple):
@@ -25,13 +28,19 @@ class Unreadable(NamedTuple):
 
 @contextmanager
 def _parsing() -> Iterator[None]:
-    """Pause the collection of garbage, which takes most of the time among the parser's many small objects."""
+    """Pause the collection of garbage, which takes most of the time among the parser's many small objects.
+
+    The parser also goes one call deeper for each object of a workspace.
+    """
     collecting = gc.isenabled()
+    max_depth = sys.getrecursionlimit()
     gc.disable()
+    sys.setrecursionlimit(max(max_depth, _MAX_DEPTH))
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             yield
     finally:
+        sys.setrecursionlimit(max_depth)
         if collecting:
             gc.enable()
 
@@ -59,19 +68,35 @@ def _integer64(stored: Any, _: Mapping[str, Any]) -> Any:
     return stored.copy(data=values) if hasattr(stored, "dims") else values
 
 
+def _with_slots(columns: Any, slots: Mapping[str, Any]) -> SimpleNamespace:
+    """Return an S4 object that extends a data frame, as methylKit's do. rdata would keep only its columns."""
+    return SimpleNamespace(**slots, columns=columns)
+
+
 def _convert(stored: Any) -> Any:
     from rdata import conversion, parser  # noqa: PLC0415 (slow to import)
 
+    code = {
+        parser.RObjectType.CLO: "a function",
+        parser.RObjectType.LANG: "a call or a formula",
+        parser.RObjectType.DOT: "a function's arguments",
+    }
+
     class Converter(conversion.SimpleConverter):
         def _convert_next(self, data: Any) -> Any:
-            """Pass over functions, on most of which rdata fails. Every BSseq object has one."""
-            if getattr(getattr(data, "info", None), "type", None) == parser.RObjectType.CLO:
-                return Unreadable("a function")
+            """Pass over code, on most of which rdata fails."""
+            kind = getattr(getattr(data, "info", None), "type", None)
+            if kind in code:
+                return Unreadable(code[kind])
+            if kind == parser.RObjectType.PROM:
+                # An argument's value, which is NULL if R never evaluated it.
+                return self._convert_next(data.value[0])
             return super()._convert_next(data)
 
     constructors = conversion.DEFAULT_CLASS_MAP | {
         "data.frame": lambda value, attrs: conversion.dataframe_constructor(_plain_columns(value), attrs),
         "integer64": _integer64,
+        **dict.fromkeys(("methylRaw", "methylBase"), _with_slots),
         "Date": lambda days, _: (
             pd.to_datetime(_quiet(np.ma.filled(days.astype(float), np.nan)), unit="D").strftime("%Y-%m-%d").array
         ),
@@ -88,16 +113,12 @@ def load(path: Path) -> dict[str, Any]:
     """Return the objects of an ``.rda`` file by name; that of an ``.rds`` file has an empty one."""
     from rdata import parser  # noqa: PLC0415 (slow to import)
 
-    def sequence(state: Any) -> tuple[Any, Any]:
-        """Expand an integer sequence; rdata 1.1 cuts a descending one short."""
-        (n, start, step), (info, _) = state.value, parser.DEFAULT_ALTREP_MAP[b"compact_intseq"](state)
-        return info, (start + step * np.arange(n)).astype(np.int32)
+    from dmrkit.io._table.r_parser import parse  # noqa: PLC0415 (imports rdata)
 
     checked_size(path, MAX_R_FILE)
     with _parsing():
         try:
-            compact = {**parser.DEFAULT_ALTREP_MAP, b"compact_intseq": sequence}
-            stored: Any = parser.parse_file(path, altrep_constructor_dict=compact).object
+            stored: Any = parse(path)
         except (MemoryError, PermissionError):
             raise
         except Exception as error:
