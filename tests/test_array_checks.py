@@ -94,6 +94,97 @@ def test_weak_samples_and_controls(raw):
         dk.pp.check_samples(raw[[6]].copy(), drop="failed")
 
 
+def test_checking_a_filtered_study_keeps_what_it_cannot_check(raw, tmp_path):
+    ids = raw.obs_names
+    dk.pp.check_samples(raw, drop="failed")
+    first = raw.uns["sample_checks"]
+    dk.pp.filter_probes(raw, drop_sex=True)
+    raw.write_h5ad(tmp_path / "study.h5ad")
+    saved = ad.read_h5ad(tmp_path / "study.h5ad")
+    for _ in range(2):
+        dk.pp.check_samples(saved)
+        again = saved.uns["sample_checks"]
+        pd.testing.assert_frame_equal(again["findings"], first["findings"])
+        for name in ("outcome", "foreign_dna", "predicted_sex"):
+            pd.testing.assert_series_equal(again["metrics"][name][ids], first["metrics"][name])
+    assert_array_equal(again["densities"][-1], first["densities"][4])
+
+    saved.obs["sex"] = saved.obs["qc_sex"]
+    saved.obs["donor"] = list("abbceefghij")
+    dk.pp.check_samples(saved, person="donor")
+    named = saved.uns["sample_checks"]["findings"].set_index("sample")["check"].to_dict()
+    assert named == {ids[3]: "mixture", ids[4]: PLANTED[4], ids[5]: "swap", ids[6]: "swap"}
+    saved.write_h5ad(tmp_path / "again.h5ad")
+
+
+def test_flags_outlast_a_join_and_the_filter_of_a_samples_failed_probes(raw):
+    raw.X[6, :300] = np.nan
+    dk.pp.check_samples(raw)
+    dk.pp.filter_probes(raw)
+    assert (6, "missing") in findings(raw)
+    joined = ad.concat([raw[:6], raw[6:]], merge="same")
+    for _ in range(2):
+        dk.pp.check_samples(joined)
+        assert list(np.flatnonzero(joined.obs["qc_outcome"] != "passed")) == [0, 1, 2, 3, 4, 6]
+    del joined.obs["qc_outcome"]
+    assert findings(joined) == [(0, "sex"), (4, PLANTED[4])]
+
+
+def with_x(scores, y_betas=None):
+    """Return a study in which these shares of 100 probes on X are half methylated, with 30 on Y if they are given."""
+    betas = np.where(np.arange(100) < np.round(100 * np.array(scores))[:, None], 0.45, 0.05)
+    if y_betas is not None:
+        betas = np.c_[betas, np.repeat(np.array(y_betas)[:, None], 30, axis=1)]
+    var = pd.DataFrame({"Chromosome": np.where(np.arange(betas.shape[1]) < 100, "X", "Y")}).rename("cg{}".format)
+    return ad.AnnData(betas, var=var)
+
+
+def sexes(study):
+    called = dk.pp.check_samples(study, max_missing=0.5, copy=True).obs["qc_sex"]
+    return "".join(called.astype("str").str[0].fillna("-"))
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        pytest.param([0.2, 0.25, 0.9, 0.95], "mmff", id="blood"),
+        pytest.param([0.3, 0.37, 0.5, 0.56, 0.6, 0.66], "mmffff", id="placentas"),
+        pytest.param([0.47, 0.5, 0.56, 0.6], "----", id="female placentas"),
+        pytest.param([0.48, 0.52, 0.85, 0.9], "--ff", id="women and their tumours"),
+        pytest.param([0.2, 0.25, 0.51, 0.9], "mm-f", id="one tumour"),
+        pytest.param([0.36, 0.38, 0.43, 0.48, 0.9], "mmmmf", id="men with much background"),
+    ],
+)
+def test_sex_from_x_alone(scores, expected):
+    assert sexes(with_x(scores)) == expected
+
+
+def test_a_swap_among_placentas_is_flagged():
+    study = with_x([0.3, 0.33, 0.37, 0.51, 0.56, 0.6, 0.66])
+    study.obs["sex"] = list("FMMMFFF")
+    assert findings(study) == [(0, "sex"), (3, "sex")]
+
+
+def test_a_woman_without_an_inactive_x_has_no_y_either():
+    assert sexes(with_x([0.2, 0.2, 0.2, 0.9], [0.9, 0.5, np.nan, 0.5])) == "m--f"
+    assert sexes(with_x([0.2, 0.9], [np.nan, np.nan])) == "mf"
+
+
+def test_a_scrambled_sample_is_flagged_and_a_small_tissue_is_not():
+    random = np.random.default_rng(0)
+    m_values = random.normal(0, 3, 600) + random.normal(0, 0.4, (14, 600))
+    m_values[:2] += random.normal(0, 4, 600)
+    m_values[2] += random.normal(0, 1.5, 600)
+    study = designed(special.expit(m_values))
+    assert findings(study) == []
+    study.X[5] = random.permutation(study.X[5])
+    study.X[6, :300] = study.X[6, 1:301]
+    assert findings(study) == [(5, "outlier"), (6, "outlier")]
+    closest = dk.pp.check_samples(study, copy=True).uns["sample_checks"]["metrics"]["closest_sample"]
+    assert_allclose(closest, np.sort(np.corrcoef(study.X))[:, -2], atol=1e-3)
+    assert findings(designed(random.uniform(size=(14, 600)))) == []
+
+
 def designed(betas):
     var = pd.DataFrame({"design": np.where(np.arange(betas.shape[1]) % 4, "II", "I")}).rename(index="cg{}".format)
     return ad.AnnData(betas, var=var)

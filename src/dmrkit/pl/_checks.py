@@ -12,8 +12,8 @@ from dmrkit._core.container import Data, modality
 from dmrkit.pl import _style as style
 from dmrkit.pl._points import label_points
 from dmrkit.pp._checks.assay import LEAST
+from dmrkit.pp._checks.findings import KEY
 from dmrkit.pp._checks.identity import MIXED, SAME_PERSON
-from dmrkit.pp._checks.samples import KEY
 from dmrkit.pp._checks.sex import UNCLEAR
 
 _COLOURS = {"passed": style.GREYS[0], "flagged": style.BLUE, "failed": style.RED}

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from dmrkit._core.container import metadata
 from dmrkit.pl import _checks
 from dmrkit.pl._report.tables import as_table
-from dmrkit.pp._checks.samples import KEY
+from dmrkit.pp._checks.findings import KEY
 
 # Each with the metric that it needs.
 _PANELS = {

@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 import pandas as pd
 
+KEY = "sample_checks"
+
 
 class Finding(NamedTuple):
     """Something wrong with a sample. It has ``failed`` if its values are of no use, and is else ``flagged``."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.sparse.csgraph import connected_components
 
 from dmrkit._core.container import Samples
 from dmrkit._core.values import read_probes
@@ -10,6 +11,7 @@ from dmrkit._design.variables import blank_as_missing
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.addresses import is_snp
+from dmrkit.pp._checks.earlier import Earlier
 from dmrkit.pp._checks.findings import Checked, Finding
 from dmrkit.pp._distributions import array_values
 
@@ -75,7 +77,21 @@ def _mismatches(alike: pd.DataFrame, persons: pd.Series) -> list[Finding]:
     return findings
 
 
-def check_identity(samples: Samples, person: str | None, usable: pd.Index) -> Checked:
+def _as_checked_before(earlier: Earlier, persons: pd.Series) -> Checked:
+    """Return what was found while there were SNP probes. A new column of persons is compared with those genotypes."""
+    metrics = earlier.measures(["genotype", "closest_genotype", "foreign_dna"], persons.index)
+    findings = earlier.found(["mixture"], persons.index)
+    if "genotype" in metrics and persons.name not in (None, earlier.person):
+        genotypes = metrics["genotype"].dropna()
+        alike = pd.DataFrame(np.equal.outer(*[genotypes.to_numpy()] * 2), genotypes.index, genotypes.index, float)
+        findings += _mismatches(alike.mask(np.eye(len(alike), dtype=bool)), persons[alike.index])
+    else:
+        findings += earlier.found(["duplicate", "swap"], persons.index)
+    complete = not metrics.empty and persons.index.isin(earlier.metrics.index).all()
+    return Checked(metrics, findings, [] if complete else ["identity, as there are too few SNP probes (rs)"])
+
+
+def check_identity(samples: Samples, person: str | None, usable: pd.Index, earlier: Earlier) -> Checked:
     """Compare the genotypes of all ``usable`` samples, and look for a second one in each."""
     adata = samples.adata
     persons = pd.Series(np.nan, adata.obs_names) if person is None else blank_as_missing(samples.column(person))
@@ -83,7 +99,7 @@ def check_identity(samples: Samples, person: str | None, usable: pd.Index) -> Ch
     if len(columns := np.flatnonzero(is_snp(adata.var_names))):
         table = pd.DataFrame(read_probes(array_values(adata), columns).betas.T, adata.obs_names).loc[usable]
     if (table := table.dropna(thresh=_FEWEST_SNPS)).empty:
-        return Checked(pd.DataFrame(index=adata.obs_names), [], ["identity, as there are too few SNP probes (rs)"])
+        return _as_checked_before(earlier, persons)
     alike = table.T.corr(min_periods=_FEWEST_SNPS).mask(np.eye(len(table), dtype=bool))
     designs = pd.DataFrame(adata.var).iloc[columns].filter(regex="^(design|type$)")
     types = pd.factorize(designs.iloc[:, 0])[0] if designs.shape[1] else np.zeros(len(columns), np.int64)
@@ -92,4 +108,7 @@ def check_identity(samples: Samples, person: str | None, usable: pd.Index) -> Ch
     for sample, share in shares[shares >= MIXED].items():
         detail = f"about {share:.0%} of its DNA is another person's, or it is a tumour that has lost alleles"
         findings.append(Finding(sample, "flagged", "mixture", detail))
-    return Checked(pd.DataFrame({"closest_genotype": alike.max(axis=1), "foreign_dna": shares}), findings, [])
+    # Samples of one person share a number.
+    genotypes = 1 + connected_components(alike.to_numpy() >= SAME_PERSON)[1]
+    metrics = pd.DataFrame({"genotype": genotypes, "closest_genotype": alike.max(axis=1), "foreign_dna": shares})
+    return Checked(metrics, findings, [])

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, Samples, modality
@@ -13,15 +14,34 @@ from dmrkit._utils.text import listing
 from dmrkit.io._table.cells import as_text
 from dmrkit.io._table.names import find
 from dmrkit.pp._checks.assay import check_assay
-from dmrkit.pp._checks.findings import Finding
+from dmrkit.pp._checks.earlier import Earlier
+from dmrkit.pp._checks.findings import KEY, Finding
 from dmrkit.pp._checks.identity import check_identity
+from dmrkit.pp._checks.likeness import check_likeness
 from dmrkit.pp._checks.sex import SEXES, check_sex
 from dmrkit.pp._distributions import Strata, autosomal, histograms
 from dmrkit.pp._filter import _MAX_MISSING_ON_ARRAYS, _drop
 
-KEY = "sample_checks"
 OUTCOMES = ("passed", "flagged", "failed")
 _N_BINS = 100
+_LEVELS = {"outcome": OUTCOMES, "predicted_sex": SEXES, "recorded_sex": SEXES}
+_IN_OBS = {"qc_outcome": "outcome", "qc_sex": "predicted_sex"}
+
+
+def _check_columns_are_free(adata: AnnData) -> None:
+    """Raise if a column of ``obs`` that will be written holds anything but an earlier check's result."""
+    own = [
+        name
+        for name, source in _IN_OBS.items()
+        if name in adata.obs and not pd.Series(adata.obs[name]).dropna().isin(_LEVELS[source]).all()
+    ]
+    if own:
+        raise ValueError(f"obs has your own {listing(own)}, which would be lost. Rename that first.")
+
+
+def _as_table(findings: list[Finding]) -> pd.DataFrame:
+    table = pd.DataFrame(findings, columns=Finding._fields, dtype="str")
+    return table.sort_values(["outcome", "sample"], kind="stable", ignore_index=True)
 
 
 @documented
@@ -38,10 +58,12 @@ def check_samples(
     """Find the samples of an array study that failed, and those that are not what their labels say.
 
     A sample has *failed* if too many of its probes did, or its bisulfite conversion. It is *flagged* for any other
-    control probe, a low intensity, the wrong sex, another sample's genotype, or a mixture of two persons' DNA.
+    control probe, a low intensity, the wrong sex, another sample's genotype, a mixture of two persons' DNA, or betas
+    that are like no other sample's.
 
     Each check runs if the data have its probes, so a matrix of betas is enough to check sex and identity. Call this
-    before :func:`filter_probes`, which drops the SNP probes.
+    before :func:`filter_probes`, which drops the SNP probes. A later call keeps the findings that it can no longer
+    check.
 
     Parameters
     ----------
@@ -74,32 +96,37 @@ def check_samples(
     check_choice("drop", drop, ("none", "failed", "flagged"))
     adata = modality(data, mod)
     check_unique(adata.obs_names, "Sample ids (obs_names)")
-    written = {"qc_outcome": OUTCOMES, "qc_sex": SEXES}
-    if own := [
-        name
-        for name, levels in written.items()
-        if name in adata.obs and set(pd.Series(adata.obs[name]).dropna()) - set(levels)
-    ]:
-        raise ValueError(f"obs has your own {listing(own)}, which would be lost. Rename that first.")
-    samples, ids = Samples(data, adata), adata.obs_names.rename(None)
-    counts = histograms(adata, Strata.single(adata), np.flatnonzero(autosomal(adata)), _N_BINS)[:, 0]
+    _check_columns_are_free(adata)
+    samples = Samples(data, adata)
+    ids = adata.obs_names.rename(None)
+    earlier = Earlier.of(adata)
+    cpgs = np.flatnonzero(autosomal(adata))
+    counts = histograms(adata, Strata.single(adata), cpgs, _N_BINS)[:, 0]
+    densities = _N_BINS * counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+
     assay = check_assay(adata, max_missing)
     usable = ids[~ids.isin([each.sample for each in assay.findings if each.outcome == "failed"])]
-    checks = [assay, check_sex(samples, sex, usable), check_identity(samples, person, usable)]
-
+    identity = check_identity(samples, person, usable, earlier)
+    checks = [assay, check_sex(samples, sex, usable, earlier), identity, check_likeness(adata, cpgs, usable)]
     found = [each for check in checks for each in check.findings]
-    findings = pd.DataFrame(found, columns=Finding._fields, dtype="str").sort_values(
-        ["outcome", "sample"], kind="stable"
-    )
+    found += earlier.hidden_by_filters(adata, usable)
+    if identity.skipped:
+        found += earlier.lost_in_a_join(adata, ids.difference([each.sample for each in found]))
+    findings = _as_table(found)
+    for (outcome, check), named in findings.groupby(["outcome", "check"])["sample"]:
+        logger.warning("%s (%s): %s.", outcome.capitalize(), check, listing(named))
+
     codes = np.maximum(ids.isin(findings["sample"]), 2 * ~ids.isin(usable))
     metrics = pd.DataFrame({"outcome": pd.Categorical.from_codes(codes, pd.Index(OUTCOMES))}, ids)
     metrics = metrics.join([check.metrics for check in checks]).loc[ids]
-    sexes = {name: pd.CategoricalDtype(SEXES) for name in ("predicted_sex", "recorded_sex") if name in metrics}
-    metrics = metrics.astype(sexes)
     if (column := find(samples.names, ["samplename"])) is not None:
         metrics.insert(0, "name", as_text(samples.column(samples.names[column])))
-    for (outcome, check), named in findings.groupby(["outcome", "check"])["sample"]:
-        logger.warning("%s (%s): %s.", outcome.capitalize(), check, listing(named))
+    # The record also keeps the samples that are gone.
+    if len(dropped := earlier.dropped(adata)):
+        found += [each for each in earlier.findings if each.sample in dropped]
+        metrics = pd.concat([metrics, earlier.metrics.loc[dropped]])
+        densities = np.vstack([densities, earlier.densities[earlier.metrics.index.get_indexer(dropped)]])
+    metrics = metrics.astype({name: pd.CategoricalDtype(levels) for name, levels in _LEVELS.items() if name in metrics})
 
     leaving = findings[findings["outcome"].isin({"none": [], "failed": ["failed"], "flagged": OUTCOMES}[drop])]
     reasons = {check: ids.isin(named) for check, named in leaving.groupby("check", sort=False)["sample"]}
@@ -111,12 +138,14 @@ def check_samples(
     _drop(data, mod, False, "samples", {**reasons, "none": np.zeros(len(ids), bool)}, max_missing, None)
     adata = modality(data, mod)
     adata.uns[KEY] = {
-        "findings": findings.reset_index(drop=True),
+        "findings": _as_table(found),
         "metrics": metrics,
-        "densities": _N_BINS * counts / counts.sum(axis=1, keepdims=True).clip(min=1),
+        "densities": densities,
         "skipped": "; ".join(reason for check in checks for reason in check.skipped),
+        "person": person or earlier.person,
+        "n_probes": max(adata.n_vars, earlier.n_probes),
     }
-    for name, source in (("qc_outcome", "outcome"), ("qc_sex", "predicted_sex")):
+    for name, source in _IN_OBS.items():
         if source in metrics:
             adata.obs[name] = metrics[source]
     return data if copy else None
