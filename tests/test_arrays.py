@@ -7,6 +7,7 @@ import struct
 import numpy as np
 import pandas as pd
 import pytest
+import rdata
 import test_downloads
 from test_annotate import EXPECTED
 from test_storage import assert_equal, reopened
@@ -50,7 +51,7 @@ def whole_manifest(array, build):
 
 
 @pytest.fixture
-def sources(server, monkeypatch):
+def sources(server, monkeypatch, tmp_path):
     def publish(address, name, content):
         server.files[f"/{address}"] = content, None
         monkeypatch.setitem(zhou.CHECKSUMS, name, hashlib.sha256(content).hexdigest())
@@ -72,6 +73,10 @@ def sources(server, monkeypatch):
     relations = ["Island", "N_Shore", "S_Shelf", *["OpenSea"] * (N_PROBES - 3)]
     bioconductor = {"chr": "chr1", "pos": [*np.add(POSITIONS, SHIFT["hg19"]), None], "Relation_to_Island": relations}
     monkeypatch.setattr(arrays, "_bioconductor_450k", lambda: pd.DataFrame(bioconductor, ids_of("450k")))
+    designs = pd.DataFrame({"Probe_ID": ids_of("450k"), "DESIGN": ["I", *["II"] * (N_PROBES - 1)]}, dtype=object)
+    rdata.write_rda(file := tmp_path / "designs.rda", {"hm450.ordering": designs[::-1].reset_index(drop=True)})
+    server.files[f"/{arrays._SESAME_450K}"] = file.read_bytes(), None
+    monkeypatch.setattr(arrays, "_SESAME_450K_CHECKSUM", hashlib.sha256(file.read_bytes()).hexdigest())
     return server
 
 
@@ -122,6 +127,25 @@ def test_positions_need_only_a_manifest_in_the_folder(sources, array, build, cap
     sources.files = published
     dk.pp.add_coordinates(study, array, genome=build)
     assert {"gene", "gene_group", "island_relation", "masked"} <= set(study.var)
+
+
+def test_the_450k_on_hg19_gets_its_types_once_they_can_be_downloaded(sources):
+    published, sources.files = sources.files, {}
+    study = read("450k", "hg19")
+    with pytest.raises(ValueError, match="if its files can be downloaded"):
+        dk.pp.correct_type2(study)
+    sources.files = published
+    dk.pp.add_coordinates(study, "450k", genome="hg19")
+    assert list(study.var["design"][:3]) == ["I", "II", "II"]
+    dk.pp.correct_type2(study)
+
+
+@pytest.mark.parametrize("name", ["epic3", "EPIC v2.0", "850K"])
+def test_an_unknown_name_lists_the_arrays(tmp_path, name):
+    with pytest.raises(FileNotFoundError, match="'27k', '450k', 'epic', 'epicv2'"):
+        dk.io.read_manifest(name, genome="hg38")
+    with pytest.raises(FileNotFoundError, match="none of the arrays"):
+        dk.io.read_idats(tmp_path, probes=name)
 
 
 def test_a_changed_file_is_not_used(sources, caplog):

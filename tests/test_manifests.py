@@ -61,6 +61,32 @@ def test_epic_v2_has_gencode_genes_where_refseq_has_none(tmp_path, prefix, first
     assert genes.to_numpy().tolist() == [first, ["C;B", "TSS1500;5'UTR"], ["", ""]]
 
 
+def test_symbols_are_preferred_to_ensembl_ids(tmp_path):
+    table = manifest(tmp_path, EPIC_V2.replace("B;B;C", "B;ENSG02.1;C"), genome="hg38")
+    assert table.loc["cg02_TC21", ["gene", "gene_group"]].tolist() == ["B;C", "exon_1;TSS1500"]
+
+
+def test_epic_v2_on_hg19(tmp_path):
+    added = ["", ",UCSC_CpG_Islands_Name,CHR_37,MAPINFO_37", ",chr1:90-300,1,5100", ",,NA,NA", ",,X,70"]
+    content = "".join(f"{line}{cells}\n" for line, cells in zip(EPIC_V2.splitlines(), added, strict=True))
+    older, newer = (manifest(tmp_path, content, genome=build) for build in ("hg19", "hg38"))
+    assert older.dropna(subset="Start").iloc[:, :3].to_numpy().tolist() == [["1", 5099, 5100], ["X", 69, 70]]
+    assert newer["End"].dropna().tolist() == [100, 200]
+    assert ("island_name" in older, "island_name" in newer) == (False, True)
+
+
+@pytest.mark.parametrize("flag", ["Random_Loci", "MFG_Change_Flagged"])
+def test_illuminas_flags_serve_as_masks(tmp_path, flag):
+    ids = [f"cg{number:08}" for number in range(300)]
+    rows = (f"{name},37,1,{5 + i},{'TRUE' * (i >= 290)},{str(i >= 290).upper()}" for i, name in enumerate(ids))
+    header = "[Assay]\nIlmnID,Genome_Build,CHR,MAPINFO,Random_Loci,MFG_Change_Flagged"
+    table = manifest(tmp_path, "\n".join([header, *rows, ""]), genome="hg19")
+    dk.io.read_betas(pd.DataFrame(0.5, ids, ["a", "b"]), probes=table).write_h5ad(tmp_path / "study.h5ad")
+    study = ad.read_h5ad(tmp_path / "study.h5ad")
+    dk.pp.filter_probes(study, mask=flag)
+    assert list(study.var_names) == ids[:290]
+
+
 def test_the_zhou_labs_islands_include_the_open_sea(tmp_path):
     cells = ["CGIposition", "N_Shore", "NA", "NA"]
     content = "".join(f"{line}\t{cell}\n" for line, cell in zip(ZHOU.splitlines(), cells, strict=True))

@@ -15,6 +15,7 @@ from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.ids import in_one_piece
 from dmrkit._utils.text import label
 
+ENSEMBL = r"ENS[A-Z]*[GT]\d+"
 UNKNOWN = len(PARTS)
 GENE_PARTS = (*PARTS, "Unknown", "Intergenic")
 ISLANDS = ("Island", "Shore", "Shelf", "OpenSea")
@@ -42,6 +43,23 @@ def join_lists(rows: Ints, items: pd.Series, n_rows: int) -> pd.Series:
     text = _as_arrow(items)
     lists = pa.LargeListArray.from_arrays(np.searchsorted(rows, np.arange(n_rows + 1)), text)
     return pc.binary_join(lists, pa.scalar(";", pa.large_string())).to_pandas().astype("str")
+
+
+def prefer_symbols(genes: pd.Series, groups: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Leave the Ensembl ids out of the lists of genes that also have a symbol, and their parts out of ``groups``."""
+    names = split_lists(genes)
+    parts = split_lists(groups)
+    unnamed = names["item"].str.match(ENSEMBL)
+    left_out = names[unnamed & names["row"].isin(names["row"][~unnamed])]
+    # Where the two lists differ in length, no part can be told to be one gene's.
+    parallel = np.bincount(names["row"], minlength=len(genes)) == np.bincount(parts["row"], minlength=len(genes))
+
+    def without(lists: pd.Series, items: pd.DataFrame, dropped: pd.DataFrame) -> pd.Series:
+        keys = ["row", "place"]
+        kept = items[~pd.MultiIndex.from_frame(items[keys]).isin(pd.MultiIndex.from_frame(dropped[keys]))]
+        return join_lists(kept["row"].to_numpy(), kept["item"], len(lists)).set_axis(lists.index).replace("", None)
+
+    return without(genes, names, left_out), without(groups, parts, left_out[parallel[left_out["row"]]])
 
 
 def _part(name: str) -> int:

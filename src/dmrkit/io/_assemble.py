@@ -12,11 +12,13 @@ from dmrkit._genome.coordinates import COLUMNS, base_ids
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
+from dmrkit.io._annotation.arrays import array_named
 from dmrkit.io._annotation.manifest import read_manifest
 from dmrkit.io._matrix import Matrix
 from dmrkit.io._samples import SampleTable
+from dmrkit.io._sheets import open_sheets
 from dmrkit.io._table.names import CHROMOSOME, ONE_BASED, find
-from dmrkit.io._table.tables import Source, open_table
+from dmrkit.io._table.tables import Source
 
 # The 450K manifest has 52% of EPIC's probes; EPIC's has 93% of the 450K's.
 MIN_MATCH = 0.9
@@ -27,6 +29,7 @@ def check_options(scale: Scale | None, dtype: DTypeLike, probes: Source | None, 
     check_choice("scale", scale or "beta", ("beta", "m", "linear"))
     check_choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
     if probes is not None:
+        array_named(probes)
         build_for(probes, genome)
 
 
@@ -35,9 +38,9 @@ def build_for(probes: Source, genome: str | None) -> str:
     return required_build(genome or getattr(probes, "attrs", {}).get("genome"))
 
 
-def open_samples(samples: Source | None, sample_id: str | None) -> SampleTable | None:
+def open_samples(samples: Source | list[Source] | None, sample_id: str | None) -> SampleTable | None:
     """Read the sample table, if there is one."""
-    return None if samples is None else SampleTable(open_table(samples, "samples"), sample_id)
+    return None if samples is None else SampleTable(open_sheets(samples), sample_id)
 
 
 def with_coordinates(var: pd.DataFrame, probes: Source, build: str, min_match: float = MIN_MATCH) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from dmrkit._utils.checks import check_between, check_count
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.addresses import array_of
-from dmrkit.io._annotation.arrays import ARRAYS
+from dmrkit.io._annotation.arrays import array_named
 from dmrkit.io._assemble import check_options, open_samples
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._idat.channel import count_addresses
@@ -23,7 +23,8 @@ from dmrkit.io._idat.probes import choose_probes
 from dmrkit.io._idat.sample import Correction
 from dmrkit.io._idat.study import Settings, array_study
 from dmrkit.io._samples import SampleTable
-from dmrkit.io._table.tables import File, Source, open_table
+from dmrkit.io._sheets import open_sheets
+from dmrkit.io._table.tables import File, Source
 from dmrkit.io._zarr import check_new
 
 _SOURCE = "the IDAT files"
@@ -39,10 +40,12 @@ def _all_found(paths: Sequence[Path]) -> dict[str, list[Path]]:
     return found
 
 
-def _as_listed(path: Path, sheet: SampleTable) -> dict[str, list[Path]]:
-    """Return the files of a sheet's rows, from below its folder and those of its ``Basename``."""
-    named = (path.parent / folder for folder in sheet.folders())
-    found = _all_found([path.parent, *filter(Path.is_dir, named)])
+def _as_listed(paths: Sequence[Path], sheet: SampleTable) -> dict[str, list[Path]]:
+    """Return the files of the sheets' rows, from below their folders and those of their ``Basename``."""
+    parents = list(dict.fromkeys(path.parent for path in paths))
+    named = (parent / folder for parent in parents for folder in sheet.folders())
+    found = _all_found([*parents, *filter(Path.is_dir, named)])
+    path = " + ".join(map(str, paths))
     ids = pd.Index(list(found))
     if not (listed := sheet.listed(ids)).any():
         raise ValueError(
@@ -50,33 +53,34 @@ def _as_listed(path: Path, sheet: SampleTable) -> dict[str, list[Path]]:
             "Sentrix_ID and Sentrix_Position, or one of the files' names."
         )
     if lacking := sheet.left_over(ids[listed], _SOURCE):
-        raise FileNotFoundError(f"There are no IDAT files below {path.parent} for {listing(lacking)} of {path}.")
+        below = " or ".join(map(str, parents))
+        raise FileNotFoundError(f"There are no IDAT files below {below} for {listing(lacking)} of {path}.")
     if not listed.all():
         logger.warning("Leaving out the IDAT files of %s, which are not in %s.", listing(ids[~listed]), path)
     return {name: found[name] for name in ids[listed]}
 
 
 def _find(
-    source: File | Sequence[File], samples: Source | None, sample_id: str | None
+    source: File | Sequence[File], samples: Source | list[Source] | None, sample_id: str | None
 ) -> tuple[dict[str, list[Path]], SampleTable | None]:
     """Return each sample's files, and the sample table."""
     paths = [Path(file).expanduser() for file in ([source] if isinstance(source, str | PathLike) else source)]
     if absent := [path for path in paths if not path.exists()]:
         raise FileNotFoundError(f"There is no file or folder {listing(absent)}.")
-    if len(paths) != 1 or paths[0].is_dir() or is_idat(paths[0]):
+    if not paths or any(path.is_dir() or is_idat(path) for path in paths):
         sheet = open_samples(samples, sample_id)
         return _all_found(paths), sheet
     if samples is not None:
         raise ValueError(f"{paths[0]} is read as the sample sheet, so there is no use for samples=. Pass the folder.")
-    sheet = SampleTable(open_table(paths[0], "samples"), sample_id)
-    return _as_listed(paths[0], sheet), sheet
+    sheet = SampleTable(open_sheets(list(paths)), sample_id)
+    return _as_listed(paths, sheet), sheet
 
 
 @shared_docs
 def read_idats(
     source: File | Sequence[File],
     *,
-    samples: Source | None = None,
+    samples: Source | list[Source] | None = None,
     probes: Source | list[Source] | None = None,
     genome: str | None = None,
     correction: Correction = "noob",
@@ -94,8 +98,11 @@ def read_idats(
     Parameters
     ----------
     source
-        A folder, to read all files in and below it; a list of folders or files; or a sample sheet, to read only the
-        samples in it, from below its folder or its column ``Basename``.
+        A folder, to read all files in and below it; a list of folders or files; or one or several sample sheets, to
+        read only their samples, from below their folders or their column ``Basename``.
+    samples
+        The sample table, or a list with one for each plate. A GEO series matrix serves too, and so does a sheet with a
+        row for each file, such as ArrayExpress's SDRF or the GDC's sample sheet.
     sample_id
         The column of ``samples`` to join by. By default the chip and position, or whichever holds the files' names.
     probes
@@ -136,7 +143,7 @@ def read_idats(
     if correction not in ("noob", None):
         raise ValueError(f"correction={correction!r} is neither 'noob' nor None.")
     manifests = probes if isinstance(probes, list) else [] if probes is None else [probes]
-    if genome is None and all(isinstance(own, str) and own.lower() in ARRAYS for own in manifests):
+    if genome is None and all(map(array_named, manifests)):
         logger.warning("The probes are placed on hg38. For the older build, pass genome='hg19'.")
         genome = "hg38"
     build, target = required_build(genome), None if store is None else check_new(store)

@@ -1,6 +1,7 @@
 """Joining a sample table to a matrix, by whichever of its columns holds the matrix's ids."""
 
 import re
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,14 @@ from dmrkit._utils.text import listing
 from dmrkit.io._table.cells import as_text
 from dmrkit.io._table.names import check_identifiers, find, names_ids
 from dmrkit.io._table.preview import Table
-from dmrkit.io._table.spellings import KnownIds, as_in_r, best_spelling, composed, found_in
+from dmrkit.io._table.spellings import ACCESSION, PLACE, KnownIds, as_in_r, best_spelling, composed, found_in
 
 type Key = tuple[int, ...]
 """The columns that together give ids."""
 
 _CHIP = ("sentrixid", "sentrixbarcode", "sentrixbarcodea", "slide", "chipid", "chip")
 _WELL = ("sentrixposition", "sentrixpositiona", "array", "chipposition")
+_ACCESSION = ("geoaccession", "accession", "gsm", "gsmid", "geoid", "samplegeoaccession", "sampleaccession")
 _LABEL = re.compile(
     r"(?i)(sample\W?_?)?(sentrix|slide|barcode|(bead)?chip|plate|batch|pair|subject|donor|patient|family)"
     r"([\W_]*(id|barcode([\W_]*a)?|number|no))?"
@@ -46,6 +48,9 @@ class SampleTable:
         self._keys = {key: ids for key, ids in keys.items() if sample_id in (None, self._name(key))}
         if not self._keys:
             raise KeyError(f"sample_id={sample_id!r} is not a column of {table.name}: {listing(table.header, 20)}.")
+        accession = table.find(_ACCESSION)
+        self._of_files = [key for key in self._keys if len(key) == 2 or key == (accession,)]
+        """The keys that name a sample's IDAT files."""
         self.ids: KnownIds = list(self._keys.values())
 
     def _name(self, key: Key) -> str:
@@ -88,6 +93,23 @@ class SampleTable:
             )
         return keys[0]
 
+    def _check_agreement(self, ids: pd.Index, key: Key, rows: Ints) -> None:
+        """Raise if a sample's id and the columns of its row name different chips, positions or accessions."""
+        named_as_files = any(re.search(pattern, own) for pattern in (PLACE, ACCESSION) for own in ids)
+        if len(self._keys) == 1 or not (named_as_files or key in self._of_files):
+            return
+        names = {repr(self._name(other)): self._keys[other][rows] for other in self._of_files}
+        names["the sample's own name"] = ids
+        for pattern in (PLACE, ACCESSION):
+            parts = {name: own.str.extract(pattern, expand=False).str.upper() for name, own in names.items()}
+            for (name, first), (other_name, second) in combinations(parts.items(), 2):
+                if len(clashes := np.flatnonzero(first.notna() & second.notna() & (first != second))):
+                    raise ValueError(
+                        f"{self._columns.name} contradicts itself in the rows of {listing(ids[clashes], limit=3)}: "
+                        f"{name} has {first[clashes[0]]} where {other_name} has {second[clashes[0]]}. Correct it, or "
+                        "say which column to join by with sample_id=."
+                    )
+
     def folders(self) -> list[str]:
         """Return the folders that minfi's column ``Basename`` names."""
         paths = [] if (j := find(self._columns.header, ["basename"])) is None else self._columns.text(j).dropna()
@@ -111,6 +133,7 @@ class SampleTable:
         ids = composed(obs.index)
         key = self._choose(ids, source)
         rows = self._rows(ids, key)
+        self._check_agreement(ids, key, rows)
         own = self._keys[key][rows]
         if not own.equals(ids):
             logger.warning("Matched samples by %s, as %r to %r.", self._name(key), ids[0], own[0])

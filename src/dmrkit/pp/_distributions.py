@@ -53,8 +53,9 @@ class Strata:
                 names, arrays = own, codes
         if not names:
             raise ValueError(
-                "var has no column 'design' that says which probes are of type I and II. Add it from the array's "
-                "manifest with dmrkit.pp.add_coordinates."
+                "var has no column 'design' that says which probes are of type I and II. Add it with "
+                "dmrkit.pp.add_coordinates, from Illumina's or the Zhou lab's whole manifest. The array's name serves "
+                "too, if its files can be downloaded."
             )
         types = np.array([var[name].astype("str").map(_TYPES).fillna(-1) for name in names], np.int8)
         if (types < 0).all():

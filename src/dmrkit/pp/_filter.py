@@ -1,6 +1,5 @@
 """Dropping probes and samples, with a record of why."""
 
-import re
 from collections.abc import Collection, Mapping
 from typing import Literal
 
@@ -11,7 +10,8 @@ from anndata import AnnData, settings
 from dmrkit._core.arguments import documented
 from dmrkit._core.container import FORMAT, Data, build_of, genome_of, metadata, modality, record
 from dmrkit._core.depth import MAX_MISSING, is_sequenced
-from dmrkit._genome.coordinates import Genome, as_regions, base_ids, canonical, lettered
+from dmrkit._genome.coordinates import Genome, as_regions, canonical, lettered
+from dmrkit._genome.probe_ids import as_ids, named_by
 from dmrkit._kernels.jit import Bools
 from dmrkit._utils.checks import check_between
 from dmrkit._utils.log import logger
@@ -88,26 +88,55 @@ def _on_sex_chromosomes(adata: AnnData) -> Bools:
     return np.isin(np.arange(adata.n_vars), genome.columns[on_sex])
 
 
-def _masked(adata: AnnData, mask: str | Collection[str] | pd.DataFrame) -> Bools:
-    if isinstance(mask, pd.DataFrame):
-        genome = genome_of(adata)
-        inside = genome.columns[genome.locate(as_regions(mask, build_of(adata)))[1]]
-        return np.isin(np.arange(adata.n_vars), inside)
-    if isinstance(mask, str):
-        if mask not in adata.var:
-            raise KeyError(f"mask={mask!r} is not a column of var, which has {listing(adata.var, limit=20)}.")
-        flags = pd.Series(adata.var[mask]).astype("str").str.upper().fillna("FALSE")
-        if len(other := flags[~flags.isin(["TRUE", "FALSE", "1", "0", "1.0", "0.0"])]):
-            raise ValueError(
-                f"mask={mask!r} must be true or false for each probe, but holds {listing(other.unique())}."
-            )
-        return flags.isin(["TRUE", "1", "1.0"]).to_numpy()
-    ids = pd.Index(list(mask))
+def _masked_by_regions(adata: AnnData, mask: pd.DataFrame) -> Bools:
+    genome = genome_of(adata)
+    regions = as_regions(mask, build_of(adata))
+    chromosomes = set(map(canonical, genome.chromosome.categories))
+    if len(regions) and not regions["Chromosome"].map(canonical).isin(chromosomes).any():
+        raise ValueError(
+            f"The mask matches nothing, as its regions are on {listing(regions['Chromosome'].unique())}. "
+            + genome.describe()
+        )
+    return np.isin(np.arange(adata.n_vars), genome.columns[genome.locate(regions)[1]])
+
+
+def _masked_by_column(adata: AnnData, name: str) -> Bools:
+    if name not in adata.var:
+        raise KeyError(f"mask={name!r} is not a column of var, which has {listing(adata.var, limit=20)}.")
+    flags = pd.Series(adata.var[name]).astype("str").str.upper().fillna("")
+    if len(other := flags[~flags.isin(["TRUE", "FALSE", "1", "0", "1.0", "0.0", ""])]):
+        raise ValueError(f"mask={name!r} must be true or false for each probe, but holds {listing(other.unique())}.")
+    return flags.isin(["TRUE", "1", "1.0"]).to_numpy()
+
+
+def _masked_by_ids(adata: AnnData, mask: Collection[str]) -> Bools:
+    ids = pd.Index(list(mask)).dropna()
     if len(ids) and not pd.api.types.is_string_dtype(ids):
         raise TypeError("mask= takes probe ids, a PyRanges, or the name of a boolean column of var.")
-    named = adata.var_names.isin(ids) | base_ids(adata.var_names).isin(ids)
-    regions = [text for text in ids.difference(adata.var_names) if re.fullmatch(r"\w+:[\d,]+-[\d,]+", text)]
-    return named | _masked(adata, as_regions(regions)) if regions else named
+    ids = as_ids(ids)
+    named = named_by(ids, adata.var_names)
+    if len(places := ids[ids.str.fullmatch(r"\w+:[\d,]+-[\d,]+")].difference(adata.var_names)):
+        return named | _masked_by_regions(adata, as_regions(list(places)))
+    # An earlier filter may have dropped all that the mask names.
+    dropped = getattr(adata.uns.get("dropped_probes"), "index", adata.var_names[:0])
+    if len(ids) and not named.any() and not named_by(ids, dropped).any():
+        raise ValueError(
+            f"The mask matches nothing: it has ids such as {listing(ids[:3])}, and the study "
+            f"{listing(adata.var_names[:3])}. Give a mask for these probes, or none."
+        )
+    return named
+
+
+def _masked(adata: AnnData, mask: str | Collection[str] | pd.DataFrame) -> Bools:
+    if isinstance(mask, pd.DataFrame):
+        masked = _masked_by_regions(adata, mask)
+    elif isinstance(mask, str):
+        masked = _masked_by_column(adata, mask)
+    else:
+        masked = _masked_by_ids(adata, mask)
+    if not masked.any():
+        logger.warning("The mask covers none of the %d probes.", adata.n_vars)
+    return masked
 
 
 @documented
@@ -134,7 +163,8 @@ def filter_probes(
     drop_non_cpg
         Drop Illumina's ``ch``, ``rs``, ``nv`` and control probes.
     mask
-        More probes to drop: their ids, regions that they overlap, or the name of a boolean column of ``var``.
+        More probes to drop: their ids, regions that they overlap, or the name of a boolean column of ``var``. Ids
+        match with or without EPIC v2's suffixes. It is an error if the study never had any of them.
 
     Examples
     --------

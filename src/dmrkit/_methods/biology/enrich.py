@@ -14,6 +14,7 @@ from dmrkit._design.terms import Names, as_list
 from dmrkit._genome.coordinates import COLUMNS, as_regions
 from dmrkit._genome.links import join_lists, listed_links
 from dmrkit._genome.overlaps import clusters
+from dmrkit._genome.probe_ids import as_ids, matching_pairs
 from dmrkit._genome.transcripts import PARTS
 from dmrkit._inference import tails
 from dmrkit._inference.tails import Correction
@@ -41,12 +42,12 @@ def _given_hits(call: Call, background: Bools, hits: Collection[str] | pd.DataFr
         if len(regions) and not hit.any():
             raise ValueError(f"There are no probes in the {len(regions):,} regions. {call.places.describe()}")
     else:
-        ids = pd.Index([hits] if isinstance(hits, str) else list(hits), dtype="str").unique()
-        columns = adata.var_names.get_indexer(ids)
-        if (columns < 0).any():
+        ids = as_ids([hits] if isinstance(hits, str) else hits).unique()
+        rows, columns = matching_pairs(ids, adata.var_names)
+        if len(unknown := ids.delete(rows)):
             raise ValueError(
-                f"{(columns < 0).sum():,} of the {len(ids):,} hits are not among the {adata.n_vars:,} probes: "
-                f"{listing(ids[columns < 0])}. Give probe ids, or regions as a PyRanges."
+                f"{len(unknown):,} of the {len(ids):,} hits are not among the {adata.n_vars:,} probes: "
+                f"{listing(unknown)}. Give probe ids, or regions as a PyRanges."
             )
         hit[columns] = True
     return Hits(background, hit & background, regions)

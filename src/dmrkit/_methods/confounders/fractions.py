@@ -11,7 +11,8 @@ from dmrkit._core.call import Tool
 from dmrkit._core.results import Result
 from dmrkit._core.values import Scale, Values
 from dmrkit._genome.coordinates import base_ids
-from dmrkit._kernels.jit import Floats
+from dmrkit._genome.probe_ids import matching_pairs
+from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._methods.confounders.huber import huber
 from dmrkit._utils.checks import check_between
 from dmrkit._utils.log import logger
@@ -32,13 +33,13 @@ CELL_REFERENCES: dict[str, tuple[str, *tuple[str | int, ...]]] = {
 
 
 def _read_reference(source: Source) -> pd.DataFrame:
-    """Return probes x cell types, under the probes' ids without EPIC v2's suffixes."""
+    """Return probes x cell types."""
     if isinstance(source, str) and source in CELL_REFERENCES:
         source = example_table(*CELL_REFERENCES[source])
     elif isinstance(source, str) and not Path(source).expanduser().exists():
         raise ValueError(f"reference={source!r} is neither a file nor one of {listing(CELL_REFERENCES)}.")
     matrix = read_matrix(open_table(source, "cell types"), None, float, None)
-    table = pd.DataFrame(matrix.values.T, base_ids(matrix.var.index), storable(matrix.obs.index))
+    table = pd.DataFrame(matrix.values.T, matrix.var.index, storable(matrix.obs.index))
     if (outside := ((table < 0) | (table > 1)).any()).any():
         raise ValueError(
             f"A reference holds betas in [0, 1], but {listing(table.columns[outside])} of {matrix.source} has values "
@@ -48,7 +49,12 @@ def _read_reference(source: Source) -> pd.DataFrame:
         raise ValueError(f"A reference needs at least two cell types; {matrix.source} has {listing(table.columns)}.")
     if len(incomplete := table.index[table.isna().any(axis=1)]):
         logger.warning("Leaving out %d reference probes with missing values: %s.", len(incomplete), listing(incomplete))
-    return table.dropna().groupby(level=0).mean().rename_axis(columns=None)
+    return table.dropna().rename_axis(columns=None)
+
+
+def _by_cpg(table: pd.DataFrame) -> pd.DataFrame:
+    """Average the rows of EPIC v2's replicate probes, so that each CpG counts once."""
+    return table.groupby(base_ids(table.index)).mean()
 
 
 def with_intercept(profiles: Floats) -> Floats:
@@ -110,24 +116,25 @@ class CellFractions(Tool):
     layer: str | None = None
     scale: Scale | None = None
 
-    def _betas(self, probes: pd.Index) -> pd.DataFrame:
-        """Return probes x samples for those of ``probes`` that have values, replicates averaged."""
-        adata, ids = self.adata, base_ids(self.adata.var_names)
+    def _betas(self, columns: Ints) -> pd.DataFrame:
+        """Return CpGs x samples for those of some probes that have values."""
+        adata = self.adata
         values = Values(adata, self.layer, self.scale, np.arange(adata.n_obs))
         if values.scale == "linear":
             raise ValueError(
                 "Cell fractions need methylation, as betas or M-values, but these data have scale='linear'."
             )
-        columns = np.flatnonzero(ids.isin(probes))
         stored: Floats = values.read(columns)
         betas = stored if values.scale == "beta" else special.expit(np.log(2) * stored)
         self.params["scale"] = values.scale
-        return pd.DataFrame(betas, ids[columns], adata.obs_names).groupby(level=0).mean().dropna(how="all")
+        return _by_cpg(pd.DataFrame(betas, adata.var_names[columns], adata.obs_names)).dropna(how="all")
 
     def compute(self) -> Result:
         check_between("min_match", self.min_match, 0, 1)
         profiles = _read_reference(self.reference)
-        betas, (n_probes, n_types) = self._betas(profiles.index), profiles.shape
+        rows, columns = matching_pairs(profiles.index, self.adata.var_names)
+        betas = self._betas(np.unique(columns))
+        n_probes, n_types = _by_cpg(profiles).shape
         needed = max(int(np.ceil(self.min_match * n_probes)), _PROBES_PER_TYPE * n_types)
         enough = betas.count() >= needed
         if not enough.any():
@@ -138,7 +145,7 @@ class CellFractions(Tool):
                 f"{listing(self.adata.var_names[:2])}. Estimate fractions before filtering probes, with a reference "
                 "for this array."
             )
-        shared = profiles.loc[betas.index].to_numpy()
+        shared = _by_cpg(profiles.iloc[np.unique(rows)]).loc[betas.index].to_numpy()
         if (rank := np.linalg.matrix_rank(with_intercept(shared)) - 1) < n_types:
             raise ValueError(
                 f"The {len(shared):,} shared probes tell only {rank} of the {n_types} cell types apart "

@@ -9,6 +9,7 @@ from anndata import AnnData
 from dmrkit._core.container import Samples
 from dmrkit._design.terms import Names, as_list
 from dmrkit._design.variables import as_variable, blank_as_missing
+from dmrkit._genome.probe_ids import as_ids, named_by
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
@@ -49,7 +50,8 @@ def control_probes(adata: AnnData, controls: str | Sequence[str]) -> Bools:
     else:
         if not pd.api.types.is_list_like(controls) or not all(isinstance(name, str) for name in controls):
             raise TypeError("controls= takes probe ids, or the name of a boolean column of var.")
-        chosen = adata.var_names.isin(ids := set(controls))
+        ids = as_ids(controls).unique()
+        chosen = named_by(ids, adata.var_names)
         if chosen.sum() < len(ids):
             logger.warning("Only %d of the %d control probes are in the data.", chosen.sum(), len(ids))
     if chosen.sum() < _FEWEST_CONTROLS:

@@ -12,7 +12,7 @@ from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io import _download
 from dmrkit.io._annotation import zhou
-from dmrkit.io._annotation.arrays import ARRAYS
+from dmrkit.io._annotation.arrays import ARRAYS, array_named
 from dmrkit.io._annotation.manifest import id_column
 from dmrkit.io._table import r_objects
 from dmrkit.io._table.streams import decode, line_blocks
@@ -109,7 +109,7 @@ def named_controls(array: str) -> pd.Series:
 
 def read_addresses(source: Source) -> Addresses:
     """Read the beads of an array's name, or of Illumina's or the Zhou lab's manifest."""
-    named = source.lower() if isinstance(source, str) and source.lower() in ARRAYS else None
+    named = array_named(source)
     file = zhou.ordering(ARRAYS[named], "pass its manifest as probes=") if named else source
     table = open_table(file, "probes")
     found = [j for j in map(table.find, _COLUMNS) if j is not None]

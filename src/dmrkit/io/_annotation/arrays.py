@@ -1,11 +1,13 @@
 """The manifests of Illumina's arrays, by name."""
 
 import os
+import re
 from pathlib import Path
 
 import pandas as pd
 
 from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
 from dmrkit.io import _download
 from dmrkit.io._annotation import zhou
 from dmrkit.io._table import r_objects
@@ -18,7 +20,40 @@ _TABLES = {
     "Locations": "da047e4f89dda4731b2b67f17ae63b645650ee89189646c05f86c764bd4315d6",
     "Islands.UCSC": "e40d38512e7bf54fe3e7b7029c9769ad5207cce9e77eabc846f11fe160f5d8df",
 }
+_SESAME_450K = "zwdzwd/sesame/ba8a4d950b136aa0c751442dc9422dc8c3bb60ab/data/hm450.ordering.rda"
+_SESAME_450K_CHECKSUM = "2794ce48705ff8bc06831bb1526d5c5e7f7d6371da459b3ae2ea6bfb65198ca2"
 _INSTEAD = "pass the path of any manifest in place of the array's name"
+
+
+def array_named(source: object) -> str | None:
+    """Return the array that ``probes=`` names, or None for a table. Raise for a word that is neither."""
+    if not isinstance(source, str):
+        return None
+    if source.lower() in ARRAYS:
+        return source.lower()
+    if re.fullmatch(r"[\w -]+(\.\d)?", source) and not Path(source).exists():
+        raise FileNotFoundError(
+            f"{source!r} is no file, and none of the arrays {listing(ARRAYS)}. For another array, pass its manifest."
+        )
+    return None
+
+
+def _designs_450k() -> pd.DataFrame:
+    file = _download.fetch(f"{_download.GITHUB}/{_SESAME_450K}", _SESAME_450K_CHECKSUM, "use Illumina's manifest")
+    table = pd.DataFrame(r_objects.as_frame(r_objects.load(file)["hm450.ordering"]))
+    return pd.DataFrame({"design": table["DESIGN"].astype("str").array}, pd.Index(table["Probe_ID"], dtype="str"))
+
+
+def with_designs(manifest: pd.DataFrame, array: str) -> pd.DataFrame:
+    """Add the probes' types to the 450K on hg19, whose table of positions is the only one without them."""
+    if (array, manifest.attrs["genome"]) != ("450k", "hg19"):
+        return manifest
+    try:
+        known = _download.kept_table(f"450k-designs-{_SESAME_450K_CHECKSUM[:8]}", _designs_450k)
+    except OSError as error:
+        logger.warning("The probes of %r have no types, which normalisation needs. %s", array, error)
+        return manifest
+    return manifest.assign(design=known["design"].reindex(manifest.index))
 
 
 def _bioconductor_450k() -> pd.DataFrame:

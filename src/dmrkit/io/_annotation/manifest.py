@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._genome.builds import check_build_in_name, check_same_build, required_build
+from dmrkit._genome.links import prefer_symbols
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
-from dmrkit.io._annotation.arrays import ARRAYS, array_places, with_annotation
+from dmrkit.io._annotation.arrays import array_named, array_places, with_annotation, with_designs
 from dmrkit.io._table.cells import as_text
 from dmrkit.io._table.columns import Columns
 from dmrkit.io._table.names import CHROMOSOME, ONE_BASED, counts_from_zero, find, plain
@@ -33,6 +34,9 @@ _RENAMED = {
 }
 # Of the makers' manifests, which have dozens of columns of sequences and alignments, only these are kept as well.
 _USEFUL = re.compile(r"mask.*|type|probetype|probestrand|genenames|disttotss|cgi|gencodev41(name|group)")
+# So are their flags, for masks. Some of Illumina's are blank in all of the first rows.
+_FLAGS = ("randomloci", "methyl27loci", "methyl450loci", "enhancer", "450kenhancer", "dhs", "mfgchangeflagged")
+_GRCH = {"hg19": "37", "hg38": "38"}
 
 
 def id_column(table: Table) -> int:
@@ -67,9 +71,13 @@ def _counts_from_zero(columns: Columns, start: int, end: int | None) -> bool:
 
 def _coordinate_columns(table: Table, build: str) -> tuple[int, int, bool]:
     """Return the columns of chromosomes and starts on this build, and whether they are Illumina's added ones."""
-    chromosome, start = table.find([f"chr{build}"]), table.find([f"start{build}"])
-    if chromosome is not None and start is not None:
-        return chromosome, start, True
+    # EPIC v1 adds CHR_hg38 and Start_hg38, and EPIC v2 adds CHR_37 and MAPINFO_37.
+    endings = [build, _GRCH[build]] if build in _GRCH else [build]
+    for ending in endings:
+        chromosome = table.find([f"chr{ending}"])
+        start = table.find([f"start{ending}", f"mapinfo{ending}"])
+        if chromosome is not None and start is not None:
+            return chromosome, start, True
     if (column := table.find(["genomebuild"])) is not None and (shown := table.shown(column)):
         check_same_build(build, max(shown, key=shown.count), table.name)
     else:
@@ -82,6 +90,12 @@ def _coordinate_columns(table: Table, build: str) -> tuple[int, int, bool]:
     return chromosome, start, False
 
 
+def _is_flag(table: Table, column: int) -> bool:
+    """Say whether a column is true or false, as far as its first rows show."""
+    shown = {cell.upper() for cell in table.shown(column)}
+    return shown <= {"TRUE", "FALSE"} and (bool(shown) or plain(table.header[column]) in _FLAGS)
+
+
 def _with_gencode(described: pd.DataFrame) -> pd.DataFrame:
     """Give EPIC v2's probes that have no RefSeq gene the genes and parts of its GENCODE columns."""
     names, groups = (find(list(described), [name]) for name in ("gencodev41name", "gencodev41group"))
@@ -89,8 +103,9 @@ def _with_gencode(described: pd.DataFrame) -> pd.DataFrame:
         return described
     genes = described.reindex(columns=["gene", "gene_group"]).astype("str")
     lacking = genes["gene"].fillna("") == ""
-    for column, source in (("gene", names), ("gene_group", groups)):
-        genes[column] = genes[column].mask(lacking, None if source is None else as_text(described.iloc[:, source]))
+    gencode = as_text(described.iloc[:, names])[lacking]
+    parts = pd.Series(None, gencode.index, "str") if groups is None else as_text(described.iloc[:, groups])[lacking]
+    genes.loc[lacking, "gene"], genes.loc[lacking, "gene_group"] = prefer_symbols(gencode, parts)
     return described.drop(columns=described.columns[[j for j in (names, groups) if j is not None]]).assign(**genes)
 
 
@@ -131,8 +146,9 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
     >>> manifest = dk.io.read_manifest("epic", genome="hg38")  # doctest: +SKIP
     """
     build = required_build(genome)
-    if isinstance(source, str) and source.lower() in ARRAYS:
-        return with_annotation(read_manifest(array_places(source.lower(), build), genome=build), source.lower())
+    if array := array_named(source):
+        positions = read_manifest(array_places(array, build), genome=build)
+        return with_annotation(with_designs(positions, array), array)
     if isinstance(source, pd.DataFrame):
         check_same_build(build, source.attrs.get("genome"), "The table of probes")
     table = open_table(source, "probes")
@@ -144,7 +160,9 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
         j
         for j, name in enumerate(map(plain, header))
         if j not in place and name not in ("start", "chromosome") and not (j < key and table.is_counter(j))
-        if not makers or name in _RENAMED or _USEFUL.fullmatch(name)
+        if not makers or name in _RENAMED or _USEFUL.fullmatch(name) or _is_flag(table, j)
+        # An island is named by its place on the manifest's own build.
+        if not (added and _RENAMED.get(name) == "island_name")
     ]
     columns = table.read([*place, *kept])
     columns.cells.index = columns.ids(key, "probe ids")
@@ -155,7 +173,7 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
         unmapped |= ~columns.text(builds).map(lambda named: pd.isna(named) or required_build(named) == build)
     columns.cells.loc[unmapped, [start] if end is None else [start, end]] = np.nan
     if zero_based is None:
-        zero_based = added or _counts_from_zero(columns, start, end)
+        zero_based = plain(header[start]).startswith("start") if added else _counts_from_zero(columns, start, end)
     first = columns.positions(start) - (not zero_based)
     if (first < 0).any() and not makers:
         raise ValueError(

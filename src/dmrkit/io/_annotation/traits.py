@@ -1,9 +1,8 @@
 """Known associations of CpGs with traits."""
 
-import numpy as np
 import pandas as pd
 
-from dmrkit._genome.coordinates import base_ids
+from dmrkit._genome.probe_ids import matching_pairs
 from dmrkit._utils.text import listing
 from dmrkit.io._table.names import PROBE_COLUMNS
 from dmrkit.io._table.tables import Source, open_table
@@ -19,11 +18,11 @@ def read_traits(source: Source, probes: pd.Index) -> pd.DataFrame:
     if key is None or trait is None:
         raise ValueError(f"{table.name} needs columns such as probe_id and trait, but has {listing(table.header, 15)}.")
     columns = table.read([key, trait])
-    known = pd.DataFrame({"id": base_ids(pd.Index(columns.text(key))), "trait": columns.text(trait)}).dropna()
-    pairs = known.merge(pd.DataFrame({"id": base_ids(probes), "row": np.arange(len(probes))}))
-    if pairs.empty:
+    known = pd.DataFrame({"id": columns.text(key), "trait": columns.text(trait)}).dropna()
+    listed, rows = matching_pairs(pd.Index(known["id"]), probes)
+    if not len(rows):
         raise ValueError(
             f"None of the {known['id'].nunique():,} probes of {table.name} ({listing(known['id'][:2])}) is among the "
             f"{len(probes):,} of the data ({listing(probes[:2])})."
         )
-    return pd.DataFrame({"row": pairs["row"], "trait": pairs["trait"].str.replace(";", ",")})
+    return pd.DataFrame({"row": rows, "trait": known["trait"].iloc[listed].str.replace(";", ",").array})

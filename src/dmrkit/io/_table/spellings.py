@@ -11,6 +11,11 @@ type KnownIds = Sequence[pd.Index]
 """The ids of a sample table's rows, by each column that may hold them."""
 
 
+# The 27K's positions are letters.
+PLACE = r"(?i)(?<!\d)(\d{9,}_(?:R\d\dC\d\d|[A-L](?![A-Z\d])))"
+ACCESSION = r"(?i)(?<![A-Z])(GSM\d+)"
+
+
 def as_in_r(ids: pd.Index) -> pd.Index:
     """Return ids as R's make.names leaves them."""
     return ids.map(
@@ -26,7 +31,7 @@ def composed(ids: pd.Index) -> pd.Index:
 def _by_chip(ids: pd.Index) -> pd.Index:
     """Return the chip and position within ids such as GSM1_200144450018_R04C01_Grn.idat."""
     bare = ids.str.replace(r"(_Grn|_Red)?(\.idat(\.gz)?)?$", "", regex=True)
-    return as_in_r(bare.str.replace(r"^(?:.*\D)?(\d+_R\d\dC\d\d).*", r"\1", regex=True))
+    return as_in_r(bare.str.replace(r"^(?:.*\D)?(\d+_R\d\dC\d\d|\d{9,}_[A-L]$).*", r"\1", regex=True))
 
 
 def _by_accession(ids: pd.Index) -> pd.Index:

@@ -1,5 +1,7 @@
 """The sex that the probes on X and Y show, against the one recorded."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -27,6 +29,8 @@ _MALE_CLUSTER, _FEMALE_CLUSTER = 0.45, 0.55
 # Men have 0.5 to 0.8, and women up to 0.15.
 _FEWEST_Y_BETAS = 0.3
 
+# Also as ArrayExpress and GEOquery name it.
+_COLUMN = re.compile("(characteristics)?(sex|gender)(ch1)?")
 _WORDS = dict.fromkeys(("f", "female", "woman"), "female") | dict.fromkeys(("m", "male", "man"), "male")
 _UNKNOWN = r"u|unk|unknown|other|missing|n/?a|\?+|-+|-\d+|99*"
 
@@ -113,7 +117,7 @@ def _predict(measures: pd.DataFrame) -> pd.Series:
 def check_sex(samples: Samples, name: str | None, usable: pd.Index, earlier: Earlier) -> Checked:
     """Compare the sex that X and Y show with the recorded one."""
     ids = samples.adata.obs_names
-    name = name or next((own for own in samples.names if plain(own) in ("sex", "gender")), None)
+    name = name or next((own for own in samples.names if _COLUMN.fullmatch(plain(own))), None)
     column = None if name is None else samples.column(name)
     metrics = _measures(samples.adata)
     metrics = metrics.fillna(earlier.measures(list(metrics), ids))
