@@ -10,6 +10,7 @@ from dmrkit._core.values import read_probes
 from dmrkit._design.omics import Omics
 from dmrkit._design.provenance import current_result
 from dmrkit._genome.coordinates import region_text
+from dmrkit._genome.probe_ids import as_ids, named_by
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.linear import reduced_residuals
 from dmrkit._kernels.runs import run_ids
@@ -20,8 +21,10 @@ from dmrkit.pl import _style as style
 def _choose_pair(pairs: pd.DataFrame, probe: str | None, region: int | None, gene: str | None) -> pd.Series:
     """Return the strongest of the pairs that fit."""
     chosen, asked = np.ones(len(pairs), bool), []
+    if probe is not None:
+        chosen &= "probe_id" in pairs and named_by(as_ids([probe]), pd.Index(pairs["probe_id"], dtype="str"))
+        asked.append(f"probe={probe!r}")
     for name, value, columns in (
-        ("probe", probe, ["probe_id"]),
         ("region", region, ["region"]),
         ("gene", gene, ["gene_id", "gene_name"]),
     ):

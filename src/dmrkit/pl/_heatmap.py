@@ -12,7 +12,7 @@ from dmrkit._genome.coordinates import COLUMNS, RegionLike, region_text
 from dmrkit._kernels.runs import bounds_from_sizes
 from dmrkit.get._tables import ranked
 from dmrkit.pl import _style as style
-from dmrkit.pl._groups import as_groups, variable_of
+from dmrkit.pl._groups import as_groups, variables_of
 from dmrkit.pl._stored import extent, window
 from dmrkit.pl._tests import headline
 
@@ -39,8 +39,8 @@ def heatmap(
     center
         Subtract each CpG's mean, so that small changes show beside the large differences between CpGs.
     groupby
-        The ``obs`` column to group the samples by; by default the tested one. A continuous variable is cut into
-        tertiles.
+        The ``obs`` column to group the samples by; by default the tested one, or the combinations of several, as in an
+        interaction. A continuous variable is cut into tertiles.
 
     Examples
     --------
@@ -56,7 +56,7 @@ def heatmap(
     inside = genome.locate(extent(chosen))[1]
     if not 0 < len(inside) <= _MOST_PROBES:
         raise ValueError(f"From 1 to {_MOST_PROBES:,} probes can be drawn, and this region has {len(inside):,}.")
-    groups, colours = as_groups(data, adata, variable_of(data, adata, params, groupby))
+    groups, colours = as_groups(data, adata, variables_of(data, adata, params, groupby))
     values = Values(adata, params["layer"], params["scale"], adata.obs_names.get_indexer(groups.index))
     betas = pd.DataFrame(read_probes(values, genome.columns[inside]).betas)
     away = betas.sub(betas.mean(axis=1), axis=0)

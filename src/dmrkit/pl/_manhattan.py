@@ -29,7 +29,9 @@ def _extents(genome: Genome, tests: pd.DataFrame) -> pd.DataFrame:
         # After slicing, stored regions can lie where no probe is left.
         stored = tests.groupby("Chromosome", observed=True).agg(first=("Start", "min"), last=("End", "max"))
         spans = pd.concat([spans, stored])
-    extents = spans.groupby(spans.index.astype(str).map(canonical), sort=False).agg({"first": "min", "last": "max"})
+    spans["name"] = spans.index.astype(str)
+    by_chromosome = spans.groupby(spans["name"].map(canonical).to_numpy(), sort=False)
+    extents = by_chromosome.agg({"first": "min", "last": "max", "name": "first"})
     lengths = extents["last"] - extents["first"]
     widths = lengths + 0.005 * lengths.sum()
     extents["shift"] = widths.cumsum() - widths - extents["first"] if len(extents) > 1 else 0
@@ -42,7 +44,7 @@ def _mark(ax: Axes, regions: pd.DataFrame, x: Floats, extents: pd.DataFrame) -> 
     for chromosome, start, end in zip(
         regions["Chromosome"].map(canonical), regions["Start"], regions["End"], strict=True
     ):
-        first, last, shift = extents.loc[chromosome]
+        first, last, shift = extents.loc[chromosome, ["first", "last", "shift"]]
         low, high = shift + np.clip([start, end], first, last)
         ax.axvspan(low, high, color=style.GREEN, alpha=0.2, linewidth=1, zorder=0)
         inside |= (x >= low) & (x <= high)
@@ -53,7 +55,9 @@ def _name_chromosomes(ax: Axes, extents: pd.DataFrame) -> None:
     """Name those that are far enough from the one named before."""
     middles = extents["shift"] + (extents["first"] + extents["last"]) / 2
     room, named, reached = 0.011 * np.ptp(ax.get_xlim()), {}, -np.inf
-    for name, middle in middles.items():
+    # Two dozen names fit only without UCSC's prefix. Any other name stays as it was read.
+    names = extents["name"].str.replace(r"^chr(?=(\d+|[XYM])$)", "", regex=True)
+    for name, middle in zip(names, middles, strict=True):
         if middle - room * len(name) / 2 > reached:
             named[middle], reached = style.plain(name), middle + room * (len(name) / 2 + 0.3)
     ax.set_xticks(list(named), named.values(), fontsize="small")
@@ -122,7 +126,7 @@ def manhattan(
     ax.set_xlim(low - 0.01 * (high - low), high + 0.01 * (high - low))
     ax.set(ylim=(0, 1.12 * y.max(initial=max(threshold, 1))), ylabel=style.MINUS_LOG_P)
     if len(extents) == 1:
-        position_axis(ax, extents.index[0], genome.build)
+        position_axis(ax, extents["name"].iloc[0], genome.build)
     else:
         _name_chromosomes(ax, extents)
     style.set_title(ax, headline(params), f"{count_hits(hit)} at {style.error_rate(params, alpha)}")

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from dmrkit._core.results import Result
 from dmrkit._genome.coordinates import region_text
-from dmrkit._genome.links import split_lists
+from dmrkit._genome.links import ENSEMBL, split_lists
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit.get._tables import probe_lists
 from dmrkit.pl import _style as style
@@ -80,7 +80,7 @@ def _genes(adata: AnnData, result: Result, tests: pd.DataFrame) -> pd.Series:
         lists = [probe_lists(adata, result, tests.index, listed) if result.has_regions else listed[tests.index]]
     lists = [own.astype("str").fillna("") for own in (*lists, tests.get("nearest_gene")) if own is not None]
     named = split_lists(pd.Series("", tests.index).str.cat(lists, sep=";") if lists else pd.Series([], dtype="str"))
-    symbols = named[~named["item"].str.match(style.ENSEMBL)]
+    symbols = named[~named["item"].str.match(ENSEMBL)]
     return symbols.groupby("row")["item"].first().reindex(range(len(tests)), fill_value="").set_axis(tests.index)
 
 

@@ -12,9 +12,9 @@ from dmrkit._core.results import Result
 from dmrkit._core.tables import with_tests
 from dmrkit._core.values import Values, read_probes
 from dmrkit._design.provenance import current_result
-from dmrkit._utils.ids import positions
+from dmrkit._genome.probe_ids import one_probe
 from dmrkit.pl import _style as style
-from dmrkit.pl._groups import level_colours, variable_of
+from dmrkit.pl._groups import as_groups, formula_columns, variables_of
 
 
 def _strips(ax: Axes, levels: pd.Series, y: pd.Series, colours: dict[str, str], subjects: pd.Series | None) -> None:
@@ -29,9 +29,34 @@ def _strips(ax: Axes, levels: pd.Series, y: pd.Series, colours: dict[str, str], 
         ax.scatter(x[own.index], own, s=14, color=colour, alpha=0.7, linewidths=0, rasterized=len(y) > 2000)
         ink = {"color": style.INK, "linewidth": 0.9}
         ax.boxplot(own, positions=[place], widths=0.6, showfliers=False, showcaps=False, boxprops=ink, medianprops=ink)
-        names.append(style.plain(style.elided(level, 22 if len(colours) != 3 else 15)) + f"{gap}(n = {len(own)})")
+        names.append(style.group_name(level, 22 if len(colours) != 3 else 15) + f"{gap}(n = {len(own)})")
     slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len(names) > 3 else {}
     ax.set_xticks(range(len(names)), names, fontsize="small", **slanted)
+
+
+def _fitted(x: pd.Series, y: pd.Series, groups: pd.Series, terms: pd.DataFrame | None) -> pd.Series:
+    """Return the least-squares fit of a formula's terms, or else of a straight line in each group."""
+    if terms is None:
+        within = pd.get_dummies(groups, dtype=float)
+        terms = pd.concat([within, within.mul(x - x.mean(), axis=0)], axis=1)
+    observed = terms[y.notna()]
+    return observed @ np.linalg.lstsq(observed, y.dropna())[0]
+
+
+def _trends(
+    ax: Axes, x: pd.Series, y: pd.Series, groups: pd.Series, colours: dict[str, str], terms: pd.DataFrame | None
+) -> None:
+    """Draw the values against a measurement, with the fit in each group."""
+    fitted = _fitted(x, y, groups, terms)
+    several = len(colours) > 1
+    for level, colour in colours.items():
+        own = x[(groups == level) & y.notna()].sort_values()
+        name = style.group_name(level, 24)
+        ax.scatter(own, y[own.index], s=14, color=colour, alpha=0.7, linewidths=0, label=name, rasterized=len(y) > 2000)
+        if own.nunique() > 1:
+            ax.plot(own, fitted[own.index], color=colour if several else style.INK)
+    if several:
+        style.legend_beside(ax, title=style.wrapped(groups.name, 22), alignment="left")
 
 
 @documented
@@ -45,6 +70,8 @@ def probe(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a probe's unadjusted betas against the tested variable, or against another.
+
+    An interaction or a joint test shows all of its variables: levels in combination, or a fitted line for each.
 
     Parameters
     ----------
@@ -74,21 +101,26 @@ def probe(
         tests = with_tests(tests.dropna(subset="region"), result.regions)
     if probe_id is None and tests["neg_log10_p"].notna().any():
         probe_id = tests["neg_log10_p"].idxmax()
-    if (column := positions(adata.var_names, pd.Index([probe_id])))[0] < 0:
-        raise KeyError(f"There is no probe {probe_id!r}.")
-    variable = variable_of(data, adata, params, groupby)
-    values = Values(adata, params.get("layer"), params.get("scale"), adata.obs_names.get_indexer(variable.index))
-    y = pd.Series(read_probes(values, column).betas[0], variable.index)
+    column = one_probe(str(probe_id), adata.var_names)
+    probe_id = adata.var_names[column]
+    samples = Samples(data, adata)
+    variables = variables_of(data, adata, params, groupby)
+    values = Values(adata, params.get("layer"), params.get("scale"), adata.obs_names.get_indexer(variables.index))
+    y = pd.Series(read_probes(values, np.array([column])).betas[0], variables.index)
 
-    ax = style.axes(ax, (4.8, 4.2))
-    if variable.dtype == "category":
-        subjects = Samples(data, adata).column(params["subject"]) if params.get("subject") else None
-        _strips(ax, variable, y, level_colours(data, adata, str(variable.name), variable.cat.categories), subjects)
+    ax = style.axes(ax, (4.8 if variables.shape[1] == 1 else 6.4, 4.2))
+    measurements = variables.select_dtypes(float)
+    if measurements.empty:
+        x, colours = as_groups(data, adata, variables)
+        _strips(ax, x, y, colours, samples.column(params["subject"]) if params.get("subject") else None)
     else:
-        ax.scatter(variable, y, s=14, color=style.BLUE, alpha=0.7, linewidths=0, rasterized=len(y) > 2000)
-        if variable[y.notna()].nunique() > 1:
-            ax.plot(*np.polynomial.Polynomial.fit(variable[y.notna()], y.dropna(), 1).linspace(2), color=style.INK)
-    ax.set(xlabel=style.wrapped(variable.name, 50), ylabel="Value" if values.scale == "linear" else "Beta")
+        x = measurements.iloc[:, 0]
+        others = variables.drop(columns=x.name)
+        groups, colours = (pd.Series("", x.index), {"": style.BLUE}) if others.empty else as_groups(data, adata, others)
+        # With a second measurement, a formula's fit is no curve over the first.
+        terms = None if groupby or measurements.shape[1] > 1 else formula_columns(samples, params, x.index)
+        _trends(ax, x, y, groups, colours, terms)
+    ax.set(xlabel=style.wrapped(x.name, 50), ylabel="Value" if values.scale == "linear" else "Beta")
     lines = [str(probe_id)]
     if groupby is None and pd.notna(padj := tests["padj"].get(probe_id)):
         lines = [

@@ -29,7 +29,7 @@ from dmrkit.io._table.tables import File, Source
 from dmrkit.pl import _style as style
 from dmrkit.pl import _tracks as tracks
 from dmrkit.pl._expression import draw_expression, nearby_genes
-from dmrkit.pl._groups import as_groups, variable_of
+from dmrkit.pl._groups import as_groups, variables_of
 from dmrkit.pl._stored import extent, window
 from dmrkit.pl._tests import headline, stored_tests
 
@@ -127,8 +127,8 @@ def region(
     others
         More results whose hits to show.
     groupby
-        The ``obs`` column to group the samples by; by default the tested one. A continuous variable is cut into
-        tertiles.
+        The ``obs`` column to group the samples by; by default the tested one, or the combinations of several, as in an
+        interaction. A continuous variable is cut into tertiles.
     genes
         Genes as for :func:`~dmrkit.tl.annotate`. By default those of a MuData's expression, or else each gene of
         ``var["gene"]``, from its first probe to its last. A gene's transcripts are drawn as one.
@@ -189,7 +189,7 @@ def region(
     }
     heights = {name: height for name, height in heights.items() if height}
     if adata.n_obs:
-        groups, colours = as_groups(data, adata, variable_of(data, adata, params, groupby))
+        groups, colours = as_groups(data, adata, variables_of(data, adata, params, groupby))
     stacked = _stack(ax, list(heights.values()), _EXPRESSION_HEIGHT * (not expressed.empty))
     axes = dict(zip(heights, stacked, strict=False))
     if measured and not expressed.empty:

@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dmrkit._genome.links import ENSEMBL
 from dmrkit._utils.text import rate_of
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -17,7 +18,6 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F
 BLUE, RED, GREEN = PALETTE[:3]
 GREYS = ("#6E7781", "#B1B8C0")
 INK = "#24292F"
-ENSEMBL = r"ENS[A-Z]*[GT]\d+"
 MINUS_LOG_P = r"$-\log_{10}\,p$"
 
 
@@ -45,6 +45,11 @@ def elided(text: object, width: int) -> str:
 def set_title(ax: Axes, *lines: str) -> None:
     """Title a plot."""
     ax.set_title("\n".join(plain(elided(line, 100)) for line in lines), loc="left", fontsize="medium", wrap=True)
+
+
+def group_name(level: str, width: int) -> str:
+    """Shorten a group's name. In a combination of levels, each keeps its place."""
+    return plain(", ".join(elided(part, width) for part in level.split(", ", 2)))
 
 
 def with_symbols(genes: pd.DataFrame) -> pd.DataFrame:

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dmrkit._genome.coordinates import canonical
 from dmrkit._inference.tails import t_critical
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit.pl import _style as style
@@ -29,9 +28,8 @@ def position_axis(ax: Axes, chromosome: object, build: str | None) -> None:
     )
     ax.xaxis.set_major_formatter(lambda position, _: f"{position / size:,.10g}")
     ax.locator_params(axis="x", nbins=6)
-    ax.set_xlabel(
-        style.plain(f"Position on chromosome {canonical(chromosome)} ({f'{build}, ' if build else ''}{unit})")
-    )
+    name = f"chromosome {chromosome}" if len(str(chromosome)) <= 2 else chromosome
+    ax.set_xlabel(style.plain(f"Position on {name} ({f'{build}, ' if build else ''}{unit})"))
 
 
 def _bins(ax: Axes, x: Floats) -> tuple[Ints, Floats]:
@@ -88,7 +86,7 @@ def draw_samples(
             ax.scatter(
                 *points, sizes[groups == level].to_numpy().ravel(), colour, alpha=faint, linewidths=0, rasterized=True
             )
-        name = f"{style.plain(style.elided(level, 24))} ({len(own)})"
+        name = f"{style.group_name(level, 24)} ({len(own)})"
         if subjects is not None:
             own, weight = _pool(own, weight, subjects)
         mean, margin = _mean_and_margin(own, own.notna() * 1.0 if depth is None else weight)

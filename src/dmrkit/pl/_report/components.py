@@ -15,10 +15,11 @@ from dmrkit._kernels.runs import filled, members_of
 from dmrkit._kernels.values import standard_deviations
 from dmrkit.pl import _style as style
 from dmrkit.pl._groups import level_colours
+from dmrkit.pl._report.variables import Variables
 
 N_PROBES = 5000
 _MOST_LOOKED_AT, _STRETCH = 2**20, 2**13
-_N_COMPONENTS, _MOST_PANELS, _MOST_IN_LEGEND = 6, 3, 10
+_N_COMPONENTS, _MOST_IN_LEGEND = 6, 10
 
 
 def principal_components(values: Values, n_probes: int) -> tuple[Floats, Floats]:
@@ -35,14 +36,6 @@ def principal_components(values: Values, n_probes: int) -> tuple[Floats, Floats]
     return (scores.T * lengths * signs)[:, ::-1], lengths[::-1] ** 2 / np.sum(table**2)
 
 
-def _explained(column: pd.Series, scores: Floats) -> Floats:
-    """Return the share of each component's variance that a variable explains."""
-    known = column.notna().to_numpy()
-    terms = pd.get_dummies(column[known].to_frame(), dtype=float).to_numpy(float)
-    terms, scores = terms - terms.mean(axis=0), scores[known] - scores[known].mean(axis=0)
-    return ((terms @ np.linalg.lstsq(terms, scores)[0]) ** 2).sum(axis=0) / (scores**2).sum(axis=0)
-
-
 def _scatter(ax: Axes, data: Data, adata: AnnData, column: pd.Series, scores: Floats) -> None:
     if column.dtype != "category":
         points = ax.scatter(scores[:, 0], scores[:, 1], 14, column, linewidths=0)
@@ -56,25 +49,26 @@ def _scatter(ax: Axes, data: Data, adata: AnnData, column: pd.Series, scores: Fl
         style.legend_beside(ax, fontsize="x-small", handletextpad=0)
 
 
-def draw_components(data: Data, adata: AnnData, variables: pd.DataFrame, scores: Floats, shares: Floats) -> Figure:
-    """Colour the first two components by the first variables, beside how much every variable explains of each."""
-    shown, names = list(variables)[:_MOST_PANELS], [f"PC{i + 1}\n{share:.0%}" for i, share in enumerate(shares)]
+def draw_components(data: Data, adata: AnnData, variables: Variables, scores: Floats, shares: Floats) -> Figure:
+    """Colour the first two components by the main variables, beside how much every variable explains of each."""
+    shown = variables.main()
+    explained = variables.explained.to_numpy()
+    names = [f"PC{i + 1}\n{share:.0%}" for i, share in enumerate(shares)]
     n_rows = len(shown) // 2 + 1
-    figure = Figure((10, max(3.6 * n_rows, 0.22 * n_rows * variables.shape[1])), layout="constrained")
+    figure = Figure((10, max(3.6 * n_rows, 0.22 * n_rows * len(explained))), layout="constrained")
     for place, name in enumerate(shown, 1):
         ax = style.axes(figure.add_subplot(n_rows, 2, place), (0, 0))
-        _scatter(ax, data, adata, variables[name], scores)
+        _scatter(ax, data, adata, variables.table[name], scores)
         ax.set(xlabel=f"PC1 ({shares[0]:.0%})", ylabel=f"PC2 ({shares[1]:.0%})")
         style.set_title(ax, name)
     ax = figure.add_subplot(n_rows, 2, len(shown) + 1)
-    explained = np.array([_explained(column, scores) for _, column in variables.items()])
     ax.imshow(explained, cmap="Blues", vmin=0, vmax=1, aspect="auto" if len(explained) > 4 else 0.7)
     for (row, component), share in np.ndenumerate(explained):
         ax.text(
             component, row, f"{share:.2f}", ha="center", va="center", size="x-small", color="w" if share > 0.55 else "k"
         )
     ax.set_xticks(range(len(names)), names, fontsize="small")
-    ax.set_yticks(range(len(explained)), [style.wrapped(name, 20) for name in variables], fontsize="small")
+    ax.set_yticks(range(len(explained)), [style.wrapped(name, 20) for name in variables.table], fontsize="small")
     ax.spines[:].set_visible(False)
-    style.set_title(ax, "Share of each component that a variable explains")
+    style.set_title(ax, "Share of each component that a variable explains", "adjusted for its number of levels")
     return figure

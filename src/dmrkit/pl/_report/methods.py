@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dmrkit._core.results import Result
 from dmrkit._methods import registry
 from dmrkit._methods.cohorts.replicate import Replicate
 from dmrkit._methods.epidemiology.cell_types import CellTypeEffects
@@ -64,23 +65,46 @@ def _surrogates(params: Mapping[str, Any]) -> list[str]:
     return sentences
 
 
-def paragraph(steps: Iterable[Mapping[str, Any]], alpha: float) -> list[str]:
+def _source_of_p_values(result: Result) -> str:
+    params = result.params
+    null = params.get("null", "permutations" if "n_arrangements" in params else params["inference"])
+    null = "calibrated tails" if (params["tool"], null) == ("eqtm", "calibrated") else null
+    # Only p-values from a null that all tests share can be extrapolated.
+    pooled = null == "permutations" and "extrapolated" in result.tests
+    return _NULLS[null].format_map(params) + (", pooled over all tests" if pooled else "")
+
+
+def _extrapolation(result: Result, alpha: float) -> list[str]:
+    """Say how many p-values lie beyond what the permutations can show."""
+    tests = result.tests
+    if "extrapolated" not in tests or not (beyond := tests["extrapolated"].isin([True])).any():
+        return []
+    hits = tests["padj"] < alpha
+    among = f" ({(beyond & hits).sum():,} of the {hits.sum():,} hits)" if hits.sum() > 1 else ""
+    which = "One test" if beyond.sum() == 1 else f"{beyond.sum():,} tests"
+    return [
+        f"{which}{among} lay beyond the ten largest permuted statistics. There, p-values were extrapolated from a "
+        "normal tail that was widened to fit the permutations."
+    ]
+
+
+def paragraph(steps: Iterable[Result], alpha: float) -> list[str]:
     """Describe stored results in order, and their design wherever it changes."""
     sentences, design = [], ""
-    for params in steps:
+    for result in steps:
+        params = result.params
         if params["tool"] == "sva":
-            sentences += _surrogates(params)
+            sentences += _surrogates(params | {"n_sv": result.details["n_sv"]})
             continue
         if "variable" not in params and params["tool"] not in ("meta", "dmrff_meta", "eqtm"):
             sentences.append("The tests of single probes were given as summary statistics.")
             continue
         if params.get("variable") is not None and design != (design := _design(params)):
             sentences.append(design)
-        null = params.get("null", "permutations" if "n_arrangements" in params else params["inference"])
-        null = "calibrated tails" if (params["tool"], null) == ("eqtm", "calibrated") else null
         rate = "false discovery rate" if params["correction"] == "fdr_bh" else "family-wise error rate"
         sentences.append(
-            f"We used {_method(params)}; p-values came from {_NULLS[null].format_map(params)}, and hits were called at "
+            f"We used {_method(params)}; p-values came from {_source_of_p_values(result)}, and hits were called at "
             f"a {rate} of {100 * alpha:g}%."
         )
+        sentences += _extrapolation(result, alpha)
     return sentences

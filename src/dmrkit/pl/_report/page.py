@@ -29,7 +29,6 @@ from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._utils.checks import check_between, check_count
 from dmrkit._utils.files import replacing
 from dmrkit._utils.log import quietly
-from dmrkit._utils.text import label
 from dmrkit.get._tables import ranked
 from dmrkit.io._annotation.genes import read_genes
 from dmrkit.io._summaries import COHORT_ESTIMATES
@@ -38,13 +37,14 @@ from dmrkit.pl import _style as style
 from dmrkit.pl._biplot import rda_biplot
 from dmrkit.pl._enrichment import enrichment
 from dmrkit.pl._forest import forest
-from dmrkit.pl._groups import as_groups, variable_of
+from dmrkit.pl._groups import as_groups, variables_of
 from dmrkit.pl._manhattan import manhattan
 from dmrkit.pl._overlap import overlap
 from dmrkit.pl._region import region
 from dmrkit.pl._report import crude, handling, methods, quality, tables
 from dmrkit.pl._report.components import N_PROBES, draw_components, principal_components
 from dmrkit.pl._report.depth import draw_depth
+from dmrkit.pl._report.variables import Variables
 from dmrkit.pl._tests import qq, stored_tests
 
 _MOST_ROWS, _ROWS_WITHOUT_HITS, _DPI = 500, 10, 110
@@ -92,31 +92,26 @@ class _Builder:
         if min(used.sum(), self.adata.n_vars) < 4:
             return None
         samples = Samples(self.data, self.adata)
-        sides = [read_side(samples, params.get(side)).table for side in ("variable", "covariates")]
-        variables = pd.concat(sides, axis=1)[used]
-        if variables.empty:
+        modelled = pd.concat(
+            [read_side(samples, params.get(side)).table for side in ("variable", "covariates")], axis=1
+        )
+        if modelled.empty:
             return None
-        variables = variables.loc[:, ~variables.columns.duplicated()].apply(
-            lambda column: (
-                column.astype(float)
-                if pd.api.types.is_numeric_dtype(column) and column.nunique() > 2
-                else column.astype("category").cat.remove_unused_categories().cat.rename_categories(label)
-            )
-        )
         values = Values(self.adata, params["layer"], params["scale"], used.nonzero()[0])
-        return self.embed(
-            "pca", draw_components(self.data, self.adata, variables, *principal_components(values, self.adata.n_vars))
-        )
+        scores, shares = principal_components(values, self.adata.n_vars)
+        variables = Variables.of(modelled[used], samples.obs()[used], params.get("subject"), scores, shares)
+        figure = self.embed("pca", draw_components(self.data, self.adata, variables, scores, shares))
+        return {"figure": figure, "notes": variables.notes()}
 
     def depth(self, params: Mapping[str, Any]) -> dict[str, object] | None:
         if not is_sequenced(self.adata):
             return None
         means, reaching = depth_profile(self.adata, _MOST_READS)
         try:
-            column = variable_of(self.data, self.adata, params, None)
+            column = variables_of(self.data, self.adata, params, None)
         except ValueError:
             # There are too many levels to colour.
-            column = variable_of(self.data, self.adata, {}, None)
+            column = variables_of(self.data, self.adata, {}, None)
         groups, colours = as_groups(self.data, self.adata, column)
         rows = self.adata.obs_names.get_indexer(groups.index)
         own = pd.Series(means[rows], groups.index)
@@ -259,7 +254,7 @@ def report(
         counts, dropped = tables.usage(adata, first, results[keys[0]].probes["status"])
         alike = [key for key in keys if params[key]["contrast"] == first["contrast"] and "region" not in params[key]]
         used = {name: found for each in results.values() for name, found in crude.surrogates_of(adata, each).items()}
-        steps = [*(found.params | {"n_sv": found.details["n_sv"]} for found in used.values()), *params.values()]
+        steps = [*used.values(), *results.values()]
         enriched = [adata.uns[name]["params"] for key in keys for name in _enrichments(adata, key)]
         described = [*quality.preprocessing(adata), *handling.filters(adata, first), *methods.paragraph(steps, alpha)]
         genome = build_of(adata)
