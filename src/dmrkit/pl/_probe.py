@@ -50,11 +50,12 @@ def _trends(
     fitted = _fitted(x, y, groups, terms)
     several = len(colours) > 1
     for level, colour in colours.items():
-        own = x[(groups == level) & y.notna()].sort_values()
+        own = x[(groups == level) & y.notna()]
         name = style.group_name(level, 24)
         ax.scatter(own, y[own.index], s=14, color=colour, alpha=0.7, linewidths=0, label=name, rasterized=len(y) > 2000)
         if own.nunique() > 1:
-            ax.plot(own, fitted[own.index], color=colour if several else style.INK)
+            along = own.sort_values()
+            ax.plot(along, fitted[along.index], color=colour if several else style.INK)
     if several:
         style.legend_beside(ax, title=style.wrapped(groups.name, 22), alignment="left")
 
