@@ -168,7 +168,7 @@ def test_annotation_and_gene_sets_survive(placed, gtf, suffix, tmp_path):
 
 def test_bad_input_names_its_cause(placed, gtf, tmp_path):
     (broken := tmp_path / "broken.hg19.gtf").write_text("not\ta\tgtf\n")
-    elsewhere = pd.DataFrame({"gene": ["A"], "chrom": "NC_000001.10", "start": 5, "end": 9})
+    elsewhere = pd.DataFrame({"gene": ["A"], "chrom": "scaffold_1", "start": 5, "end": 9})
     for arguments, message in (
         ({}, "no gene or island_relation column"),
         (
@@ -178,7 +178,7 @@ def test_bad_input_names_its_cause(placed, gtf, tmp_path):
         ({"genes": gtf, "genome": "hg38"}, "3 genes, is on the genome build hg19, not on hg38"),
         ({"genes": write_gtf(tmp_path / "gencode.v44.gtf")}, "Say which build the positions of the genes"),
         ({"genes": broken}, "broken.hg19.gtf"),
-        ({"genes": elsewhere, "genome": "hg19"}, "none on their chromosomes: it has 'NC_000001.10'"),
+        ({"genes": elsewhere, "genome": "hg19"}, "none on their chromosomes: it has 'scaffold_1'"),
         ({"traits": pd.DataFrame({"cpg": ["cg9"], "trait": "age"})}, "None of the 1 probes .* among the 16"),
         ({"traits": pd.DataFrame({"cpg": ["cg9"], "p": 0.1})}, "needs columns such as probe_id and trait"),
     ):

@@ -31,7 +31,43 @@ def encode(c, p, s, m, n):
     return [c, p - 1, p, ".", n, "+-"[s], p - 1, p, "0,255,0", n, round(100 * m / n)]
 
 
+def modbam2bed(n_columns):
+    """Three more reads were filtered, and one has a deletion."""
+
+    def line(c, p, s, m, n):
+        standard = [c, p - 1, p, "5mC", 1000 * n // (n + 4), "+-"[s], p - 1, p, "0,0,0", n + 4, f"{100 * m / n:.2f}"]
+        other = (n - m) // 2 if n_columns == 16 else 0
+        return [*standard, n - m - other, m, 3, 0, other][:n_columns]
+
+    return per_cytosine(line)
+
+
+def eleven_columns(cpgs):
+    """Modkit's rows for three modifications."""
+
+    def rows_of(code, share):
+        return per_cytosine(lambda c, p, s, m, n: [c, p - 1, p, code, *encode(c, p, s, m, n)[4:10], share(m, n)])(cpgs)
+
+    return (
+        rows_of("h", lambda m, n: 0.0) + rows_of("m", lambda m, n: f"{100 * m / n:.2f}") + rows_of("a", lambda m, n: 50)
+    )
+
+
+PACBIO = (
+    '##pb-cpg-tools-version=3.0.0\n##cmdline="aligned_bam_to_cpg_scores --bam a.bam --threads 2"\n##min-mapq=1\n'
+    "#chrom\tbegin\tend\tmod_score\ttype\tcov\test_mod_count\test_unmod_count\tdiscretized_mod_score\n"
+)
 WRITERS = {
+    "modkit in 11 columns": eleven_columns,
+    **{f"modbam2bed in {n} columns": modbam2bed(n) for n in (11, 14, 15, 16)},
+    "pb-CpG-tools model": per_cpg(lambda c, p, m, n: [c, p - 1, p, 47.1, "Total", n, m, n - m, 100 * m / n], PACBIO),
+    "pb-CpG-tools count": per_cpg(lambda c, p, m, n: [c, p - 1, p, 100 * m / n, "hap1", n, m, n - m, 0.9, 0.1]),
+    "methylRawDB without strands": per_cytosine(
+        lambda c, p, s, m, n: [c, p, p, "*", n, m, n - m], "#CT:CpG\n#RS:base\n"
+    ),
+    "freqC alone": per_cytosine(
+        lambda c, p, s, m, n: [c, p, "FR"[s], n, m / n], "chr\tbase\tstrand\tcoverage\tfreqC\n"
+    ),
     "bismark": per_cytosine(lambda c, p, s, m, n: [c, p, p, 100 * m / n, m, n - m]),
     "report": per_cytosine(lambda c, p, s, m, n: [c, p, "+-"[s], m, n - m, "CG", "CGT"]),
     "encode": per_cytosine(encode),
@@ -97,8 +133,28 @@ def test_formats(tmp_path, name, samples):
 @given(CPGS, st.sampled_from(["bismark", "report", "modkit", "dss"]), st.sampled_from(["\n", "\r\n", "\n\n", " \n"]))
 def test_blocks_and_line_ends_change_nothing(tmp_path, monkeypatch, cpgs, name, end):
     monkeypatch.setattr(streams, "BLOCK", 50)
-    file = saved(gzip.compress(WRITERS[name](cpgs).replace("\n", end).encode()), tmp_path / "a.gz")
+    file = saved(gzip.compress(WRITERS[name](cpgs).replace("\n", end).encode()), tmp_path / "a.txt.bgz")
     assert_counts(dk.io.read_bisulfite(file, genome="hg38"), [cpgs])
+
+
+@pytest.mark.parametrize("extended", [False, True])
+def test_modbam2bed_with_joined_strands_and_sites_without_calls(tmp_path, extended):
+    rows = [
+        ["chr1", 9, 11, "5mC", 800, ".", 9, 11, "0,0,0", 10, "25.00", 6, 2, 2],
+        ["chr1", 19, 20, "5mC", 0, "+", 19, 20, "0,0,0", 3, "nan", 0, 0, 3],
+        ["chr1", 24, 25, "5mC", 2**63, "+", 24, 25, "0,0,0", 0, "-nan", 0, 0, 0],
+        ["chr1", 30, 31, "5mC", 1000, "-", 30, 31, "0,0,0", 4, "0.00", 4, 0, 0],
+    ]
+    assert depths(tmp_path, text(row if extended else row[:11] for row in rows)) == {10: [8], 30: [4]}
+
+
+def test_percentages_that_begin_with_unmethylated_sites(tmp_path):
+    header = "chr\tbase\tstrand\tcoverage\tfreqC\n"
+    low = text(["chr1", 10 * at, "F", 200, 0.5] for at in range(1, 300))
+    study = dk.io.read_bisulfite(saved(header + low + "chr1\t9000\tF\t10\t30\n", tmp_path / "a"), genome="hg38")
+    assert study.layers["methylated"].tolist() == [[1] * 299 + [3]]
+    with pytest.raises(ValueError, match="percentages or fractions"):
+        depths(tmp_path, header + low)
 
 
 def test_a_total_is_no_site(tmp_path):

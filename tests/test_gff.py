@@ -5,7 +5,10 @@ import gzip
 import pandas as pd
 import pytest
 import test_annotate
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from test_annotate import COLUMNS, EXPECTED, rows, write_gtf
+from test_read_betas import seeded
 
 import dmrkit as dk
 from dmrkit.io._annotation.genes import read_genes
@@ -73,7 +76,7 @@ def test_escapes_shared_exons_and_long_chains(tmp_path):
         "exon 801 900 Parent=t%2C1",
     )
     assert rows(genes, ["gene_id", "gene", "Start", "End"]) == [
-        ("g,1", "A,B%41", 100, 900),
+        ("g,1", "A,B%41", 0, 900),
         ("g,1", "A,B%41", 100, 200),
     ]
 
@@ -90,6 +93,55 @@ def test_escapes_shared_exons_and_long_chains(tmp_path):
 def test_bad_gff3(tmp_path, lines, message):
     with pytest.raises(ValueError, match=message):
         genes_of(tmp_path, *lines)
+
+
+def test_proteins_and_introns_are_no_transcripts(tmp_path):
+    genes = genes_of(
+        tmp_path,
+        "gene 1 900 ID=G;Name=A#1",
+        "mRNA 1 900 ID=G.1;Parent=G",
+        "protein 101 800 ID=P;Name=G.1;Derives_from=G.1",
+        "intron 301 400 ID=I;Parent=G.1",
+        "exon 1 300 Parent=G.1,",
+        "exon 401 900 Parent=G.1",
+        "CDS 101 300 Parent=G.1,P",
+        "CDS 401 800 Parent=P",
+    )
+    assert rows(genes, ["gene", "Start", "End", "cds_start", "cds_end"]) == [("A#1", 0, 900, 100, 800)]
+
+
+def gtf_genes(folder, *lines):
+    text = "".join("NC_000086.8\tx\t{}\t{}\t{}\t.\t{}\t.\t{}\n".format(*line.split(maxsplit=4)) for line in lines)
+    (folder / "genes.gtf").write_text(text)
+    return read_genes(folder / "genes.gtf", "mm39")
+
+
+# Quotes, tabs and line ends are the only characters that a value cannot hold.
+PHRASES = st.lists(st.sampled_from(["#", "; ", ";", " ", "gene ", "gene_name X", "ID=1", "a", "é"]), max_size=6).map(
+    "".join
+)
+
+
+@settings(seeded, max_examples=12)
+@given(PHRASES, st.sampled_from(['"', ""]))
+def test_a_note_does_not_change_the_other_attributes(tmp_path, note, quote):
+    attributes = f'note "{note}."; gene_id {quote}G{quote}; transcript_id "T"; gene_name "A; b #2"; # comment'
+    genes = gtf_genes(tmp_path, f"exon 1 9 + {attributes}")
+    assert rows(genes, ["gene_id", "gene", "Chromosome"]) == [("G", "A; b #2", "chrX")]
+
+
+def test_transcripts_that_a_window_has_cut(tmp_path):
+    genes = gtf_genes(
+        tmp_path,
+        'gene 1 9000 - gene_id "G";',
+        'transcript 1 9000 - gene_id "G"; transcript_id "T1";',
+        'exon 1 500 - gene_id "G"; transcript_id "T1";',
+        'CDS 201 500 - gene_id "G"; transcript_id "T1";',
+        'transcript 601 7000 - gene_id "G"; transcript_id "T2";',
+    )
+    assert rows(genes, ["Start", "End"]) == [(0, 9000), (600, 7000)]
+    assert genes["exon_start"].isna().all()
+    assert rows(genes[:1], ["cds_start", "cds_end"]) == [(200, 9000)]
 
 
 def with_header(path, header):

@@ -3,6 +3,7 @@
 import csv
 import unicodedata
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -228,3 +229,17 @@ def test_a_typographic_minus_and_ids_in_the_last_column(tmp_path):
 def test_a_header_as_wide_as_an_array():
     names = ["id", *(f"cg{j}" for j in range(300_000))]
     assert find_header([names, ["a", *["0.5"] * 300_000]], "wide") == (0, names)
+
+
+def test_several_matrices_are_refused_with_a_step_that_works():
+    plates = [pd.DataFrame({name: [0.25, 0.5]}, ["cg01", "cg02"]) for name in "ab"]
+    with pytest.raises(ValueError, match=r"one table of values, but got 2.*anndata\.concat"):
+        dk.io.read_betas(plates)
+    joined = ad.concat(list(map(dk.io.read_betas, plates)), merge="same", uns_merge="same")
+    assert joined.to_df().T.equals(pd.concat(plates, axis=1))
+
+
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+def test_a_wide_table_whose_columns_are_stored_apart(tmp_path):
+    pd.DataFrame(0.25, ["cg01", "cg02"], [f"s{i}" for i in range(150)]).to_csv(tmp_path / "wide.csv")
+    assert dk.io.read_betas(pd.read_csv(tmp_path / "wide.csv", index_col=0)).shape == (150, 2)

@@ -22,6 +22,21 @@ def test_bed(regions, tmp_path):
     assert (tmp_path / "hits.bed").read_text() == "".join(line.replace(" ", "\t") + "\n" for line in lines)
 
 
+@pytest.mark.parametrize(
+    ("genome", "written"),
+    [
+        ("GRCh38", ["chr3", "chr4", "chrM", "scaffold_50"]),
+        ("TAIR10", ["4", "Chr3", "Mt", "scaffold_50"]),
+        (None, ["Chr3", "chr4", "chrM", "scaffold_50"]),
+    ],
+)
+def test_only_ucsc_builds_get_its_names(tmp_path, genome, written):
+    table = pd.DataFrame({"Chromosome": ["Chr3", "4", "Mt", "scaffold_50"], "Start": 5, "End": 9})
+    table.attrs["genome"] = genome
+    dk.io.write_regions(table, tmp_path / "hits.bed")
+    assert [line.split()[0] for line in (tmp_path / "hits.bed").read_text().splitlines()] == written
+
+
 def test_text_stays_text(regions, tmp_path):
     for name in ("hits.xlsx", "hits.tsv.gz"):
         dk.io.write_regions(regions, tmp_path / name)

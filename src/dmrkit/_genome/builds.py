@@ -10,6 +10,30 @@ _SYNONYMS = {
     **dict.fromkeys(("mm10", "grcm38"), "mm10"),
     **dict.fromkeys(("mm39", "grcm39"), "mm39"),
 }
+_HUMAN = [*range(1, 23), "X", "Y"]
+_MOUSE = [*range(1, 20), "X", "Y"]
+# RefSeq names chromosomes by accessions, which keep their number from one build to the next.
+_ACCESSIONS = {
+    **dict(enumerate(_HUMAN, 1)),
+    **dict(enumerate(_HUMAN, 60925)),  # T2T-CHM13
+    12920: "M",
+    **dict(enumerate(_MOUSE, 67)),
+    5089: "M",
+    **dict(zip((3070, 3071, 3074, 3075, 3076), range(1, 6), strict=True)),  # Arabidopsis
+}
+# As hg38, mm10, rn7, dm6, ce11 and danRer11 are formed.
+_UCSC_BUILD = re.compile(r"([a-z]{2}|[a-z]{3}[A-Z][a-z]{2})\d+")
+
+
+def without_accession(chromosome: str) -> str:
+    """Return ``chr1`` for ``NC_000001.11``, and any name that is no known accession as it is."""
+    found = re.fullmatch(r"NC_(\d{6})(\.\d+)?", chromosome)
+    return f"chr{_ACCESSIONS[int(found[1])]}" if found and int(found[1]) in _ACCESSIONS else chromosome
+
+
+def is_of_ucsc(build: str) -> bool:
+    """Say whether a build goes by a name of UCSC's, whose chromosomes are named as ``chr1``."""
+    return _UCSC_BUILD.fullmatch(required_build(build)) is not None
 
 
 def required_build(genome: object) -> str:

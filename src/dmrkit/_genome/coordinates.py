@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from dmrkit._genome.builds import check_same_build
+from dmrkit._genome.builds import check_same_build, without_accession
 from dmrkit._genome.ranges import PyRanges
 from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._utils.ids import levels_of
@@ -24,14 +24,18 @@ OPEN_END = CHROMOSOME_SPACING // 2 - 1
 """The end of a region that names only a chromosome."""
 
 _NUMBERED = {"hg": {"23": "X", "24": "Y", "25": "X", "26": "M"}, "mm": {"20": "X", "21": "Y"}}
+_SITE = re.compile(r".+:[1-9]\d{0,11}")
 _REGION = re.compile(
     r"(?P<chromosome>[^:\s]+)(?::\s*(?P<first>\d[\d,_]*)(?:\s*[-\N{EN DASH}]\s*(?P<last>\d[\d,_]*))?)?"
 )
 
 
 def canonical(chromosome: object) -> str:
-    """Return one name for ``17``, ``17.0`` and ``chr17``, and one for ``MT`` and ``chrM``."""
-    name = str(chromosome).strip().upper().removeprefix("CHR").removesuffix(".0")
+    """Return one name for ``17``, ``17.0``, ``chr17`` and ``NC_000017.11``, and one for ``MT`` and ``chrM``.
+
+    It is for comparing, not for showing: ``scaffold_50`` becomes ``SCAFFOLD_50``.
+    """
+    name = without_accession(str(chromosome).strip()).upper().removeprefix("CHR").removesuffix(".0")
     return "M" if name == "MT" else name
 
 
@@ -58,6 +62,28 @@ def lettered(chromosomes: pd.Series, build: str | None) -> pd.Series:
 def base_ids(ids: pd.Index) -> pd.Index:
     """Return probe ids without the suffix that tells EPIC v2's replicates apart: ``cg00381604_BC11``."""
     return ids.astype("str").str.replace(r"_[TB][CO][12]\d+$", "", regex=True)
+
+
+def with_places_of_ids(var: pd.DataFrame) -> pd.DataFrame:
+    """Return ``var`` with the coordinates that it lacks taken from ids such as ``chr1:910856``.
+
+    ``anndata.concat`` drops the coordinates of sites when it joins batches that do not have the same ones. The ids are
+    believed if all have that form, and if they agree with any coordinates that are left.
+    """
+    if var.index.empty or not _SITE.fullmatch(str(var.index[0])):
+        return var
+    places = var.reindex(columns=COLUMNS)
+    lacking = places.isna().any(axis=1).to_numpy()
+    if not lacking.any():
+        return var
+    ids = var.index.astype("str")
+    if not ids.str.fullmatch(_SITE.pattern).all():
+        return var
+    chromosome = pd.Categorical(ids.str.replace(r":\d+$", "", regex=True))
+    end = ids.str.replace(r"^.*:", "", regex=True).astype(np.int64).to_numpy()
+    if (places["End"].to_numpy(float, na_value=np.nan) != end)[~lacking].any():
+        return var
+    return var.assign(Chromosome=chromosome, Start=end - 1, End=end)
 
 
 def _positions(table: pd.DataFrame, what: str) -> tuple[Ints, Ints]:
@@ -95,6 +121,7 @@ class Genome:
     @classmethod
     def of(cls, var: pd.DataFrame, build: str | None = None) -> Self:
         """Order the probes of a table with the pyranges columns."""
+        var = with_places_of_ids(var)
         if absent := [name for name in COLUMNS if name not in var]:
             raise ValueError(
                 f"var needs the columns Chromosome, Start and End (0-based, half-open), but lacks {listing(absent)}."

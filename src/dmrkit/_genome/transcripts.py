@@ -1,17 +1,20 @@
 """The geometry of genes: where transcription starts, and the parts that Illumina's manifests name.
 
-Transcripts are a table with ``gene_id``, ``gene``, the pyranges columns and ``strand``. Those from a GTF also have
-``exon_start`` and ``exon_end`` of their first exon, and ``cds_start`` and ``cds_end``.
+Transcripts are a table with ``gene_id``, ``gene``, the pyranges columns and ``strand``. Where their source
+gives them, they also have ``exon_start`` and ``exon_end`` of their first exon, and ``cds_start`` and ``cds_end``.
 """
 
 import numpy as np
 import pandas as pd
 
 from dmrkit._genome.overlaps import nearest, overlapping
-from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.jit import Floats, Ints
 
 PARTS = ("TSS200", "TSS1500", "5'UTR", "1stExon", "Body", "3'UTR")
 """Where several apply, the first is reported."""
+EXTENT = {"Start": "min", "End": "max"}
+MAX_INTRON = 2_000_000
+"""The longest human introns have a little over a million bases."""
 
 
 def direction_of(genes: pd.DataFrame) -> Floats:
@@ -19,6 +22,30 @@ def direction_of(genes: pd.DataFrame) -> Floats:
     strand = genes.get("strand", genes.get("Strand", pd.Series("", genes.index)))
     signs = {"+": 1, "1": 1, "1.0": 1, "-": -1, "-1": -1, "-1.0": -1}
     return strand.astype("str").map(signs).to_numpy(float, na_value=np.nan)
+
+
+def loci(rows: pd.DataFrame, max_gap: int) -> Ints:
+    """Label rows by locus: those of one ``gene_id`` and strand that are at most ``max_gap`` apart share a label."""
+    gene = rows.groupby(["gene_id", "Chromosome", "strand"], dropna=False, observed=True, sort=False).ngroup()
+    order = np.lexsort((rows["Start"], gene))
+    ordered = rows[["Start", "End"]].assign(gene=gene).iloc[order]
+    end_so_far = ordered.groupby("gene")["End"].cummax().shift()
+    begins = (ordered["gene"].diff() != 0) | (ordered["Start"] - end_so_far > max_gap)
+    labels = np.empty(len(rows), np.int64)
+    labels[order] = begins.cumsum()
+    return labels
+
+
+def with_an_id_per_locus(transcripts: pd.DataFrame, max_gap: int) -> pd.DataFrame:
+    """Return transcripts in which the genes that share an id on one chromosome have ids such as ``Y_RNA@1001``."""
+    ids = transcripts["gene_id"].astype("str")
+    locus = pd.Series(loci(transcripts, max_gap), transcripts.index)
+    shares_id = locus.groupby([ids, transcripts["Chromosome"]], observed=True).transform("nunique") > 1
+    first_base = transcripts["Start"].groupby(locus).transform("min").astype(np.int64) + 1
+    return transcripts.assign(
+        gene_id=ids.mask(shares_id, ids + "@" + first_base.astype("str")),
+        gene=transcripts["gene"].astype("str").fillna(ids),
+    )
 
 
 def start_sites(genes: pd.DataFrame) -> Floats:

@@ -1,42 +1,27 @@
 """Counts of methylated reads, from bisulfite or nanopore sequencing."""
 
-import re
-from collections.abc import Mapping, Sequence
-from os import PathLike
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
 from dmrkit._genome.builds import required_build
-from dmrkit._utils.checks import check_count, check_unique
+from dmrkit._utils.checks import check_count
 from dmrkit.io._assemble import check_options, open_samples
 from dmrkit.io._counts.calls import read_calls
 from dmrkit.io._counts.choice import Choice, Context
 from dmrkit.io._counts.layouts import open_counts
+from dmrkit.io._counts.naming import Files, check_distinct, describe_samples, name_files
 from dmrkit.io._counts.study import count_study
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._table.tables import File, Source
 from dmrkit.io._zarr import check_new
 
-_SUFFIXES = re.compile(
-    r"(?i)(_(CpG|CHG|CHH)(?=\.(bedgraph|methylkit)))?"
-    r"(\.(gz|bz2|zst|txt|tsv|csv|cov|bismark|bed|bedmethyl|bedgraph|cpg_report|cx_report|cytosinereport|methylkit))+$"
-)
-
-
-def _name_files(files: File | Sequence[File] | Mapping[str, File]) -> pd.Series:
-    if isinstance(files, Mapping):
-        return pd.Series([Path(file).expanduser() for file in files.values()], list(map(str, files)))
-    paths = [Path(file).expanduser() for file in ([files] if isinstance(files, str | PathLike) else files)]
-    return pd.Series(paths, [_SUFFIXES.sub("", path.name) for path in paths])
-
 
 @shared_docs
 def read_bisulfite(
-    files: File | Sequence[File] | Mapping[str, File],
+    files: Files,
     *,
     genome: str,
     samples: Source | None = None,
@@ -49,15 +34,18 @@ def read_bisulfite(
     dtype: DTypeLike = np.float64,
     store: File | None = None,
 ) -> AnnData:
-    r"""Read a file of counts per sample, from Bismark, modkit, ENCODE, MethylDackel, BISCUIT, methylKit or DSS.
+    r"""Read a file of counts per sample, from bisulfite, nanopore or PacBio sequencing.
 
-    The format is detected from the content. The counts of a CpG's two strands are added up; where files give no
-    strands, two cytosines are taken for one CpG if they are adjacent in any of the samples.
+    The formats of Bismark, modkit, modbam2bed, pb-CpG-tools, ENCODE, MethylDackel, BISCUIT, methylKit and DSS are
+    detected from the content. The counts of a CpG's two strands are added up; where files give no strands, two
+    cytosines are taken for one CpG if they are adjacent in any of the samples. It is an error if a file repeats
+    another, or if samples share too few sites to be on one genome build.
 
     Parameters
     ----------
     files
-        Paths by sample id, or paths whose names, without their suffixes, are the ids.
+        Paths by sample id, or paths whose names, without their suffixes, are the ids. ``samples`` may also list the
+        files, or have the ids as they were before Trim Galore and Bismark added to them.
     genome
         The build that the reads were aligned to.
     min_depth
@@ -69,8 +57,8 @@ def read_bisulfite(
         Whether positions count from 0, as after Bismark's ``--zero_based``. Needed for such a cytosine report, and for
         a coverage file whose sites end one after they start. BED formats always count from 0.
     modification
-        What to read from modkit's bedMethyl: a code such as ``"h"``, or a name such as ``"5hmC"``. By default ``"m"``,
-        or else the combined ``"C"``.
+        What to read from bedMethyl: a code such as ``"h"``, or a name such as ``"5hmC"``. By default ``"m"``, or
+        else the combined ``"C"``.
     context
         ``"CG"``, ``"CHG"``, ``"CHH"``, ``"CH"`` for both of those, or ``"all"``. By default CpGs, or the motifs of a
         bedMethyl file that has none. From a file that names no contexts, ``"all"`` reads cytosines outside CpGs.
@@ -96,19 +84,30 @@ def read_bisulfite(
     check_options(None, dtype, None, None)
     check_count("min_depth", min_depth, 1)
     check_count("min_samples", min_samples, 1)
-    build, paths, choice = required_build(genome), _name_files(files), Choice(modification, context)
+    build = required_build(genome)
+    choice = Choice(modification, context)
     target = None if store is None else check_new(store)
+    paths = name_files(files)
     if paths.empty:
         raise ValueError("files= holds no files.")
-    check_unique(paths.index, "The samples' names")
-    obs = pd.DataFrame(index=paths.index)
-    if (sheet := open_samples(samples, sample_id)) is not None:
-        obs = sheet.join(obs, "the files")
+    check_distinct(paths)
+    obs = describe_samples(paths, open_samples(samples, sample_id), named=isinstance(files, Mapping))
+
     opened = list(map(open_counts, paths))
-    if len(stranded := {layout.strand is not None: table.name for table, layout in opened}) > 1:
+    # Files of whole CpGs go with either kind.
+    stranded = {layout.strand is not None: table.name for table, layout in opened if not layout.merged}
+    if len(stranded) > 1:
         raise ValueError(
             f"{stranded[True]} gives strands and {stranded[False]} does not, so their sites cannot be compared. Use "
             "one format."
         )
-    calls = (read_calls(table, layout, choice, zero_based) for table, layout in opened)
-    return count_study(calls, obs, build, min_depth=min_depth, min_samples=min_samples, dtype=dtype, store=target)
+    return count_study(
+        (read_calls(table, layout, choice, zero_based) for table, layout in opened),
+        obs,
+        build,
+        files=list(map(str, paths)),
+        min_depth=min_depth,
+        min_samples=min_samples,
+        dtype=dtype,
+        store=target,
+    )

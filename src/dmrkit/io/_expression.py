@@ -8,7 +8,8 @@ from numpy.typing import DTypeLike
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
-from dmrkit.io._annotation.genes import coordinate_columns, place_genes, read_genes
+from dmrkit.io._annotation.gene_tables import coordinate_columns
+from dmrkit.io._annotation.genes import place_genes, read_genes
 from dmrkit.io._assemble import assemble, check_options, open_samples
 from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Orientation, read_matrix

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from dmrkit._genome.builds import is_of_ucsc
 from dmrkit._genome.coordinates import COLUMNS, as_regions, canonical
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.files import replacing
@@ -19,18 +20,25 @@ from dmrkit.io._table.tables import File
 _MAX_SHEET_ROWS, _ROWS = 1_048_575, 2**16
 
 
-def _for_browsers(chromosome: str) -> str:
-    """Name a chromosome as UCSC does. A scaffold keeps its name."""
-    return f"chr{name}" if re.fullmatch(r"\d+|[XYWZM]", name := canonical(chromosome)) else chromosome
+def _for_browsers(chromosome: str, build: str | None) -> str:
+    """Name a chromosome as UCSC does, on one of its builds. Scaffolds and other genomes keep their names."""
+    if build and not is_of_ucsc(build):
+        return chromosome
+    # Without a build, a prefix that is there is taken to be the genome's own.
+    prefix = "(chr)?" if build else ""
+    if re.fullmatch(rf"(?i){prefix}(\d+(\.0)?|[XYWZM]|MT)", chromosome):
+        return f"chr{canonical(chromosome)}"
+    return chromosome
 
 
 def _bed(table: pd.DataFrame, path: Path) -> None:
     named = [table[name] for name in ("name", "probe_id") if name in table]
     given = named[0] if named else "region_" + table["region"].astype("str")
     strength = table["neg_log10_p"] if "neg_log10_p" in table else pd.Series(0, table.index)
-    bed = as_regions(table, table.attrs.get("genome"))
+    build = table.attrs.get("genome")
+    bed = as_regions(table, build)
     bed = bed.assign(
-        Chromosome=bed["Chromosome"].map(_for_browsers),
+        Chromosome=bed["Chromosome"].map(lambda name: _for_browsers(name, build)),
         name=given.astype("str").str.replace(r'[^!-~]|"', "_", regex=True).str[:255].replace("", np.nan).fillna("."),
         score=(10 * strength).fillna(0).clip(0, 1000).round().astype(int),
         strand=".",
@@ -128,11 +136,12 @@ def _stated(table: pd.DataFrame, about: Mapping[Hashable, object]) -> dict[str, 
 def write_regions(regions: pd.DataFrame, path: File) -> None:
     """Write regions as BED, tsv or xlsx, as the suffix of ``path`` says. An existing file is replaced.
 
-    All three have 0-based, half-open coordinates. BED has six columns, sorted by position, with chromosomes as in
-    ``chr17`` and 10 x ``neg_log10_p`` up to 1000 as the score. The others have each region's id, all its columns,
-    ``position_1based`` as a genome browser and the report write it, and the ``coordinates``, ``genome`` and
-    ``contrast``. So that spreadsheets never run text as a formula, in a tsv, text that starts with ``=``, ``+``, ``-``
-    or ``@`` gets an apostrophe before it. A file that dmrkit has read as an input is not replaced.
+    All three have 0-based, half-open coordinates. BED has six columns, sorted by position, and 10 x ``neg_log10_p`` up
+    to 1000 as the score. Its chromosomes are named as in ``chr17`` on UCSC's builds, such as hg38 and mm10, and on any
+    other genome as they were read. The others have each region's id, all its columns, ``position_1based`` as a genome
+    browser and the report write it, and the ``coordinates``, ``genome`` and ``contrast``. So that spreadsheets never
+    run text as a formula, in a tsv, text that starts with ``=``, ``+``, ``-`` or ``@`` gets an apostrophe before it. A
+    file that dmrkit has read as an input is not replaced.
 
     Parameters
     ----------

@@ -84,8 +84,9 @@ class Annotate(FollowUp):
     key
         The result to annotate; by default just the probes. With ``key_added=key`` it gains the columns in place.
     genes
-        A GTF or GFF3 file, its rows as a PyRanges, or a table as :func:`~dmrkit.io.read_expression` takes it. By
-        default a region has the genes that the manifest in ``var`` lists for its probes.
+        A GTF or GFF3 file, its rows as a PyRanges, a BED file, one of UCSC's tables, or a table as
+        :func:`~dmrkit.io.read_expression` takes it. By default a region has the genes that the manifest in ``var``
+        lists for its probes.
     islands
         CpG islands, as a BED file or a PyRanges. By default the manifest's relations are used.
     traits

@@ -62,7 +62,7 @@ def _cells(layout: Layout) -> dict[int, Cells]:
         "labels": (layout.chromosome, layout.strand, layout.context, layout.modification),
         "places": (layout.start, layout.end),
         "counts": (layout.methylated, layout.depth, *layout.unmethylated),
-        "numbers": (layout.share,),
+        "numbers": (layout.share, layout.called),
     }
     return {j: kind for kind, positions in columns.items() for j in positions if j is not None}
 
@@ -73,6 +73,9 @@ def _counts(batch: dict[int, Any], layout: Layout, name: str, n_before: int) -> 
         assert layout.depth is not None
         assert layout.share is not None
         depth = batch[layout.depth]
+        if layout.called is not None:
+            # The thousandths were rounded down, so this is exact for up to 1,000 reads.
+            depth = np.where(depth == 0, 0, np.ceil(batch[layout.called] * depth / 1000))
         return np.where(depth == 0, 0, np.rint(batch[layout.share] / layout.full * depth)), depth
     methylated = batch[layout.methylated]
     depth = sum((batch[j] for j in layout.unmethylated), methylated) if layout.depth is None else batch[layout.depth]

@@ -6,12 +6,11 @@ from typing import Literal, NamedTuple
 
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.text import listing
-from dmrkit.io._counts.layouts import Layout
+from dmrkit.io._counts.layouts import CODES, Layout
 
 type Context = Literal["CG", "CHG", "CHH", "CH", "all"]
 
 _CONTEXTS = {"CG": {"CG"}, "CHG": {"CHG"}, "CHH": {"CHH"}, "CH": {"CH", "CHG", "CHH"}}
-_CODES = {"5mC": "m", "5hmC": "h", "5fC": "f", "5caC": "c", "4mC": "21839", "6mA": "a"}
 # The codes of the SAM specification for modified cytosines.
 _CYTOSINE = ("m", "h", "f", "c", "C", "21839")
 
@@ -34,10 +33,11 @@ def read_label(text: str | None, layout: Layout) -> Label:
         # For NOMe-seq, BISCUIT puts the base before the cytosine first.
         return Label("m", text and text.removeprefix("H"))
     if (named := re.fullmatch(r"([^,]+),(\w+),(\d+)", text)) is None:
-        return Label(text, None)
+        return Label(CODES.get(text, text), layout.only_context)
     ahead = named[2][int(named[3]) :]
     patterns = {"CG": "CG", "CHG": "C[ACTHMWY]G", "CHH": "C[ACTHMWY]{2}", "CH": "C[ACTHMWY]"}
-    return Label(named[1], next((name for name, pattern in patterns.items() if re.match(pattern, ahead)), named[2]))
+    context = next((name for name, pattern in patterns.items() if re.match(pattern, ahead)), named[2])
+    return Label(CODES.get(named[1], named[1]), context)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Choice:
     @property
     def _codes(self) -> list[str]:
         """The codes that will do, the best last."""
-        return [_CODES.get(self.modification, self.modification)] if self.modification else ["C", "m"]
+        return [CODES.get(self.modification, self.modification)] if self.modification else ["C", "m"]
 
     def rank(self, label: Label, *, any_motif: bool = False) -> int:
         """Return 0 for rows that are not wanted. Of the others, a file gives those of the highest rank that it has.

@@ -1,13 +1,23 @@
 """Which tool wrote a file of counts, and so what its columns hold."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dmrkit.io._table.names import CHROMOSOME, find
-from dmrkit.io._table.text import Delimited
+import numpy as np
 
-_STRANDS = {"+", "-", ".", "*"}
+from dmrkit.io._table.names import CHROMOSOME, find
+from dmrkit.io._table.text import Cells, Delimited
+
+# The SAM specification's code for each name of a modification.
+CODES = {
+    **{"5mC": "m", "5hmC": "h", "5fC": "f", "5caC": "c", "4mC": "21839", "modC": "C", "6mA": "a", "modA": "A"},
+    **{"5hmU": "g", "5fU": "e", "5caU": "b", "modT": "T", "8oxoG": "o", "modG": "G", "Xao": "n", "modN": "N"},
+}
+
+_NO_STRAND = {".", "*"}
+_STRANDS = {"+", "-", *_NO_STRAND}
+_HAPLOTYPES = ({"Total"}, {"hap1"}, {"hap2"})
 _METHYLDACKEL = re.compile(r"track .*\b(CpG|CHG|CHH)( merged)? methylation levels")
 
 
@@ -25,6 +35,8 @@ class Layout:
     methylated: int | None = None
     unmethylated: tuple[int, ...] = ()
     depth: int | None = None
+    called: int | None = None
+    """The thousandths of the depth that gave a call, where the depth counts other reads too."""
     share: int | None = None
     full: int = 100
     """The share of a site that is fully methylated."""
@@ -32,6 +44,27 @@ class Layout:
     """Whether positions always count from 0."""
     merged: bool = False
     only_context: str | None = None
+
+
+def _full_share(table: Delimited, chromosome: int, depth: int, shares: list[int]) -> int:
+    """Return 100 if ``freqC``, and ``freqT`` if there is one, are percentages, and 1 if they are fractions."""
+    any_methylated = False
+    could_be_percent = len(shares) == 1
+    wanted: dict[int, Cells] = {chromosome: "labels", depth: "counts", **dict.fromkeys(shares, "numbers")}
+    # A file may begin with thousands of unmethylated sites, so its first rows cannot tell.
+    for batch in table.stream(wanted):
+        if any((batch[j] > 1).any() for j in shares):
+            return 100
+        share = np.nan_to_num(batch[shares[0]])
+        any_methylated |= bool(share.any())
+        # As a percentage, any share above 0 has to stand for one read at least.
+        could_be_percent &= bool((np.rint(share * batch[depth] / 100) >= 1)[share > 0].all())
+    if any_methylated and could_be_percent:
+        raise ValueError(
+            f"No freqC of {table.name} is above 1, and its sites are deep enough for these to be percentages or "
+            "fractions. Add the column freqT or numCs."
+        )
+    return 1
 
 
 def _by_names(table: Delimited, width: int) -> Layout | None:
@@ -42,8 +75,7 @@ def _by_names(table: Delimited, width: int) -> Layout | None:
     share, rest = (find(header, [name]) if methylated is None else None for name in ("freqc", "freqt"))
     if chromosome is None or start is None or depth is None or (methylated is None and share is None):
         return None
-    shares = [cell for column in (share, rest) if column is not None for cell in table.shown(column)]
-    fractions = rest is not None and all(re.fullmatch(r"[01]([.,]\d*)?", cell) for cell in shares)
+    shares = [column for column in (share, rest) if column is not None]
     return Layout(
         name="a table of DSS or methylKit",
         chromosome=chromosome,
@@ -52,7 +84,7 @@ def _by_names(table: Delimited, width: int) -> Layout | None:
         depth=depth,
         methylated=methylated,
         share=share,
-        full=1 if fractions else 100,
+        full=100 if share is None else _full_share(table, chromosome, depth, shares),
     )
 
 
@@ -79,6 +111,55 @@ def _biscuit(table: Delimited, width: int) -> Layout | None:
     )
 
 
+def _pacbio(table: Delimited, width: int) -> Layout | None:
+    """Return the layout of pb-CpG-tools. It has 9 columns in its model mode, and 10 in its count mode."""
+    if width not in (9, 10) or set(table.shown(4)) not in _HAPLOTYPES:
+        return None
+    return Layout(name="pb-CpG-tools' BED", methylated=6, unmethylated=(7,), bed=True, merged=True, only_context="CG")
+
+
+def _is_modbam2bed(table: Delimited, width: int) -> bool:
+    """Say whether bedMethyl is modbam2bed's, whose score is not the depth, as ENCODE's is up to 1,000."""
+    if not set(table.shown(3)) <= CODES.keys() or set(table.shown(8)) != {"0,0,0"}:
+        return False
+    if width in (14, 15, 16):
+        return not table.is_text(11)
+    pairs = zip(table.shown(4), table.shown(9), strict=False)
+    return any(depth.isdigit() and score != str(min(int(depth), 1000)) for score, depth in pairs)
+
+
+def _modbam2bed(table: Delimited, width: int) -> Layout:
+    """Return the layout of modbam2bed, whose tenth column also counts filtered reads, mismatches and deletions."""
+    layout = Layout(name="modbam2bed's bedMethyl", modification=3, strand=5, bed=True)
+    # --aggregate writes a CpG as one row of two bases, unless only one strand has reads.
+    spans = zip(table.shown(1), table.shown(2), strict=False)
+    if any(start.isdigit() and end == str(int(start) + 2) for start, end in spans):
+        layout = replace(layout, merged=True, only_context="CG")
+    if width < 14:
+        return replace(layout, depth=9, called=4, share=10)
+    # --extended adds the canonical, modified and filtered reads; later versions those without a call, and those with
+    # another modification.
+    return replace(layout, methylated=12, unmethylated=(11, 15) if width == 16 else (11,))
+
+
+def _bedmethyl(table: Delimited, width: int) -> Layout | None:
+    """Return the layout of one of the formats that begin with the eleven columns of ENCODE's bedMethyl."""
+    if width < 11 or not set(table.shown(5)) <= _STRANDS:
+        return None
+    if width == 18:
+        # The tenth column is the depth too, except that --bedrmod adds the failed calls to it.
+        return Layout(name="bedMethyl", modification=3, strand=5, methylated=11, unmethylated=(12, 13), bed=True)
+    if _is_modbam2bed(table, width):
+        return _modbam2bed(table, width)
+    # modkit may add a motif to the code, as in m,CG,0.
+    names = {name.partition(",")[0] for name in table.shown(3)}
+    if width < 18 and names & {*CODES, *CODES.values()}:
+        return Layout(name="bedMethyl", modification=3, strand=5, depth=9, share=10, bed=True)
+    if width == 11 or (width == 14 and table.is_text(11)):
+        return Layout(name="ENCODE's bedMethyl", strand=5, depth=9, share=10, bed=True)
+    return None
+
+
 def _by_shape(table: Delimited, width: int) -> Layout | None:
     def has_strands(column: int) -> bool:
         return set(table.shown(column)) <= _STRANDS
@@ -99,11 +180,6 @@ def _by_shape(table: Delimited, width: int) -> Layout | None:
         return Layout(name="a cytosine report", strand=2, methylated=3, unmethylated=(4,), context=5)
     if width == 7 and has_strands(3):
         return Layout(name="methylKit's table", strand=3, depth=4, methylated=5)
-    if width == 18 and has_strands(5):
-        # The tenth column is the depth too, except that --bedrmod adds the failed calls to it.
-        return Layout(name="bedMethyl", modification=3, strand=5, methylated=11, unmethylated=(12, 13), bed=True)
-    if (width == 11 or (width == 14 and table.is_text(11))) and has_strands(5):
-        return Layout(name="ENCODE's bedMethyl", strand=5, depth=9, share=10, bed=True)
     return None
 
 
@@ -114,7 +190,12 @@ def open_counts(path: Path) -> tuple[Delimited, Layout]:
         # Before version 0.3, modkit put spaces between its last nine columns.
         table = Delimited(path, named=False, spaces=True)
     width = max((j + 1 for j in range(len(table.header)) if table.shown(j)), default=0)
-    if width > 3 and (layout := _by_names(table, width) or _biscuit(table, width) or _by_shape(table, width)):
+    for recognise in (_by_names, _pacbio, _biscuit, _bedmethyl, _by_shape) if width > 3 else ():
+        if (layout := recognise(table, width)) is None:
+            continue
+        # methylKit writes * where it does not know the strand. In bedMethyl, no strand means a whole CpG.
+        if layout.strand is not None and not layout.bed and set(table.shown(layout.strand)) <= _NO_STRAND:
+            layout = replace(layout, strand=None)
         return table, layout
     if all(map(table.is_text, range(width))):
         raise ValueError(f"{path} has no rows of numbers.")
@@ -125,5 +206,6 @@ def open_counts(path: Path) -> tuple[Delimited, Layout]:
         )
     raise ValueError(
         f"{path} has {width} columns, which are not the counts of one sample as Bismark (6 or 7 columns), MethylDackel "
-        "(6), modkit (18), ENCODE (11 or 14), BISCUIT, methylKit or DSS write them."
+        "(6), modkit (18), modbam2bed (11 to 16), pb-CpG-tools (9 or 10), ENCODE (11 or 14), BISCUIT, methylKit or DSS "
+        "write them."
     )

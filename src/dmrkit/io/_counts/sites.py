@@ -10,7 +10,8 @@ import numpy as np
 from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._utils.log import progress
 from dmrkit.io._counts import strands
-from dmrkit.io._counts.calls import narrowest
+from dmrkit.io._counts.calls import Numbers, narrowest
+from dmrkit.io._counts.likeness import Comparison, Reference
 from dmrkit.io._counts.spool import Sample, Spooled, spool
 
 _UNPAIRED = ("stranded", "unstranded")
@@ -64,33 +65,56 @@ def _survey(samples: list[Sample], name: str, file: BinaryIO, evidence: Counter[
     return _Places(spool(file, whole), spool(file, cytosines), *ways)
 
 
+class _Sites:
+    """The sites of a chromosome, and the site of each cytosine."""
+
+    def __init__(self, name: str, places: _Places, in_cpgs: bool) -> None:
+        moved = (places.in_cpgs if in_cpgs else places.otherwise).read()
+        self.starts = strands.distinct(places.whole.read(), moved)
+        self._name = name
+        self._cytosines = places.cytosines.read()
+        self._site_of = np.searchsorted(self.starts, moved)
+        self._left_out = np.flatnonzero(self.starts == strands.LEFT_OUT)
+
+    def counts(self, sample: Sample) -> tuple[Numbers, Numbers]:
+        """Return a sample's methylated reads and depth at every site."""
+        rows = sample.rows(self._name)
+        if sample.kind in _UNPAIRED:
+            at = self._site_of[np.searchsorted(self._cytosines, rows.keys)]
+        else:
+            at = np.searchsorted(self.starts, rows.keys >> 1)
+        methylated = np.bincount(at, rows.methylated, len(self.starts))
+        depth = np.bincount(at, rows.depth, len(self.starts))
+        methylated[self._left_out] = depth[self._left_out] = 0
+        return narrowest(methylated), narrowest(depth)
+
+
 def tally(
-    samples: list[Sample], names: list[str], file: BinaryIO, min_depth: int, min_samples: int
+    samples: list[Sample], names: list[str], file: BinaryIO, min_depth: int, min_samples: int, comparison: Comparison
 ) -> Iterator[Chromosome]:
-    """Add up the rows of each site, and keep the sites that have ``min_depth`` reads in ``min_samples`` samples."""
+    """Add up the rows of each site, and keep the sites that have ``min_depth`` reads in ``min_samples`` samples.
+
+    On the way, ``comparison`` gets to see all counts.
+    """
     evidence = Counter[str]()
     surveys = [_survey(samples, name, file, evidence) for name in progress(names, "Pairing strands", len(names))]
     in_cpgs = strands.all_in_cpgs(evidence)
     for name, places in progress(zip(names, surveys, strict=True), "Adding up", len(names)):
-        cytosines, moved = places.cytosines.read(), (places.in_cpgs if in_cpgs else places.otherwise).read()
-        sites = strands.distinct(places.whole.read(), moved)
-        site_of, n_deep = np.searchsorted(sites, moved), np.zeros(len(sites), np.int32)
-        left_out = np.flatnonzero(sites == strands.LEFT_OUT)
-        covered, methylated, depth, deepest = np.zeros(len(sites), bool), [], [], 0
-        for sample in samples:
-            rows = sample.rows(name)
-            if sample.kind in _UNPAIRED:
-                at = site_of[np.searchsorted(cytosines, rows.keys)]
-            else:
-                at = np.searchsorted(sites, rows.keys >> 1)
-            sums = [np.bincount(at, counts, len(sites)) for counts in (rows.methylated, rows.depth)]
-            for total in sums:
-                total[left_out] = 0
-            own, reads = map(narrowest, sums)
+        sites = _Sites(name, places, in_cpgs)
+        _, depth_of_largest = sites.counts(samples[comparison.largest])
+        reference = Reference(sites.starts, depth_of_largest > 0)
+
+        n_deep = np.zeros(len(sites.starts), np.int32)
+        covered = np.zeros(len(sites.starts), bool)
+        methylated, depth = [], []
+        deepest = 0
+        for sample, likeness in zip(samples, comparison.samples, strict=True):
+            own, reads = sites.counts(sample)
+            likeness.add(own, reads, reference)
             methylated.append(spool(file, own))
             depth.append(spool(file, reads))
             n_deep += reads >= min_depth
             covered |= reads > 0
             deepest = max(deepest, int(reads.max(initial=0)))
         kept = n_deep >= min_samples
-        yield Chromosome(kept, sites[kept].astype(np.int32), methylated, depth, int(covered.sum()), deepest)
+        yield Chromosome(kept, sites.starts[kept].astype(np.int32), methylated, depth, int(covered.sum()), deepest)

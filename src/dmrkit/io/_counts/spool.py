@@ -54,14 +54,18 @@ class Sample:
     def __init__(self, batches: Iterable[Calls], file: BinaryIO, spellings: dict[str, str]) -> None:
         self._pieces: dict[str, list[list[Spooled]]] = defaultdict(list)
         self.kind: Kind = "whole"
+        self.n_covered = 0
+        """The number of rows that have reads."""
         rank = 0
         for calls in batches:
             if calls.rank > rank:
                 self._pieces.clear()
+                self.n_covered = 0
                 self.kind, rank = calls.kind, calls.rank
             elif self.kind != "whole":
                 # One merged CpG shows that a file has been through merging.
                 self.kind = calls.kind
+            self.n_covered += int(np.count_nonzero(calls.depth))
             codes, keys = calls.chromosome.codes, calls.start.astype(np.uint32) * np.uint32(2) + calls.minus
             columns = [keys, narrowest(calls.methylated), narrowest(calls.depth)]
             if (codes[1:] < codes[:-1]).any():

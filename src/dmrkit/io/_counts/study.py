@@ -19,6 +19,7 @@ from dmrkit._utils.files import blaming
 from dmrkit._utils.log import logger, progress
 from dmrkit.io._counts.calls import Calls, Numbers, narrowest
 from dmrkit.io._counts.choice import Choice
+from dmrkit.io._counts.likeness import Comparison
 from dmrkit.io._counts.loaded import Cytosines, as_calls
 from dmrkit.io._counts.sites import Chromosome, tally
 from dmrkit.io._counts.spool import Sample
@@ -77,13 +78,17 @@ def _annotation(chromosomes: dict[str, Chromosome], obs: pd.DataFrame, build: st
 
 
 def _tallied(
-    samples: Iterable[Iterable[Calls]], file: BinaryIO, min_depth: int, min_samples: int
+    samples: Iterable[Iterable[Calls]], files: Sequence[str], file: BinaryIO, min_depth: int, min_samples: int
 ) -> dict[str, Chromosome]:
     """Return the chromosomes in genome order, by their names."""
     spellings: dict[str, str] = {}
     spooled = [Sample(batches, file, spellings) for batches in samples]
     names = in_genome_order(spellings)
-    found = list(tally(spooled, names, file, min_depth, min_samples))
+    largest = int(np.argmax([sample.n_covered for sample in spooled]))
+    comparison = Comparison(len(spooled), largest)
+    found = list(tally(spooled, names, file, min_depth, min_samples, comparison))
+    if files:
+        comparison.check(files)
     n_kept, n_covered = sum(len(own.starts) for own in found), sum(own.n_covered for own in found)
     if not n_kept:
         raise ValueError(
@@ -101,15 +106,19 @@ def count_study(
     obs: pd.DataFrame,
     build: str,
     *,
+    files: Sequence[str] = (),
     min_depth: int = 1,
     min_samples: int = 1,
     dtype: DTypeLike = np.float64,
     store: Path | None = None,
 ) -> AnnData:
-    """Return the study of ``samples``, which are in the order of ``obs``."""
+    """Return the study of ``samples``, which are in the order of ``obs``.
+
+    Samples that come from separate ``files`` are checked against one another.
+    """
     folder = Path(tempfile.gettempdir()) if store is None else store.parent
     with blaming(store or folder), tempfile.TemporaryFile(dir=folder) as file:
-        found = _tallied(progress(samples, "Reading counts", len(obs)), file, min_depth, min_samples)
+        found = _tallied(progress(samples, "Reading counts", len(obs)), files, file, min_depth, min_samples)
         # Arrow keeps what it has freed, which numpy cannot use.
         pa.default_memory_pool().release_unused()
         if store is None:

@@ -60,7 +60,7 @@ def _regularity(lines: list[str], delimiter: str) -> float:
 
 def find_delimiter(lines: list[str], name: str) -> str:
     """Return the separator that makes the most regular table; spaces only if no other does."""
-    lines = [line for line in lines if line.strip() and not line.startswith(("!", "# "))]
+    lines = [line for line in lines if line.strip() and not line.startswith(("!", "# ", "##"))]
     if not lines:
         raise ValueError(f"{name} is empty.")
     scores = {delimiter: _regularity(lines, delimiter) for delimiter in "\t;,|"}

@@ -32,7 +32,9 @@ def checked_size(path: Path, limit: int) -> int:
 def line_blocks(path: Path, skip: int = 0) -> Iterator[bytes]:
     """Yield a file from byte ``skip`` on, decompressed as its suffix says, in pieces that end with a line."""
     most, total, rest = max(MAX_EXPANSION * checked_size(path, MAX_FILE), MAX_LINE), 0, b""
-    with pa.input_stream(path) as stream:
+    # bgzip writes gzip, under a suffix that Arrow does not know.
+    compression = "gzip" if path.suffix.lower() in (".gz", ".bgz", ".bgzf") else "detect"
+    with pa.input_stream(path, compression) as stream:
         try:
             stream.read(skip)
             while piece := stream.read(BLOCK):

@@ -31,7 +31,10 @@ class FrameTable(Table):
         if frame.empty or frame.columns.nlevels > 1:
             raise ValueError(f"{name} needs one row of column names, and at least one row below it.")
         if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
-            frame = frame.reset_index(names=[level or "" for level in frame.index.names], allow_duplicates=True)
+            # reset_index warns of a wide table whose columns are stored apart, as read_csv leaves them.
+            names = [level or "" for level in frame.index.names]
+            ids = frame.iloc[:, :0].reset_index(names=names, allow_duplicates=True)
+            frame = pd.concat([ids, frame.reset_index(drop=True)], axis=1)
         self.name, self._frame, self.header = name, frame, [str(column).strip() for column in frame.columns]
         first = frame.head(min(N_PREVIEW, 100_000 // frame.shape[1] + 2)).to_numpy(object, na_value="")
         self.preview = [list(map(label, row)) for row in first]
@@ -50,10 +53,24 @@ class FrameTable(Table):
         return Columns(self.name, self.header, frame, np.array(values.to_numpy(dtype, na_value=np.nan).T, order="C"))
 
 
+def path_of(source: File | tuple[File, str]) -> Path:
+    """Return the file that a source names."""
+    return Path(source[0] if isinstance(source, tuple) else source).expanduser()
+
+
+def _names_a_sheet(source: tuple[object, ...]) -> bool:
+    return len(source) == 2 and isinstance(source[0], str | PathLike) and isinstance(source[1], str | None)
+
+
 def open_table(source: Source, what: str) -> Table:
     """Open a file by its suffix: xlsx, parquet, an R file, or else delimited text, which may be compressed."""
     if isinstance(source, pd.DataFrame | pd.Series):
         return FrameTable(pd.DataFrame(source), f"The DataFrame of {what}")
+    if isinstance(source, list) or (isinstance(source, tuple) and not _names_a_sheet(source)):
+        raise ValueError(
+            f"Expected one table of {what}, but got {len(source)}. Join them into one first. Matrices can also be read "
+            "one by one, and then joined with anndata.concat(studies, merge='same', uns_merge='same')."
+        )
     file, sheet = source if isinstance(source, tuple) else (source, None)
     path = Path(file).expanduser()
     suffix = path.suffix.lower()
