@@ -75,8 +75,8 @@ def test_a_sheet_whose_files_contradict_its_ids(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["liver_1_val_1_bismark_bt2_pe.cov", "liver_2.cov"])
-def test_names_that_fit_no_row_are_not_guessed(tmp_path, name):
-    sheet = pd.DataFrame({"sample": ["liver_1", "liver_3"], "tissue": "liver"})
+def test_names_that_fit_two_rows_or_none_are_not_guessed(tmp_path, name):
+    sheet = pd.DataFrame({"sample": ["liver_1", "liver"], "dose": [1, 2]})
     with pytest.raises(ValueError, match="are not in"):
         read(write(tmp_path, name), samples=sheet)
 

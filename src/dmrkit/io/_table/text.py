@@ -58,7 +58,7 @@ class Delimited(TextTable):
             position = next(placed, 0) - 1
             header = [str(j + 1) for j in range(len(rows[position + 1]))]
         super().__init__(header, list(rows[position + 1 :]), self.delimiter)
-        self.above = next((row for row in reversed(rows[: position + 1]) if any(map(str.strip, row))), [])
+        self.above: layout.Row = next((row for row in reversed(rows[: position + 1]) if any(map(str.strip, row))), [])
         """The last row with any content before the first of the table."""
         self._skip = sum(sizes[: start + (n_lines[position] if position >= 0 else 0)])
 
