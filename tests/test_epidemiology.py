@@ -14,8 +14,8 @@ from test_storage import assert_equal, reopened
 import dmrkit as dk
 
 CASES = {
-    "logistic": (dk.tl.logistic, "group", {"covariates": ["age", "site"]}),
-    "matched": (dk.tl.logistic, "group", {"covariates": ["age"], "subject": "pair"}),
+    "logistic": (dk.tl.logistic, "group", {"group": "b", "covariates": ["age", "site"]}),
+    "matched": (dk.tl.logistic, "group", {"group": "b", "covariates": ["age"], "subject": "pair"}),
     "cox": (dk.tl.cox, "time", {"event": "died", "covariates": ["age", "site"]}),
     "stratified": (
         dk.tl.cox,
@@ -47,7 +47,7 @@ def test_units_and_regions(followed):
     followed.var["set"] = np.where(followed.var_names.isin(region), "mine", None)
     betas, m = followed[:, region].X.mean(axis=1), m_values(followed[:, region]).mean(axis=1)
     for per, predictor in {"sd": m / m.std(ddof=1), "percent": 100 * betas}.items():
-        dk.tl.logistic(followed, "group", region="set", per=per, inference="published")
+        dk.tl.logistic(followed, "group", group="b", region="set", per=per, inference="published")
         fit = sm.Logit(case.to_numpy(float), sm.add_constant(np.asarray(predictor))).fit(disp=0)
         found = followed.uns["logistic"]["regions"].iloc[0][["estimate", "pvalue"]].astype(float)
         assert_allclose(found, [fit.params[1], fit.pvalues[1]], rtol=1e-5)

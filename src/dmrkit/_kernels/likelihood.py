@@ -1,4 +1,4 @@
-"""Logistic and Cox regression by Newton's method, with one probe after another as the last predictor."""
+"""Logistic, conditional logistic and Cox regression by Newton's method, with each probe as the last predictor."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from dmrkit._kernels.dmrff import factor
 from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, in_place, kernel
+from dmrkit._kernels.matched import Sets, fill_moments, room_for_sets
 from dmrkit._kernels.special import exp
 
 _MOST_STEPS, _LONGEST_STEP, _RIDGE = 60, 5.0, 1e-10
@@ -21,6 +22,8 @@ class Outcome(NamedTuple):
     """The bounds of runs of samples that join the risk set together; empty for logistic regression."""
     strata: Ints
     """The bounds of the strata, counted in those runs."""
+    sets: Ints
+    """The bounds of the matched sets of conditional logistic regression; else empty."""
 
 
 class _Events(NamedTuple):
@@ -50,6 +53,7 @@ class _Work(NamedTuple):
     means: Floats
     """Predictors x events: the mean over those at risk."""
     events: _Events
+    sets: Sets
     step: Floats
     information: Floats
 
@@ -64,7 +68,8 @@ def _room(n_columns: int, outcome: Outcome) -> _Work:
         goes_on[1, ties[run]] = 0.0
     events = _Events(goes_on, np.zeros((2, n)), np.zeros(n, np.int64), rows[6], rows[7], np.zeros((2, n)))
     square, means = np.zeros((n_columns, n_columns)), np.zeros((n_columns, n))
-    return _Work(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], means, events, np.zeros(n_columns), square)
+    sets = room_for_sets(n_columns, outcome.event, outcome.sets)
+    return _Work(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], means, events, sets, np.zeros(n_columns), square)
 
 
 @in_place
@@ -72,6 +77,16 @@ def _logistic(event: Floats, work: _Work) -> None:
     for i in range(len(event)):
         mean = 1.0 / (1.0 + exp(-work.eta[i]))
         work.weights[i], work.residuals[i] = work.seen[i] * mean * (1.0 - mean), work.seen[i] * (event[i] - mean)
+
+
+@in_place
+def _conditional(columns: Floats, outcome: Outcome, work: _Work) -> None:
+    """Fill the variances and residuals of being a case, given the number of cases in each set."""
+    fill_moments(columns, work.eta, outcome.event, work.seen, outcome.sets, work.sets)
+    for i in range(len(outcome.event)):
+        expected = work.sets.expected[i]
+        work.weights[i] = expected * (1.0 - expected)
+        work.residuals[i] = work.seen[i] * outcome.event[i] - expected
 
 
 @in_place
@@ -129,6 +144,8 @@ def _solve(columns: Floats, n_events: int, work: _Work) -> float:
         step[j] = dot(column, work.residuals)
         for k in range(j, len(columns)):
             upper[j, k] = dot(work.scaled, columns[k]) - dot(work.means[j, :n_events], work.means[k, :n_events])
+            # The members of a matched set are not independent. Without sets, these rows are empty.
+            upper[j, k] += dot(work.sets.covariances[j], columns[k]) + dot(work.sets.covariances[k], column)
         upper[j, j] += _RIDGE
     factor(upper, 0, len(columns), upper)
     for j in range(len(columns)):
@@ -147,8 +164,12 @@ def _newton(columns: Floats, outcome: Outcome, work: _Work) -> float:
     """Climb from the linear predictor in ``work``, and return how far the last coefficient moved; NaN if for ever."""
     moved = 0.0
     for _ in range(_MOST_STEPS):
-        n_events = _cox(columns, outcome, work) if len(outcome.ties) else 0
-        if not len(outcome.ties):
+        n_events = 0
+        if len(outcome.ties):
+            n_events = _cox(columns, outcome, work)
+        elif len(outcome.sets):
+            _conditional(columns, outcome, work)
+        else:
             _logistic(outcome.event, work)
         gain, last = _solve(columns, n_events, work), work.step[-1] if len(columns) else 0.0
         if gain < _CONVERGED:

@@ -16,18 +16,23 @@ from dmrkit._design.terms import Names, as_list
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._inference import tails
 from dmrkit._inference.linear import least_squares, standard_error, statistic
+from dmrkit._inference.null import Null
+from dmrkit._inference.resampling import Resampling
+from dmrkit._inference.scheme import enough_permutations
 from dmrkit._inference.scores import Scores
-from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.linear import LinearFit, reduced_residuals
-from dmrkit._kernels.runs import bounds_from_sizes, run_ids, unit_rows
+from dmrkit._kernels.linear import LinearFit
+from dmrkit._methods.epidemiology.screen import Screen
 from dmrkit._methods.shared.fitted import Fitted
 from dmrkit._methods.shared.method import Inference, check_inference
 from dmrkit._utils.checks import check_between, check_unique
 from dmrkit._utils.log import logger, progress, quietly
 from dmrkit._utils.text import found_among
 
-_STAND_IN, _N_PERMUTATIONS = "\N{INVISIBLE SEPARATOR}", 63
+_STAND_IN = "\N{INVISIBLE SEPARATOR}"
+_FIRST_PERMUTATIONS = 63
+# Every pair with a false discovery rate below this is listed, whatever its p-value.
+_LISTED_FDR = 0.2
 
 
 class _WithStandIn(Samples):
@@ -43,6 +48,11 @@ class _WithStandIn(Samples):
         return pd.Series(np.random.default_rng(0).random(len(names)), names.sort_values(), name=name)[names]
 
 
+class _Tested(NamedTuple):
+    fit: LinearFit
+    z: Floats | None
+
+
 @dataclass
 class _One(Fitted):
     """One exposure's own samples and model."""
@@ -51,6 +61,7 @@ class _One(Fitted):
     needs_coordinates = False
     _: KW_ONLY
     inference: Inference = "calibrated"
+    rng: int = 0
 
     @property
     def calibrated(self) -> bool:
@@ -60,54 +71,75 @@ class _One(Fitted):
     def samples(self) -> Samples:
         return _WithStandIn(self.data, self.adata)
 
-    def test(self, columns: Ints, seed: int) -> pd.DataFrame:
-        """Test some probes. The null distribution is that of a sample of all, as these were chosen for their tests."""
-        engine = self.make_engine(_N_PERMUTATIONS, seed) if self.calibrated else None
+    def learn_null(self) -> Floats:
+        """Learn the null distribution from the sampled probes, and return their log p-values, in the order of ids.
+
+        The probes that pass the screen could not show it, as they are chosen for their tests.
+        """
+        self._engine: Resampling | None = None
+        self._null: Null | None = None
+        z = None
+        if self.calibrated:
+            self._engine = self.make_engine(_FIRST_PERMUTATIONS, self.rng)
+            z, self._null = Scores.of(self._engine, self.sample).test_each()
+        log_p = self._log_p(_Tested(least_squares(self.model, self.sample), z))
+        # All exposures wait for the screen at once, and these would fill the memory.
+        del self.sample, self.values
+        return log_p
+
+    def _learn_whole_null(self) -> Floats:
+        """Learn the null distribution from all probes, just as ewas does, and return their log p-values."""
+        n_probes = self.adata.n_vars
+        self._engine = engine = self.make_engine(enough_permutations(n_probes * self.model.n_tested), self.rng)
+        z, self._null = self.map_chunks(np.arange(n_probes), lambda chunk: Scores.of(engine, chunk.scores).test_each())
+        return self._null.p_values(z, "fdr_bh").log_p
+
+    def _log_p(self, tested: _Tested) -> Floats:
+        t = statistic(tested.fit)
+        if self._null is None or tested.z is None:
+            n_terms = self.model.n_tested
+            return tails.log_f_tail(t if n_terms > 1 else t**2, n_terms, tested.fit.df)
+        return self._null.p_values(np.where(np.isnan(t), np.nan, tested.z), "fdr_bh", 1).log_p
+
+    def _fit(self, columns: Ints) -> _Tested:
+        engine = self._engine
 
         def work(chunk: Chunk) -> _Tested:
             fit = least_squares(self.model, chunk.m_values, chunk.betas_if_any)
             return _Tested(fit, np.abs(Scores.of(engine, chunk.scores).observed.z[:, 0]) if engine else None)
 
-        (fit, z), k = self.map_chunks(columns, work), self.model.n_tested
-        t, single = statistic(fit), np.nan if k > 1 else 1.0
-        if engine is None or z is None:
-            log_p = tails.log_f_tail(t if k > 1 else t**2, k, fit.df)
-        else:
-            null = Scores.of(engine, self.sample).test_each().null
-            log_p = null.p_values(np.where(np.isnan(t), np.nan, z), "fdr_bh", 1).log_p
+        return self.map_chunks(columns, work)
+
+    def _may_have_hits(self, z: Floats) -> bool:
+        """Say whether ewas could find a hit among these. Far out, its p-values are no smaller than the normal tail."""
+        least_log_p = tails.log_chi2_tail(z**2, self.model.n_tested)
+        return bool((tails.adjust(least_log_p, "fdr_bh", self.adata.n_vars) < tails.ALPHA).any())
+
+    def test(self, candidates: Ints, cut: float) -> pd.DataFrame:
+        """Test the probes whose p-value may be within ``cut``."""
+        # The first probe is always taken, so that there is a table even without candidates.
+        columns = np.union1d(candidates, [0])
+        tested = self._fit(columns)
+        if tested.z is not None and self._may_have_hits(tested.z):
+            # A sample of probes shows the far tail only roughly, which would cost hits.
+            columns = np.union1d(columns, np.flatnonzero(self._learn_whole_null() <= np.log(cut)))
+            tested = self._fit(columns)
+        fit = tested.fit
         effects = {"estimate": fit.estimate[:, 0], "se_ols": standard_error(fit), "delta_beta": fit.beta_estimate[:, 0]}
-        table = pd.DataFrame(effects) * single
-        return table.assign(statistic=t, log_p=log_p, probe_id=self.adata.var_names[columns])
-
-
-class _Tested(NamedTuple):
-    fit: LinearFit
-    z: Floats | None
-
-
-class _Screened(NamedTuple):
-    column: Ints
-    exposure: Ints
-    n_tested: list[int]
-
-
-def _directions(base: _One, model: Model, call: _One) -> Floats:
-    """Return an exposure's terms x all samples, orthonormal, free of the covariates, and zero where it is missing."""
-    design, k = call.design, len(call.design.terms)
-    terms = np.full((k, base.adata.n_obs), np.nan)
-    terms[:, design.rows] = design.independent.columns[-k:]
-    terms, pools = np.ascontiguousarray(terms[:, base.design.rows]), base.design.pools
-    residuals = reduced_residuals(model, terms if pools is None else pools.average(terms))
-    return np.linalg.qr(np.nan_to_num(residuals).T)[0].T
+        table = pd.DataFrame(effects)
+        if self.model.n_tested > 1:
+            # A joint test has no single effect.
+            table[:] = np.nan
+        return table.assign(statistic=statistic(fit), log_p=self._log_p(tested), probe_id=self.adata.var_names[columns])
 
 
 @dataclass
 class Exposures(OnValues, Tool):
-    """Test many exposures against every probe in one pass over the data, with one correction for all the pairs.
+    """Test many exposures against every probe, with one correction for all the pairs.
 
     Each exposure has a model of its own, with the covariates, on the samples that have it. The levels of a factor are
-    tested jointly. Pairs of an exposure and a probe whose least-squares p-value is below ``max_p`` are then tested as
-    in :func:`ewas`, and listed.
+    tested jointly. A quick screen sets aside the pairs of an exposure and a probe that are far from significant. The
+    others are tested as in :func:`ewas`, and an exposure that has hits there gets just the same p-values.
 
     Parameters
     ----------
@@ -118,8 +150,8 @@ class Exposures(OnValues, Tool):
     correction
         ``"fdr_bh"`` or ``"bonferroni"``: which error rate ``padj`` is. Both count all exposures and all probes.
     max_p
-        Pairs with a larger least-squares p-value count as tests, but are never hits. Raise it if over a few percent of
-        all pairs are hits.
+        Pairs are listed up to this p-value, and beyond it for as long as their ``fdr`` is at most 0.2, so it costs no
+        hit. An ``fdr`` above 0.2 is an upper bound. 1 lists every pair.
 
     Returns
     -------
@@ -151,10 +183,10 @@ class Exposures(OnValues, Tool):
     max_p: float = 0.001
     rng: Seed = 0
 
-    def _call(self, variable: str) -> _One:
+    def _call(self, variable: str, seed: int) -> _One:
         names = ("covariates", "subject", "comparison", "inference", "layer", "scale", "mod", "n_jobs")
         shared: dict[str, Any] = {name: getattr(self, name) for name in names}
-        call = _One(self.data, variable, **shared)
+        call = _One(self.data, variable, rng=seed, **shared)
         try:
             with quietly():
                 _ = call.design
@@ -162,23 +194,25 @@ class Exposures(OnValues, Tool):
             raise ValueError(f"For the exposure {variable!r}: {error}" if variable != _STAND_IN else error) from error
         return call
 
-    def _screen(self, base: _One, calls: list[_One]) -> _Screened:
-        """Find the pairs whose partial correlation is large, by one matrix product."""
-        model, sizes = base.model, np.array([len(call.design.terms) for call in calls])
-        directions, bounds = np.vstack([_directions(base, model, call) for call in calls]), bounds_from_sizes(sizes)
-        least = -np.expm1(
-            -np.array([tails.chi2_critical(self.max_p, k) for k in sizes]) / complete_basis(model).counts[DF]
-        )
+    def _test_pairs(self, calls: dict[str, _One], base: _One) -> tuple[pd.DataFrame, int]:
+        """Test every pair that may belong in the table. Return their tests, and the number of all pairs."""
+        sampled_log_p = []
+        for call in progress(calls.values(), "exposures", len(calls)):
+            call.sampled_columns = base.sampled_columns
+            sampled_log_p.append(call.learn_null())
+        screen = Screen.of(base, [call.design for call in calls.values()])
+        cut, candidates = screen.candidates(sampled_log_p, self.max_p, _LISTED_FDR)
 
-        def work(chunk: Chunk) -> _Screened:
-            residuals = np.nan_to_num(reduced_residuals(model, chunk.scores), copy=False)
-            varies = np.einsum("ji,ji->j", residuals, residuals) > 1e-18
-            shares = (unit_rows(residuals) @ directions.T) ** 2
-            shares = shares if len(directions) == len(calls) else shares @ np.eye(len(calls))[run_ids(bounds)]
-            row, exposure = np.nonzero((shares >= least) & varies[:, None])
-            return _Screened(chunk.columns[row], exposure, [int(varies.sum())])
-
-        return base.map_chunks(np.arange(self.adata.n_vars), work)
+        tables = {}
+        n_failed = 0
+        for name, columns in progress(zip(list(calls), candidates, strict=True), "exposures", len(calls)):
+            # What a call has read is freed with it.
+            tables[name] = table = calls.pop(name).test(columns, cut)
+            failed = table.loc[table["log_p"].isna(), "probe_id"]
+            n_failed += int(failed.isin(self.adata.var_names[columns]).sum())
+        pairs = pd.concat(tables, names=["exposure"]).reset_index("exposure")
+        n_tests = screen.n_pairs - n_failed
+        return pairs.dropna(subset="log_p").sort_values(["log_p", "probe_id"], ignore_index=True), n_tests
 
     def compute(self) -> Result:
         check_inference(self.inference, self.correction)
@@ -186,20 +220,16 @@ class Exposures(OnValues, Tool):
         check_unique(pd.Index(names := as_list(self.variables)), "The exposures")
         if not names:
             raise ValueError("Name at least one exposure.")
-        base, calls, seed = self._call(_STAND_IN), [self._call(name) for name in names], as_seed(self.rng)
-        screened, tables = self._screen(base, calls), {}
-        described = {"contrast": [call.design.contrast for call in calls]}
-        summary = pd.DataFrame(described, names).assign(n_samples=[len(call.design.rows) for call in calls])
-        for number in progress(range(len(names)), "exposures", len(names)):
-            # What a call has read is freed with it.
-            call, columns = calls.pop(0), screened.column[screened.exposure == number]
-            call.sampled_columns = base.sampled_columns
-            tables[names[number]] = call.test(columns if len(columns) else np.zeros(1, np.int64), seed)[: len(columns)]
-        pairs = pd.concat(tables, names=["exposure"]).reset_index("exposure").dropna(subset="log_p")
-        pairs, n_tests = pairs.sort_values("log_p", ignore_index=True), sum(screened.n_tested) * len(names)
+        seed = as_seed(self.rng)
+        base = self._call(_STAND_IN, seed)
+        calls = {name: self._call(name, seed) for name in names}
+        summary = pd.DataFrame({"contrast": [call.design.contrast for call in calls.values()]}, names)
+        summary["n_samples"] = [len(call.design.rows) for call in calls.values()]
+        pairs, n_tests = self._test_pairs(calls, base)
         p_values = tails.corrected(pairs.pop("log_p").to_numpy(copy=True), self.correction, n_tests)
         pairs.insert(1, "probe_id", pairs.pop("probe_id"))
         pairs = pairs.assign(**p_values.columns).astype({"exposure": pd.CategoricalDtype(names)})
+        pairs = pairs[(pairs["pvalue"] <= self.max_p) | (pairs["fdr"] <= _LISTED_FDR)]
         pairs = pairs.join(placed_var(self.adata).filter(COLUMNS), on="probe_id")
         summary["n_hits"] = pairs["exposure"][pairs["padj"] < tails.ALPHA].value_counts()[names].to_numpy()
         logger.info(

@@ -11,6 +11,7 @@ from dmrkit._core.results import Result
 from dmrkit._core.tables import PValues, result_table, status_labels
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design
+from dmrkit._design.terms import as_list, read_side
 from dmrkit._design.variables import blank_as_missing
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import agreeing_errors, with_intervals
@@ -19,6 +20,7 @@ from dmrkit._kernels import likelihood, status
 from dmrkit._kernels.basis import complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_of, run_ids
+from dmrkit._methods.epidemiology.coding import coded_case, coded_events
 from dmrkit._methods.shared.given import Given, GivenLike
 from dmrkit._methods.shared.means import level_means, m_value_means
 from dmrkit._methods.shared.moderated import Moderated
@@ -45,14 +47,20 @@ class _Baseline(NamedTuple):
         if not matched:
             model = model._replace(subjects=model.subjects[:0], correlation=0.0)
         covariates = complete_basis(model._replace(root_weights=np.ones(n))).q[: -model.n_tested] * np.sqrt(n)
-        order, ties, strata = np.arange(n), np.empty(0, np.int64), np.empty(0, np.int64)
-        if time is not None or matched:
-            stratum, time = run_ids(model.subjects) if matched else np.zeros(n), np.zeros(n) if time is None else time
-            order, covariates = np.lexsort((-time, stratum)), covariates[1:]
+        order = np.arange(n)
+        ties = strata = sets = np.empty(0, np.int64)
+        if time is not None:
+            stratum = run_ids(model.subjects) if matched else np.zeros(n)
+            order = np.lexsort((-time, stratum))
             ties = bounds_of((np.diff(stratum[order]) == 0) & (np.diff(time[order]) == 0))
             strata = bounds_of(np.diff(stratum[order][ties[:-1]]) == 0)
+        elif matched:
+            sets = model.subjects
+        if time is not None or matched:
+            # These likelihoods have no intercept.
+            covariates = covariates[1:]
         covariates = np.ascontiguousarray(covariates[covariates.any(axis=1)][:, order])
-        outcome = likelihood.Outcome(event[order], ties, strata)
+        outcome = likelihood.Outcome(event[order], ties, strata, sets)
         predictor, residuals = likelihood.fit_covariates(covariates, outcome)
         return cls(order, covariates, outcome, predictor, residuals[np.argsort(order)])
 
@@ -74,6 +82,9 @@ class _OutcomeModel(Moderated):
     def design_options(self) -> dict[str, Any]:
         return {}
 
+    def _complete_call(self) -> None:
+        """Fill in the arguments that were left out, and that the samples settle."""
+
     def outcome(self, design: Design) -> tuple[str, Floats, Floats | None]:
         """Return the outcome in words, and for the model's samples whether they had the event, and when."""
         raise NotImplementedError
@@ -82,6 +93,7 @@ class _OutcomeModel(Moderated):
     def design(self) -> Design:
         """With the outcome's residuals as the tested term."""
         check_choice("per", self.per, _UNITS)
+        self._complete_call()
         design = super().design
         if design.comparison == "within and between subjects" and not self.calibrated:
             raise ValueError(
@@ -148,13 +160,15 @@ class _OutcomeModel(Moderated):
 class Logistic(_OutcomeModel):
     """Regress a disease or any outcome of two levels on each CpG, or on the mean of given regions.
 
-    Estimates are those of R's ``glm``. For a comparison within subjects, as in a matched case-control study, they are
-    those of conditional logistic regression. With ``inference="published"``, p-values are Wald's.
+    Estimates are those of R's ``glm``. If most samples share their ``subject`` with one of the other outcome, as in a
+    matched case-control study, or with ``comparison="within"``, they are those of the exact conditional likelihood, as
+    in R's ``clogit``. With ``inference="published"``, p-values are Wald's.
 
     Parameters
     ----------
     variable
-        The ``obs`` column of the outcome. The odds are those of its second level, or of ``group``.
+        The ``obs`` column of the outcome. The odds are those of ``group``, or of the level that is not ``reference``.
+        Both can be left out if the levels are 1 and 0, true and false, yes and no, or case and control.
     {outcome_options}
 
     Returns
@@ -174,8 +188,34 @@ class Logistic(_OutcomeModel):
     ratio = "odds ratio"
     key_added: str = "logistic"
 
+    def _complete_call(self) -> None:
+        """Take the case from the outcome's coding, and compare within matched sets."""
+        side = read_side(self.samples, self.variable)
+        if side.table.shape[1] != 1:
+            return
+        outcome = side.table.iloc[:, 0].dropna()
+        if self.group is None and self.reference is None and not side.has_formula:
+            self.params["group"] = self.group = coded_case(outcome.unique())
+        if self.subject is not None and self.comparison is None:
+            subjects = blank_as_missing(self.samples.column(self.subject))[outcome.index]
+            n_outcomes_in_set = outcome.groupby(subjects, observed=True).transform("nunique").dropna()
+            # Sets of unequal make-up differ in their share of cases, but by design: that says nothing of methylation.
+            if (n_outcomes_in_set > 1).mean() > 0.5:
+                self.comparison = "within"
+
+    def _check_case_is_known(self, outcome: pd.Series) -> None:
+        """Raise unless the call or the coding says that the design's second level is the case."""
+        levels = outcome.cat.categories if outcome.dtype == "category" else sorted(outcome.unique())
+        first, second = map(label, levels)
+        if self.group is None and self.reference is None and coded_case(levels) != second:
+            by_name = "" if as_list(self.variable) == [outcome.name] else " Give the column's name, not a formula."
+            raise ValueError(
+                f"{outcome.name!r} has the levels {first!r} and {second!r}. Say which is the case, with "
+                f"group={first!r} or group={second!r}: the odds of one are the inverse of the other's.{by_name}"
+            )
+
     def outcome(self, design: Design) -> tuple[str, Floats, None]:
-        """Take the second level for the event."""
+        """Take the design's second level for the event."""
         if design.variables.shape[1] > 1 or design.variables.iloc[:, 0].nunique() != 2 or len(design.terms) > 1:
             raise ValueError(
                 f"logistic needs an outcome of two levels, but {listing(design.variables)} has "
@@ -183,6 +223,7 @@ class Logistic(_OutcomeModel):
             )
         if design.pools is not None and len(np.unique(design.model.columns[-1].round(9))) > 2:
             raise ValueError("The outcome differs within subjects, so comparison='between' has none for them.")
+        self._check_case_is_known(design.variables.iloc[:, 0])
         low, high = map(label, sorted(design.variables.iloc[:, 0].unique()))
         numbered = design.variables.iloc[:, 0].dtype != "category"
         words = f"{design.variables.columns[0]}: {high} vs {low}" if numbered else design.contrast
@@ -193,15 +234,15 @@ class Logistic(_OutcomeModel):
 class Cox(_OutcomeModel):
     """Regress the time to an event on each CpG, or on the mean of given regions, by Cox's proportional hazards.
 
-    Estimates are those of R's ``coxph``, with Efron's method for ties. In a comparison within subjects, such as pairs
-    of twins, each subject is a stratum. With ``inference="published"``, p-values are Wald's.
+    Estimates are those of R's ``coxph``, with Efron's method for ties. With ``comparison="within"``, each ``subject``,
+    such as a pair of twins, is a stratum. With ``inference="published"``, p-values are Wald's.
 
     Parameters
     ----------
     variable
         The ``obs`` column of the time to the event, or to the end of follow-up.
     event
-        The ``obs`` column that is true or 1 for an event, and false or 0 for a sample that was censored.
+        The ``obs`` column that is 1, true or yes for an event, and 0, false or no for a sample that was censored.
     {outcome_options}
 
     Returns
@@ -227,6 +268,33 @@ class Cox(_OutcomeModel):
     def design_options(self) -> dict[str, Any]:
         return {"also": [self.event]}
 
+    def _events(self, design: Design) -> Floats:
+        """Return 1 for each of the design's samples that had the event, and 0 for each that was censored."""
+        written = blank_as_missing(self.samples.column(self.event)).astype(object).map(label, na_action="ignore")
+        used = written.iloc[design.rows]
+        coding = coded_events(used.unique())
+        counts = listing(f"{value} ({count})" for value, count in used.value_counts().items())
+        if coding is None:
+            raise ValueError(
+                f"event={self.event!r} has to be true or 1 for an event, and false or 0 for a censored sample, but "
+                f"holds {counts}. Say which level is the event, as in "
+                "obs['died'] = obs['status'].map({'Dead': 1, 'Alive': 0})."
+            )
+        event = used.map(coding).to_numpy(float)
+        if event.sum() < 2:
+            raise ValueError(f"cox needs at least two events, but in the usable samples {self.event!r} holds {counts}.")
+        # A study in which everyone had the event is fine. One that lost all the others is not.
+        dropped = written.drop(used.index)
+        lost = dropped.index[~dropped.isin(list(coding))]
+        if event.all() and len(lost):
+            raise ValueError(
+                f"No censored sample is left: all {len(used)} usable samples had the event, and the {len(lost)} "
+                f"without one, such as {listing(lost[:3])}, were dropped. A censored sample needs the time of its last "
+                f"follow-up in {design.variables.columns[0]!r}, 0 in {self.event!r}, and the covariates. If these "
+                "samples were never followed up, leave them out first."
+            )
+        return event
+
     def outcome(self, design: Design) -> tuple[str, Floats, Floats]:
         """Read the events beside the times."""
         time, samples = design.variables.iloc[:, 0], self.samples
@@ -236,14 +304,7 @@ class Cox(_OutcomeModel):
                 f"{listing(design.variables)}"
                 " is not. The events go in event=."
             )
-        written = blank_as_missing(samples.column(self.event)).iloc[design.rows].astype(object).map(label).str.lower()
-        event = written.map({"0": 0.0, "false": 0.0, "1": 1.0, "true": 1.0}).to_numpy(float)
-        if np.isnan(event).any() or event.sum() < 2:
-            raise ValueError(
-                f"event={self.event!r} has to be true or 1 for at least two events, and else false or 0, but holds "
-                f"{listing(f'{value} ({count})' for value, count in written.value_counts().items())}. Compare it with "
-                "the level that is the event, as in obs['died'] = obs['status'] == 'Dead'."
-            )
+        event = self._events(design)
         if design.pools is not None:
             starts, owner = design.pools.bounds[:-1], run_ids(design.pools.bounds)
             own = np.c_[event, samples.column(str(time.name)).iloc[design.rows].to_numpy(float)]

@@ -1,0 +1,130 @@
+"""A quick look at every pair of an exposure and a probe, which says which pairs are worth their full test.
+
+The screen is a partial correlation, from matrix products. It knows nothing of moderation, weights or permutations, so
+it is not taken on trust: how far it falls short of the full test is measured on the sampled probes, and allowed for.
+Where it is poor, as in a small study, more pairs get their full test.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from dmrkit._core.values import Chunk
+from dmrkit._design.design import Design
+from dmrkit._inference import tails
+from dmrkit._kernels.basis import DF, complete_basis
+from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._kernels.linear import reduced_residuals
+from dmrkit._kernels.runs import bounds_from_sizes
+from dmrkit._methods.shared.fitted import Fitted
+
+# A pair's strength is the root of its chi-squared. It is rounded up to a grade, which takes one byte.
+_GRADE_WIDTH = 1 / 16
+_NO_TEST = 0
+_ALWAYS_TESTED = 255
+# A probe that misses more of its values is always tested, since the screen takes missing residuals for zeros.
+_MOST_MISSING = 0.1
+# The largest shortfall among all probes exceeds that among the sampled ones.
+_SAFETY = 1.5
+
+
+def _terms_of(design: Design, base: Fitted) -> Floats:
+    """Return an exposure's terms x the samples of ``base``, NaN where it was not measured."""
+    n_terms = len(design.terms)
+    terms = np.full((n_terms, base.adata.n_obs), np.nan)
+    terms[:, design.rows] = design.independent.columns[-n_terms:]
+    terms = np.ascontiguousarray(terms[:, base.design.rows])
+    return terms if base.design.pools is None else base.design.pools.average(terms)
+
+
+def _direction(terms: Floats, base: Fitted) -> Floats:
+    """Return the terms orthonormal, free of the covariates, and zero where they are missing."""
+    residuals = np.nan_to_num(reduced_residuals(base.model, terms))
+    return np.linalg.qr(residuals.T)[0].T
+
+
+def _sums_of_squares(residuals: Floats, subsets: Bools) -> Floats:
+    """Return probes x subsets of the samples: the sum of squares around the mean of the subset."""
+    indicators = subsets.T.astype(float)
+    sums = residuals @ indicators
+    return np.asarray(residuals**2 @ indicators - sums**2 / subsets.sum(axis=1).clip(1))
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The strength of every pair, by the screen."""
+
+    grades: NDArray[np.uint8]
+    """Exposures x probes."""
+    n_terms: Ints
+    """Of each exposure."""
+    sampled: Ints
+    """The positions in ``var`` of the sampled probes, in the order of their ids."""
+
+    @classmethod
+    def of(cls, base: Fitted, designs: Sequence[Design]) -> Self:
+        """Screen the exposures of ``designs`` in one pass. ``base`` has the covariates, and all samples."""
+        model = base.model
+        terms = [_terms_of(design, base) for design in designs]
+        n_terms = np.array([len(own) for own in terms])
+        first_terms = bounds_from_sizes(n_terms)[:-1]
+        directions = np.vstack([_direction(own, base) for own in terms])
+        subsets, subset_of = np.unique([~np.isnan(own[0]) for own in terms], axis=0, return_inverse=True)
+        df = np.array([complete_basis(design.model).counts[DF] for design in designs]) + n_terms
+
+        def grade(chunk: Chunk) -> NDArray[np.uint8]:
+            residuals = reduced_residuals(model, chunk.scores)
+            gappy = np.isnan(chunk.scores).mean(axis=1) > _MOST_MISSING
+            np.nan_to_num(residuals, copy=False)
+            explained = np.add.reduceat((residuals @ directions.T) ** 2, first_terms, axis=1)
+            total = _sums_of_squares(residuals, subsets)[:, subset_of]
+            share = np.minimum(explained / total.clip(1e-18), 1 - 1e-15)
+            # The likelihood ratio statistic of a partial correlation r is -df log(1 - r^2).
+            strength = np.sqrt(-df * np.log1p(-share))
+            grades = np.ceil(strength / _GRADE_WIDTH).clip(_NO_TEST + 1, _ALWAYS_TESTED).astype(np.uint8)
+            grades[gappy] = _ALWAYS_TESTED
+            grades[total <= 1e-18] = _NO_TEST
+            return grades
+
+        grades = base.map_chunks(np.arange(base.adata.n_vars), grade)
+        by_id = np.argsort(base.adata.var_names[base.sampled_columns].to_numpy(str))
+        return cls(grades.T, n_terms, base.sampled_columns[by_id])
+
+    @property
+    def n_pairs(self) -> int:
+        """How many pairs have a probe that varies among the exposure's samples."""
+        return int(np.count_nonzero(self.grades))
+
+    def _least_p(self, exposure: int, sampled_log_p: Floats, strictest: float) -> Floats:
+        """Return, for each grade, the smallest p-value that an exposure's full test may give."""
+        n_terms = self.n_terms[exposure]
+        grades = self.grades[exposure, self.sampled]
+        # A pair has only to pass the strictest cut, so what it has beyond that is no shortfall.
+        full = np.sqrt(special.chdtri(n_terms, np.exp(sampled_log_p).clip(strictest, 1)))
+        compared = ~np.isnan(full) & (grades != _NO_TEST)
+        shortfall = np.max(full - grades * _GRADE_WIDTH, where=compared, initial=0.0)
+        strengths = np.arange(_ALWAYS_TESTED + 1) * _GRADE_WIDTH + _SAFETY * (shortfall + _GRADE_WIDTH)
+        least = np.exp(tails.log_chi2_tail(strengths**2, n_terms))
+        least[_NO_TEST] = np.inf
+        least[_ALWAYS_TESTED] = 0.0
+        return least
+
+    def candidates(self, sampled_log_p: Sequence[Floats], max_p: float, max_fdr: float) -> tuple[float, Iterator[Ints]]:
+        """Return a p-value beyond which no pair is within ``max_p`` or ``max_fdr``, and the probes that may reach it.
+
+        ``sampled_log_p`` has each exposure's full tests of the sampled probes. The probes come by exposure too.
+        """
+        n_pairs = max(self.n_pairs, 1)
+        strictest = max(max_p, max_fdr / n_pairs)
+        least_p = np.array([self._least_p(number, own, strictest) for number, own in enumerate(sampled_log_p)])
+        counts = np.array([np.bincount(own, minlength=_ALWAYS_TESTED + 1) for own in self.grades])
+
+        # Benjamini and Hochberg's cut, if every pair had its smallest p-value. The true cut is no higher.
+        order = np.argsort(least_p, axis=None)
+        cuts = max_fdr * counts.ravel()[order].cumsum() / n_pairs
+        cut = float(np.max(cuts, where=least_p.ravel()[order] <= cuts, initial=strictest))
+        return cut, (np.flatnonzero((least <= cut)[grades]) for grades, least in zip(self.grades, least_p, strict=True))

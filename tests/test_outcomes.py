@@ -1,0 +1,147 @@
+"""Matched sets, the level that is the case, censoring, and the hits that the screen of exposures must keep."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import GOLDEN
+from helpers import from_m_values
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import dmrkit as dk
+from dmrkit._kernels import likelihood
+
+
+@pytest.mark.parametrize("covariates", ["", "age+site"])
+@pytest.mark.parametrize("inference", ["published", "calibrated"])
+def test_matched_sets_of_any_size_match_clogit(covariates, inference):
+    samples = pd.read_csv(GOLDEN / "matched_samples.tsv", sep="\t").sample(frac=1, random_state=0)
+    expected = pd.read_csv(GOLDEN / "matched.tsv", sep="\t", keep_default_na=False).query("covariates == @covariates")
+    study = from_m_values(samples[expected["probe"]].to_numpy(), **samples.to_dict("list"))
+    adjusted = covariates.split("+") if covariates else []
+    dk.tl.logistic(study, "ill", subject="set", covariates=adjusted, per="m", inference=inference)
+    assert_allclose(study.varm["logistic"][["estimate", "se_wald"]], expected[["estimate", "se"]], rtol=1e-6)
+
+
+def test_a_set_of_thousands_gives_the_conditional_odds_ratio_of_its_table():
+    table = np.array([[900, 300], [200, 1100]])
+    ill = np.repeat([1.0, 1.0, 0.0, 0.0], table.ravel())
+    exposed = np.repeat([1.0, 0.0, 1.0, 0.0], table.ravel())
+    none = np.empty(0, np.int64)
+    outcome = likelihood.Outcome(ill, none, none, np.array([0, len(ill)]))
+    per_sd, _, sd = likelihood.fit_probes(np.empty((0, len(ill))), outcome, np.zeros(len(ill)), exposed[None])[:, 0]
+    assert np.exp(per_sd / sd) == pytest.approx(stats.contingency.odds_ratio(table).statistic, rel=1e-7)
+
+
+@pytest.fixture
+def ill():
+    return np.arange(60) % 3 == 0
+
+
+@pytest.fixture
+def higher_in_cases(ill):
+    return from_m_values(np.random.default_rng(0).normal(size=(60, 5)) + ill[:, None], ill=ill)
+
+
+def odds_ratios(study, variable, **options):
+    return dk.tl.logistic(study, variable, inference="published", copy=True, **options).varm["logistic"]["odds_ratio"]
+
+
+@pytest.mark.parametrize("levels", [(1, 0), ("1", "0"), ("TRUE", "FALSE"), ("Yes", "no"), ("Case", "Control")])
+def test_a_coding_that_says_which_is_the_case(higher_in_cases, ill, levels):
+    study = higher_in_cases
+    study.obs["coded"] = np.where(ill, *levels)
+    study.obs["reversed"] = pd.Categorical(study.obs["coded"], levels)
+    expected = odds_ratios(study, "ill")
+    assert (expected > 1).all()
+    assert_allclose(odds_ratios(study, "coded"), expected)
+    assert_allclose(odds_ratios(study, "reversed"), expected)
+
+
+@pytest.mark.parametrize(("case", "control"), [("cancer", "healthy"), ("T", "N"), (2, 1), (1, 2)])
+def test_any_other_coding_is_asked_about(higher_in_cases, ill, tmp_path, case, control):
+    higher_in_cases.obs["coded"] = np.where(ill, case, control)
+    higher_in_cases.copy().write_h5ad(tmp_path / "study.h5ad")
+    for study in (higher_in_cases, ad.read_h5ad(tmp_path / "study.h5ad")):
+        with pytest.raises(ValueError, match=f"which is the case.*group='{case}'"):
+            odds_ratios(study, "coded")
+        assert_allclose(odds_ratios(study, "coded", group=str(case)), odds_ratios(study, "ill"))
+        assert_allclose(odds_ratios(study, "coded", reference=control), odds_ratios(study, "ill"))
+
+
+def hazard_ratios(study, event="ill"):
+    return dk.tl.cox(study, "time", event=event, inference="published", copy=True).varm["cox"]["hazard_ratio"]
+
+
+def test_the_coding_of_events(higher_in_cases, ill):
+    study = higher_in_cases
+    study.obs = study.obs.assign(time=np.arange(60.0), word=np.where(ill, "yes", "no"))
+    study.obs["status"] = np.where(ill, "Dead", "Alive")
+    with pytest.raises(ValueError, match="which level is the event"):
+        hazard_ratios(study, "status")
+    study.obs["died"] = study.obs["status"].map({"Dead": 1, "Alive": 0})
+    assert_allclose(hazard_ratios(study, "died"), hazard_ratios(study))
+    assert_allclose(hazard_ratios(study, "word"), hazard_ratios(study))
+
+
+@pytest.mark.parametrize("blank", [["time"], ["ill"], ["time", "ill"]])
+def test_cox_refuses_to_lose_every_censored_sample(higher_in_cases, ill, blank):
+    study = higher_in_cases
+    study.obs = study.obs.assign(time=np.arange(60.0), ill=ill * 1.0)
+    study.obs.loc[~ill, blank] = np.nan
+    with pytest.raises(ValueError, match="No censored sample is left"):
+        hazard_ratios(study)
+    # Where everyone did have the event, a missing time is no more than that.
+    everyone = study[ill].copy()
+    everyone.obs.loc["s0000", "time"] = np.nan
+    assert_allclose(hazard_ratios(everyone), hazard_ratios(everyone[1:].copy()))
+
+
+@pytest.mark.parametrize(("n_measured", "effect"), [(150, 0.25), (20, 1.2)])
+def test_exposures_keeps_the_hits_of_ewas_with_their_fdr(n_measured, effect):
+    rng = np.random.default_rng(0)
+    lead = rng.normal(size=150)
+    m = rng.standard_t(4, size=(150, 1200))
+    m[:, :400] += effect * lead[:, None]
+    m[n_measured // 2 :, ::40] = np.nan
+    lead[n_measured:] = np.nan
+    study = from_m_values(m / 2, lead=lead, age=rng.normal(size=150))
+    dk.tl.ewas(study, "lead", covariates="age")
+    dk.tl.exposures(study, ["lead"], covariates="age")
+    expected = study.varm["ewas"].query("padj < 0.1")
+    found = study.uns["exposures"]["pairs"].set_index("probe_id")
+    assert (expected["pvalue"] > 0.001).sum() > 30
+    assert_allclose(found.loc[expected.index, ["pvalue", "padj"]], expected[["pvalue", "padj"]], rtol=0.01)
+
+
+def test_the_screen_of_exposures_changes_no_result():
+    rng = np.random.default_rng(1)
+    obs = {"lead": rng.lognormal(size=90), "diet": rng.choice(list("abc"), 90), "person": np.arange(90) // 2}
+    m = rng.standard_t(5, size=(90, 1500)) + rng.normal(size=(45, 1500))[obs["person"]]
+    m[:, :300] += 0.4 * obs["lead"][:, None]
+    m[:, 300:600] += 1.2 * (obs["diet"] == "b")[:, None]
+    obs["lead"][60:] = np.nan
+    study = from_m_values(m / 3, **obs)
+    screened, whole = (
+        dk.tl.exposures(study, ["lead", "diet"], subject="person", max_p=max_p, copy=True).uns["exposures"]["pairs"]
+        for max_p in (1e-6, 1)
+    )
+    assert len(whole) == 3000
+    assert len(screened) > 100
+    pd.testing.assert_frame_equal(screened, whole.query("fdr <= 0.2"))
+
+
+@pytest.mark.parametrize("n_without", [1, 80])
+def test_a_fraction_that_is_zero_to_rounding_is_zero(study, n_without):
+    rng = np.random.default_rng(0)
+    fractions = rng.dirichlet([8, 3, 2], 80)
+    fractions[:n_without, 2] = 0
+    fractions /= fractions.sum(axis=1, keepdims=True)
+    rounded = fractions.copy()
+    rounded[:n_without, 2] = -1e-17 * rng.normal(1, 1, n_without)
+    results = []
+    for shares in (fractions, rounded):
+        study.obsm["cell_fractions"] = pd.DataFrame(shares, study.obs_names, ["A", "B", "C"])
+        results.append(pd.concat(dict(dk.tl.cell_type_effects(study, "group", n_perms=99, copy=True).varm)))
+    pd.testing.assert_frame_equal(*results)
