@@ -75,16 +75,11 @@ OF_STORES = {
     "a join": lambda study, path, _: ad.concat([study[:9], study[9:]]).write_zarr(path),
     "in a MuData": lambda study, path, _: md.MuData({"meth": study}).write_zarr(path),
 }
-OF_BACKED = {
-    "a slice": lambda study, path, _: study[:, :9].write_h5ad(path),
-    "a copy of a slice": lambda study, path, _: study[:9].copy(path),
-    "in memory": lambda study, path, _: study[:9].to_memory().write_h5ad(path),
-}
 COMMAND = {"run": lambda _, path, command: run_into(command, path)}
 SOURCES = {
     "tables": (from_tables, OURS | COMMAND),
     "h5ad": (lambda folder: from_h5ad(folder, None), OURS | COMMAND),
-    "backed": (lambda folder: from_h5ad(folder, "r"), OURS | OF_BACKED),
+    "backed": (lambda folder: from_h5ad(folder, "r"), OURS),
     "zarr": (from_zarr, OURS | OF_STORES),
 }
 

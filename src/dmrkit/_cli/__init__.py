@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         from dmrkit._cli.commands import execute  # noqa: PLC0415 (slow to import)
 
-        if (fault := execute(options)) is not None:
+        if (fault := execute(parser.options_of(options.command), options)) is not None:
             parser.exit(1, f"dmrkit: {fault}\n")
     except KeyboardInterrupt:
         parser.exit(130, "dmrkit: interrupted; nothing was written.\n")

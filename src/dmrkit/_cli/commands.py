@@ -1,59 +1,111 @@
 """What the commands do once their options are read."""
 
 import tempfile
-from argparse import Namespace
+from argparse import Action, Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dmrkit import tl
 from dmrkit._cli import inputs
+from dmrkit._cli.advice import in_flags, warnings_in_flags
 from dmrkit._cli.demo import demo
-from dmrkit._cli.outputs import staged
-from dmrkit._cli.pipeline import analyse, write
+from dmrkit._cli.outputs import staged, staged_store
+from dmrkit._cli.pipeline import analyse, methods_for_summaries, write
 from dmrkit._cli.plan import Plan
 from dmrkit._cli.prepare import prepare
-from dmrkit._cli.repeat import write_settings
-from dmrkit._utils.files import write_h5ad
+from dmrkit._cli.repeat import named_paths, write_settings
+from dmrkit._utils.files import Inputs, recording_inputs, write_h5ad
 from dmrkit.io._summaries import META, check_table_path, write_table
 from dmrkit.io._write import write_text
 
 
-def _run(options: Namespace) -> None:
+@dataclass
+class _Call:
+    """One use of a command."""
+
+    actions: Sequence[Action]
+    options: Namespace
+    read: Inputs
+    """What has been read so far. That includes the files that no option names, such as those a sample sheet lists."""
+
+    def __post_init__(self) -> None:
+        self._named = Inputs()
+        for path in named_paths(self.actions, self.options):
+            self._named.add(path)
+
+    def is_input(self, path: Path) -> bool:
+        """Say whether the run reads a file, or is going to."""
+        return self._named.has(path) or self.read.has(path)
+
+    def write_settings(self, folder: Path) -> None:
+        """Save the options."""
+        write_settings(self.actions, self.options, folder, self.read.has)
+
+
+def _demo(call: _Call) -> None:
+    demo(call.options.out, overwrite=call.options.overwrite)
+
+
+def _run(call: _Call) -> None:
+    options = call.options
     plan = Plan.of(options)
-    sources = [*options.betas, options.samples, *options.probes, options.genes, options.expression, *options.region]
     with (
-        staged(options.out, overwrite=options.overwrite, inputs=[name for name in sources if name]) as folder,
+        staged_store(options.store, repeated=options.repeats_store) as store,
+        staged(options.out, overwrite=options.overwrite, is_input=call.is_input) as folder,
         tempfile.TemporaryDirectory(dir=folder) as scratch,
     ):
-        study = inputs.read(options, Path(scratch))
+        study = inputs.read(options, store, Path(scratch))
         expression = inputs.read_expression(options, study)
         keys = analyse(study, plan)
         write(inputs.joined(study, expression), keys, folder, plan)
-        write_settings(options, folder)
+        call.write_settings(folder)
     print(f"Wrote {options.out / 'report.html'}, with study.h5ad, the tables and the figures beside it.")
 
 
-def _summarize(options: Namespace) -> None:
-    plan, out = Plan.of(options), options.out.expanduser()
+def _summarize(call: _Call) -> None:
+    options = call.options
+    plan = Plan.of(options)
+    out = options.out.expanduser()
     check_table_path(out)
+    if options.variable is None:
+        raise ValueError("Name the column to test with --variable.")
+    if call.is_input(out):
+        raise FileExistsError(f"{out} is an input, which the summary would replace. Choose another --out.")
     if out.exists() and not options.overwrite:
         raise FileExistsError(f"There is a file {out} already. Choose another --out, or pass --overwrite.")
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".dmrkit-") as scratch:
-        study = inputs.read(options, Path(scratch))
+    with (
+        staged_store(options.store, repeated=options.repeats_store) as store,
+        tempfile.TemporaryDirectory(dir=out.parent, prefix=".dmrkit-") as scratch,
+    ):
+        study = inputs.read(options, store, Path(scratch))
         design = prepare(study, plan) | plan.some("variable", "inference")
         tl.cohort_summary(study, **design, effect=options.effect, path=out)
     print(f"Wrote {out}.")
 
 
-def _meta(options: Namespace) -> None:
-    plan, factors = Plan.of(options), {}
-    for text in options.rescale:
+def _factors(texts: Sequence[str]) -> dict[str, float]:
+    """Return the factor of each cohort that ``--rescale`` names."""
+    factors = {}
+    for text in texts:
         name, _, factor = text.rpartition("=")
-        if not name:
-            raise ValueError(f"--rescale takes a cohort's name and a factor, as in months=12, not {text!r}.")
-        factors[name] = float(factor)
+        try:
+            factors[name] = float(factor if name else "")
+        except ValueError:
+            raise ValueError(
+                f"--rescale takes a cohort's name and a factor, as in 'months=12', not {text!r}."
+            ) from None
+    return factors
+
+
+def _meta(call: _Call) -> None:
+    options = call.options
+    methods_for_summaries(options.methods)
+    plan = Plan.of(options)
+    factors = _factors(options.rescale)
     chosen: dict[str, Any] = {name: getattr(options, name) for name in ("model", "empirical_null", "genome")}
-    with staged(options.out, overwrite=options.overwrite, inputs=options.tables) as folder:
+    with staged(options.out, overwrite=options.overwrite, is_input=call.is_input) as folder:
         probes = options.probes[-1] if options.probes else None
         combined = tl.meta(options.tables, **chosen, **plan.correction, rescale=factors, probes=probes)
         write_text(combined.uns[META]["cohorts"].reset_index(names="cohort"), folder / "cohorts.tsv")
@@ -62,17 +114,19 @@ def _meta(options: Namespace) -> None:
         else:
             write_table(combined, folder / f"{META}.tsv")
             write_h5ad(combined, folder / "study.h5ad")
-        write_settings(options, folder)
+        call.write_settings(folder)
     print(f"Wrote the meta-analysis of {len(options.tables)} cohorts to {options.out}.")
 
 
-def execute(options: Namespace) -> str | None:
-    """Carry out a command, and return what was wrong with its input, if anything."""
+_COMMANDS = {"demo": _demo, "run": _run, "summarize": _summarize, "meta": _meta}
+
+
+def execute(actions: Sequence[Action], options: Namespace) -> str | None:
+    """Carry out a command that has these options, and return what was wrong with its input, if anything."""
+    flags = {flag for action in actions for flag in action.option_strings}
     try:
-        if options.command == "demo":
-            demo(options.out, overwrite=options.overwrite)
-        else:
-            {"run": _run, "summarize": _summarize, "meta": _meta}[options.command](options)
-    except (ValueError, KeyError, OSError, MemoryError) as error:
-        return inputs.in_flags(error.args[0] if isinstance(error, KeyError) else error)
+        with warnings_in_flags(flags), recording_inputs() as read:
+            _COMMANDS[options.command](_Call(actions, options, read))
+    except (ValueError, KeyError, OSError, MemoryError, ModuleNotFoundError) as error:
+        return in_flags(error.args[0] if isinstance(error, KeyError) else error, flags)
     return None

@@ -17,34 +17,15 @@ from dmrkit._core.container import FORMAT, Data, build_of, metadata, modality, r
 from dmrkit._core.depth import MAX_MISSING
 from dmrkit._core.values import is_methylation
 from dmrkit._genome.builds import check_same_build, required_build
+from dmrkit._utils.elements import read_element
+from dmrkit._utils.files import note_input
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._assemble import open_samples
 from dmrkit.io._idat.pairs import idats_in
 from dmrkit.io._zarr import is_by_probes, open_store
 
-_FLAGS = "samples|probes|genome|scale|sample_id|probes_in|name|group|reference|subject|inference|genes"
-_FLAGS += "|comparison|batch|controls|tied|context|modification|min_depth|drop|sex|person"
-_FLAGS += "|n_sv|promoter|rescale|features|islands"
 _OF_READS = ("min_depth", "context", "modification")
-
-
-def in_flags(message: object) -> str:
-    """Word a message of the Python functions for the command line."""
-    text = re.sub(r"(probes=read_manifest\(\.\.\., )?zero_based=\)?", "--positions-from", str(message))
-    text = re.sub(
-        r"adata\.uns\.setdefault\('dmrkit', \{\}\)\['as_is'\] = \[(.*)\]",
-        lambda found: "--as-is " + found[1].replace("', '", ","),
-        text,
-    )
-    text = re.sub(r"rescale=\{'([^']*)': ([^}]*)\}", r"--rescale \1=\2", text)
-    text = re.sub(r"min_samples=(\d+) samples", r"\1 samples, as --max-missing asks", text)
-    text = re.sub(r"(blank|replace) it: adata\..*= (None|numpy\.nan)", "blank it in the file", text)
-    return re.sub(
-        rf"\b({_FLAGS})=('[^']*')?",
-        lambda found: f"--{found[1].replace('_', '-')} {found[2] or ''}".rstrip(),
-        text,
-    )
 
 
 def _stored(path: Path) -> AnnData:
@@ -54,7 +35,7 @@ def _stored(path: Path) -> AnnData:
         if path.is_dir() and is_by_probes(path):
             return io.read_zarr(path)
         if path.suffix.lower() != ".h5mu":
-            return anndata.read_zarr(open_store(path)) if path.is_dir() else anndata.read_h5ad(path)
+            return read_element(open_store(path)) if path.is_dir() else anndata.read_h5ad(path)
         import mudata  # noqa: PLC0415 (slow to import)
 
         both = mudata.read_h5mu(path)
@@ -73,15 +54,15 @@ def _format_of(source: Path, *, several: bool) -> str:
     return "bisulfite" if several else named
 
 
-def _idats(options: Namespace, scratch: Path) -> AnnData:
-    store = options.store or (scratch / "values.zarr" if find_spec("dask") else None)
+def _idats(options: Namespace, store: Path | None, scratch: Path) -> AnnData:
+    store = store or (scratch / "values.zarr" if find_spec("dask") else None)
     if store is None:
-        logger.warning("The whole study is held in memory. To keep it on disk: pip install '.[dask]'.")
+        logger.warning("The whole study is held in memory. To keep it on disk: pip install 'dask[array]'.")
     named = {name: getattr(options, name) for name in ("samples", "sample_id", "probes", "genome")}
     return io.read_idats(options.betas, store=store, **named)
 
 
-def _read(options: Namespace, scratch: Path) -> AnnData:
+def _read(options: Namespace, store: Path | None, scratch: Path) -> AnnData:
     source, *more = options.betas
     kind = options.format or _format_of(Path(source).expanduser(), several=bool(more))
     if options.variable is None and kind not in ("sumstats", "anndata"):
@@ -89,12 +70,19 @@ def _read(options: Namespace, scratch: Path) -> AnnData:
     if more and kind not in ("bisulfite", "idat"):
         raise ValueError(f"--format {kind} takes one file, not {len(options.betas)}.")
     of_reads = {name: value for name in _OF_READS if (value := getattr(options, name)) is not None}
-    if of_reads and kind != "bisulfite":
-        raise ValueError(f"{next(iter(of_reads))}= is for files of counts, but {source} is read as --format {kind}.")
+    unusable = [name for name in of_reads if kind != "bisulfite" and (kind, name) != ("r", "context")]
+    if unusable:
+        raise ValueError(f"{unusable[0]}= is for files of counts, but {source} is read as --format {kind}.")
+    if options.assay and kind != "r":
+        raise ValueError(f"--assay is for R files, but {source} is read as --format {kind}.")
     if options.store and kind not in ("matrix", "bisulfite", "idat"):
         raise ValueError(f"--store is for a matrix, IDAT files or counts, but {source} is read as --format {kind}.")
+    if kind in ("idat", "anndata"):
+        # These are folders, or are opened by other libraries, so no reader takes note of them.
+        for path in filter(Path.exists, (Path(name).expanduser() for name in options.betas)):
+            note_input(path)
     if kind == "idat":
-        return _idats(options, scratch)
+        return _idats(options, store, scratch)
     probes, genome = options.probes[-1] if options.probes else None, options.genome
     zero_based = {None: None, 0: True, 1: False}[options.positions_from]
     if probes is not None and zero_based is not None:
@@ -103,15 +91,15 @@ def _read(options: Namespace, scratch: Path) -> AnnData:
     table: dict[str, Any] = samples | placed | {"probes_in": options.probes_in}
     if kind == "matrix":
         values = (source, options.name) if options.name else source
-        return io.read_betas(values, scale=options.scale or "beta", store=options.store, **table)
+        return io.read_betas(values, scale=options.scale or "beta", store=store, **table)
     if kind == "r":
-        return io.read_r(source, name=options.name, scale=options.scale, **table)
+        return io.read_r(source, name=options.name, assay=options.assay, scale=options.scale, **of_reads, **table)
     if kind == "bisulfite":
         # Sites that the filter would drop are never held.
         missing = MAX_MISSING["probes"] if options.max_missing is None else options.max_missing
         of_reads["min_samples"] = max(math.ceil((1 - missing) * len(options.betas) - 1e-9), 1)
         return io.read_bisulfite(
-            options.betas, genome=genome, zero_based=zero_based, store=options.store, **of_reads, **samples
+            options.betas, genome=genome, zero_based=zero_based, store=store, **of_reads, **samples
         )
     if kind == "sumstats":
         return io.read_sumstats(source, zero_based=zero_based, **placed)
@@ -132,9 +120,14 @@ def _read(options: Namespace, scratch: Path) -> AnnData:
     return study
 
 
-def read(options: Namespace, scratch: Path) -> AnnData:
-    """Read the study with the reader that its name or ``--format`` calls for. It may lie in the folder ``scratch``."""
-    study = _read(options, scratch)
+def read(options: Namespace, store: Path | None, scratch: Path) -> AnnData:
+    """Read the study with the reader that its name or ``--format`` calls for.
+
+    ``store`` is where the store that ``--store`` asks for is made. Without one, the study may lie in ``scratch``.
+    """
+    if options.store and store is None:
+        store = scratch / "values.zarr"
+    study = _read(options, store, scratch)
     if options.as_is:
         study.uns["dmrkit"]["as_is"] = options.as_is
     return study

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dmrkit._cli.repeat import NAME, Parser
+from dmrkit._cli.repeat import NAME, Parser, name_or_path, path
 from dmrkit._methods import registry
 from dmrkit._utils import __version__
 
@@ -36,6 +36,7 @@ def _pair(text: str) -> tuple[int, int]:
 def _places(add: Add) -> None:
     add(
         "--probes",
+        type=name_or_path,
         action="append",
         default=[],
         metavar="P",
@@ -49,11 +50,12 @@ def _study(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("input").add_argument
     add(
         "betas",
+        type=name_or_path,
         nargs="+",
         metavar="BETAS",
         help="a folder of IDAT files; a matrix, h5ad, h5mu, zarr, R or GEO file; or one file of counts per sample",
     )
-    add("--samples", metavar="S", help="a table with a row per sample")
+    add("--samples", type=path, metavar="S", help="a table with a row per sample")
     _places(add)
     add("--format", choices=FORMATS, help="what BETAS is, if its name does not say")
     add("--scale", choices=["beta", "m", "linear"], help="what its values are (default: betas)")
@@ -61,7 +63,8 @@ def _study(command: argparse.ArgumentParser) -> None:
     add("--probes-in", choices=["rows", "columns"], help="which way the matrix lies, if its ids do not show it")
     add("--positions-from", type=int, choices=[0, 1], help="where positions count from, if the file leaves that open")
     add("--name", help="the object to take from an R file, or the sheet from a workbook")
-    add("--store", type=Path, metavar="ZARR", help="a new store to keep the values in, for a study beyond memory")
+    add("--assay", help="the assay to take from an experiment in an R file")
+    add("--store", type=path, metavar="ZARR", help="a new store to keep the values in, for a study beyond memory")
 
     add = command.add_argument_group("arrays").add_argument
     add("--sex", metavar="COLUMN", help="the recorded sex (default: a column called sex or gender)")
@@ -84,6 +87,7 @@ def _study(command: argparse.ArgumentParser) -> None:
     add("--drop-sex", action="store_true", help="drop the probes on the sex chromosomes")
     add(
         "--mask",
+        type=name_or_path,
         nargs="?",
         const="masked",
         metavar="M",
@@ -104,6 +108,7 @@ def _design(command: argparse.ArgumentParser) -> None:
     add("--as-is", type=_names, default=[], metavar="A,B", help="columns in which -9, unknown and the like are real")
     add(
         "--cell-fractions",
+        type=name_or_path,
         metavar="REFERENCE",
         help="also adjust for cell types: blood, blood12_450k, blood12_epic, cord_blood, brain, or a file",
     )
@@ -119,32 +124,33 @@ def _design(command: argparse.ArgumentParser) -> None:
 
 class _Methods(argparse.Action):
     def __call__(self, _: argparse.ArgumentParser, options: argparse.Namespace, values: Any, __: object = None) -> None:
-        options.methods = _names(",".join(values))
+        options.methods = [name for names in values for name in names]
 
 
 def _hits(command: argparse.ArgumentParser, methods: str) -> tuple[Add, Add]:
     """Add what finds hits and describes them, and return how to add more of each."""
     analysis = add = command.add_argument_group("analysis").add_argument
-    add("--methods", action=_Methods, nargs="+", default=[], metavar="M", help=methods)
+    add("--methods", action=_Methods, type=_names, nargs="+", default=[], metavar="M", help=methods)
     add("--error-rate", choices=["fwer", "fdr"], help="what padj is (default: fdr for probes, mostly fwer for regions)")
     add("--alpha", type=float, default=0.05, help="a hit has a padj below this (default: %(default)s)")
 
     add = command.add_argument_group("genes").add_argument
-    add("--genes", metavar="GTF", help="genes to annotate with (default: those in P)")
+    add("--genes", type=path, metavar="GTF", help="genes to annotate with (default: those in P)")
     add("--promoter", type=_pair, metavar="UP,DOWN", help="with --genes, its bases around a start (default: 1500,500)")
-    add("--islands", metavar="BED", help="CpG islands (default: those in P)")
-    add("--features", metavar="BED", help="your own features, such as enhancers")
+    add("--islands", type=path, metavar="BED", help="CpG islands (default: those in P)")
+    add("--features", type=path, metavar="BED", help="your own features, such as enhancers")
     add(
         "--gene-sets",
+        type=name_or_path,
         metavar="SETS",
         help="test for enrichment: a GMT file, go, go_mf, go_cc or kegg (KEGG needs a licence for commercial use)",
     )
     return analysis, add
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser() -> Parser:
     """Return the parser of all commands."""
-    parser = Parser(prog="dmrkit", description="Find differentially methylated regions.", fromfile_prefix_chars="@")
+    parser = Parser(prog="dmrkit", description="Find differentially methylated regions.")
     parser.add_argument("--version", action="version", version=__version__)
     commands, again = parser.add_subparsers(dest="command", required=True), f"@{NAME} repeats an earlier run."
     simulated = commands.add_parser("demo", help="analyse a simulated study and compare the hits with the truth")
@@ -165,19 +171,23 @@ def make_parser() -> argparse.ArgumentParser:
     add, about_genes = _hits(run, f"of {', '.join(registry.names())} (default: scan, dmrff, gbdmr)")
     add(
         "--region",
+        type=name_or_path,
         nargs="+",
         action="extend",
         default=[],
         metavar="R",
         help="test by RDA: chr:start-end, a BED file, or a column of P",
     )
-    about_genes("--expression", metavar="E", help="genes x samples of log expression (default: that of an h5mu)")
+    about_genes(
+        "--expression", type=path, metavar="E", help="genes x samples of log expression (default: that of an h5mu)"
+    )
 
     add = meta.add_argument_group("cohorts").add_argument
-    add("tables", nargs="+", metavar="TABLE", help="each cohort's probe ids, effects and standard errors")
+    add("tables", type=path, nargs="+", metavar="TABLE", help="each cohort's probe ids, effects and standard errors")
     add("--model", choices=["fixed", "random"], default="fixed", help="(default: %(default)s)")
     add("--empirical-null", action="store_true", help="correct for bias and inflation, as bacon does")
     add("--rescale", action="append", default=[], metavar="NAME=FACTOR", help="multiply a cohort's effects")
     _places(add)
     _hits(meta, "of combp and dmrcate (default: both)")
+    parser.commands = dict(commands.choices)
     return parser

@@ -1,19 +1,20 @@
-"""The output folder, which gets all of a run's files or none."""
+"""The output folder and the store, which get all of a run's files or none."""
 
 import hashlib
 import json
-import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from dmrkit._cli.repeat import NAME
 from dmrkit._methods import registry
 from dmrkit._utils.files import blaming
+from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
+from dmrkit.io._zarr import check_new
 
 _KEY = "|".join([*(registry.get(name).key_added for name in registry.names()), "meta", "truth"])
 _OURS = re.compile(
@@ -30,12 +31,11 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _earlier(out: Path, inputs: Sequence[str], *, overwrite: bool) -> list[Path]:
+def _earlier(out: Path, is_input: Callable[[Path], bool], *, overwrite: bool) -> list[Path]:
     """Return an earlier run's files, which may be replaced. Raise if any other file has the name of a result."""
     found = sorted(path for path in out.glob("*") if _OURS.fullmatch(path.name))
     record = json.loads((out / _RECORD).read_text("utf-8")) if (out / _RECORD).is_file() else {}
-    read = {os.path.realpath(Path(name).expanduser()) for name in inputs}
-    if used := [path.name for path in found if os.path.realpath(path) in read]:
+    if used := [path.name for path in found if is_input(path)]:
         raise FileExistsError(
             f"{out} holds the input {listing(used)}, which the run would replace. Choose another --out."
         )
@@ -57,13 +57,13 @@ def _earlier(out: Path, inputs: Sequence[str], *, overwrite: bool) -> list[Path]
 
 
 @contextmanager
-def staged(out: Path, *, overwrite: bool, inputs: Sequence[str] = ()) -> Iterator[Path]:
+def staged(out: Path, *, overwrite: bool, is_input: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
     """Give a folder to write in, whose files replace those of any earlier run in ``out`` once all are complete."""
     out = out.expanduser().absolute()
     home = next(path for path in (out, *out.parents) if path.exists())
     if not home.is_dir():
         raise NotADirectoryError(f"{home} is a file, so the results cannot be written there.")
-    _earlier(out, inputs, overwrite=overwrite)
+    _earlier(out, is_input, overwrite=overwrite)
     with blaming(out), tempfile.TemporaryDirectory(dir=home, prefix=".dmrkit-") as temporary:
         new, old = Path(temporary, "new"), Path(temporary, "old")
         new.mkdir()
@@ -74,7 +74,7 @@ def staged(out: Path, *, overwrite: bool, inputs: Sequence[str] = ()) -> Iterato
             new.rename(out)
             return
         old.mkdir()
-        moves = [(path, old / path.name) for path in _earlier(out, inputs, overwrite=overwrite)]
+        moves = [(path, old / path.name) for path in _earlier(out, is_input, overwrite=overwrite)]
         for path, _ in moves:
             if (new / path.name).exists():
                 shutil.copymode(path, new / path.name)
@@ -87,3 +87,23 @@ def staged(out: Path, *, overwrite: bool, inputs: Sequence[str] = ()) -> Iterato
                 if not source.exists():
                     target.rename(source)
             raise
+
+
+@contextmanager
+def staged_store(name: str | None, *, repeated: bool) -> Iterator[Path | None]:
+    """Give the place to make a new store in, which gets its ``name`` only once the run has succeeded.
+
+    Give None if no store is to be kept: a run that is ``repeated`` from its settings leaves the first run's as it is.
+    """
+    if name is None:
+        yield None
+        return
+    if repeated and Path(name).expanduser().exists():
+        logger.info("%s is left as it is. This run reads the input again, into a temporary store.", name)
+        yield None
+        return
+    target = check_new(name)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".dmrkit-") as temporary:
+        made = Path(temporary, target.name)
+        yield made
+        made.rename(target)

@@ -24,14 +24,21 @@ from dmrkit.io._summaries import tests_key
 from dmrkit.io._write import write_text
 
 
+def methods_for_summaries(chosen: list[str]) -> list[str]:
+    """Return the callers of regions to run on summary statistics, and raise if another was chosen."""
+    able = [name for name in registry.names() if issubclass(registry.get(name), Smoothing)]
+    methods = [method for method in chosen or able if method != "ewas"]
+    for method in methods:
+        check_choice("On summary statistics, --methods", method, able)
+    return methods
+
+
 def _of_summaries(study: AnnData, plan: Plan) -> list[str]:
     of_samples = ("variable", "covariates", "subject", "group", "reference", "sva", "region", "cell_fractions")
     if given := [name for name, value in plan.some(*of_samples, "factor", "trim", "drop_sex", "mask").items() if value]:
         raise ValueError(f"Summary statistics have no samples, so --{given[0].replace('_', '-')} cannot apply.")
-    able = [name for name in registry.names() if issubclass(registry.get(name), Smoothing)]
-    methods = [method for method in plan.methods or able if method != "ewas"]
+    methods = methods_for_summaries(plan.methods)
     for method in methods:
-        check_choice("On summary statistics, --methods", method, able)
         getattr(tl, method)(study, inference=plan.inference, **plan.correction)
     return [tests_key(study), *methods]
 
@@ -69,8 +76,10 @@ def analyse(study: AnnData, plan: Plan) -> list[str]:
         raise ValueError("The probes have no positions. Give them with --probes and --genome.")
     Genome.of(study.var)
     sources, has_genes = plan.some("genes", "islands", "features"), plan.genes is not None or "gene" in study.var
-    if not has_genes and (plan.gene_sets or plan.promoter):
-        raise ValueError("--gene-sets and --promoter need genes. Give a GTF with --genes, or a manifest that has them.")
+    if plan.gene_sets and not has_genes:
+        raise ValueError("The sets of --gene-sets need genes. Give a GTF with --genes, or a manifest that has them.")
+    if plan.promoter and plan.genes is None:
+        raise ValueError("--promoter needs the genes' positions, which a manifest lacks. Give a GTF with --genes.")
     if plan.gene_sets and is_whole_genome(study):
         raise ValueError("--gene-sets allows for each gene's probes, which a whole genome in a store has too many of.")
     if any(sources.values()):

@@ -11,6 +11,7 @@ from dmrkit._cli.plan import Plan
 from dmrkit._core.container import Samples, build_of, metadata
 from dmrkit._core.depth import is_sequenced
 from dmrkit._core.values import is_methylation
+from dmrkit._design.variables import blank_as_missing, check_spelling
 from dmrkit._genome.builds import check_build_in_name
 from dmrkit._genome.coordinates import base_ids
 from dmrkit._utils.text import listing
@@ -51,7 +52,10 @@ def prepare(study: AnnData, plan: Plan) -> dict[str, Any]:
         raise ValueError("Name the column to test with --variable.")
     mask, covariates = _mask(study, plan.mask), list(plan.covariates)
     for name in plan.factor:
-        study.obs[name] = Samples(study, study).column(name).astype("category")
+        column = Samples(study, study).column(name)
+        check_spelling(blank_as_missing(column).dropna())
+        # Only an ordered Categorical is taken for labels whatever they look like: numbers, dates or doses.
+        study.obs[name] = column.astype("category").cat.as_ordered()
     if is_methylation(study) and not is_sequenced(study):
         _prepare_arrays(study, plan)
     elif plan.sex or plan.person or plan.drop or plan.normalize:

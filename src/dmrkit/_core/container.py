@@ -12,7 +12,6 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from dmrkit._core import backed  # noqa: F401 (guards anndata's writer)
 from dmrkit._core.history import extend_histories, extended, histories, shared
 from dmrkit._genome.builds import required_build
 from dmrkit._genome.coordinates import Genome, lettered

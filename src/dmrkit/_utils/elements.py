@@ -1,9 +1,11 @@
 """anndata's elements in zarr or HDF5, with long columns of text taken in pieces.
 
 anndata makes a Python string of every name at once, which for the CpGs of a genome takes several gigabytes.
+
+In zarr, a name that some file system forbids is stored under a stand-in, and is restored when it is read.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import h5py
@@ -12,11 +14,34 @@ import pandas as pd
 import pyarrow as pa
 from anndata.experimental import read_dispatched, write_dispatched
 
+from dmrkit._utils.portable import portable_names
+
+REAL_NAMES = "dmrkit_real_names"
+"""The attribute of a group that gives the real name of each member that has a stand-in."""
+
 _PIECE = 2**18
 _TEXT = {"encoding-type": "nullable-string-array", "encoding-version": "0.1.0", "na-value": "NaN"}
 
 
+def _names_in(element: Any) -> list[object]:
+    """Return the names under which an element's members are stored."""
+    if isinstance(element, pd.DataFrame):
+        return [*element.columns, element.index.name]
+    return list(element) if isinstance(element, Mapping) else []
+
+
+def _renamed(element: Any, new_names: Mapping[Any, str]) -> Any:
+    if isinstance(element, pd.DataFrame):
+        index_name = element.index.name
+        return element.rename(columns=new_names).rename_axis(new_names.get(index_name, index_name))
+    return {new_names.get(name, name): member for name, member in element.items()}
+
+
 def _write(write: Callable[..., None], store: Any, name: str, element: Any, *, dataset_kwargs: Any, **_: Any) -> None:
+    if not isinstance(store, h5py.Group) and (stand_ins := portable_names(_names_in(element))):
+        write(store, name, _renamed(element, stand_ins), dataset_kwargs=dataset_kwargs)
+        store[name].attrs[REAL_NAMES] = {stand_in: real for real, stand_in in stand_ins.items()}
+        return
     if not (isinstance(element, pd.arrays.ArrowStringArray) and element.dtype == "str" and len(element) > _PIECE):
         write(store, name, element, dataset_kwargs=dataset_kwargs)
         return
@@ -38,6 +63,8 @@ def write_element(group: Any, name: str, element: Any) -> None:
 
 
 def _read(read: Callable[[Any], Any], _: str, element: Any, **__: Any) -> Any:
+    if REAL_NAMES in element.attrs:
+        return _renamed(read(element), element.attrs[REAL_NAMES])
     if dict(element.attrs) != _TEXT or (n := element["values"].shape[0]) <= _PIECE:
         return read(element)
     values, mask = element["values"], element["mask"][:]

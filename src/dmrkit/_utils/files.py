@@ -20,6 +20,7 @@ from dmrkit._utils.elements import write_element
 
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _inputs: set[tuple[int, ...]] = set()
+_recordings: list["Inputs"] = []
 
 
 def _identity(path: Path) -> tuple[int, ...]:
@@ -31,6 +32,35 @@ def _identity(path: Path) -> tuple[int, ...]:
 def note_input(path: Path) -> None:
     """Remember that a reader has opened this file, so that no writer replaces it."""
     _inputs.add(_identity(path))
+    for recording in _recordings:
+        recording.add(path)
+
+
+class Inputs:
+    """Some files and folders, each of which is known under any of its names."""
+
+    def __init__(self) -> None:
+        self._identities: set[tuple[int, ...]] = set()
+
+    def add(self, path: Path) -> None:
+        """Take in a path, if there is anything at it."""
+        if os.path.exists(path):  # noqa: PTH110 (a name that is too long for a path is no error)
+            self._identities.add(_identity(path)[:2])
+
+    def has(self, path: Path) -> bool:
+        """Say whether a path leads to one of them."""
+        return os.path.exists(path) and _identity(path)[:2] in self._identities  # noqa: PTH110
+
+
+@contextmanager
+def recording_inputs() -> Iterator[Inputs]:
+    """Collect the files that readers open, on any thread."""
+    recording = Inputs()
+    _recordings.append(recording)
+    try:
+        yield recording
+    finally:
+        _recordings.remove(recording)
 
 
 def _check_replaceable(target: Path, own_kind: Callable[[Path], bool] | None) -> None:

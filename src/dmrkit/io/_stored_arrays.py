@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Awaitable, Callable
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -53,7 +53,12 @@ class StoredArray:
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
         self._header = path / name / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
         self._stamp = self._header.stat().st_mtime_ns
-        _open.add(self)
+        _protect(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Protect the store for a copy too: one that is unpickled, deep-copied or sent to another process."""
+        vars(self).update(state)
+        _protect(self)
 
     def __getitem__(self, part: Any) -> Any:
         """Read some values."""
@@ -88,4 +93,18 @@ def _guarded(delete: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[
     return delete_dir
 
 
-LocalStore.delete_dir = _guarded(LocalStore.delete_dir)  # type: ignore[method-assign,assignment]
+@cache
+def _guard_zarr() -> None:
+    """Add the check to zarr, once. This is the one thing that dmrkit changes in another library.
+
+    anndata's ``write_zarr`` empties its target before it reads a value, and passes through no code of dmrkit's first.
+    Reading through hard links to the chunks would need no patch, but would not do: many shared and external disks have
+    no hard links, a pickled study outlives them, and a write that fails halfway would still have erased the store.
+    """
+    LocalStore.delete_dir = _guarded(LocalStore.delete_dir)  # type: ignore[method-assign,assignment]
+
+
+def _protect(array: StoredArray) -> None:
+    """Keep an array's store from being erased for as long as the array exists."""
+    _guard_zarr()
+    _open.add(array)

@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -20,9 +20,11 @@ from dmrkit._core.matrices import dense
 from dmrkit._core.values import is_methylation
 from dmrkit._genome.coordinates import COLUMNS, Genome
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._utils.elements import read_element, write_element
+from dmrkit._utils.elements import REAL_NAMES, read_element, write_element
 from dmrkit._utils.files import replacing
 from dmrkit._utils.log import progress
+from dmrkit._utils.portable import portable_names
+from dmrkit.io._stored_arrays import StoredArray, check_chunks, mark_complete
 from dmrkit.io._table.tables import File
 
 _CHUNK_VALUES = 2**19
@@ -35,7 +37,7 @@ def check_new(path: File) -> Path:
     """Return a path for a store. None is ever replaced, since an open study may still read from it."""
     target = Path(path).expanduser()
     if find_spec("dask") is None:
-        raise ModuleNotFoundError("Stores on disk need dask. Install dmrkit with its extra: pip install '.[dask]'.")
+        raise ModuleNotFoundError("Stores on disk need dask. Install it with: pip install 'dask[array]'.")
     if target.exists():
         raise FileExistsError(f"{target} exists. Choose another path.")
     if not target.parent.is_dir():
@@ -48,14 +50,18 @@ def _chunks(n_samples: int, n_probes: int) -> tuple[int, int]:
 
 
 @contextmanager
-def new_store(annotation: AnnData, path: File) -> Iterator[Callable[[str | None, DTypeLike], Any]]:
-    """Write a study that has no matrices, and give a function that adds an empty layer, or ``X`` for None, to fill."""
-    from dmrkit.io._stored_arrays import mark_complete  # noqa: PLC0415 (it guards zarr's writers)
+def new_store(
+    annotation: AnnData, path: File, stand_ins: Mapping[str, str] | None = None
+) -> Iterator[Callable[[str | None, DTypeLike], Any]]:
+    """Write a study that has no matrices, and give a function that adds an empty layer, or ``X`` for None, to fill.
 
+    ``stand_ins`` are for the layers whose names are not portable.
+    """
+    stand_ins = stand_ins or {}
     shape, chunks = annotation.shape, _chunks(*annotation.shape)
 
     def new(name: str | None, dtype: DTypeLike) -> Any:
-        place = f"layers/{name}" if name else "X"
+        place = f"layers/{stand_ins.get(name, name)}" if name else "X"
         target = root.create_array(place, shape=shape, dtype=np.dtype(dtype), chunks=chunks)
         target.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
         return target
@@ -64,6 +70,8 @@ def new_store(annotation: AnnData, path: File) -> Iterator[Callable[[str | None,
         annotation.strings_to_categoricals()
         write_element(root := zarr.open_group(temporary, mode="w-"), "/", annotation)
         yield new
+        if stand_ins:
+            root["layers"].attrs[REAL_NAMES] = {stand_in: real for real, stand_in in stand_ins.items()}
         mark_complete(root)
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             # As anndata does, list the store's contents in one file, which zarr says is no part of its format yet.
@@ -97,6 +105,9 @@ def write_zarr(adata: AnnData, path: File) -> None:
     That is how tools read it; anndata's own chunks span all probes. The study may be in memory, backed or in dask.
     :func:`read_betas` writes such a store from a text matrix.
 
+    Each column is a folder of the store, so a character that Windows forbids, such as the ``:`` of an interaction, is
+    stored as ``_``. :func:`read_zarr` restores the names; anndata's own reader does not.
+
     Parameters
     ----------
     adata
@@ -117,7 +128,7 @@ def write_zarr(adata: AnnData, path: File) -> None:
     placed = Genome.of(adata.var).columns if set(COLUMNS) <= set(adata.var) else np.empty(0, np.int64)
     order = np.r_[placed, np.setdiff1d(np.arange(adata.n_vars), placed)]
     annotation = AnnData(**{name: getattr(adata, name) for name in _ANNOTATION})[:, order].copy()
-    with new_store(annotation, path) as new:
+    with new_store(annotation, path, portable_names(adata.layers)) as new:
         matrices: dict[str | None, Any] = {None: adata.X, **adata.layers}
         for name, matrix in matrices.items():
             read = partial(dense, methylation=not name and is_methylation(adata))
@@ -126,8 +137,6 @@ def write_zarr(adata: AnnData, path: File) -> None:
 
 def open_store(path: Path) -> Any:
     """Return the root of an AnnData's store that has all its chunks."""
-    from dmrkit.io._stored_arrays import check_chunks  # noqa: PLC0415 (it guards zarr's writers)
-
     root = zarr.open_group(path, mode="r")
     if root.attrs.get("encoding-type") != "anndata":
         raise ValueError(f"{path} is not the zarr store of an AnnData.")
@@ -146,8 +155,8 @@ def read_zarr(path: File) -> AnnData:
     """Open a zarr store with ``X`` and the layers as dask arrays, which stay on disk. Needs the extra ``dask``.
 
     Save results to another path. Writing over the store would erase the values before they are read, so that is
-    refused for as long as the study, a copy or a slice of it exists. A store that lacks chunks is an error. Sparse
-    matrices are loaded.
+    refused for as long as the study exists, or a slice, a copy or an unpickled copy of it. A store that lacks chunks is
+    an error. Sparse matrices are loaded.
 
     Parameters
     ----------
@@ -164,8 +173,6 @@ def read_zarr(path: File) -> AnnData:
     """
     import dask.array as da  # noqa: PLC0415 (optional)
 
-    from dmrkit.io._stored_arrays import StoredArray  # noqa: PLC0415 (it guards zarr's writers)
-
     root = open_store(source := Path(path).expanduser().resolve())
 
     if "X" not in root:
@@ -178,8 +185,10 @@ def read_zarr(path: File) -> AnnData:
             StoredArray(root, element.path, source), element.chunks, name=False, meta=np.empty((0, 0), element.dtype)
         )
 
-    layers: Any = root.get("layers", {})
+    stored_layers: Any = root.get("layers", {})
+    real_names = getattr(stored_layers, "attrs", {}).get(REAL_NAMES, {})
+    layers = {real_names.get(name, name): lazy(stored_layers[name]) for name in stored_layers}
     annotation: dict[str, Any] = {name: read_element(root[name]) for name in _ANNOTATION if name in root}
     # The tools check the names. Checking them here too would take more memory than all else.
     with anndata.settings.override(check_uniqueness=False):
-        return AnnData(lazy(root["X"]), layers={name: lazy(layers[name]) for name in layers}, **annotation)
+        return AnnData(lazy(root["X"]), layers=layers, **annotation)
