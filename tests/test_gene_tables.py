@@ -66,6 +66,11 @@ def test_one_name_at_several_loci(column, expected):
     assert set(genes["gene"]) == {"U6"}
 
 
+def test_a_column_before_the_chromosome_need_not_be_an_id():
+    table = pd.DataFrame({"strand": "+", "Gene type": "snRNA", "chrom": "1", "gene": ["A", "B"], "start": 1, "end": 9})
+    assert read_genes(table, "hg38")["gene_id"].tolist() == ["A", "B"]
+
+
 def test_expression_is_not_given_to_one_of_two_loci():
     table = pd.DataFrame({"gene": ["U6", "U6", "A"], "chrom": "1", "start": [1, 5001, 9001], "end": [99, 5099, 9099]})
     rna = dk.io.read_expression(pd.DataFrame({"a": 1.5, "b": 2.5}, ["A", "U6"]), genes=table, genome="hg38")

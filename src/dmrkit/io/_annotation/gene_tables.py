@@ -1,5 +1,7 @@
 """Genes from tables: BioMart's, featureCounts', UCSC's, and BED files."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -19,6 +21,7 @@ _NAMES = ("gene", "genename", "symbol", "genesymbol", "hgncsymbol", "externalgen
 _CHROMOSOME = (*CHROMOSOME, "chromosomename", "chromosomescaffoldname", "seqname")
 _START = ("start", "startposition", "genestartbp", "genestart", "chromstart", "txstart")
 _END = ("end", "endposition", "geneendbp", "geneend", "stop", "chromend", "txend")
+_NO_ID = re.compile(r"strand|score|source|length|width|.*type|.*description")
 
 # UCSC's names for the columns of the files that it writes without a header.
 _BED_SUFFIXES = {".bed", ".bed6", ".bed12"}
@@ -77,7 +80,11 @@ def _id_column(table: Table, place: list[int], name: int | None) -> int:
     if name is not None and table.find(["txstart"]) is not None:
         # In UCSC's tables, the columns before the chromosome hold a bin and the transcript's id.
         return name
-    before_place = [j for j in range(place[0]) if not table.is_counter(j)]
+    before_place = [
+        j
+        for j in range(place[0])
+        if not (table.is_counter(j) or j in place or _NO_ID.fullmatch(plain(table.header[j])))
+    ]
     if before_place:
         return before_place[0]
     if name is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from dmrkit.io._table.names import CHROMOSOME, find
 from dmrkit.io._table.text import Cells, Delimited
@@ -124,8 +125,9 @@ def _is_modbam2bed(table: Delimited, width: int) -> bool:
         return False
     if width in (14, 15, 16):
         return not table.is_text(11)
-    pairs = zip(table.shown(4), table.shown(9), strict=False)
-    return any(depth.isdigit() and score != str(min(int(depth), 1000)) for score, depth in pairs)
+    score = pd.to_numeric(pd.Series(table.shown(4)), errors="coerce")
+    depth = pd.to_numeric(pd.Series(table.shown(9)), errors="coerce")
+    return bool(((score - depth.clip(upper=1000)).abs() > 0).any())
 
 
 def _modbam2bed(table: Delimited, width: int) -> Layout:
