@@ -82,7 +82,9 @@ def _null_run(seed, name, size, tests):
 
     def replicate(variable):
         dk.tl.dmrff(found := cohorts()["a"], "side", **QUICK)
-        return alarm(dk.tl.replicate, variable, discovery=found, key="dmrff", alpha=0.5)
+        others = study[~study.obs_names.isin(found.obs_names)].copy()
+        dk.tl.replicate(others, variable, discovery=found, key="dmrff", alpha=0.5, **side, **QUICK)
+        return (others.varm["replicate"]["padj"] < 0.05).any()
 
     def exposures():
         dk.tl.exposures(study, [f"e{number}" for number in range(8)], **side, n_jobs=1)

@@ -12,6 +12,31 @@ _EDGES = np.r_[-np.inf, np.linspace(-8, 8, 161), np.inf]
 _DISTANCES, _SPREADS = (2.0, 10.0), (1.0, 10.0)
 # As many z-scores as this are taken to be null, so that the other two components do not fit chance.
 _PRIOR_NULLS = 20
+_TOLERANCES = {"ftol": 1e-13, "gtol": 1e-8}
+
+
+def _loss(x: Floats, counts: Floats) -> tuple[float, Floats]:
+    """Return minus the penalised log likelihood of a histogram, per z-score, and its gradient.
+
+    ``x`` has the null's mean and SD, and then the other two components' distances, spreads and log odds.
+    """
+    distances, spreads = np.array([0, -x[2], x[3]]), np.array([1, x[4], x[5]])
+    means, sds = x[0] + x[1] * distances, x[1] * spreads
+    shares = special.softmax([0, *x[6:]])
+    edges = (_EDGES[:, None] - means) / sds
+    parts = np.diff(special.ndtr(edges), axis=0)
+    masses = parts @ shares + 1e-300
+    log_likelihood = counts @ np.log(masses) + _PRIOR_NULLS * np.log(shares[0])
+
+    # Its derivatives by each component's mean, SD and log odds, and from those by x.
+    by_mass = counts / masses.clip(1e-100)
+    density = np.exp(-(edges**2) / 2) / np.sqrt(2 * np.pi)
+    by_mean = -by_mass @ np.diff(density, axis=0) * shares / sds
+    by_sd = -by_mass @ np.diff(density * np.nan_to_num(edges), axis=0) * shares / sds
+    by_odds = shares * (by_mass @ parts - counts.sum() - _PRIOR_NULLS)
+    of_null = by_mean.sum(), by_mean @ distances + by_sd @ spreads
+    gradient = np.r_[of_null, x[1] * by_mean[1:] * [-1, 1], x[1] * by_sd[1:], by_odds[1:]]
+    return float(-log_likelihood / counts.sum()), -gradient / counts.sum()
 
 
 class EmpiricalNull(NamedTuple):
@@ -29,15 +54,9 @@ class EmpiricalNull(NamedTuple):
             return cls(np.nan, np.nan)
         counts = np.histogram((z - centre) / unit, _EDGES)[0]
 
-        def loss(x: Floats) -> float:
-            means, sds = x[0] + x[1] * np.array([0, -x[2], x[3]]), x[1] * np.array([1, x[4], x[5]])
-            shares = special.softmax([0, *x[6:]])
-            masses = np.diff(special.ndtr((_EDGES[:, None] - means) / sds), axis=0) @ shares
-            return float(-(counts @ np.log(masses + 1e-300) + _PRIOR_NULLS * np.log(shares[0])) / len(z))
-
         bounds = [(-1, 1), (0.2, 2), _DISTANCES, _DISTANCES, _SPREADS, _SPREADS, (-15, 0), (-15, 0)]
         start = np.array([0, 0.95, 3, 3, 2, 2, -3, -3])
-        fitted = optimize.minimize(loss, start, bounds=bounds, options={"ftol": 1e-13, "gtol": 1e-8}).x
+        fitted = optimize.minimize(_loss, start, (counts,), jac=True, bounds=bounds, options=_TOLERANCES).x
         return cls(float(centre + unit * fitted[0]), float(unit * fitted[1]))
 
     def correct(self, estimates: Floats, errors: Floats) -> tuple[Floats, Floats]:

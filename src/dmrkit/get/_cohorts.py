@@ -1,5 +1,8 @@
 """The cohorts behind one result of a meta-analysis."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -11,7 +14,7 @@ from dmrkit._genome.coordinates import COLUMNS, region_text
 from dmrkit._inference import tails
 from dmrkit._inference.pooling import Pooled
 from dmrkit._kernels.jit import Floats
-from dmrkit.io._summaries import COHORT_ERRORS, COHORT_ESTIMATES, tests_key
+from dmrkit.io._summaries import COHORT_ERRORS, COHORT_ESTIMATES, COHORT_NULL_ERRORS, tests_key
 
 
 def _tables(data: AnnData) -> list[pd.DataFrame]:
@@ -70,14 +73,19 @@ def cohorts(data: AnnData, test: str | int | None = None, *, key: str | None = N
     if chosen not in result.tests.index:
         unit = "region" if result.has_regions else "probe"
         raise KeyError(f"There is no {unit} {chosen!r}. A probe is named by its id, and a region by its id and key=.")
+    pooling: dict[str, Any] = {}
     if result.has_regions:
         estimates, errors = _of_region(data, result, int(chosen), names)
     else:
         estimates, errors = (table.loc[chosen].to_numpy(float) for table in _tables(data))
+        if COHORT_NULL_ERRORS in data.varm:
+            pooling["null_errors"] = pd.DataFrame(data.varm[COHORT_NULL_ERRORS]).loc[[chosen]].to_numpy(float)
+            pooling["inflation"] = result.probes.loc[chosen, "variance_inflation"]
+    pool = partial(Pooled.of, estimates[None], errors[None], **pooling)
     present, between = np.flatnonzero(~np.isnan(estimates)), params.get("tau2", "REML")
-    both = [Pooled.of(estimates[None], errors[None], method) for method in (None, between)]
+    both = [pool(between=method) for method in (None, between)]
     random = params.get("model") == "random"
-    without = [Pooled.of(estimates[None], errors[None], between if random else None, int(c)) for c in present]
+    without = [pool(between=between if random else None, without=int(c)) for c in present]
     weights = 1 / (errors[present] ** 2 + both[random].tau2)
 
     def rows(estimate: Floats, error: Floats) -> pd.DataFrame:

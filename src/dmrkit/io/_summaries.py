@@ -21,6 +21,7 @@ from dmrkit.io._write import write_text
 
 KEY, META = "ewas", "meta"
 COHORT_ESTIMATES, COHORT_ERRORS = "cohort_estimates", "cohort_errors"
+COHORT_NULL_ERRORS = "cohort_null_errors"
 UNKNOWN_CONTRAST = "summary statistics"
 SHARED_PARAMS = ("tool", "contrast", "covariates", "comparison", "scale")
 """The only parameters that leave a cohort; the others name samples."""
@@ -53,10 +54,13 @@ def tests_key(adata: AnnData) -> str:
     return META if META in adata.varm and KEY not in adata.varm else KEY
 
 
-def keep_cohorts(adata: AnnData, names: list[str], estimates: Floats, errors: Floats) -> None:
+def keep_cohorts(
+    adata: AnnData, names: list[str], estimates: Floats, errors: Floats, null_errors: Floats | None = None
+) -> None:
     """Store probes x cohorts beside their meta-analysis."""
-    for name, values in ((COHORT_ESTIMATES, estimates), (COHORT_ERRORS, errors)):
-        adata.varm[name] = pd.DataFrame(values, adata.var_names, names, copy=False)
+    for name, values in ((COHORT_ESTIMATES, estimates), (COHORT_ERRORS, errors), (COHORT_NULL_ERRORS, null_errors)):
+        if values is not None:
+            adata.varm[name] = pd.DataFrame(values, adata.var_names, names, copy=False)
 
 
 def check_table_path(path: str | PathLike[str]) -> str:

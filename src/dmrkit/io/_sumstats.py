@@ -15,6 +15,8 @@ from anndata.utils import make_index_unique
 from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit._genome.coordinates import Genome
 from dmrkit._inference import tails
+from dmrkit._inference.analytic import with_intervals
+from dmrkit._inference.student import error_of
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
 from dmrkit._utils.log import logger
@@ -23,6 +25,7 @@ from dmrkit.io._annotation.bed import bed_places, open_bed
 from dmrkit.io._annotation.manifest import cytosines
 from dmrkit.io._assemble import build_for, with_coordinates
 from dmrkit.io._docs import shared_docs
+from dmrkit.io._reconcile import ContradictionError, Significance, Tests, reconcile
 from dmrkit.io._summaries import UNKNOWN_CONTRAST, probe_tests, without_samples
 from dmrkit.io._table.cells import NUMBER, to_numbers
 from dmrkit.io._table.columns import Columns
@@ -33,19 +36,23 @@ from dmrkit.io._table.tables import Source, open_table
 # As limma, minfi, meffil, CpGassoc, METAL and the EWAS Catalog name them. limma's B is no estimate.
 _NAMES = {
     "pvalue": ("pvalue", "pval", "p", "pvalues", "pvals", "rawp", "prt", "prz"),
-    "estimate": ("estimate", "logfc", "effect", "effectsize", "beta", "coefficient", "coef"),
-    "se": ("se", "stderr", "stderror", "standarderror", "coefficientse"),
+    "estimate": ("estimate", "logfc", "effect", "effectsize", "beta", "coefficient", "coef", "logor", "loghr"),
+    "se": ("se", "stderr", "stderror", "standarderror", "coefficientse", "secoef"),
     "statistic": ("statistic", "t", "tstatistic", "tstat", "tvalue", "z", "zscore", "zvalue"),
-    "neg_log10_p": ("neglog10p",),
+    "neg_log10_p": ("neglog10p", "log10p", "log10pvalue", "mlog10p", "minuslog10p"),
     "delta_beta": ("deltabeta",),
     "n": ("n", "nsamples", "samplesize", "totalsamplesize", "nobs"),
+    "df": ("df", "dftotal", "dfresidual"),
 }
+# What these names mean is sure only beside METAL's MarkerName. Its log(P) has the base 10.
+_METAL_NAMES = {"neg_log10_p": ("logp",), "n": ("weight",)}
 _BED_PVALUE = 3
 
 
 def _column(table: Table, role: str, given: str | int | None) -> int | None:
     if given is None:
-        return table.find(_NAMES[role])
+        is_metal = table.find(["markername"]) is not None
+        return table.find(_NAMES[role] + (_METAL_NAMES.get(role, ()) if is_metal else ()))
     if isinstance(given, int) and 1 <= given <= len(table.header):
         return given - 1
     if given not in table.header:
@@ -90,16 +97,58 @@ def _written_log_p(cells: pd.Series, table: Table, ids: pd.Index) -> Floats:
     return log_p
 
 
-def _log_p(written: Floats, numbers: dict[str, Floats]) -> Floats:
-    """Return log p-values: as given or, where those are absent or have underflowed, from the statistic."""
-    log_p = np.where(np.isnan(numbers["neg_log10_p"]), written, -np.log(10) * numbers["neg_log10_p"])
-    from_statistic = tails.log_chi2_tail(numbers["statistic"] ** 2, 1)
-    if np.isnan(log_p).all():
-        return from_statistic
-    if (zero := np.isneginf(log_p)).any():
-        logger.warning("%d p-values are 0. Each is taken from its statistic, or as the smallest other one.", zero.sum())
-        log_p[zero] = np.where(np.isnan(from_statistic), np.nanmin(log_p[~zero], initial=-1), from_statistic)[zero]
-    return log_p
+def _significance(written_log_p: Floats, log10_p: Floats) -> Significance:
+    """Return a table's p-values, from its column of their logarithms if that is complete."""
+    if np.isnan(log10_p).sum() <= np.isnan(written_log_p).sum():
+        return Significance.of_log10(log10_p)
+    return Significance.of_p(np.where(np.isnan(log10_p), written_log_p, -np.log(10) * np.abs(log10_p)))
+
+
+def _directions(content: Columns) -> Floats:
+    """Return 1 or -1 where METAL's column Direction shows that all cohorts have that sign, and else NaN."""
+    if (column := find(content.header, ["direction"])) is None:
+        return np.full(len(content.cells), np.nan)
+    signs = content.text(column).fillna("")
+    up, down = (signs.str.contains(sign, regex=False).to_numpy(bool) for sign in "+-")
+    return np.where(up == down, np.nan, np.where(up, 1.0, -1.0))
+
+
+def _reconciled(
+    content: Columns,
+    numbers: dict[str, Floats],
+    effects: dict[int | None, Floats],
+    given: Significance,
+    used: list[int],
+) -> tuple[int | None, Tests]:
+    """Return the first of the columns of ``effects`` that agrees with the rest of the table, and the tests with it."""
+    problems, direction = [], _directions(content)
+    for column, estimate in effects.items():
+        try:
+            return column, reconcile(estimate, numbers["se"], numbers["statistic"], given, numbers["df"], direction)
+        except ContradictionError as problem:
+            problems.append(problem)
+    raise ValueError(
+        f"The columns {listing((content.header[j] for j in used), 8)} of {content.name} do not agree: {problems[0]}. "
+        "Effects have to be differences, slopes, or the logarithms of odds or hazard ratios; not the ratios, "
+        "nor mean betas. Name the right columns to io.read_sumstats with estimate=, se= and pvalue=, or mend them. To "
+        "find regions, the p-values are enough."
+    )
+
+
+def _table_of(tests: Tests, numbers: dict[str, Floats]) -> pd.DataFrame:
+    """Return the table that is stored."""
+    state = np.where(np.isnan(tests.log_p), status.NO_STATISTIC, status.OK).astype(np.int8)
+    table = probe_tests(tests.estimate, tests.error, tests.statistic, tests.log_p, numbers["delta_beta"], state)
+    margin = tails.t_critical([tests.df]) * error_of(tests.estimate, tests.error, tests.statistic)
+    # The p-value may be of another test than Wald's, and no interval may contradict it.
+    p_values = tails.corrected(tests.log_p, "fdr_bh", len(state))
+    margin = np.where(np.isnan(margin), np.nan, np.asarray(with_intervals(p_values, tests.estimate, margin).margin))
+    table = table.assign(ci_low=tests.estimate - margin, ci_high=tests.estimate + margin)
+    if not np.array_equal(tests.error, numbers["se"], equal_nan=True):
+        table["se_written"] = numbers["se"]
+    if not np.isnan(numbers["n"]).all():
+        table["n"] = numbers["n"]
+    return table
 
 
 @shared_docs
@@ -116,11 +165,15 @@ def read_sumstats(
 ) -> AnnData:
     r"""Read a table with a row per probe, as limma, meffil or METAL write it, or comb-p's BED input.
 
+    Effects, errors, statistics and p-values are compared, and it is an error if they contradict one another, as odds
+    ratios in place of their logarithms do. What rounding has taken from one of them is restored from the others.
+
     Parameters
     ----------
     source
         A file or DataFrame with two-sided p-values, or with estimates and their standard errors, whose ratio is then
-        taken as normal. It has probe ids, coordinates, or both. A file that ends in ``.bed`` or ``.bed.gz`` has
+        taken as normal, or as Student's t if there is a column ``df``.
+        It has probe ids, coordinates, or both. A file that ends in ``.bed`` or ``.bed.gz`` has
         chromosome, start and end first, and the p-values fourth unless its header names them.
     pvalue
         The name or the number, from 1, of the column of p-values, if it has none of the usual names.
@@ -194,7 +247,12 @@ def read_tests(
         raise ValueError(f"{table.name} has no column of probe ids among {listing(table.header, 20)}.")
     used, p_column = sorted(set(columns.values())), columns.pop("pvalue", None)
     columns = {role: j for role, j in columns.items() if j != p_column}
-    numeric = sorted(set(columns.values()))
+    # "beta" may be an effect or a mean, so every column that is named like an effect is tried.
+    effect_columns = [columns["estimate"]] if "estimate" in columns else []
+    if given.get("estimate") is None:
+        named = (table.find([name]) for name in _NAMES["estimate"])
+        effect_columns += [j for j in named if j is not None and j not in used and table.is_fractional(j)]
+    numeric = sorted({*columns.values(), *effect_columns})
     others = sorted(set(range(len(table.header))) - set(numeric), key=lambda j: (j != key, table.is_counter(j), j))
     content = table.read(others, numeric)
     cells, values = content.cells, content.numbers
@@ -215,18 +273,18 @@ def read_tests(
     numbers = {
         role: values[numeric.index(columns[role])] if role in columns else np.full(len(var), np.nan) for role in _NAMES
     }
-    if (invalid := np.isinf(values).any(axis=0) | (numbers["se"] < 0)).any():
+    infinite = np.isinf([numbers[role] for role in _NAMES if role != "df"]).any(axis=0)
+    if (invalid := infinite | (numbers["se"] < 0)).any():
         raise ValueError(f"{table.name} has infinite values or negative errors for {listing(var.index[invalid])}.")
-    if "statistic" not in columns:
-        numbers["statistic"] = numbers["estimate"] / np.where(numbers["se"] > 0, numbers["se"], np.nan)
     written = numbers["pvalue"] if p_column is None else _written_log_p(cells[p_column], table, var.index)
-    log_p = _log_p(written, numbers)
-    if np.isnan(log_p).all():
+    effects: dict[int | None, Floats] = {j: values[numeric.index(j)] for j in effect_columns}
+    significance = _significance(written, numbers["neg_log10_p"])
+    chosen, tests = _reconciled(content, numbers, effects or {None: numbers["estimate"]}, significance, used)
+    if np.isnan(tests.log_p).all():
         raise ValueError(f"All p-values of {table.name} are missing.")
-    state = np.where(np.isnan(log_p), status.NO_STATISTIC, status.OK).astype(np.int8)
-    tests = probe_tests(numbers["estimate"], numbers["se"], numbers["statistic"], log_p, numbers["delta_beta"], state)
+    used = [chosen if chosen is not None and j in effect_columns else j for j in used]
     logger.info("Read %d probes from %s, columns %s.", len(var), table.name, listing(table.header[j] for j in used))
     contrast = (contrast == UNKNOWN_CONTRAST and _stated(content, "contrast")) or contrast
     params = {"tool": "read_sumstats", "contrast": contrast, "inference": "as given"}
     params |= {"effect": effect} if (effect := _stated(content, "effectscale")) else {}
-    return without_samples(var, tests.assign(n=numbers["n"]) if "n" in columns else tests, build, params)
+    return without_samples(var, _table_of(tests, numbers), build, params)

@@ -11,7 +11,12 @@ from dmrkit._inference.tails import Z_CRITICAL
 from dmrkit.io._summaries import tests_key
 from dmrkit.pl import _style as style
 
-_LABELS = {"beta": "Change in beta", "m": "Change in M-value", "sd": "Change in SDs of M-values"}
+_LABELS = {
+    "z per root of n": "z per root of the sample size",
+    "beta": "Change in beta",
+    "m": "Change in M-value",
+    "sd": "Change in SDs of M-values",
+}
 
 
 @documented

@@ -11,6 +11,7 @@ from scipy import stats
 from dmrkit._design.terms import without_codes
 from dmrkit._inference import tails
 from dmrkit._kernels.jit import Floats
+from dmrkit._methods.cohorts.effects import STANDARDISED
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
@@ -33,6 +34,12 @@ def check_stated(params: Mapping[str, Mapping[str, Any]]) -> None:
             raise ValueError(
                 f"The cohorts {name!r} and {other_name!r} test different things: {listing(contrasts)}. Give the "
                 "variable and its levels the same names, and the same reference=."
+            )
+        if effects.count(STANDARDISED) == 1:
+            bare, full = (name, other_name) if effects[0] == STANDARDISED else (other_name, name)
+            raise ValueError(
+                f"The cohort {bare!r} has statistics and sample sizes but no effects, so it cannot be combined with "
+                f"the effects of {full!r}. METAL writes effects with SCHEME STDERR."
             )
         if all(effects) and effects[0] != effects[1]:
             raise ValueError(
@@ -88,14 +95,8 @@ def check_units(
     sizes: Floats,
     factors: Mapping[str, float],
 ) -> None:
-    """Raise if probes x cohorts show one that counts twice, or one whose unit or sign is not the others'."""
+    """Raise if probes x cohorts show one whose unit or sign is not the others'."""
     names = list(params)
-    digests = [
-        hash(np.nan_to_num(own / error).round(9).tobytes()) for own, error in zip(estimates.T, errors.T, strict=True)
-    ]
-    for (name, digest), (other_name, other) in combinations(zip(names, digests, strict=True), 2):
-        if digest == other:
-            raise ValueError(f"The cohorts {name!r} and {other_name!r} are the same, and would count twice.")
     judged = np.array([c for c, name in enumerate(names) if factors.get(name) != 1], int)
     scale = np.sqrt(sizes) if np.isfinite(sizes).all() else np.ones(len(names))
     stated = np.array([own["contrast"] != UNKNOWN_CONTRAST and "effect" in own for own in params.values()])

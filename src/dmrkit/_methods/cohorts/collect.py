@@ -12,18 +12,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from anndata import AnnData
+from numpy.typing import NDArray
 
 from dmrkit._core.container import build_of, placed_var
 from dmrkit._core.results import Result
 from dmrkit._genome.builds import check_same_build
 from dmrkit._genome.coordinates import COLUMNS, base_ids, canonical
-from dmrkit._inference.analytic import agreeing_errors
+from dmrkit._inference.selection import selection_among
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._methods.cohorts.effects import Effects, stated
 from dmrkit._utils.checks import check_unique
-from dmrkit._utils.log import quietly
+from dmrkit._utils.log import logger, quietly
 from dmrkit._utils.text import listing
-from dmrkit.io._summaries import KEY, UNKNOWN_CONTRAST
+from dmrkit.io._summaries import KEY, tests_key
 from dmrkit.io._sumstats import read_tests
+
+_FEWEST_TO_TELL = 3
 
 type Table = AnnData | pd.DataFrame | str | PathLike[str]
 
@@ -45,33 +49,22 @@ def by_file_name[T](cohorts: Sequence[T] | Mapping[str, T]) -> Sequence[T] | Map
     return named if len(named) == len(cohorts) and all(named) else cohorts
 
 
-def effects_of(result: Result) -> tuple[Floats, Floats]:
-    """Return the estimates of a table of probes, and standard errors that agree with its p-values."""
-    tests, tool = result.probes, result.tool
-    error = tests.get("se", tests.get("se_ols", pd.Series(np.nan, tests.index))).to_numpy(float, copy=True)
-    estimate = tests.get("estimate", pd.Series(np.nan, tests.index)).to_numpy(float, copy=True)
-    if np.isnan(error).all():
-        # As in limma's topTable.
-        error = np.abs(estimate / tests["statistic"].replace(0, np.nan).to_numpy(float))
-    if tool == "dmrff_summary" or "se" not in tests:
-        error = agreeing_errors(estimate, error, -np.log(10) * tests["neg_log10_p"].to_numpy())
-    unusable = np.isnan(estimate) | ~(error > 0)
-    estimate[unusable] = error[unusable] = np.nan
-    return estimate, error
-
-
-def stated(result: Result) -> dict[str, Any]:
-    """Return what a result says it has estimated."""
-    own = {"contrast": result.params.get("contrast", UNKNOWN_CONTRAST), "effect": result.params.get("effect")}
-    if own["effect"] is None and result.tool != "read_sumstats":
-        own["effect"] = "linear" if result.params.get("scale") == "linear" else "m"
-    return {name: value for name, value in own.items() if value is not None}
-
-
 class _Cohort(NamedTuple):
     rows: Ints
     estimate: Floats
     error: Floats
+    null_error: Floats | None
+    """None if it is the error."""
+    t: NDArray[np.float32]
+
+
+class Matrices(NamedTuple):
+    """Probes x cohorts; NaN where a cohort lacks a probe."""
+
+    estimates: Floats
+    errors: Floats
+    null_errors: Floats | None
+    """None if they are the errors."""
 
 
 @dataclass
@@ -82,20 +75,31 @@ class Collection:
     genome: str | None
     placed: bool
     """Whether their own positions are used."""
+    candidates: bool
+    """Whether their probes were chosen beforehand, and so may all be significant."""
     ids: pd.Index = field(default_factory=lambda: pd.Index([], dtype="str"))
     params: dict[str, dict[str, Any]] = field(default_factory=dict)
     sizes: list[float] = field(default_factory=list)
+    dfs: list[float] = field(default_factory=list)
     n: Floats = field(default_factory=lambda: np.zeros(0))
     """Each probe's samples in all cohorts; NaN if one does not say."""
     places: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=COLUMNS))
     """By the probes' positions in ``ids``."""
     _cohorts: list[_Cohort] = field(default_factory=list)
 
+    def _key_in(self, adata: AnnData) -> str:
+        """Return where a cohort has its tests. A table that was read from a file may hold any kind of them."""
+        if adata.n_obs or self.key in adata.uns:
+            return self.key
+        own = tests_key(adata)
+        was_read = adata.uns.get(own, {}).get("params", {}).get("tool") == "read_sumstats"
+        return own if was_read or self.key == KEY else self.key
+
     def _open(self, table: Table) -> tuple[AnnData, Result]:
         if isinstance(table, str | PathLike) and Path(table).suffix.lower() == ".h5ad":
             table = anndata.read_h5ad(Path(table).expanduser())
         if isinstance(table, AnnData):
-            result = Result.read(table, self.key if self.key in table.uns or KEY not in table.uns else KEY)
+            result = Result.read(table, self._key_in(table))
             if result.has_regions or "neg_log10_p" not in result.probes:
                 raise ValueError(f"{self.key!r} is not a test of single probes.")
             return table, result
@@ -103,10 +107,8 @@ class Collection:
             summary = read_tests(table, genome=self.genome if self.placed else None, placed=self.placed)
         return summary, Result.read(summary, KEY)
 
-    def _rows_of(self, names: pd.Index) -> Ints:
-        ids = base_ids(names)
-        if pc.count_distinct(text := pa.array(ids, pa.large_string())).as_py() < len(ids):
-            check_unique(ids, "Probe ids, without EPIC v2's suffixes (see pp.collapse_replicates),")
+    def _rows_of(self, ids: pd.Index) -> Ints:
+        text = pa.array(ids, pa.large_string())
         known = pa.array(self.ids, pa.large_string())
         rows = pc.index_in(text, value_set=known).fill_null(-1).to_numpy().astype(np.int64)
         if len(self.ids) and (rows < 0).all():
@@ -124,6 +126,7 @@ class Collection:
             return
         check_same_build(self.genome, build := build_of(adata), "It")
         own = placed_var(adata)[COLUMNS].set_axis(rows).dropna().astype({"Start": np.int64, "End": np.int64})
+        own = own[~own.index.duplicated()]
         own["Chromosome"] = own["Chromosome"].astype("category").map(lambda name: f"chr{canonical(name)}")
         known = own.index.isin(self.places.index)
         before, now = self.places.loc[own.index[known]], own[known]
@@ -141,33 +144,70 @@ class Collection:
             pd.concat([self.places, own[~known]]) if len(self.places) else own,
         )
 
+    def _check_whole(self, result: Result) -> None:
+        log_p = -np.log(10) * result.probes["neg_log10_p"].to_numpy()
+        if not self.candidates and (selection := selection_among(log_p, _FEWEST_TO_TELL)):
+            raise ValueError(
+                f"{selection}. Hits alone exaggerate every effect, so use the table of all probes. If these CpGs were "
+                "chosen without looking at this cohort's results, call dmrkit.tl.meta with candidates=True."
+            )
+
     def add(self, name: str, table: Table, factor: float) -> None:
         """Read a cohort, whose effects are multiplied by ``factor``."""
         try:
             adata, result = self._open(table)
-            estimate, error = effects_of(result)
-            if np.isnan(estimate).all():
+            effects = Effects.of(result).rescaled(factor)
+            if np.isnan(effects.estimate).all():
                 raise ValueError(
                     "It has no effects with standard errors, as of one tested term. If a table names them otherwise, "
                     "read it with dmrkit.io.read_sumstats(..., estimate=, se=)."
                 )
-            self._place(adata, rows := self._rows_of(adata.var_names))
+            self._check_whole(result)
+            owner, cpgs = base_ids(adata.var_names).factorize()
+            rows = self._rows_of(cpgs)
+            self._place(adata, rows[owner])
         except (ValueError, KeyError) as problem:
             raise ValueError(f"The cohort {name!r} cannot be combined. {problem.args[0]}") from problem
-        size = result.params.get("n_samples", len(result.params.get("samples_used", ())) or np.nan)
-        n = result.probes.get("n", pd.Series(size, range(len(rows)))).to_numpy(float)
-        self.n = np.pad(self.n, (0, len(self.ids) - len(self.n)))
-        self.n[rows] += np.where(np.isnan(estimate), 0, n)
-        self.params[name] = stated(result)
-        self.sizes.append(float(pd.Series(n).median()))
-        self._cohorts.append(_Cohort(rows, factor * estimate, abs(factor) * error))
+        untested = np.isnan(effects.estimate)
+        if untested.any():
+            logger.info("The cohort %r has no effect, error or p-value for %d of its probes.", name, untested.sum())
 
-    def matrices(self) -> tuple[Floats, Floats]:
-        """Return probes x cohorts of estimates and of errors, and let go of the cohorts' own."""
-        estimates, errors = np.full((2, len(self.ids), len(self.params)), np.nan)
+        size = result.params.get("n_samples", len(result.params.get("samples_used", ())) or np.nan)
+        n = result.probes.get("n", pd.Series(size, range(adata.n_vars))).to_numpy(float)
+        self.sizes.append(float(pd.Series(n).median()))
+        n = np.where(untested, 0, n)
+        if len(cpgs) < len(owner):
+            logger.info("Averaging the replicate probes of the cohort %r.", name)
+            effects = effects.averaged(owner)
+            n = pd.Series(n).groupby(owner).max(skipna=False).to_numpy()
+        self.n = np.pad(self.n, (0, len(self.ids) - len(self.n)))
+        self.n[rows] += n
+        self.params[name] = stated(result)
+        self.dfs.append(effects.df)
+        is_normal = np.allclose(effects.null_error, effects.error, atol=0, equal_nan=True)
+        null_error = None if is_normal else effects.null_error
+        self._cohorts.append(_Cohort(rows, effects.estimate, effects.error, null_error, effects.t.astype(np.float32)))
+
+    def statistics(self) -> NDArray[np.float32]:
+        """Return cohorts x probes of t statistics."""
+        t = np.full((len(self.params), len(self.ids)), np.nan, np.float32)
+        for c, cohort in enumerate(self._cohorts):
+            t[c, cohort.rows] = cohort.t
+        return t
+
+    def matrices(self) -> Matrices:
+        """Return the cohorts side by side, and let go of their own arrays."""
+        shape = len(self.ids), len(self.params)
+        estimates, errors = np.full((2, *shape), np.nan)
+        all_normal = all(cohort.null_error is None for cohort in self._cohorts)
+        null_errors = None if all_normal else np.full(shape, np.nan)
         for c in range(len(self.params)):
-            rows, estimates[rows, c], errors[rows, c] = self._cohorts.pop(0)
-        return estimates, errors
+            cohort = self._cohorts.pop(0)
+            estimates[cohort.rows, c] = cohort.estimate
+            errors[cohort.rows, c] = cohort.error
+            if null_errors is not None:
+                null_errors[cohort.rows, c] = cohort.error if cohort.null_error is None else cohort.null_error
+        return Matrices(estimates, errors, null_errors)
 
     @property
     def var(self) -> pd.DataFrame:

@@ -10,12 +10,13 @@ from dmrkit._inference.pooling import Pooled
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scores import Scores, Strengths
 from dmrkit._kernels.basis import Model
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import reduced_residuals
 from dmrkit._kernels.meta import Cohorts, cohort_sums, split_candidates, variance_of_sums
 from dmrkit._kernels.runs import filled, observed_spans, signs_beyond, span_means, spans_of, unit_rows
 from dmrkit._kernels.spans import Spans
 from dmrkit._kernels.values import standard_deviations
+from dmrkit._methods.cohorts.disclosure import SMALLEST_GROUP, Groups
 
 N_NEIGHBOURS = 20
 
@@ -41,20 +42,30 @@ class Combined(NamedTuple):
     """Rows x cohorts."""
 
 
-def _next_correlations(values: Floats, n_own: int) -> Floats:
-    units = filled(values)
-    units = np.vstack([unit_rows(units - units.mean(axis=1, keepdims=True)), np.zeros((N_NEIGHBOURS, len(units.T)))])
-    lags = [np.einsum("ji,ji->j", units[:n_own], units[lag : n_own + lag]) for lag in range(1, N_NEIGHBOURS + 1)]
+def _lagged_products(rows: Floats, n_own: int) -> Floats:
+    """Return the inner product of each of the first ``n_own`` rows with each of its next neighbours."""
+    rows = np.vstack([rows, np.zeros((N_NEIGHBOURS, rows.shape[1]))])
+    lags = [np.einsum("ji,ji->j", rows[:n_own], rows[lag : n_own + lag]) for lag in range(1, N_NEIGHBOURS + 1)]
     return np.stack(lags, axis=1)
 
 
-def describe(model: Model, engine: Resampling, chunk: Chunk) -> Shared:
-    """Describe the probes of a chunk, which reaches on to their next neighbours."""
+def _next_correlations(values: Floats, n_own: int) -> Floats:
+    units = filled(values)
+    return _lagged_products(unit_rows(units - units.mean(axis=1, keepdims=True)), n_own)
+
+
+def describe(model: Model, engine: Resampling, groups: Groups, chunk: Chunk, unadjusted: Bools) -> Shared:
+    """Describe the probes of a chunk, which reaches on to their next neighbours.
+
+    Where ``unadjusted`` numbers may not be shared, those given the covariates stand in for them.
+    """
     m_values, n_own = chunk.m_values, chunk.bounds[-1]
     residuals = reduced_residuals(model, m_values)
-    values = residuals if len(model.subjects) else m_values
+    values = residuals if len(model.subjects) else np.where(unadjusted[:, None], m_values, residuals)
     strengths = Scores.of(engine, chunk.scores[:n_own]).test_each()
-    correlations = _next_correlations(values, n_own), _next_correlations(residuals, n_own)
+    # A correlation is a sum over the people who have both probes.
+    enough = _lagged_products(groups.people_seen(chunk), n_own) >= SMALLEST_GROUP
+    correlations = (enough * _next_correlations(part, n_own) for part in (values, residuals))
     return Shared(standard_deviations(values[:n_own]), strengths, *correlations)
 
 

@@ -21,7 +21,8 @@ from dmrkit._kernels.meta import Cohorts
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, span_means
 from dmrkit._methods.cohorts import combine as method
 from dmrkit._methods.cohorts.agreement import check_factors, check_stated, check_units
-from dmrkit._methods.cohorts.collect import effects_of, stated
+from dmrkit._methods.cohorts.effects import Effects, stated
+from dmrkit._methods.cohorts.independence import check_distinct
 from dmrkit._methods.cohorts.matching import Summary, align_cohorts, open_cohorts
 from dmrkit._methods.dmrff import count_tests
 from dmrkit._methods.shared.method import Inference, check_inference, span_result
@@ -60,7 +61,7 @@ def dmrff_meta(
 
     Probes are matched by position. By default all are analysed; with ``inference="published"``, only those that every
     cohort has. A region has at most 20 probes of each cohort. The cohorts' units and contrasts are checked as by
-    :func:`meta`.
+    :func:`meta`, and so is that none is given twice.
 
     Parameters
     ----------
@@ -109,13 +110,15 @@ def dmrff_meta(
     factor = np.repeat([factors.get(name, 1.0) for name in names], sizes)
     table = pd.concat([result.probes for result in results.values()], ignore_index=True)
     table[["delta_beta", "se", "statistic"]] *= np.c_[factor, np.abs(factor), np.sign(factor)]
-    effects, errors = np.hstack([effects_of(result) for result in results.values()]) * [factor, np.abs(factor)]
+    rescaled = [Effects.of(result).rescaled(factors.get(name, 1.0)) for name, result in results.items()]
+    effects, errors, t = np.hstack([(own.estimate, own.error, own.t) for own in rescaled])
     correlation: Floats = np.vstack(
         [np.asarray(one.varm["partial_" * calibrated + "correlation"]) for one in cohorts.values()]
     )
     stacked = _stack(table, correlation, rows[:, analysed], sizes)
     each = method.per_cohort(stacked, effects), method.per_cohort(stacked, errors)
     check_stated(said := {name: stated(result) for name, result in results.items()})
+    check_distinct(names, method.per_cohort(stacked, t).T)
     check_units(said, *each, np.array([result.params["n_samples"] for result in results.values()]), factors)
 
     probes = method.combine_probes(stacked, calibrated=calibrated)

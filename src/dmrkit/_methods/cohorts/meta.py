@@ -1,6 +1,7 @@
 """Meta-analysis of cohorts' tables of probes."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -12,11 +13,12 @@ from dmrkit._core.arguments import documented
 from dmrkit._core.tables import result_table, status_labels
 from dmrkit._inference import tails
 from dmrkit._inference.empirical_null import EmpiricalNull
-from dmrkit._inference.pooling import Between, Pooled
+from dmrkit._inference.pooling import Between, Pooled, moderation_inflation
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
 from dmrkit._methods.cohorts.agreement import check_factors, check_stated, check_units
-from dmrkit._methods.cohorts.collect import Collection, Table, by_file_name, named_cohorts
+from dmrkit._methods.cohorts.collect import Collection, Matrices, Table, by_file_name, named_cohorts
+from dmrkit._methods.cohorts.independence import check_distinct
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger, progress
 from dmrkit._utils.text import found_among
@@ -32,11 +34,14 @@ def _directions(estimates: Floats) -> pd.api.extensions.ExtensionArray:
     return pd.array(pa.array(signs.view(f"S{estimates.shape[1]}")[:, 0]).cast(pa.large_string()), dtype="str")
 
 
-def _leave_one_out(estimates: Floats, errors: Floats, between: Between | None, names: list[str]) -> dict[str, object]:
+def _leave_one_out(
+    cohorts: Matrices, inflation: Floats, between: Between | None, names: list[str]
+) -> dict[str, object]:
     """Return each probe's largest p-value without one cohort, and which that is."""
+    estimates, errors, null_errors = cohorts
     weakest, cohort = np.full(len(estimates), np.inf), np.full(len(estimates), -1)
     for c in range(len(names)):
-        z = np.abs(Pooled.of(estimates, errors, between, c).z)
+        z = np.abs(Pooled.of(estimates, errors, between, c, null_errors, inflation).z)
         weaker = (z < weakest) & ~np.isnan(estimates[:, c])
         weakest[weaker], cohort[weaker] = z[weaker], c
     p = np.where(cohort < 0, np.nan, np.exp(tails.log_chi2_tail(weakest**2, 1)))
@@ -58,6 +63,7 @@ def meta(
     tau2: Between = "REML",
     empirical_null: bool = False,
     rescale: Mapping[str, float] | None = None,
+    candidates: bool = False,
     correction: tails.Correction = "fdr_bh",
     key: str = "ewas",
     probes: Source | None = None,
@@ -65,15 +71,18 @@ def meta(
 ) -> AnnData:
     """Combine cohorts' effects at every probe that any of them has, weighted by their inverse variances.
 
-    It raises an error if the cohorts state different contrasts, scales or builds, or if one cohort's effects seem to be
-    in another unit or to have the opposite sign.
+    Each cohort's own p-values count: the t of a small cohort is not taken for a z. EPIC v2's replicate probes are
+    averaged within their cohort. It raises an error if the cohorts state different contrasts, scales or builds, if one
+    cohort's effects seem to be in another unit or to have the opposite sign, if a cohort is given twice, or if a table
+    has only hits.
 
     Parameters
     ----------
     tables
         One table for each cohort, named by its key in a dict or by its file name. Each is a result of
         :func:`cohort_summary` or :func:`dmrff_summary`, a study with a result, an h5ad file of these, or any file or
-        DataFrame with probe ids, effects and standard errors.
+        DataFrame with probe ids, effects, and standard errors or t statistics. Tables that all have only z-scores and
+        sample sizes, as METAL's default scheme writes them, are weighted by their sizes.
     model
         Whether ``estimate``, ``se`` and ``pvalue`` are those of ``"fixed"`` or of ``"random"`` effects.
     tau2
@@ -84,10 +93,12 @@ def meta(
     rescale
         A factor for a cohort's effects, by its name: 12 turns an effect per month into an effect per year, and -1 swaps
         the reference level. A factor of 1 exempts a cohort from the checks of units and signs.
+    candidates
+        The CpGs were chosen without looking at these cohorts' results, so a table may have only small p-values.
     correction
         ``"fdr_bh"`` or ``"bonferroni"``: which error rate ``padj`` is.
     key
-        The result to take from a study, such as that of :func:`cox`.
+        The result to take from a study, such as that of :func:`cox`. Every study has to have it.
     probes
         A manifest with the positions of all probes, as for :func:`dmrkit.io.read_betas`. The cohorts' positions are
         then ignored.
@@ -118,17 +129,27 @@ def meta(
     check_choice("correction", correction, ("bonferroni", "fdr_bh"))
     named = named_cohorts(by_file_name(tables), "meta")
     names, factors = list(named), check_factors(rescale, list(named))
-    cohorts = Collection(key, genome if probes is None else build_for(probes, genome), placed=probes is None)
+    build = genome if probes is None else build_for(probes, genome)
+    cohorts = Collection(key, build, placed=probes is None, candidates=candidates)
     for name in progress(names, "Reading cohorts", len(names)):
         cohorts.add(name, named[name], factors.get(name, 1))
     check_stated(cohorts.params)
-    estimates, errors = cohorts.matrices()
+    check_distinct(names, cohorts.statistics())
+    matrices = cohorts.matrices()
+    estimates, errors, null_errors = matrices
     check_units(cohorts.params, estimates, errors, np.array(cohorts.sizes), factors)
-    each = pd.DataFrame(map(_describe, estimates.T, errors.T), names).assign(n_samples=cohorts.sizes)
+    each = pd.DataFrame(map(_describe, estimates.T, errors.T), names).assign(n_samples=cohorts.sizes, df=cohorts.dfs)
     for c, null in enumerate(each[["null_bias", "null_inflation"]].to_numpy()) if empirical_null else ():
-        estimates[:, c], errors[:, c] = EmpiricalNull(*null).correct(estimates[:, c], errors[:, c])
+        corrected, widened = EmpiricalNull(*null).correct(estimates[:, c], errors[:, c])
+        if null_errors is not None:
+            null_errors[:, c] *= widened / errors[:, c]
+        estimates[:, c], errors[:, c] = corrected, widened
 
-    both = {"fixed": Pooled.of(estimates, errors), "random": Pooled.of(estimates, errors, tau2)}
+    inflation = np.ones(len(estimates))
+    if null_errors is not None:
+        inflation = moderation_inflation(estimates / errors, null_errors, min(cohorts.dfs))
+    pool = partial(Pooled.of, estimates, errors, null_errors=null_errors, inflation=inflation)
+    both = {"fixed": pool(), "random": pool(tau2)}
     chosen, overall = both[model], _describe(both[model].estimate, both[model].error)
     estimate, error = chosen.estimate, chosen.error
     if empirical_null:
@@ -142,7 +163,9 @@ def meta(
     for name, pooled in both.items():
         own = {"estimate": pooled.estimate, "se": pooled.error, "pvalue": np.exp(pooled.log_p)}
         tests = tests.assign(**{f"{column}_{name}": values for column, values in own.items()})
-    tests = tests.assign(**_leave_one_out(estimates, errors, tau2 if model == "random" else None, names))
+    tests = tests.assign(**_leave_one_out(matrices, inflation, tau2 if model == "random" else None, names))
+    if null_errors is not None:
+        tests["variance_inflation"] = inflation
     tests["status"] = status_labels(np.where(np.isnan(estimate), status.NO_STATISTIC, status.OK).astype(np.int8))
 
     var = cohorts.var if probes is None else with_coordinates(cohorts.var, probes, str(cohorts.genome))
@@ -151,7 +174,7 @@ def meta(
     adata = without_samples(var, tests, cohorts.genome, params, META)
     each["rescale"] = [float(factors.get(name, 1)) for name in names]
     adata.uns[META] |= {"cohorts": each, **{name: overall[name] for name in ("null_bias", "null_inflation")}}
-    keep_cohorts(adata, names, estimates, errors)
+    keep_cohorts(adata, names, *matrices)
     logger.info(
         "meta: %d cohorts, %s effects: %s.", len(names), model, found_among(tests["padj"], "probes", correction)
     )

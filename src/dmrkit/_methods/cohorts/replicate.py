@@ -12,7 +12,6 @@ from dmrkit._core.hits import region_members, significant
 from dmrkit._core.results import Result
 from dmrkit._core.values import Chunk
 from dmrkit._design.provenance import current_result
-from dmrkit._design.terms import without_codes
 from dmrkit._genome.coordinates import COLUMNS, base_ids, canonical, region_text
 from dmrkit._inference import tails
 from dmrkit._inference.linear import fitted_slopes
@@ -20,6 +19,7 @@ from dmrkit._inference.single import Rows
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import run_ids
 from dmrkit._methods import registry
+from dmrkit._methods.cohorts.validity import check_contrasts, check_directions, check_other_samples
 from dmrkit._methods.shared.fitted import Fitted
 from dmrkit._methods.shared.given import Given
 from dmrkit._methods.shared.means import level_means
@@ -86,7 +86,7 @@ class Replicate(Moderated):
 
     A hit's CpGs are matched by probe id, so the array and the build may differ, and on the same build by position too.
     Their M-values are averaged, after reversing the sign of those that decreased in the discovery study, and the test
-    is one-sided.
+    is one-sided. It is an error if the studies share samples, under any ids, or have a level on opposite sides.
 
     Parameters
     ----------
@@ -96,6 +96,9 @@ class Replicate(Moderated):
         Its result, of regions or of single probes.
     alpha
         Its hits are those with a ``padj`` below this, and a hit is replicated if the new ``padj`` is too.
+    same_coding
+        The variable is known to be coded as in the discovery study. Otherwise it is an error if nearly all hits are
+        reversed, unless the names of the levels show that the coding is the same.
 
     Returns
     -------
@@ -120,17 +123,15 @@ class Replicate(Moderated):
     discovery: Data
     key: str
     alpha: float = 0.05
-
-    def _check_contrast(self, theirs: str) -> None:
-        ours, theirs = (without_codes(text).rpartition(": ")[2] for text in (self.design.contrast, theirs))
-        if " vs " in ours and ours.split(" vs ")[::-1] == theirs.split(" vs "):
-            raise ValueError(f"The discovery study compared {theirs}, but this is {ours}. Swap them with reference=.")
+    same_coding: bool = False
 
     def compute(self) -> Result:
         self.require_one_term()
-        hits, build = _hits(self.discovery, self.key, self.alpha), build_of(modality(self.discovery, None, self.key))
+        discovery = modality(self.discovery, None, self.key)
+        hits, build = _hits(self.discovery, self.key, self.alpha), build_of(discovery)
         self.params["discovery"] = hits.contrast
-        self._check_contrast(hits.contrast)
+        names_agree = check_contrasts(self.design.contrast, hits.contrast)
+        check_other_samples(self, discovery, self.key)
         members = _matched(hits.members, build, self.adata, self.places.columns)
         if members.empty:
             raise ValueError(
@@ -153,6 +154,8 @@ class Replicate(Moderated):
 
         tests, _ = self.moderated_tests(given.columns, scores, given.bounds)
         half, same = -np.log(10) * tests["neg_log10_p"].to_numpy() - np.log(2), tests["estimate"].to_numpy() > 0
+        if not (names_agree or self.same_coding):
+            check_directions(tests["estimate"].to_numpy(), half, self.design.contrast, hits.contrast)
         p_values = tails.corrected(np.where(same, half, np.log1p(-np.exp(half))), self.error_rate, len(tests))
         tests = tests.assign(**p_values.columns, same_direction=same, replicated=p_values.columns["padj"] < self.alpha)
         before = found.filter(["place", "n_cpgs", "delta_beta", "pvalue", "padj"]).add_suffix("_discovery")

@@ -3,22 +3,45 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._core.values import Chunk
+from dmrkit._genome.coordinates import base_ids
 from dmrkit._inference.linear import standard_error, statistic
 from dmrkit._inference.scheme import enough_permutations
+from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, complete_basis
-from dmrkit._methods.cohorts.combine import N_NEIGHBOURS, describe
+from dmrkit._kernels.jit import Bools
+from dmrkit._kernels.linear import LinearFit
+from dmrkit._methods.cohorts.combine import N_NEIGHBOURS, Shared, describe
+from dmrkit._methods.cohorts.disclosure import Groups, Verdict, without_genotypes
 from dmrkit._methods.shared.fitted import Fitted
-from dmrkit._methods.shared.method import fit_probes, usable
+from dmrkit._methods.shared.method import fit_chunk, usable
 from dmrkit._utils.files import replacing, write_h5ad
+from dmrkit._utils.log import logger
 from dmrkit.io._summaries import SHARED_PARAMS, probe_tests, without_samples
 
 _LEAST_DF = 25
+
+
+class _Examined(NamedTuple):
+    fit: LinearFit
+    verdict: Verdict
+
+
+def _first_replicates(ids: pd.Index) -> Bools:
+    """Say which probes to keep: of EPIC v2's replicates of a CpG, the one whose id comes first."""
+    order = ids.argsort()
+    first = np.ones(len(ids), bool)
+    first[order] = ~base_ids(ids[order]).duplicated()
+    if not first.all():
+        logger.info("Leaving out %d replicate probes, whose CpGs have another.", np.sum(~first))
+    return first
 
 
 def _is_summary(path: Path) -> bool:
@@ -34,7 +57,9 @@ class DmrffSummary(Fitted):
 
     The cohort needs at least 25 residual degrees of freedom, since fewer would let its correlations show exactly who is
     in it. As with any summary statistics, someone who has a person's methylation may still be able to tell that they
-    took part.
+    took part. As in :func:`cohort_summary`, no number rests on fewer than five people, and probes that measure
+    genotypes are left out. Of EPIC v2's replicate probes the first is kept, unless they were averaged beforehand by
+    :func:`dmrkit.pp.collapse_replicates`.
 
     Parameters
     ----------
@@ -68,10 +93,26 @@ class DmrffSummary(Fitted):
                 f"This cohort has {df} residual degrees of freedom. Below {_LEAST_DF}, its summary could show who is "
                 "in it."
             )
-        fit, genome, engine = fit_probes(self), self.places, self.make_engine(enough_permutations(self.adata.n_vars), 0)
+        groups, genome = Groups.of(self), self.places
+        engine = self.make_engine(enough_permutations(self.adata.n_vars), 0)
+
+        def examine(chunk: Chunk) -> _Examined:
+            fit = fit_chunk(self, chunk)
+            return _Examined(fit, groups.judge(chunk, fit.df))
+
+        fit, verdict = self.map_chunks(genome.columns, examine)
+        fit.status[~verdict.test] = status.TOO_FEW
         kept = usable(self, fit.status)
+        kept = kept[np.isin(genome.columns[kept], without_genotypes(self.adata.var_names, genome.columns))]
+        kept = kept[_first_replicates(self.adata.var_names[genome.columns[kept]])]
         columns = genome.columns[kept]
-        shared = self.map_chunks(columns, lambda chunk: describe(self.model, engine, chunk), overlap=N_NEIGHBOURS)
+        unadjusted = np.zeros(self.adata.n_vars, bool)
+        unadjusted[genome.columns] = verdict.unadjusted
+
+        def work(chunk: Chunk) -> Shared:
+            return describe(self.model, engine, groups, chunk, unadjusted[chunk.columns])
+
+        shared = self.map_chunks(columns, work, overlap=N_NEIGHBOURS)
         errors, t = standard_error(fit)[kept], statistic(fit)[kept]
         log_p = shared.strengths.null.p_values(shared.strengths.observed, "fdr_bh").log_p
         tests = probe_tests(fit.estimate[kept], errors, t, log_p, fit.beta_estimate[kept], fit.status[kept])

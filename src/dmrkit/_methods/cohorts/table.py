@@ -19,6 +19,7 @@ from dmrkit._inference.scores import Scores, Strengths
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.linear import LinearFit
+from dmrkit._methods.cohorts.disclosure import Groups, Verdict, without_genotypes
 from dmrkit._methods.shared.fitted import Fitted
 from dmrkit._methods.shared.levels import group_members, sample_betas
 from dmrkit._methods.shared.method import Inference, check_inference
@@ -32,6 +33,7 @@ class _Described(NamedTuple):
     moments: Floats
     """Probes x (count, mean, SD) x (all samples, then each group)."""
     strengths: Strengths | None
+    verdict: Verdict
 
 
 def _moments(betas: Floats, members: Floats) -> Floats:
@@ -43,9 +45,23 @@ def _moments(betas: Floats, members: Floats) -> Floats:
     return np.stack([count, centre + mean, sd], axis=1)
 
 
+def _withhold(moments: Floats, verdict: Verdict) -> None:
+    """Blank the means and SDs that may not be shared."""
+    means, sds = moments[:, 1], moments[:, 2]
+    means[~verdict.test] = np.nan
+    means[~verdict.unadjusted, 1:] = np.nan
+    sds[~verdict.unadjusted] = np.nan
+    if n_withheld := np.sum(~verdict.test):
+        logger.info("%d probes have values for too few people, and are shared without results.", n_withheld)
+
+
 @dataclass(kw_only=True)
 class CohortSummary(Fitted):
     """Make the table that a cohort sends to a consortium, or to :func:`meta`. It holds no data on single samples.
+
+    No number rests on fewer than five people. It is an error if a level that is compared is smaller, and a probe at
+    which it is smaller has no result. Where any other level of the variable or of a covariate is smaller, the SDs and
+    the levels' means are missing. Probes that measure genotypes are left out.
 
     Effects are those of least squares. By default each standard error is scaled so that ``estimate / se`` gives the
     calibrated p-value. Any meta-analysis program that combines such tables then controls its error rate.
@@ -92,19 +108,23 @@ class CohortSummary(Fitted):
         check_choice("effect", self.effect, ("beta", "m"))
         if self.path is not None:
             check_table_path(self.path)
-        self.require_one_term()
+        sizes = Groups.of(self)
+        columns = without_genotypes(self.adata.var_names, np.arange(self.adata.n_vars))
         engine = self.make_engine(enough_permutations(self.adata.n_vars), 0) if self.calibrated else None
         groups = group_members(self.design)
+        groups = groups.drop(columns=sizes.too_small(groups))
         members = np.c_[np.ones(len(groups)), groups]
 
         def work(chunk: Chunk) -> _Described:
             values = chunk.linear_betas if self.effect == "beta" else chunk.m_values
             fit = without_perfect_fits(least_squares(self.model, values, chunk.betas_if_any))
             strengths = Scores.of(engine, chunk.scores).test_each() if engine else None
-            return _Described(fit, _moments(sample_betas(chunk)[0], members), strengths)
+            return _Described(fit, _moments(sample_betas(chunk)[0], members), strengths, sizes.judge(chunk, fit.df))
 
-        fit, moments, strengths = self.map_chunks(np.arange(self.adata.n_vars), work)
+        fit, moments, strengths, verdict = self.map_chunks(columns, work)
         state = fit.status
+        state[~verdict.test] = status.TOO_FEW
+        _withhold(moments, verdict)
         if strengths is not None:
             state[(state == status.OK) & np.isnan(strengths.observed)] = status.NOT_ESTIMABLE
         estimate, ols = (
@@ -115,7 +135,8 @@ class CohortSummary(Fitted):
         if strengths is not None:
             error = agreeing_errors(estimate, ols, strengths.null.p_values(strengths.observed, "fdr_bh").log_p)
             log_p, margin = tails.log_chi2_tail((estimate / error) ** 2, 1), tails.Z_CRITICAL * error
-        tests = probe_tests(estimate, error, estimate / error, log_p, fit.beta_estimate[:, 0], state)
+        delta_beta = np.where(verdict.test, fit.beta_estimate[:, 0], np.nan)
+        tests = probe_tests(estimate, error, estimate / error, log_p, delta_beta, state)
         tests = tests.assign(ci_low=estimate - margin, ci_high=estimate + margin, se_ols=ols)
         unit = "" if self.values.scale == "linear" else "_beta"
         for suffix, (count, mean, sd) in zip(["", *groups.add_prefix("_")], moments.T, strict=True):
@@ -123,7 +144,8 @@ class CohortSummary(Fitted):
             tests[list(own)] = pd.DataFrame(own)
         params = {name: self.params[name] for name in (*SHARED_PARAMS, "inference", "effect")}
         params |= {"n_samples": len(self.design.rows)} | ({} if unit else {"effect": "linear"})
-        summary = without_samples(placed_var(self.adata).filter(COLUMNS), tests, build_of(self.adata), params)
+        var = placed_var(self.adata).filter(COLUMNS).iloc[columns]
+        summary = without_samples(var, tests, build_of(self.adata), params)
         summary.uns[KEY]["inflation_ols"] = tails.inflation(plain, 1)
         lambdas = summary.uns[KEY]["inflation"], summary.uns[KEY]["inflation_ols"]
         logger.info("cohort_summary: lambda is %.3f, and %.3f by least squares.", *lambdas)

@@ -10,6 +10,7 @@ from dmrkit._core.values import Chunk
 from dmrkit._design.terms import Names
 from dmrkit._inference import tails
 from dmrkit._inference.scores import Scores, Strengths
+from dmrkit._inference.selection import selection_among
 from dmrkit._kernels import status
 from dmrkit._kernels.runs import reduce_spans
 from dmrkit._kernels.spans import Spans
@@ -69,11 +70,8 @@ class Smoothing(Method):
 
     def _from_autocorrelation(self, probes: Probes, smoother: Smoother, own: Windows) -> PValues:
         n_tests, windows = len(probes.t), smoother.windows
-        if n_tests >= _ENOUGH_TO_TELL and probes.log_p.max() < np.log(0.5):
-            raise ValueError(
-                f"The largest of these {n_tests:,} p-values is {np.exp(probes.log_p.max()):.2g}, so they are a "
-                "selection of the best. Regions can be tested only with the p-values of all probes."
-            )
+        if selection := selection_among(probes.log_p, _ENOUGH_TO_TELL):
+            raise ValueError(f"{selection}. Regions can be tested only with the p-values of all probes.")
         start, end = self.places.offsets[probes.kept], self.places.end_offsets[probes.kept]
         reach = int((start[windows.last - 1] - start[windows.first]).max())
         fitted = Autocorrelation.fit(start, end, probes.log_p, reach, max(_LAG_STEP, reach // 30))
