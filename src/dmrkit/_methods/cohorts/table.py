@@ -53,6 +53,8 @@ def _withhold(moments: Floats, verdict: Verdict) -> None:
     sds[~verdict.unadjusted] = np.nan
     if n_withheld := np.sum(~verdict.test):
         logger.info("%d probes have values for too few people, and are shared without results.", n_withheld)
+    if n_bare := np.sum(verdict.test & ~verdict.unadjusted):
+        logger.info("%d probes are shared without SDs or levels' means, which would show people's values.", n_bare)
 
 
 @dataclass(kw_only=True)
