@@ -73,7 +73,7 @@ def test_plots_of_a_probe():
 
 def test_a_mask_that_matches_nothing():
     study = study_of(PLAIN)
-    for mask in (["BRCA1"], ["NC_000001:1-900"]):
+    for mask in (["BRCA1"], ["scaffold_7:1-900"]):
         with pytest.raises(ValueError, match="mask matches nothing"):
             dk.pp.filter_probes(study, mask=mask)
     for _ in range(2):
