@@ -8,6 +8,7 @@ from conftest import GOLDEN
 from helpers import from_m_values
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.duration.hazard_regression import PHReg
 
 import dmrkit as dk
 from dmrkit._kernels import likelihood
@@ -83,6 +84,16 @@ def test_the_coding_of_events(higher_in_cases, ill):
     study.obs["died"] = study.obs["status"].map({"Dead": 1, "Alive": 0})
     assert_allclose(hazard_ratios(study, "died"), hazard_ratios(study))
     assert_allclose(hazard_ratios(study, "word"), hazard_ratios(study))
+
+
+def test_twins_with_the_same_time_count_in_a_stratified_model():
+    rng = np.random.default_rng(0)
+    obs = {"time": rng.integers(2, 5, 80), "died": rng.random(80) < 0.5, "pair": np.arange(80) // 2}
+    m = rng.normal(size=(80, 2))
+    study = from_m_values(m, **obs)
+    dk.tl.cox(study, "time", event="died", subject="pair", comparison="within", per="m", inference="published")
+    fit = PHReg(obs["time"], m[:, :1], obs["died"], strata=obs["pair"], ties="efron").fit()
+    assert_allclose(study.varm["cox"][["estimate", "se"]].iloc[0], [fit.params[0], fit.bse[0]], rtol=1e-6)
 
 
 @pytest.mark.parametrize("blank", [["time"], ["ill"], ["time", "ill"]])

@@ -10,8 +10,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Run the command line."""
     parser = make_parser()
     options = parser.parse_args(argv)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     # A request to terminate cleans up as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         from dmrkit._cli.commands import execute  # noqa: PLC0415 (slow to import)
 
@@ -20,4 +21,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         parser.exit(130, "dmrkit: interrupted; nothing was written.\n")
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

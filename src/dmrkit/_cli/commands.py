@@ -11,7 +11,7 @@ from dmrkit import tl
 from dmrkit._cli import inputs
 from dmrkit._cli.advice import in_flags, warnings_in_flags
 from dmrkit._cli.demo import demo
-from dmrkit._cli.outputs import staged, staged_store
+from dmrkit._cli.outputs import finish_uninterrupted, staged, staged_store
 from dmrkit._cli.pipeline import analyse, methods_for_summaries, write
 from dmrkit._cli.plan import Plan
 from dmrkit._cli.prepare import prepare
@@ -82,6 +82,7 @@ def _summarize(call: _Call) -> None:
         study = inputs.read(options, store, Path(scratch))
         design = prepare(study, plan) | plan.some("variable", "inference")
         tl.cohort_summary(study, **design, effect=options.effect, path=out)
+        finish_uninterrupted()
     print(f"Wrote {out}.")
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shutil
+import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -56,6 +57,12 @@ def _earlier(out: Path, is_input: Callable[[Path], bool], *, overwrite: bool) ->
     return found + [out / _RECORD] * (out / _RECORD).exists()
 
 
+def finish_uninterrupted() -> None:
+    """Ignore Ctrl-C for the rest of the command, where it would leave some files in place and say that none is."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
 @contextmanager
 def staged(out: Path, *, overwrite: bool, is_input: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
     """Give a folder to write in, whose files replace those of any earlier run in ``out`` once all are complete."""
@@ -69,6 +76,7 @@ def staged(out: Path, *, overwrite: bool, is_input: Callable[[Path], bool] = lam
         new.mkdir()
         yield new
         (new / _RECORD).write_text(json.dumps({path.name: _checksum(path) for path in new.iterdir()}), "utf-8")
+        finish_uninterrupted()
         if not out.exists():
             out.parent.mkdir(parents=True, exist_ok=True)
             new.rename(out)

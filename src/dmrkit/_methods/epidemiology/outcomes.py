@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dmrkit._core.container import Samples
 from dmrkit._core.results import Result
 from dmrkit._core.tables import PValues, result_table, status_labels
 from dmrkit._core.values import Chunk
@@ -230,6 +231,27 @@ class Logistic(_OutcomeModel):
         return words, (design.model.columns[-1] > 0).astype(float), None
 
 
+@dataclass(frozen=True)
+class _WithTiesApart(Samples):
+    """Has different times for the members of a stratum who all share one.
+
+    A design within subjects leaves out those in which its variable is constant. But a twin who has the event in the
+    year in which the other is censored does count. The times that are fitted are the real ones.
+    """
+
+    time: str
+    subject: str
+
+    def column(self, name: str) -> pd.Series:
+        column = super().column(name)
+        if name != self.time or not pd.api.types.is_numeric_dtype(column):
+            return column
+        times = column.astype(float).sort_index()
+        strata = times.groupby(super().column(self.subject), observed=True)
+        steps = strata.cumcount().where(strata.transform("nunique") == 1, 0)
+        return (times + steps * times.std())[column.index].rename(name)
+
+
 @dataclass(kw_only=True)
 class Cox(_OutcomeModel):
     """Regress the time to an event on each CpG, or on the mean of given regions, by Cox's proportional hazards.
@@ -268,6 +290,25 @@ class Cox(_OutcomeModel):
     def design_options(self) -> dict[str, Any]:
         return {"also": [self.event]}
 
+    @cached_property
+    def design(self) -> Design:
+        """With the real times, and every stratum that has any."""
+        design = super().design
+        return replace(design, variables=self._real_times(design).to_frame())
+
+    @property
+    def samples(self) -> Samples:
+        """Where the design looks up the times and the covariates."""
+        if self.comparison == "within" and self.subject is not None and isinstance(self.variable, str):
+            return _WithTiesApart(self.data, self.adata, self.variable, self.subject)
+        return super().samples
+
+    def _real_times(self, design: Design) -> pd.Series:
+        time = design.variables.iloc[:, 0]
+        if design.comparison != "within subjects":
+            return time
+        return super().samples.column(str(time.name)).iloc[design.rows].astype(float)
+
     def _events(self, design: Design) -> Floats:
         """Return 1 for each of the design's samples that had the event, and 0 for each that was censored."""
         written = blank_as_missing(self.samples.column(self.event)).astype(object).map(label, na_action="ignore")
@@ -305,6 +346,7 @@ class Cox(_OutcomeModel):
                 " is not. The events go in event=."
             )
         event = self._events(design)
+        time = self._real_times(design)
         if design.pools is not None:
             starts, owner = design.pools.bounds[:-1], run_ids(design.pools.bounds)
             own = np.c_[event, samples.column(str(time.name)).iloc[design.rows].to_numpy(float)]
