@@ -184,3 +184,17 @@ def test_a_store_has_portable_names_and_gives_the_real_ones_back(study, tmp_path
     pd.testing.assert_frame_equal(opened.varm["site:age"], study.varm["site:age"], check_categorical=False)
     np.testing.assert_array_equal(opened.layers["a|b"], study.X / 2)
     assert ad.read_zarr(tmp_path / "study.zarr").obs["why_"].equals(study.obs["why?"])
+
+
+def test_the_advice_for_candidates_works(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    ids = [f"cg{number:08d}" for number in range(300)]
+    for name in "ab":
+        table = pd.DataFrame(
+            {"probe_id": ids, "estimate": rng.normal([0.08, -0.08] * 150, 0.01), "se": rng.uniform(0.009, 0.011, 300)}
+        )
+        table.to_csv(f"{name}.tsv", sep="\t", index=False)
+    assert "pass --candidates" in fails(["meta", "a.tsv", "b.tsv", "--out", "out"], capsys)
+    main(["meta", "a.tsv", "b.tsv", "--candidates", "--out", "out"])
+    assert len(pd.read_csv("out/meta.tsv", sep="\t")) == 300

@@ -29,6 +29,7 @@ _STEPS: list[tuple[str, str, _Replacement]] = [
         lambda found: f"--rescale {shlex.quote(f'{found[1]}={found[2]}')}",
     ),
     ("--rescale", r"the same (effect|reference)=", r"the same --\1 in dmrkit summarize"),
+    ("--candidates", r"call dmrkit\.tl\.meta with candidates=True", "pass --candidates"),
     ("--max-missing", r"min_samples=(\d+) samples", r"\1 samples, as --max-missing asks"),
     ("--error-rate", r"correction='fdr_bh'", "--error-rate fdr"),
     ("--normalize", r"method='quantile'", "--normalize quantile"),
