@@ -12,6 +12,7 @@ import pyarrow as pa
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
+from dmrkit._core.tables import PValues
 from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit._genome.coordinates import Genome
 from dmrkit._inference import tails
@@ -141,7 +142,7 @@ def _table_of(tests: Tests, numbers: dict[str, Floats]) -> pd.DataFrame:
     table = probe_tests(tests.estimate, tests.error, tests.statistic, tests.log_p, numbers["delta_beta"], state)
     margin = tails.t_critical([tests.df]) * error_of(tests.estimate, tests.error, tests.statistic)
     # The p-value may be of another test than Wald's, and no interval may contradict it.
-    p_values = tails.corrected(tests.log_p, "fdr_bh", len(state))
+    p_values = PValues(tests.log_p, table["fwer"].to_numpy(), table["fdr"].to_numpy(), "fdr_bh", len(state))
     margin = np.where(np.isnan(margin), np.nan, np.asarray(with_intervals(p_values, tests.estimate, margin).margin))
     table = table.assign(ci_low=tests.estimate - margin, ci_high=tests.estimate + margin)
     if not np.array_equal(tests.error, numbers["se"], equal_nan=True):
