@@ -1,5 +1,7 @@
 """Codes for a missing value, such as -9 or ``unknown``, which would otherwise be fitted as if they were observed."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -17,6 +19,15 @@ _WORDS = (
 )
 # The M-value of the smallest beta that a float can tell from 1.
 _LARGEST_M = 53
+_LABELS = re.compile(
+    r"(?i)(sample\W?_?)?(sentrix|slide|barcode|(bead)?chip|plate|batch|pair|subject|donor|patient|family)"
+    r"([\W_]*(id|barcode([\W_]*a)?|number|no))?"
+)
+
+
+def names_labels(name: str) -> bool:
+    """Say whether a column's name shows that its numbers stand for chips, plates, batches, pairs or subjects."""
+    return _LABELS.fullmatch(name) is not None
 
 
 def _number_codes(values: Floats) -> list[float]:

@@ -198,6 +198,12 @@ def _new_directions(matrix: pd.DataFrame, given: list[int], extra: list[int]) ->
     return kept[len(given) :]
 
 
+def _declared_factors(terms: list[Term]) -> set[str]:
+    """Return the columns that a formula makes factors of, as ``C(pair)`` does."""
+    matches = (re.match(r"C\(\s*`?([^`,)]+)", factor.expr) for term in terms for factor in term.factors)
+    return {match[1].strip() for match in matches if match}
+
+
 def build_columns(variable: Side, covariates: Side, rows: np.ndarray, group: object, reference: object) -> Columns:
     """Code the terms on the samples in ``rows``. With ``group``, the variable's other levels become covariates."""
     if shared := [term for term in variable.terms if term in covariates.terms]:
@@ -216,13 +222,19 @@ def build_columns(variable: Side, covariates: Side, rows: np.ndarray, group: obj
     implied = [
         name for source in covariates.sources for name in _implied_fractions(adjusted[list(dict.fromkeys(source))])
     ]
+    factors = _declared_factors([*covariates.terms, *variable.terms])
+
+    def is_factor(column: pd.Series) -> bool:
+        # Numbers stay numbers here, since another term of the formula may use them so.
+        return column.name in factors and not pd.api.types.is_numeric_dtype(column)
+
     frame = {
-        name: column.astype(float) if name in implied else as_variable(column, tested=False)
+        name: column.astype(float) if name in implied else as_variable(column, tested=False, as_levels=is_factor(column))
         for name, column in adjusted.items()
     }
     for name, column in variable.table.iloc[rows].items():
         indicator = plain and name not in frame and column.isin([0, 1]).all()
-        frame[name] = as_variable(column, tested=True, as_levels=chosen or bool(indicator))
+        frame[name] = as_variable(column, tested=True, as_levels=chosen or bool(indicator) or is_factor(column))
     first = variable.table.columns[0]
     if chosen:
         levels = list(frame[first].cat.categories)

@@ -4,12 +4,16 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
+from natsort import natsorted
 from pandas.api import types
 
+from dmrkit._core.codes import names_labels
 from dmrkit._utils.text import label, listing
 
-# Beyond this many levels, digits stored as text are taken for a measurement and not for labels.
+# Nobody tests a factor with more levels than this if they are numbers, dates or doses.
 _MAX_NUMBERED_LEVELS = 12
+# No measurement is written like this: one digit as the code of a category, a leading zero, or the number of a chip.
+_CODE = r"\d|0\d+|\d{9,}"
 _BLANKS = ("", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
 _QUANTITY = r"(?i)[<>~$€£≤≥]?=?\s*[+-]?\d+([.,]\d+)?\s*([a-zµμ%°][a-z/.° ]{0,11}[23²]?|\+)?(\s*\d+\s*[a-z]{1,7})?"
 _DATE = r"(?i)(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})([T ]\d{1,2}:.*)?"
@@ -44,18 +48,33 @@ def check_spelling(column: pd.Series) -> None:
         )
 
 
-def _check_not_numbers(column: pd.Series, *, tested: bool) -> None:
+def _are_labels(column: pd.Series, levels: pd.Series) -> bool:
+    """Say whether levels that all read as numbers are plainly the names of groups.
+
+    That a column is a Categorical says nothing if its categories are text, since saving a study makes it one.
+    """
+    if isinstance(column.dtype, pd.CategoricalDtype) and types.is_numeric_dtype(column.cat.categories):
+        return True
+    return names_labels(str(column.name)) or bool(levels.str.strip().str.fullmatch(_CODE).all())
+
+
+def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> None:
+    """Raise for a measurement that would be fitted as a factor. ``as_levels`` says that the call asks for one."""
     levels = pd.Series([label(level) for level in column.unique()])
     numeric = pd.to_numeric(levels.str.strip().str.replace(",", "."), errors="coerce").notna()
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
-    if declared and column.cat.ordered:
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
         return
-    fix = "If these are labels, as of pairs or chips, make it an ordered Categorical; if not, use pandas.to_numeric."
+    fix = (
+        "If it is a measurement, convert it with pandas.to_numeric. If these are labels, as of pairs or doses, make it "
+        "an ordered Categorical, or pass --factor."
+    )
     if not numeric.all() and numeric.sum() > (~numeric).sum():
         raise ValueError(
             f"{column.name!r} holds numbers, but is text because of {listing(levels[~numeric])}. Set that to NaN. {fix}"
         )
-    if numeric.all() and len(levels) > _MAX_NUMBERED_LEVELS and (tested or not declared):
+    # Two values give the same model either way.
+    labels = len(levels) <= 2 or as_levels or _are_labels(column, levels)
+    if numeric.all() and (not labels or (tested and len(levels) > _MAX_NUMBERED_LEVELS)):
         raise ValueError(
             f"{column.name!r} holds {len(levels)} different numbers as text or categories, such as {levels[0]!r}. {fix}"
         )
@@ -94,8 +113,12 @@ def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> 
             return numbers
     else:
         check_spelling(column)
-        _check_not_numbers(column, tested=tested)
-    levels = column.astype("category").cat.remove_unused_categories()
+        _check_not_numbers(column, tested=tested, as_levels=as_levels)
+    if column.dtype != "category":
+        # Saving a study sorts its text like this, so the baseline is the same afterwards: "day2" before "day10".
+        order = sorted if types.is_numeric_dtype(column) else natsorted
+        column = column.astype(pd.CategoricalDtype(order(column.unique())))
+    levels = column.cat.remove_unused_categories()
     return levels.cat.rename_categories(label).cat.as_unordered()
 
 

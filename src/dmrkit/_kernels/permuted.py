@@ -17,6 +17,9 @@ so the same in any order of summing."""
 _LEAST_SHARE, _LEAST_ROUNDED_SHARE = 1e-9, 1e-3
 _LEAST_INFORMATION = 0.1
 _SPARE_BINS = 16
+# Neighbours are often equal but for rounding, as when both were weakened to ``notable``. Which of them rounding favours
+# depends on the processor and on where their chunk starts, so statistics that are this close count as equal.
+_ROUNDING = 1e-8
 
 
 class Residuals(NamedTuple):
@@ -204,7 +207,7 @@ def tally(
         fill(bar, least)
         for other in range(first, last + 1):
             for b in range(width):
-                value = values[other, b]
+                value = values[other, b] - _ROUNDING
                 bar[b] = bar[b] if value <= bar[b] else value
         for b in range(width):
             value, place = own[b], np.int32(min(max((own[b] - low) * per_unit, 0.0), n_bins - 1.0))
