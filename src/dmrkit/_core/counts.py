@@ -12,9 +12,19 @@ from scipy import optimize, special
 
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.counts import pearson_residuals
-from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.jit import Bools, Floats
 
 _DISPERSIONS = 1e-3, 0.5
+# Files give proportions in whole percent at worst, which may have been cut off and not rounded.
+_ROUNDING = 0.0101
+
+
+def are_proportions_of(betas: Floats, methylated: Floats, depth: Floats) -> Bools:
+    """Say which values are missing, or are methylated / depth or the (methylated + 0.5) / (depth + 1) of 0.1.0."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        plain = np.abs(betas - methylated / depth)
+        shrunk = np.abs(betas - (methylated + 0.5) / (depth + 1))
+    return np.isnan(plain) | (np.minimum(plain, shrunk) <= _ROUNDING)
 
 
 class Reads(NamedTuple):
@@ -52,14 +62,20 @@ class Weighed(NamedTuple):
     m_values: Floats
     sds: Floats
     """Of each site's M-values, as the model predicts it."""
+    beta_sds: Floats
+    """Likewise of its betas."""
 
     @classmethod
     def of(cls, reads: Reads, model: Model, dispersion: float) -> Self:
         """Weigh each sample by its depth."""
-        scores, (mean, root, _) = pearson_residuals(model, *reads, dispersion)
-        # Half a read of each kind keeps the logit finite.
-        level = mean + (0.5 - mean) / (1 + root**2 * scores.shape[1])
-        beta_sds = np.sqrt((mean * (1 - mean)).clip(1e-6)) / root
+        scores, (mean, root_weight, _) = pearson_residuals(model, *reads, dispersion)
+        betas = mean[:, None] + (np.sqrt((mean * (1 - mean)).clip(0)) / root_weight)[:, None] * scores
+
+        # Half a read of each kind keeps the logit finite. It also gives a site at which all reads agree the wide SD
+        # that its M-value has, so that it counts for little in a region.
+        n_reads = root_weight**2 * scores.shape[1]
+        level = (mean * n_reads + 0.5) / (n_reads + 1)
+        beta_sds = np.sqrt(level * (1 - level)) / root_weight
         sds = beta_sds / (level * (1 - level) * np.log(2))
         m_values = (special.logit(level) / np.log(2))[:, None] + sds[:, None] * scores
-        return cls(scores, mean[:, None] + beta_sds[:, None] * scores, m_values, sds)
+        return cls(scores, betas, m_values, sds, beta_sds)

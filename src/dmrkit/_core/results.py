@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import metadata
+from dmrkit._kernels.jit import Ints
 from dmrkit._utils import __version__
 from dmrkit._utils.text import listing
 
@@ -84,6 +85,9 @@ class Result:
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row for each sample of ``obs``, or nothing."""
     params: dict[str, Any] = field(default_factory=dict)
+    constant: tuple[Ints, Ints] | None = None
+    """The probes within regions that were not tested since they do not vary: rows of ``regions``, and positions in
+    ``var``. This is not stored."""
 
     @property
     def tool(self) -> str:

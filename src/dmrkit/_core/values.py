@@ -6,25 +6,27 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 from scipy import sparse, special
 
 from dmrkit._core.codes import CODES, codes_among, keep_as_is
 from dmrkit._core.container import metadata, taken_as_is
-from dmrkit._core.counts import Reads, Weighed
+from dmrkit._core.counts import Reads, Weighed, are_proportions_of
 from dmrkit._core.history import histories
 from dmrkit._core.matrices import ReadAhead, dense, take
+from dmrkit._core.sampling import sample_probes
 from dmrkit._kernels import values as kernels
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._kernels.linear import testable
 from dmrkit._kernels.runs import run_means
 from dmrkit._utils.checks import check_choice
-from dmrkit._utils.ids import hashes
 from dmrkit._utils.text import listing
 
 _N_FOR_DISPERSION = 2000
+_FIRST_PROBES = 64
+_VALUES_AT_ONCE = 2**21
 DEFAULT_DETECTION_P = 0.01
 
 type Scale = Literal["beta", "m", "linear"]
@@ -76,14 +78,6 @@ def failed(detection_p: Floats, limit: float) -> Bools:
     return detection_p > max(limit, float(np.float32(limit)))
 
 
-def some_columns(ids: pd.Index, most: int, among: Ints | None = None) -> Ints:
-    """Return the positions of some probes, chosen by id so that their order changes nothing."""
-    keys = hashes(ids) if among is None else hashes(ids)[among]
-    last = min(most, len(keys)) - 1
-    chosen = np.flatnonzero(keys <= np.partition(keys, last)[last])
-    return chosen if among is None else np.sort(among[chosen])
-
-
 class Pools(NamedTuple):
     """Runs of samples that are read as their mean M-value."""
 
@@ -95,6 +89,14 @@ class Pools(NamedTuple):
         """Turn probes x samples into probes x runs."""
         means = np.add.reduceat(values, self.bounds[:-1], axis=1) / np.diff(self.bounds)
         return np.ascontiguousarray(np.where(self.mixed, means, run_means(values.T, self.bounds).T))
+
+    def sum_reads(self, reads: Reads) -> Reads:
+        """Turn sites x samples into sites x runs."""
+        depth = np.where(np.isnan(reads.proportions), 0.0, reads.depth)
+        total = np.add.reduceat(depth, self.bounds[:-1], axis=1)
+        methylated = np.add.reduceat(np.nan_to_num(reads.proportions) * depth, self.bounds[:-1], axis=1)
+        with np.errstate(invalid="ignore"):
+            return Reads(np.where(self.mixed, self.average(reads.proportions), methylated / total), total)
 
 
 class Values:
@@ -124,6 +126,7 @@ class Values:
         self.rows, self.pools = rows, pools
         self.detection: Any = None if self.scale == "linear" else adata.layers.get("detection_p")
         self.coverage: Any = adata.layers.get("coverage") if self.scale == "beta" and layer is None else None
+        self._methylated: Any = None if self.coverage is None else adata.layers.get("methylated")
         self.model = model or Model(np.ones((1, len(rows))), 0, np.ones(len(rows)), np.empty(0, np.int64), 0.0)
         self._limit, self._as_is = detection_limit(adata), taken_as_is(adata)
         self._names = adata.var_names
@@ -138,6 +141,10 @@ class Values:
         """The values, and the layers that go with them or None."""
         return self.matrix, self.detection, self.coverage
 
+    def holds(self, item: object) -> bool:
+        """Say whether this is one of the study's matrices."""
+        return any(item is matrix for matrix in (*self.matrices, self._methylated))
+
     @property
     def in_memory(self) -> bool:
         """Whether reading is cheap."""
@@ -146,7 +153,20 @@ class Values:
     @cached_property
     def dispersion(self) -> float:
         """Of the beta-binomial distribution, as some of the sites show it."""
-        return self.reads(some_columns(self._names, _N_FOR_DISPERSION)).dispersion(self.model)
+
+        def read(columns: Ints) -> tuple[Floats, Bools]:
+            # In sparse data, many sites have to be looked at to find enough.
+            parts = [self.reads(part) for part in np.array_split(columns, len(columns) // (4 * _N_FOR_DISPERSION) + 1)]
+            both = np.vstack([np.hstack(reads) for reads in parts])
+            return both, np.concatenate([testable(self.model, reads.proportions) for reads in parts])
+
+        sample = sample_probes(self._names, _N_FOR_DISPERSION, read)
+        if self._methylated is not None and len(columns := sample.columns):
+            betas = self._observed(columns)
+            counts = self._gather(self._methylated, columns), self._gather(self.coverage, columns)
+            self._require_proportions(are_proportions_of(betas, *counts), columns)
+        proportions, depth = np.hsplit(sample.rows, 2)
+        return Reads(proportions.copy(), depth.copy()).dispersion(self.model)
 
     def to_betas(self, m_values: Floats) -> Floats:
         """Return clipped betas, or the values themselves on the linear scale."""
@@ -157,7 +177,7 @@ class Values:
     def part(self, columns: Ints) -> tuple[Self, list[Any]]:
         """Return these values for some probes alone, and apart from them their matrices, lazy if these are."""
         part, held = copy(self), np.unique(columns)
-        part.matrix = part.detection = part.coverage = None
+        part.matrix = part.detection = part.coverage = part._methylated = None
         part._readers = {}
         if self.coverage is not None:
             part.dispersion = self.dispersion
@@ -202,7 +222,33 @@ class Values:
                 f"layers['coverage'] has to count reads, but is negative, missing or not a whole number in "
                 f"{self._probes_with(invalid, columns)}. If it is something else, give it another name."
             )
+        self._require_proportions(are_proportions_of(betas, np.rint(betas * depth), depth), columns)
         return Reads.of(betas, depth)
+
+    def _require_proportions(self, are_proportions: Bools, columns: Ints) -> None:
+        if are_proportions.all():
+            return
+        raise ValueError(
+            f"X is not the share of reads that are methylated in {self._probes_with(~are_proportions, columns)}, so it "
+            "has been transformed, smoothed or imputed since the counts were read. To analyse the counts, restore it: "
+            "adata.X = adata.layers['methylated'] / adata.layers['coverage']. To analyse these values without their "
+            "depth, put them in a layer and pass layer=."
+        )
+
+    def empty_samples(self) -> Bools:
+        """Say which samples have no value at all. Unless there is one, the first few probes usually show that."""
+        empty = np.ones(len(self.rows), bool)
+        most = max(_VALUES_AT_ONCE // len(empty), 1)
+        first = 0
+        while empty.any() and first < len(self._names):
+            size = min(first + _FIRST_PROBES, most)
+            columns = np.arange(first, min(first + size, len(self._names)))
+            missing = np.isnan(self._observed(columns))
+            if self.coverage is not None:
+                missing |= self._gather(self.coverage, columns) == 0
+            empty &= missing.all(axis=0)
+            first += size
+        return empty
 
     def _in_matrix(self, columns: Ints) -> Ints:
         return np.array(columns, np.int64) if self.held is None else np.searchsorted(self.held, columns)
@@ -275,13 +321,24 @@ class Chunk:
         return self._weighed.sds if self._weighed else None
 
     @property
+    def beta_sds(self) -> Floats | None:
+        """Likewise for each site's betas."""
+        return self._weighed.beta_sds if self._weighed else None
+
+    @property
+    def pooled_reads(self) -> Reads | None:
+        """The counts of the model's samples, which may be subjects."""
+        pools = self.values.pools
+        return self.reads if self.reads is None or pools is None else pools.sum_reads(self.reads)
+
+    @property
     def scores(self) -> Floats:
         """The M-values, in units in which all probes are expected to vary alike."""
         return self._pooled(self._weighed.scores) if self._weighed else self.m_values
 
     @property
     def linear_betas(self) -> Floats:
-        """What linear models of betas see. Weighed by depth, they can lie outside [0, 1]."""
+        """What tests of betas see. Those of counts are scaled by their precision, and so give no effect size."""
         return self._pooled(self._weighed.betas) if self._weighed else self.betas
 
     @cached_property

@@ -32,7 +32,7 @@ def _without_data(work: Callable[[Chunk], object], values: Values) -> bytes:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, item: object) -> object:
-            if isinstance(item, AnnData | ReadAhead) or any(item is matrix for matrix in values.matrices):
+            if isinstance(item, AnnData | ReadAhead) or values.holds(item):
                 return type(None), ()
             return super().reducer_override(item)
 

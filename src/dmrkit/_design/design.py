@@ -14,7 +14,7 @@ from dmrkit._core.values import Pools
 from dmrkit._design.terms import Columns, Names, as_list, build_columns, read_side
 from dmrkit._design.variables import blank_as_missing, check_spelling
 from dmrkit._kernels.basis import DF, N_ESTIMABLE, N_EXACT, Model, complete_basis
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import bounds_of, row_classes, run_ids, run_means
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
@@ -175,6 +175,16 @@ def _usable_rows(table: pd.DataFrame) -> Ints:
     return rows[np.argsort(table.index[rows].to_numpy(str))]
 
 
+def _with_values(rows: Ints, empty: Bools, names: pd.Index) -> Ints:
+    """Drop the samples that have no value. In the design, they would be permuted like any other."""
+    dropped = names[rows[empty[rows]]]
+    if len(dropped) == len(rows):
+        raise ValueError("No sample has any value: all are missing, failed detection or have no reads.")
+    if len(dropped):
+        logger.warning("Dropping %d samples that have no value at any probe: %s.", len(dropped), listing(dropped))
+    return rows[~empty[rows]]
+
+
 def _read_weights(samples: Samples, name: str | None) -> pd.Series:
     if name is None:
         return pd.Series(1.0, index=samples.adata.obs_names)
@@ -206,11 +216,12 @@ def build_design(
     calibrated: bool = True,
     correlated: bool = False,
     screen: bool = True,
+    empty: Bools | None = None,
 ) -> Design:
     """Build a design. With ``correlated``, subjects stay in the model, for the caller to fit their correlation.
 
-    A sample needs the columns in ``also`` too. ``screen`` looks for missing-value codes, which is of no use for a
-    design that has been tested already.
+    A sample needs the columns in ``also`` too, and is dropped if it is ``empty`` of values. ``screen`` looks for
+    missing-value codes, which is of no use for a design that has been tested already.
     """
     check_choice("comparison", comparison or "within", ("within", "between"))
     tested, adjusted = read_side(samples, variable), read_side(samples, covariates)
@@ -219,6 +230,8 @@ def build_design(
     others = [blank_as_missing(samples.column(name)) for name in also] + ([] if subjects is None else [subjects])
     table = pd.concat([tested.table, adjusted.table, sample_weights, *others], axis=1)
     rows = _usable_rows(table)
+    if empty is not None:
+        rows = _with_values(rows, empty, table.index)
     if subjects is not None:
         check_spelling(subjects.iloc[rows])
         subjects = subjects.astype(object).map(label)

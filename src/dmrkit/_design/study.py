@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from dmrkit._core.call import OnValues
 from dmrkit._core.container import Data, Samples
 from dmrkit._core.values import Values
@@ -55,6 +57,7 @@ class Study(OnValues):
             raise ValueError("Name the variable to test: a column of obs.")
         samples, contrast = self.samples, Contrast(self.group, self.reference)
         options: dict[str, Any] = {"subject": self.subject, "calibrated": self.calibrated} | self.design_options()
+        options["empty"] = Values(self.adata, self.layer, self.scale, np.arange(self.adata.n_obs)).empty_samples()
         design = build_design(samples, self.variable, self.covariates, contrast, comparison=self.comparison, **options)
         self.params |= design.describe(self.adata.obs_names) | {"terms": design.terms}
         logger.debug(

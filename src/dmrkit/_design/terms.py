@@ -229,7 +229,9 @@ def build_columns(variable: Side, covariates: Side, rows: np.ndarray, group: obj
         return column.name in factors and not pd.api.types.is_numeric_dtype(column)
 
     frame = {
-        name: column.astype(float) if name in implied else as_variable(column, tested=False, as_levels=is_factor(column))
+        name: column.astype(float)
+        if name in implied
+        else as_variable(column, tested=False, as_levels=is_factor(column))
         for name, column in adjusted.items()
     }
     for name, column in variable.table.iloc[rows].items():

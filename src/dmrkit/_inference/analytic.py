@@ -77,11 +77,17 @@ def agreeing_errors(estimate: Floats, error: Floats, log_p: Floats) -> Floats:
     return np.asarray(error * np.sqrt(squares[0] / squares[1]).clip(_MOST_GAINED))
 
 
-def with_intervals(p_values: PValues, estimate: Floats, margin: Floats) -> PValues:
-    """Add intervals, each of which excludes zero just when p is below 0.05."""
-    log_p, tested, size = p_values.log_p, ~np.isnan(p_values.log_p), np.abs(estimate)
+def agreeing_margins(log_p: Floats, estimate: Floats, margin: Floats) -> Floats:
+    """Return half the widths of intervals, each of which excludes zero just when p is below 0.05."""
+    tested = ~np.isnan(log_p)
+    size = np.abs(estimate)
     margin = np.where(tested, margin, np.nan)
     at_odds = tested & ((margin < size) != (log_p < np.log(tails.ALPHA)))
-    with np.errstate(divide="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore"):
         margin[at_odds] = size[at_odds] * tails.Z_CRITICAL / tails.normal_deviate(log_p[at_odds])
-    return p_values._replace(margin=margin)
+    return margin
+
+
+def with_intervals(p_values: PValues, estimate: Floats, margin: Floats) -> PValues:
+    """Add the intervals of :func:`agreeing_margins`."""
+    return p_values._replace(margin=agreeing_margins(p_values.log_p, estimate, margin))

@@ -50,8 +50,15 @@ def fit_with_residuals(
     return fit, residuals
 
 
-def without_perfect_fits(fit: LinearFit) -> LinearFit:
-    """Mark the scores that the model reproduces exactly. They have no z-score to add to their neighbours'."""
+def with_finite_t(fit: LinearFit, sds: Floats | None) -> LinearFit:
+    """Prepare a fit for a t that is not moderated, which is infinite where the model reproduces the values exactly.
+
+    Counts often are, as when all reads of one group are methylated and none of the other. But their SD is known
+    beforehand, and ``sds`` counts as one more degree of freedom. Without it, such scores are marked as untestable.
+    """
+    if sds is not None:
+        variance = (fit.ss_residual + sds**2) / (fit.df + 1)
+        return fit._replace(ss_residual=variance * fit.df)
     fit.status[(fit.status == status.OK) & (fit.ss_residual <= 1e-20 * fit.ss_tested)] = status.PERFECT_FIT
     return fit
 

@@ -114,8 +114,9 @@ def _robust_prior(variance: Floats, df: Floats, level: Floats | None) -> tuple[F
 
 def fit_prior(fit: LinearFit, level: Floats | None = None, *, calibrated: bool, robust: bool = False) -> Prior:
     """Fit the prior to the probes that have degrees of freedom, with a trend in ``level`` if given."""
-    # limma counts constant probes, and many of them would wreck the prior.
-    ss_residual, df = fit.ss_residual, np.where(calibrated & (fit.status == status.CONSTANT), 0, fit.df)
+    # limma counts probes that cannot be tested too. Many constant ones would wreck the prior.
+    ss_residual = fit.ss_residual
+    df = np.where(calibrated & (fit.status != status.OK), 0, fit.df)
     prior, used = Prior.flat(len(df)), df > 0
     if used.sum() < 2:
         return prior

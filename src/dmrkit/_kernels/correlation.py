@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from dmrkit._kernels.jit import Floats, in_place, kernel
+from dmrkit._kernels import status
+from dmrkit._kernels.jit import Codes, Floats, in_place, kernel
 
 _MIN_PAIRS = 3
 
@@ -31,6 +32,25 @@ def pearson(a: Floats, b: Floats) -> float:
     if aa <= 1e-24 * sum_a * mean_a or bb <= 1e-24 * sum_b * mean_b:
         return np.nan
     return ab / np.sqrt(aa * bb)
+
+
+@kernel
+def variation_states(values: Floats) -> Codes:
+    """Say for each probe whether it can be correlated with another, or else why not."""
+    state = np.zeros(len(values), np.int8)
+    for j in range(len(values)):
+        count = 0
+        lowest = np.inf
+        highest = -np.inf
+        for value in values[j]:
+            count += not np.isnan(value)
+            lowest = value if value < lowest else lowest
+            highest = value if value > highest else highest
+        if count < _MIN_PAIRS:
+            state[j] = status.TOO_FEW
+        elif lowest == highest:
+            state[j] = status.CONSTANT
+    return state
 
 
 @kernel

@@ -9,6 +9,7 @@ from dmrkit._kernels.basis import (
     DF,
     N_ESTIMABLE,
     N_EXACT,
+    N_SEEN,
     Basis,
     Model,
     complete_basis,
@@ -17,7 +18,7 @@ from dmrkit._kernels.basis import (
     remove_nuisance,
     whiten,
 )
-from dmrkit._kernels.jit import Codes, Floats, add_scaled, dot, fill, in_place, kernel
+from dmrkit._kernels.jit import Bools, Codes, Floats, add_scaled, dot, fill, in_place, kernel
 
 
 class LinearFit(NamedTuple):
@@ -105,10 +106,10 @@ def fit_scores(model: Model, scores: Floats, betas: Floats, robust: bool, out: L
             out.status[row] = status.TOO_FEW
         elif counts[N_ESTIMABLE] < model.n_tested:
             out.status[row] = status.NOT_ESTIMABLE
-        elif ss_reduced <= constant_below(size):
-            out.status[row] = status.CONSTANT
         elif robust and counts[N_EXACT]:
             out.status[row] = status.TOO_FEW
+        elif ss_reduced <= constant_below(size):
+            out.status[row] = status.CONSTANT
         if out.status[row] != status.OK:
             fill(estimate, np.nan)
             continue
@@ -134,6 +135,29 @@ def fit_scores(model: Model, scores: Floats, betas: Floats, robust: bool, out: L
             for i in range(n):
                 x[i] *= scale
         out.robust_variance[row], out.robust_df[row] = _sandwich(model, basis, direction, residuals)
+
+
+def testable(model: Model, scores: Floats) -> Bools:
+    """Say which scores vary, and have the samples that a test needs. Without tested terms, that is any two."""
+    if not model.n_tested:
+        return np.nansum(reduced_residuals(model, scores) ** 2, axis=1) > constant_below(1.0)
+    fit = LinearFit.empty(len(scores), model.n_tested)
+    # A group needs two samples with a value, unless the design gives it only one.
+    robust = not complete_basis(model).counts[N_EXACT]
+    fit_scores(model, scores, scores[:0], robust, fit, scores[:0])
+    return np.asarray(fit.status == status.OK)
+
+
+@kernel
+def estimable(model: Model, scores: Floats) -> Bools:
+    """Say for each score whether its observed samples determine the tested terms, however poorly."""
+    basis = complete_basis(model)
+    out = np.empty(len(scores), np.bool_)
+    whitened = np.empty(scores.shape[1])
+    for row in range(len(scores)):
+        observe(model, basis, scores[row], whitened)
+        out[row] = basis.counts[N_ESTIMABLE] == model.n_tested and basis.counts[N_SEEN] > 0
+    return out
 
 
 @kernel

@@ -31,6 +31,7 @@ from dmrkit._kernels.runs import (
     unit_rows,
 )
 from dmrkit._kernels.spans import Spans, find_spans, running_sums, span_norms, span_sums
+from dmrkit._methods.shared.levels import Unit
 from dmrkit._methods.shared.means import level_means, predict_missing
 from dmrkit._methods.shared.method import Method, fit_probes, span_result, usable
 from dmrkit._utils.checks import as_gap, check_between, check_choice
@@ -179,8 +180,8 @@ class BumpHunting(Method):
     resampling: Literal["permutation", "bootstrap"] = "permutation"
 
     @property
-    def estimates_betas(self) -> bool:
-        return True
+    def unit(self) -> Unit:
+        return "beta"
 
     def _hunter(self, max_gap: int, span: int | None) -> _Hunter:
         check_choice("resampling", self.resampling, ("permutation", "bootstrap"))
@@ -207,11 +208,12 @@ class BumpHunting(Method):
 
         def rows(chunk: Chunk) -> _Units:
             first, last = groups[chunk.runs.start], groups[chunk.runs.stop]
-            both, own = [chunk.linear_betas, chunk.scores], bounds[first : last + 1] - bounds[first]
-            betas, scores = (
-                both if last - first == len(chunk.columns) else (level_means(self.model, part, own) for part in both)
-            )
-            return _Units(betas, scores, middle[first:last])
+            if last - first == len(chunk.columns):
+                return _Units(chunk.linear_betas, chunk.scores, middle[first:last])
+            own = bounds[first : last + 1] - bounds[first]
+            # As published, the betas are also what is tested.
+            betas = level_means(self.model, chunk.linear_betas, own, with_effect=self.calibrated)
+            return _Units(betas, level_means(self.model, chunk.scores, own), middle[first:last])
 
         def work(chunk: Chunk) -> _Bumps:
             found, total = hunter.call(rows(chunk), cutoff)

@@ -1,6 +1,7 @@
 """coMethDMR: runs of co-methylated probes, each tested by a mixed model (Gomez et al. 2019)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +11,19 @@ from dmrkit._core.results import Result
 from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
-from dmrkit._inference.linear import fit_with_residuals, least_squares
+from dmrkit._inference.linear import fit_with_residuals, least_squares, with_finite_t
 from dmrkit._inference.single import Rows
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, members_of, observed_spans, run_ids, spans_of, unit_rows
+from dmrkit._kernels.runs import (
+    bounds_from_sizes,
+    bounds_of,
+    members_of,
+    observed_spans,
+    run_ids,
+    run_means,
+    spans_of,
+    unit_rows,
+)
 from dmrkit._kernels.spans import Spans
 from dmrkit._methods.shared.means import level_means, m_value_means, predict_missing
 from dmrkit._methods.shared.method import fit_probes, span_result, usable
@@ -92,8 +102,9 @@ class Comethdmr(Moderated):
         """Return runs x (estimate, change in beta, standard error). All probes have all samples, so REML is exact."""
         model, bounds, sizes = self.model, chunk.bounds, np.diff(chunk.bounds)
         values = predict_missing(model, chunk.m_values)
-        means, betas = level_means(model, values, bounds), level_means(model, chunk.linear_betas, bounds)
-        fit, away = least_squares(model, means, betas), values - means[run_ids(bounds)]
+        means = level_means(model, values, bounds)
+        fit = with_finite_t(least_squares(model, means), m_value_means(model, chunk).sds)
+        away = values - means[run_ids(bounds)]
         x, n = model.columns[-1] - model.columns[-1].mean(), values.shape[1]
         axes = unit_rows(np.stack([np.ones(n), x]))[: 2 * (self.mixed_model == "random_slopes")]
         own, total = away @ axes.T, np.add.reduceat(np.einsum("ji,ji->j", away, away), bounds[:-1]) / (sizes - 1)
@@ -105,13 +116,22 @@ class Comethdmr(Moderated):
         noise = _noise(squares, np.c_[(sizes - 1) * (n - len(axes)), fit.df, np.outer(sizes - 1, np.ones(len(axes)))])
         slopes = np.sum(directions[:, 1:] ** 2 * (spreads - noise[:, None]).clip(0)[:, None], axis=(1, 2)) / (x @ x)
         error = np.sqrt((np.maximum(between, noise) * fit.unit_error**2 + slopes) / sizes)
-        return np.c_[fit.estimate, fit.beta_estimate * (np.nan if chunk.betas_if_any is None else 1), error]
+
+        # Predicted values have neither an effect nor noise, so they shrink the error as they would the estimate.
+        observed_share = run_means(1.0 - np.isnan(chunk.m_values), bounds).mean(axis=1)
+        effects = least_squares(model, *self._effect_means(chunk))
+        return np.c_[effects.estimate, effects.beta_estimate, error / observed_share]
 
     def _means(self, chunk: Chunk) -> Rows:
-        rows = m_value_means(self.model, chunk)
-        if rows.betas is not None or chunk.betas_if_any is None:
-            return rows
-        return rows._replace(betas=level_means(self.model, chunk.linear_betas, chunk.bounds))
+        tested = m_value_means(self.model, chunk)
+        if chunk.reads:
+            return tested
+        return Rows(*self._effect_means(chunk), stand_in=tested.values)
+
+    def _effect_means(self, chunk: Chunk) -> tuple[Floats, Floats | None]:
+        """Return runs x samples of the mean M-values and betas that effects are estimated from."""
+        means = partial(level_means, self.model, bounds=chunk.bounds, with_effect=True)
+        return means(chunk.m_values), None if chunk.betas_if_any is None else means(chunk.linear_betas)
 
     def _tests(self, columns: Ints, bounds: Ints) -> tuple[pd.DataFrame, dict[str, Any]]:
         if self.calibrated and len(columns):

@@ -19,6 +19,7 @@ from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.residuals import resistant_residuals
 from dmrkit._kernels.runs import row_classes
+from dmrkit._methods.shared.levels import Unit
 from dmrkit._methods.shared.moderated import Moderated
 
 # Medians keep an outlier from moving its group, and these steps keep it from tilting a slope.
@@ -96,6 +97,10 @@ class DiffVariance(Moderated):
     correction: Correction = "fdr_bh"
     trend: bool = True
     robust: bool = True
+
+    @property
+    def unit(self) -> Unit:
+        return "other"
 
     @cached_property
     def _groups(self) -> Ints | None:

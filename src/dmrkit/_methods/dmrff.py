@@ -11,7 +11,7 @@ from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import with_intervals
-from dmrkit._inference.linear import fit_with_residuals, standard_error, without_perfect_fits
+from dmrkit._inference.linear import fit_with_residuals, standard_error, with_finite_t
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scores import Draws, Scores, Strengths
 from dmrkit._kernels import status
@@ -85,7 +85,8 @@ class _Search:
         probes, residuals = fit_with_residuals(
             self.model, chunk.m_values, chunk.betas_if_any, robust=self.engine is not None
         )
-        state = without_perfect_fits(probes).status
+        probes = with_finite_t(probes, chunk.sds)
+        state = probes.status
         kept = np.flatnonzero(state == status.OK)
         # Where samples share a subject, only the variation that is left says how tests are correlated.
         values = chunk.m_values[kept]
@@ -158,7 +159,8 @@ class Dmrff(Method):
         check_between("p_cutoff", self.p_cutoff, 1e-100, 1)
         self.require_one_term()
         offsets, max_gap = self.places.offsets, as_gap("max_gap", self.max_gap)
-        finder = _Search(self.model, self.engine(len(offsets)) if self.calibrated else None, max_gap, self.p_cutoff)
+        engine = self.engine(self.probe_sample.n_testable) if self.calibrated else None
+        finder = _Search(self.model, engine, max_gap, self.p_cutoff)
         clusters = bounds_of(np.diff(offsets) <= max_gap)
 
         def work(chunk: Chunk) -> _Found:
@@ -171,7 +173,8 @@ class Dmrff(Method):
             p_values = tails.corrected(tails.log_chi2_tail(z**2, 1), self.error_rate, n_tests)
         else:
             strength, null = found.strengths
-            p_values = null.p_values(strength, self.error_rate, len(offsets))
+            n_tested = np.count_nonzero(np.isin(found.status, (status.OK, status.OUTSIDE)))
+            p_values = null.p_values(strength, self.error_rate, int(n_tested))
             margin = np.abs(found.estimate) * max(null.quantile(1 - tails.ALPHA), 0) / strength.clip(0.1)
         tests = result_table(found.estimate, found.delta_beta, z, with_intervals(p_values, found.estimate, margin))
         spans = consecutive(found.size)

@@ -22,12 +22,13 @@ from dmrkit._kernels.basis import Model
 from dmrkit._kernels.gbeta import BlockFits, fit_blocks
 from dmrkit._kernels.jit import Codes, Floats
 from dmrkit._kernels.runs import run_ids, run_means
-from dmrkit._methods.shared.blocks import block_bounds
+from dmrkit._methods.shared.blocks import stored_or_new_blocks
+from dmrkit._methods.shared.levels import Unit
 from dmrkit._methods.shared.means import m_value_means
-from dmrkit._methods.shared.method import Method
+from dmrkit._methods.shared.method import Method, constant_within
 
 
-class Blocks(NamedTuple):
+class _Fits(NamedTuple):
     """One row per block."""
 
     estimate: Floats
@@ -63,7 +64,7 @@ class _Regression:
         scale = np.sqrt(len(q))
         return np.ascontiguousarray(q.T * scale), scale * np.linalg.inv(r[-len(tested) :, -len(tested) :]).T
 
-    def fit(self, chunk: Chunk) -> Blocks:
+    def fit(self, chunk: Chunk) -> _Fits:
         """Fit and test the blocks of a chunk."""
         model, bounds, (design, to_terms) = self.model, chunk.bounds, self._design
         n_blocks, k = len(bounds) - 1, model.n_tested
@@ -76,8 +77,15 @@ class _Regression:
         # A design that cannot be estimated on a block's samples is the cause of whatever the fit then reported.
         linear = (tested.fit if tested else least_squares(model, means.values)).status
         state = np.where((state != status.CONSTANT) & (linear != status.OK), linear, state)
-        effects = fits.coefficients @ to_terms, run_means(fitted_slopes(model, chunk.linear_betas), bounds)
-        blocks = Blocks(*effects, variance * to_terms[-1, -1] ** 2, shape, loglik_null, loglik, state, tested)
+        estimate = fits.coefficients @ to_terms
+        if tested:
+            # The test of the mean needs no beta fit. Without noise, that fit's shape grows without bound, and its
+            # coefficient tends to the shift of the logits.
+            exact = (state == status.PERFECT_FIT) & (linear == status.OK)
+            estimate[exact] = np.log(2) * tested.fit.estimate[exact]
+            state[exact] = status.OK
+        effects = estimate, run_means(fitted_slopes(model, chunk.linear_betas), bounds)
+        blocks = _Fits(*effects, variance * to_terms[-1, -1] ** 2, shape, loglik_null, loglik, state, tested)
         for values in (*blocks[:6], *([tested.strengths.observed] if tested else [])):
             values[state != status.OK] = np.nan
         return blocks
@@ -94,8 +102,8 @@ class Gbdmr(Method):
     Parameters
     ----------
     blocks
-        The key of a result of :func:`segment_blocks`. If there is none under the default key, or if it was made from
-        other data, the probes are segmented for this call.
+        The key of a result of :func:`segment_blocks`. If it was made from other data, the probes are segmented again.
+        If there is none under the default key, they are segmented on the samples of this design.
 
     Returns
     -------
@@ -126,15 +134,22 @@ class Gbdmr(Method):
     def settings(cls) -> list[str]:
         return ["rho", "max_gap"]
 
+    @property
+    def unit(self) -> Unit:
+        return "logit"
+
     def compute(self) -> Result:
         if self.values.scale == "linear":
             raise ValueError(
                 "gbdmr models beta values, and these data are on the linear scale. Use ewas or rda_region."
             )
         self.require_independent_if_published()
-        genome, bounds, terms = self.places, block_bounds(self, self.blocks), self.design.terms
+        genome = self.places
+        terms = self.design.terms
+        blocks = stored_or_new_blocks(self, self.blocks)
+        kept, bounds = blocks.kept, blocks.bounds
         engine = self.engine(len(bounds) - 1) if self.calibrated else None
-        fits = self.map_chunks(genome.columns, _Regression(self.model, engine).fit, bounds)
+        fits = self.map_chunks(genome.columns[kept], _Regression(self.model, engine).fit, bounds)
         if engine is None or fits.tested is None:
             test, margin = 2 * np.maximum(fits.loglik - fits.loglik_null, 0), tails.Z_CRITICAL * np.sqrt(fits.variance)
             n_tests = int(np.count_nonzero(fits.status == status.OK))
@@ -145,7 +160,7 @@ class Gbdmr(Method):
             prior = fit_prior(fits.tested.fit, calibrated=True)
             test = np.where(fits.status == status.OK, statistic(fits.tested.fit, prior), np.nan)
         p_values = with_intervals(p_values, fits.estimate[:, -1], margin)
-        spans, block = genome.spans(np.arange(bounds[-1]), bounds), run_ids(bounds)
+        spans = genome.spans(kept, bounds)
         regions = spans.join(result_table(fits.estimate, fits.delta_beta, test, p_values, terms)).assign(
             kind=pd.Categorical.from_codes((spans["n_cpgs"] > 1).to_numpy(np.int8), pd.Index(["DMP", "DMR"])),
             shape=fits.shape,
@@ -153,6 +168,9 @@ class Gbdmr(Method):
             loglik=fits.loglik,
             status=status_labels(fits.status),
         )
-        probes = probe_table(self.adata, regions, genome.columns, block, fits.status[block])
+        state = blocks.state.copy()
+        state[kept] = fits.status[run_ids(bounds)]
+        probes = probe_table(self.adata, regions, genome.columns, blocks.ids, state)
+        constant = constant_within(self, blocks.state, kept[bounds[:-1]], kept[bounds[1:] - 1])
         inflation = tails.inflation(p_values.log_p, len(terms))
-        return Result(probes, regions, {"n_tests": p_values.n_tests, "inflation": inflation})
+        return Result(probes, regions, {"n_tests": p_values.n_tests, "inflation": inflation}, constant=constant)

@@ -11,7 +11,7 @@ from dmrkit._core.results import Result
 from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
-from dmrkit._inference.linear import fit_with_residuals, statistic
+from dmrkit._inference.linear import fit_with_residuals, statistic, with_finite_t
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scores import Scores, Strengths
 from dmrkit._inference.sums import square_sums, standardise
@@ -43,7 +43,7 @@ def _whitener(units: Floats, most: int) -> Floats:
 def _test(model: Model, engine: Resampling | None, chunk: Chunk) -> _Tests:
     """Test the regions of a chunk."""
     fit, residuals = fit_with_residuals(model, chunk.m_values, robust=False)
-    units, t = unit_rows(residuals), statistic(fit)
+    units, t = unit_rows(residuals), statistic(with_finite_t(fit, chunk.sds))
     # As many components as samples would fit any variable perfectly.
     most = max(int(complete_basis(model).counts[DF]) // 2, 1)
     regions = [(part, _whitener(units[part], most)) for part in (slice(*ends) for ends in pairwise(chunk.bounds))]
@@ -90,7 +90,9 @@ class Globalp(Method):
     region: GivenLike
 
     def compute(self) -> Result:
-        given, fit, engine = Given(self, self.region), fit_probes(self), self.engine() if self.calibrated else None
+        given = Given(self, self.region)
+        fit = fit_probes(self, unmoderated=True)
+        engine = self.engine() if self.calibrated else None
         given.keep(fit.status)
         columns, bounds = given.columns, given.bounds
         chi2, df, strengths = self.map_chunks(columns, lambda chunk: _test(self.model, engine, chunk), bounds)

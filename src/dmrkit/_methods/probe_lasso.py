@@ -17,6 +17,7 @@ from dmrkit._inference import tails
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, filled, members_of, merged, observed_spans, unit_rows
 from dmrkit._kernels.spans import Spans
+from dmrkit._methods.shared.levels import Unit
 from dmrkit._methods.shared.method import Method, Probes, span_result
 from dmrkit._methods.shared.smoothing import permuted_p_values
 from dmrkit._methods.shared.windows import Windows, one_sided, stouffer
@@ -100,8 +101,8 @@ class ProbeLasso(Method):
     kinds: str | None = None
 
     @property
-    def estimates_betas(self) -> bool:
-        return not self.calibrated
+    def unit(self) -> Unit:
+        return "m" if self.calibrated else "beta"
 
     def _kinds(self, columns: Ints) -> Ints:
         var = placed_var(self.adata).iloc[columns]
@@ -135,7 +136,7 @@ class ProbeLasso(Method):
 
     def compute(self) -> Result:
         check_between("fdr", self.fdr, 0, 1)
-        probes = self.test_probes(moderated=True, on_betas=self.estimates_betas)
+        probes = self.test_probes(moderated=True, on_betas=self.unit == "beta")
         positions = self.places.offsets[probes.kept]
         radii = _radii(positions, self._kinds(self.places.columns[probes.kept]), as_gap("radius", self.radius, 1))
         spans = self._regions(probes, positions, radii)

@@ -8,6 +8,7 @@ import numpy as np
 from dmrkit._core.results import Result
 from dmrkit._core.values import Chunk
 from dmrkit._inference.single import Rows
+from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.values import m_values
 from dmrkit._methods.shared.given import Given, GivenLike
 from dmrkit._methods.shared.means import m_value_means, predict_missing, summarise
@@ -19,8 +20,8 @@ from dmrkit._utils.checks import check_choice
 class RegionMean(Moderated):
     """Test the mean or median beta of each given region like a single probe, as IMA does (Wang et al. 2012).
 
-    The test is that of :func:`ewas`. By default a missing value is imputed from the covariates, so that it does not
-    bias a sample's summary. With ``inference="published"``, it is left out.
+    The test is that of :func:`ewas`. By default a missing value is predicted from the other samples, so that it
+    does not bias a sample's summary. With ``inference="published"``, it is left out.
 
     Parameters
     ----------
@@ -46,23 +47,36 @@ class RegionMean(Moderated):
     region: GivenLike
     summary: Literal["mean", "median"] = "mean"
 
+    def _summaries(self, chunk: Chunk, *, with_effect: bool) -> Floats:
+        """Return regions x samples of mean or median betas."""
+        values = chunk.betas
+        if self.calibrated and np.isnan(values).any():
+            predicted = self.values.to_betas(predict_missing(self.model, chunk.m_values, with_effect=with_effect))
+            values = np.where(np.isnan(values), predicted, values)
+        return summarise(values, chunk.betas, chunk.bounds, median=self.summary == "median")
+
     def _scores(self, chunk: Chunk) -> Rows:
         if chunk.reads:
             return m_value_means(self.model, chunk)
-        values = chunk.betas
-        if self.calibrated and np.isnan(values).any():
-            values = self.values.to_betas(predict_missing(self.model, chunk.m_values))
-        values = summarise(values, chunk.betas, chunk.bounds, median=self.summary == "median")
-        if self.values.scale == "linear":
-            return Rows(values)
-        averaged = self.calibrated and self.summary == "mean"
-        return Rows(m_values(values), values, stand_in=m_value_means(self.model, chunk).values if averaged else None)
+        summaries = self._summaries(chunk, with_effect=True)
+        linear = self.values.scale == "linear"
+        tested = None
+        if self.calibrated and self.summary == "mean":
+            tested = m_value_means(self.model, chunk).values
+        elif self.calibrated:
+            medians = self._summaries(chunk, with_effect=False)
+            tested = medians if linear else m_values(medians)
+        if linear:
+            return Rows(summaries, stand_in=tested)
+        return Rows(m_values(summaries), summaries, stand_in=tested)
 
     def compute(self) -> Result:
         check_choice("summary", self.summary, ("mean", "median"))
         if self.summary == "median" and self.values.coverage is not None:
             raise ValueError("The median of proportions depends on their depth. With counts, use summary='mean'.")
         given = Given(self, self.region)
-        given.keep_observed(self)
+        # IMA takes whatever values a sample has. A probe that a whole group lacks would only dilute the others.
+        as_published = not self.calibrated and self.values.coverage is None
+        given.keep_observed(self, None if as_published else self.model)
         tests, details = self.moderated_tests(given.columns, self._scores, given.bounds)
         return given.result(tests, members=given.members, **details)

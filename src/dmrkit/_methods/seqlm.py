@@ -9,16 +9,17 @@ from dmrkit._core.results import Result
 from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
-from dmrkit._inference.linear import fit_with_residuals, least_squares, standard_error, statistic
+from dmrkit._inference.linear import fit_with_residuals, least_squares, standard_error, statistic, with_finite_t
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scores import Draws, Scores, Strengths
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import LinearFit
-from dmrkit._kernels.runs import bounds_of, consecutive
+from dmrkit._kernels.runs import bounds_of, consecutive, run_means
 from dmrkit._kernels.seqlm import best_lengths, segment_strengths
 from dmrkit._kernels.spans import running_sums, span_norms
+from dmrkit._methods.shared.levels import Unit
 from dmrkit._methods.shared.means import level_means
 from dmrkit._methods.shared.method import Method, fit_probes, span_result, usable
 from dmrkit._utils.checks import as_gap, check_count
@@ -61,7 +62,9 @@ class _Segmenter:
         observed = lengths(fitted, (residuals**2).sum(axis=1))
         marked = segment_strengths(observed, np.zeros((len(values) + 1, 1)), np.ones((len(values), longest)))
         bounds = np.r_[0, np.flatnonzero(marked >= 0) + 1]
-        fit = least_squares(self.model, level_means(self.model, values, bounds))
+        fit = least_squares(self.model, level_means(self.model, values, bounds, with_effect=True))
+        if chunk.beta_sds is not None:
+            fit = with_finite_t(fit, np.sqrt(run_means(chunk.beta_sds**2, bounds) / np.diff(bounds)))
         if self.engine is None:
             return Segments(np.diff(bounds), fit, None)
 
@@ -111,8 +114,8 @@ class Seqlm(Method):
     max_cpgs: int = 50
 
     @property
-    def estimates_betas(self) -> bool:
-        return True
+    def unit(self) -> Unit:
+        return "beta"
 
     def compute(self) -> Result:
         check_count("max_cpgs", self.max_cpgs, 1)

@@ -13,7 +13,7 @@ from dmrkit._core.values import Chunk
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import agreeing_errors
-from dmrkit._inference.linear import least_squares, standard_error, without_perfect_fits
+from dmrkit._inference.linear import least_squares, standard_error, with_finite_t
 from dmrkit._inference.scheme import enough_permutations
 from dmrkit._inference.scores import Scores, Strengths
 from dmrkit._kernels import status
@@ -119,7 +119,7 @@ class CohortSummary(Fitted):
 
         def work(chunk: Chunk) -> _Described:
             values = chunk.linear_betas if self.effect == "beta" else chunk.m_values
-            fit = without_perfect_fits(least_squares(self.model, values, chunk.betas_if_any))
+            fit = with_finite_t(least_squares(self.model, values, chunk.betas_if_any), chunk.sds)
             strengths = Scores.of(engine, chunk.scores).test_each() if engine else None
             return _Described(fit, _moments(sample_betas(chunk)[0], members), strengths, sizes.judge(chunk, fit.df))
 

@@ -13,7 +13,8 @@ from dmrkit._core.call import OnValues, Seed, Tool, as_seed
 from dmrkit._core.chunks import CHUNK_PROBES, map_chunks, n_threads
 from dmrkit._core.container import Samples
 from dmrkit._core.results import Result, result_keys
-from dmrkit._core.values import Chunk, Values, some_columns
+from dmrkit._core.sampling import some_columns
+from dmrkit._core.values import Chunk, Values
 from dmrkit._design.design import Design, Level, build_design, level_of
 from dmrkit._design.terms import Names, as_list
 from dmrkit._kernels.jit import Floats, Ints

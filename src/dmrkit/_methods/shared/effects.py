@@ -12,7 +12,8 @@ from dmrkit._core.container import Data, Samples
 from dmrkit._core.values import Chunk, Values
 from dmrkit._design.design import Contrast, build_design, level_of
 from dmrkit._inference.analytic import Analytic
-from dmrkit._inference.linear import least_squares
+from dmrkit._inference.linear import least_squares, with_finite_t
+from dmrkit._inference.read_effects import own_effects
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.log import quietly
 
@@ -41,7 +42,10 @@ def probe_effects(data: Data, adata: AnnData, params: Mapping[str, Any], columns
 
     def work(chunk: Chunk) -> Floats:
         fit = least_squares(model, chunk.m_values, chunk.linear_betas)
-        return np.c_[fit.estimate, fit.beta_estimate, Analytic(model, calibrated=False).test(fit).log_p / -np.log(10)]
+        if chunk.reads:
+            fit = with_finite_t(fit, chunk.sds)
+        log_p = Analytic(model, calibrated=False).test(fit).log_p
+        return np.c_[*own_effects(model, chunk, fit), log_p / -np.log(10)]
 
     suffixes = [f"_{term}" for term in design.terms] if design.terms[1:] else [""]
     names = [*(name + suffix for name in ("estimate", "delta_beta") for suffix in suffixes), "neg_log10_p"]

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-import numpy as np
-
-from dmrkit._core.values import Chunk, some_columns
+from dmrkit._core.sampling import ProbeSample, first_candidates, sample_probes
+from dmrkit._core.values import Chunk
 from dmrkit._design.study import Study
 from dmrkit._inference.consensus import working_correlation
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scheme import calibrated_engine
 from dmrkit._kernels.basis import Model
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._kernels.linear import testable
 
 _N_SAMPLED = 1000
 
@@ -27,17 +27,29 @@ class Fitted(Study):
         """Return the probes x samples that the method tests."""
         return chunk.scores
 
-    @cached_property
-    def sampled_columns(self) -> Ints:
-        """The positions in ``var`` of some probes."""
-        return some_columns(self.adata.var_names, _N_SAMPLED, self.places.columns if self.needs_coordinates else None)
+    @property
+    def _eligible(self) -> Ints | None:
+        return self.places.columns if self.needs_coordinates else None
 
     @cached_property
+    def sampled_columns(self) -> Ints:
+        """The positions in ``var`` of the probes that are looked at first. They do not depend on the design."""
+        return first_candidates(self.adata.var_names, _N_SAMPLED, self._eligible)
+
+    @cached_property
+    def probe_sample(self) -> ProbeSample:
+        """Some probes that can be tested. Others would mislead: the only sample of a group has no residual."""
+
+        def read(columns: Ints) -> tuple[Floats, Bools]:
+            scores = self.map_chunks(columns, self.scores)
+            return scores, testable(self.design.model, scores)
+
+        return sample_probes(self.adata.var_names, _N_SAMPLED, read, self._eligible, self.sampled_columns)
+
+    @property
     def sample(self) -> Floats:
         """Their scores."""
-        columns = self.sampled_columns
-        order = np.argsort(self.adata.var_names[columns].to_numpy(str))
-        return self.map_chunks(columns, self.scores)[order]
+        return self.probe_sample.rows
 
     @cached_property
     def model(self) -> Model:

@@ -10,11 +10,14 @@ import pandas as pd
 from dmrkit._core.call import Call, OnValues
 from dmrkit._core.results import Result
 from dmrkit._core.tables import probe_table, status_labels
+from dmrkit._core.values import Chunk
 from dmrkit._genome.builds import check_build_in_name
 from dmrkit._genome.coordinates import OPEN_END, Genome, RegionLike, as_regions
 from dmrkit._genome.links import split_lists
 from dmrkit._kernels import status
+from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Codes, Ints
+from dmrkit._kernels.linear import estimable
 from dmrkit._kernels.runs import bounds_of
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
@@ -86,6 +89,8 @@ class Given:
         if not usable.any():
             reasons = listing(status_labels(state[self.probe]).unique())
             raise ValueError(f"No probe in {listing(self.table['name'])} can be tested: {reasons}.")
+        constant = state[self.probe] == status.CONSTANT
+        self._constant = self.owner[constant], self.call.places.columns[self.probe[constant]]
         self.owner, self.probe = self.owner[usable], self.probe[usable]
         self.bounds = bounds_of(np.diff(self.owner) == 0)
         self.tested = self.owner[self.bounds[:-1]]
@@ -93,11 +98,19 @@ class Given:
             left = listing(self.table["name"].drop(self.tested))
             logger.warning("No result for regions without a usable probe: %s.", left)
 
-    def keep_observed(self, call: OnValues) -> None:
-        """Drop the probes that have no value."""
-        inside, state = np.unique(self.probe), np.full(len(call.places.columns), status.OK, np.int8)
-        empty = call.map_chunks(call.places.columns[inside], lambda chunk: np.isnan(chunk.betas).all(axis=1))
-        state[inside[empty]] = status.TOO_FEW
+    def keep_observed(self, call: OnValues, model: Model | None = None) -> None:
+        """Drop the probes that have no value, and those that say nothing of a ``model``'s tested terms."""
+
+        def states(chunk: Chunk) -> Codes:
+            state = np.full(len(chunk.columns), status.OK, np.int8)
+            if model is not None:
+                state[~estimable(model, chunk.betas)] = status.NOT_ESTIMABLE
+            state[np.isnan(chunk.betas).all(axis=1)] = status.TOO_FEW
+            return state
+
+        inside = np.unique(self.probe)
+        state = np.full(len(call.places.columns), status.OK, np.int8)
+        state[inside] = call.map_chunks(call.places.columns[inside], states)
         self.keep(state)
 
     @property
@@ -124,4 +137,4 @@ class Given:
         best = np.full(len(self._state), len(ranking))
         np.minimum.at(best, self.probe, np.argsort(ranking)[self.owner])
         probes = probe_table(self.call.adata, regions, genome.columns, np.append(ranking, -1)[best], self._state)
-        return Result(probes, regions, {"n_tests": len(self.tested)} | details)
+        return Result(probes, regions, {"n_tests": len(self.tested)} | details, constant=self._constant)

@@ -1,22 +1,35 @@
-"""What every table says besides its tests: each group's level, the depth, and an interval for the effect."""
+"""What every table says besides its tests: each group's level, the depth, and the effect with its interval."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dmrkit._core.hits import region_members
 from dmrkit._core.results import Result
+from dmrkit._core.tables import tests_at
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design
-from dmrkit._inference.analytic import Analytic
+from dmrkit._inference.analytic import Analytic, agreeing_margins
 from dmrkit._inference.linear import least_squares
+from dmrkit._inference.read_effects import read_effects
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, run_ids, run_means
 from dmrkit._methods.shared.fitted import Fitted
 from dmrkit._methods.shared.means import level_means
 
-type Unit = Literal["m", "beta"]
+type Unit = Literal["m", "logit", "beta", "other"]
+"""Of an estimate: log2 odds, natural log odds, betas, or something that is no change in the level of methylation."""
+
+
+class _Runs(NamedTuple):
+    """The probes that the rows of a table describe, one row after another."""
+
+    rows: Ints
+    """The rows that have any."""
+    columns: Ints
+    bounds: Ints
 
 
 def group_members(design: Design) -> pd.DataFrame:
@@ -44,51 +57,120 @@ def _group_means(chunk: Chunk, members: Floats) -> Floats:
     return means
 
 
-def _effects(call: Fitted, chunk: Chunk, unit: Unit) -> Floats:
+def _runs_of(call: Fitted, result: Result) -> _Runs:
+    """Return each row's probes. In counts, a site at which all reads agree is a measurement like any other."""
+    if not result.has_regions:
+        every = np.arange(len(result.probes))
+        return _Runs(every, every, np.arange(len(every) + 1))
+    row, column = region_members(result)
+    if call.values.coverage is not None and result.constant is not None:
+        row = np.r_[row, result.constant[0]]
+        column = np.r_[column, result.constant[1]]
+        order = np.lexsort((column, row))
+        row, column = row[order], column[order]
+    sizes = np.bincount(row, minlength=len(result.regions))
+    return _Runs(np.flatnonzero(sizes), column, bounds_from_sizes(sizes[sizes > 0]))
+
+
+def _effects_of_values(call: Fitted, chunk: Chunk, unit: Unit) -> Floats:
     """Return each run's mean estimate and change in beta, and half the width of that estimate's interval."""
     values = chunk.linear_betas if unit == "beta" else chunk.m_values
     each = least_squares(call.model, values, chunk.betas_if_any)
-    of_means = least_squares(call.model, level_means(call.model, values, chunk.bounds), robust=call.calibrated)
+    means = level_means(call.model, values, chunk.bounds, with_effect=True)
+    of_means = least_squares(call.model, means, robust=call.calibrated)
     margin = Analytic(call.model, call.calibrated).test(of_means).margin
     return np.c_[run_means(np.c_[each.estimate, each.beta_estimate], chunk.bounds), margin]
 
 
-def _describe_runs(call: Fitted, columns: Ints, bounds: Ints, unit: Unit | None) -> pd.DataFrame:
-    name = "mean" if call.values.scale == "linear" else "mean_beta"
-    members = group_members(call.design).add_prefix(f"{name}_")
-    members = members if members.shape[1] else members.assign(**{name: 1.0})
-    matrix, names = (
-        members.to_numpy(),
-        [*members, "mean_depth", *(["estimate", "delta_beta", "margin"] if unit else [])],
-    )
+def _effects_of_reads(call: Fitted, chunk: Chunk, unit: Unit) -> Floats:
+    """Likewise for counts, with a column for each term in the first two, and last the standard error."""
+    effects = read_effects(call.model, chunk, chunk.bounds)
+    own = effects.betas if unit == "beta" else effects.m_values
+    factor = np.log(2) if unit == "logit" else 1.0
+    return np.c_[factor * own.estimate, effects.betas.estimate, factor * own.margin, factor * own.error]
+
+
+def _describe(
+    call: Fitted, result: Result, effects: Callable[[Chunk], Floats] | None, names: list[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the groups' means and the ``effects``, whose columns have these ``names``, from one pass."""
+    prefix = "mean" if call.values.scale == "linear" else "mean_beta"
+    members = group_members(call.design).add_prefix(f"{prefix}_")
+    if not members.shape[1]:
+        members[prefix] = 1.0
+    matrix = members.to_numpy()
 
     def work(chunk: Chunk) -> Floats:
         means = run_means(_group_means(chunk, matrix), chunk.bounds)
-        return np.c_[means, _effects(call, chunk, unit)] if unit else means
+        return means if effects is None else np.c_[means, effects(chunk)]
 
-    table = call.map_chunks(columns, work, bounds) if len(columns) else np.empty((0, len(names)))
-    return pd.DataFrame(table, columns=names).drop(columns=["mean_depth"] * (call.values.coverage is None))
+    runs = _runs_of(call, result)
+    n_means = members.shape[1] + 1
+    table = np.full((len(result.tests), n_means + len(names)), np.nan)
+    if len(runs.columns):
+        table[runs.rows] = call.map_chunks(runs.columns, work, runs.bounds)
+    means = pd.DataFrame(table[:, :n_means], result.tests.index, [*members, "mean_depth"])
+    if call.values.coverage is None:
+        del means["mean_depth"]
+    return means, pd.DataFrame(table[:, n_means:], result.tests.index, names)
+
+
+def _set_interval(tests: pd.DataFrame, margin: Floats) -> None:
+    tests["ci_low"] = tests["estimate"] - margin
+    tests["ci_high"] = tests["estimate"] + margin
+
+
+def _describe_values(call: Fitted, result: Result, unit: Unit) -> pd.DataFrame:
+    """Give a method the interval of the samples' means if it has none, and likewise its estimates."""
+    tests = result.tests
+    if "ci_low" in tests or len(call.design.terms) > 1:
+        return _describe(call, result, None, [])[0]
+    names = ["estimate", "delta_beta", "margin"]
+    means, effects = _describe(call, result, lambda chunk: _effects_of_values(call, chunk, unit), names)
+    if tests["estimate"].isna().all():
+        tests[["estimate", "delta_beta"]] = effects[["estimate", "delta_beta"]]
+    _set_interval(tests, effects["margin"].to_numpy())
+    return means
+
+
+def _describe_reads(call: Fitted, result: Result, unit: Unit) -> pd.DataFrame:
+    """Replace a method's effects by those of the reads. What it tests is scaled by depth, and gives no effect size."""
+    tests = result.tests
+    terms = call.design.terms
+    suffixes = [f"_{term}" for term in terms] if len(terms) > 1 else [""]
+    estimates = [name + suffix for name in ("estimate", "delta_beta") for suffix in suffixes]
+    names = [*estimates, "margin", "error"]
+    means, effects = _describe(call, result, lambda chunk: _effects_of_reads(call, chunk, unit), names)
+    effects[tests["pvalue"].isna()] = np.nan
+    tests[estimates] = effects[estimates]
+    if len(terms) > 1:
+        return means
+
+    margin = effects["margin"].to_numpy()
+    if "ci_low" in tests:
+        log_p = -np.log(10) * tests["neg_log10_p"].to_numpy()
+        margin = agreeing_margins(log_p, tests["estimate"].to_numpy(), margin)
+    _set_interval(tests, margin)
+    for name in tests.columns.intersection(["se", "se_ols"]):
+        tests[name] = effects["error"]
+    return means
 
 
 def describe_tests(call: Fitted, result: Result, unit: Unit) -> None:
-    """Add the groups' means to a result's regions or probes, and intervals if its method gives none.
-
-    The interval is that of the samples' means over a region, in the ``unit`` of the estimate. A method that tests
-    regions without estimating anything gets its effects here too.
-    """
+    """Add the groups' means to a result's regions or probes, and the effects and intervals that its method lacks."""
+    if call.values.coverage is None or unit == "other":
+        means = _describe_values(call, result, unit)
+    else:
+        means = _describe_reads(call, result, unit)
     tests = result.tests
-    row, column = region_members(result) if result.has_regions else (np.arange(len(tests)),) * 2
-    sizes, single = np.bincount(row, minlength=len(tests)), len(call.design.terms) == 1
-    needed = unit if single and "ci_low" not in tests else None
-    table = _describe_runs(call, column, bounds_from_sizes(sizes[sizes > 0]), needed)
-    table = table.set_axis(np.flatnonzero(sizes)).reindex(range(len(tests))).set_axis(tests.index)
-    if needed:
-        own, margin = {name: table.pop(name) for name in ("estimate", "delta_beta")}, table.pop("margin")
-        if tests["estimate"].isna().all():
-            tests[list(own)] = pd.DataFrame(own)
-            for name in own.keys() & set(result.probes):
-                result.probes[name] = own[name].reindex(result.probes["region"]).to_numpy()
-        tests["ci_low"], tests["ci_high"] = tests["estimate"] - margin, tests["estimate"] + margin
-    elif "ci_low" not in tests:
+    if "ci_low" not in tests:
         tests["ci_low"] = tests["ci_high"] = np.nan
-    setattr(result, "regions" if result.has_regions else "probes", pd.concat([tests, table], axis=1))
+    if not result.has_regions:
+        result.probes = pd.concat([tests, means], axis=1)
+        return
+
+    result.regions = pd.concat([tests, means], axis=1)
+    if "estimate" in result.probes:
+        # Each probe repeats its region's effects.
+        rows = tests.index.get_indexer(result.probes["region"].to_numpy(np.int64, na_value=-1))
+        result.probes = result.probes.assign(**tests_at(tests[["estimate", "delta_beta"]], rows))

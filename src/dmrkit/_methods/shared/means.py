@@ -8,19 +8,21 @@ from dmrkit._core.values import Chunk
 from dmrkit._inference.single import Rows
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.runs import run_ids, run_means
+from dmrkit._kernels.runs import run_ids, run_means, unit_rows
 
 
-def predict_missing(model: Model, values: Floats) -> Floats:
+def predict_missing(model: Model, values: Floats, *, with_effect: bool = False) -> Floats:
     """Return probes x samples with each missing value as the covariates and its subject predict it.
 
     Left out, it would pull a sample's summary towards the level of the other probes, and a gap that is more common in
-    one group would pass for an effect.
+    one group would pass for an effect. A test has to assume that there is none. That would shrink an estimate by the
+    share of missing values, so for estimates the prediction is made ``with_effect`` of the tested terms.
     """
     rows = np.flatnonzero(np.isnan(values.sum(axis=1)))
     if not len(rows):
         return values
-    gappy, terms = values[rows], model.columns[: -model.n_tested]
+    gappy = values[rows]
+    terms = unit_rows(model.columns) if with_effect else model.columns[: -model.n_tested]
     seen, completed = ~np.isnan(gappy), values.copy()
     gram = (seen @ (terms[:, None] * terms).reshape(-1, terms.shape[1]).T).reshape(len(rows), len(terms), len(terms))
     # The columns have length 1, and this ridge leaves out those that a probe's samples cannot estimate.
@@ -48,9 +50,9 @@ def summarise(values: Floats, observed: Floats, bounds: Ints, *, median: bool = 
     return np.where(absent, np.nan, summaries)
 
 
-def level_means(model: Model, values: Floats, bounds: Ints) -> Floats:
-    """Return runs x samples of means, with missing values predicted."""
-    return summarise(predict_missing(model, values), values, bounds)
+def level_means(model: Model, values: Floats, bounds: Ints, *, with_effect: bool = False) -> Floats:
+    """Return runs x samples of means, with missing values as :func:`predict_missing` has them."""
+    return summarise(predict_missing(model, values, with_effect=with_effect), values, bounds)
 
 
 def m_value_means(model: Model, chunk: Chunk) -> Rows:
@@ -58,8 +60,7 @@ def m_value_means(model: Model, chunk: Chunk) -> Rows:
     if chunk.sds is None:
         return Rows(level_means(model, chunk.m_values, chunk.bounds))
     weights = chunk.sds[:, None] ** -2
-    total, sizes = run_means(weights, chunk.bounds), np.diff(chunk.bounds)
-    m_values, betas = (
-        level_means(model, part * weights, chunk.bounds) / total for part in (chunk.m_values, chunk.linear_betas)
-    )
-    return Rows(m_values, betas, (total[:, 0] * sizes) ** -0.5)
+    mean_weight = run_means(weights, chunk.bounds)
+    means = level_means(model, chunk.m_values * weights, chunk.bounds) / mean_weight
+    total_weight = mean_weight[:, 0] * np.diff(chunk.bounds)
+    return Rows(means, sds=total_weight**-0.5)

@@ -1,7 +1,7 @@
 """What every method that tests a variable has: the same arguments, the way to an engine, and the same tables."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from dmrkit._core.tables import probe_table, status_labels
 from dmrkit._core.values import Chunk
 from dmrkit._design.provenance import describe_inputs
 from dmrkit._inference import tails
-from dmrkit._inference.linear import Prior, least_squares, statistic, without_perfect_fits
+from dmrkit._inference.linear import Prior, least_squares, statistic, with_finite_t
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scheme import MOST_PERMUTATIONS, default_correction, enough_permutations
@@ -25,7 +25,7 @@ from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.runs import bounds_from_sizes, members_of, run_ids, span_means
 from dmrkit._kernels.spans import Spans
 from dmrkit._methods.shared.fitted import Fitted
-from dmrkit._methods.shared.levels import describe_tests
+from dmrkit._methods.shared.levels import Unit, describe_tests
 from dmrkit._utils.checks import check_choice, check_count
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import compared, found_among, listing
@@ -97,9 +97,9 @@ class Method(Fitted, Tool):
         return self.inference == "calibrated"
 
     @property
-    def estimates_betas(self) -> bool:
-        """Whether ``estimate`` is a change in betas."""
-        return False
+    def unit(self) -> Unit:
+        """What ``estimate`` is a change in."""
+        return "m"
 
     @cached_property
     def error_rate(self) -> Correction:
@@ -133,7 +133,7 @@ class Method(Fitted, Tool):
 
     def test_probes(self, *, moderated: bool, on_betas: bool = False) -> Probes:
         """Test each probe's M-values or betas by least squares, or by limma's moderated t."""
-        fit = fit_probes(self, on_betas=on_betas)
+        fit = fit_probes(self, on_betas=on_betas, unmoderated=not moderated)
         kept = usable(self, fit.status)
         prior = fit_prior(fit, calibrated=self.calibrated) if moderated else Prior.flat(len(fit.df))
         t, prior = statistic(fit, prior)[kept], prior.of(kept)
@@ -144,7 +144,7 @@ class Method(Fitted, Tool):
         """Compute the result, complete its table, and store it."""
         result = self.compute()
         if self.adata.n_obs:
-            describe_tests(self, result, "beta" if self.estimates_betas else "m")
+            describe_tests(self, result, self.unit)
         return self.store(result)
 
     def store(self, result: Result) -> Data | None:
@@ -161,16 +161,19 @@ class Method(Fitted, Tool):
         return super().store(result)
 
 
-def fit_chunk(call: Fitted, chunk: Chunk, *, on_betas: bool = False) -> LinearFit:
-    """Fit each probe by least squares."""
+def fit_chunk(call: Fitted, chunk: Chunk, *, on_betas: bool = False, unmoderated: bool = False) -> LinearFit:
+    """Fit each probe by least squares. ``unmoderated`` says that its own residual variance will be divided by."""
     values = chunk.linear_betas if on_betas else chunk.m_values
-    return without_perfect_fits(least_squares(call.model, values, chunk.betas_if_any, robust=call.calibrated))
+    fit = least_squares(call.model, values, chunk.betas_if_any, robust=call.calibrated)
+    if not unmoderated:
+        return fit
+    return with_finite_t(fit, chunk.beta_sds if on_betas else chunk.sds)
 
 
-def fit_probes(call: Fitted, *, on_betas: bool = False) -> LinearFit:
+def fit_probes(call: Fitted, *, on_betas: bool = False, unmoderated: bool = False) -> LinearFit:
     """Fit each probe with coordinates, for one tested term."""
     call.require_one_term()
-    return call.map_chunks(call.places.columns, lambda chunk: fit_chunk(call, chunk, on_betas=on_betas))
+    return call.map_chunks(call.places.columns, partial(fit_chunk, call, on_betas=on_betas, unmoderated=unmoderated))
 
 
 def usable(call: Call, state: Codes) -> Ints:
@@ -189,4 +192,14 @@ def span_result(call: Call, state: Codes, spans: Spans, tests: pd.DataFrame, **d
     region[members] = run_ids(bounds)
     state = np.where((state == status.OK) & (region < 0), np.int8(status.OUTSIDE), state)
     regions = pd.concat([call.places.spans(members, bounds), tests], axis=1)
-    return Result(probe_table(call.adata, regions, call.places.columns, region, state), regions, details)
+    probes = probe_table(call.adata, regions, call.places.columns, region, state)
+    constant = constant_within(call, state, members[bounds[:-1]], members[bounds[1:] - 1])
+    return Result(probes, regions, details, constant=constant)
+
+
+def constant_within(call: Call, state: Codes, first: Ints, last: Ints) -> tuple[Ints, Ints]:
+    """Return :attr:`Result.constant` for sorted regions, given their ends among the probes with coordinates."""
+    constant = np.flatnonzero(state == status.CONSTANT)
+    row = np.searchsorted(first, constant) - 1
+    inside = constant < np.append(last, -1)[row]
+    return row[inside], call.places.columns[constant[inside]]

@@ -60,7 +60,9 @@ class Moderated(Method):
         ``for_prior`` gives the same without the betas, if that is quicker.
         """
         model, terms = self._published_model(columns, scores, bounds), self.design.terms
-        engine = self.engine(len(columns if bounds is None else bounds[1:])) if self.calibrated else None
+        engine = None
+        if self.calibrated:
+            engine = self.engine(self.probe_sample.n_testable if bounds is None else len(bounds) - 1)
 
         def survey(chunk: Chunk) -> _Survey:
             rows = (for_prior if engine and for_prior else scores)(chunk)

@@ -1,0 +1,159 @@
+"""Effect sizes from counts of reads, with their standard errors.
+
+The tests see each sample's deviation scaled by its precision. Coefficients of such values shrink when groups differ in
+depth, so the effects come from the reads themselves:
+
+1. Each site's proportions are regressed on the design, weighted by depth. For two groups, the coefficient is the
+   difference between their pooled proportions. A region's ``delta_beta`` is the mean over its sites.
+2. A coefficient is a weighted sum of the samples' proportions. Those with positive weights have a mean, and those with
+   negative weights another: for two groups, the groups' proportions. The change in M-values is that between these two
+   means, so it has the sign of ``delta_beta`` in any design.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from dmrkit._core.values import Chunk
+from dmrkit._inference import tails
+from dmrkit._kernels.basis import DF, Model, complete_basis
+from dmrkit._kernels.counts import coefficient_weights
+from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.linear import LinearFit
+
+
+class Effect(NamedTuple):
+    """A change on one scale. Rows are runs of sites, and are NaN where no site has the reads to estimate it."""
+
+    estimate: Floats
+    """Runs x tested terms."""
+    error: Floats
+    """The standard error of the last term."""
+    margin: Floats
+    """Half the width of its 95% interval."""
+
+
+class ReadEffects(NamedTuple):
+    """The same changes in proportions and in their log2 odds."""
+
+    betas: Effect
+    m_values: Effect
+
+
+class _Side(NamedTuple):
+    """The samples whose weights in one coefficient have the same sign."""
+
+    weights: Floats
+    """Sites x samples, none negative."""
+    site_level: Floats
+    run_level: Floats
+    """Their mean proportions, with half a read of each kind added."""
+
+
+def _with_half_reads(proportion: Floats, n_reads: Floats) -> Floats:
+    """Keep log odds finite and all but unbiased. Both sides get the same ``n_reads``, which keeps their order."""
+    return (proportion * n_reads + 0.5) / (n_reads + 1)
+
+
+def _run_sums(values: Floats, bounds: Ints) -> Floats:
+    return np.add.reduceat(values, bounds[:-1])
+
+
+class _Coefficient:
+    """One tested term at some sites, from its weights: sites x samples, zero where there are no reads."""
+
+    def __init__(self, weights: Floats, proportions: Floats, depth: Floats, bounds: Ints) -> None:
+        # The weights sum to zero. Those of each sign sum to 1 for two groups, and else to one over the distance
+        # between the two sides in units of the term.
+        gain = np.abs(weights).sum(axis=1) / 2
+        # For two groups, this is the harmonic mean of their numbers of reads.
+        n_reads = np.nan_to_num(2 * gain**2 / np.sum(weights**2 / depth, axis=1))
+
+        self.n_sites = _run_sums((gain > 0).astype(float), bounds)
+        total_gain = _run_sums(gain, bounds)
+        self.n_reads = _run_sums(n_reads, bounds)
+        self.delta_beta = _run_sums(np.sum(weights * proportions, axis=1), bounds) / self.n_sites
+
+        def side(own: Floats) -> _Side:
+            total = np.sum(own * proportions, axis=1)
+            site_level = _with_half_reads(np.nan_to_num(total / gain), n_reads)
+            run_level = _with_half_reads(_run_sums(total, bounds) / total_gain, self.n_reads)
+            return _Side(own, site_level, run_level)
+
+        self.upper = side(weights.clip(0))
+        self.lower = side((-weights).clip(0))
+        log_odds_ratio = special.logit(self.upper.run_level) - special.logit(self.lower.run_level)
+        self.delta_m = total_gain / self.n_sites * log_odds_ratio / np.log(2)
+
+    def slope_of_m(self, side: _Side) -> Floats:
+        """Return how fast a side's M-value moves with its proportion, for the delta method."""
+        return self.n_reads / (self.n_reads + 1) / (side.run_level * (1 - side.run_level) * np.log(2))
+
+
+def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None) -> ReadEffects:
+    """Return the effects of the tested terms on each site of a chunk of counts, or on each run of them.
+
+    An error is the larger of two. One comes from the samples' residuals over the run (HC2, clustered by subject), and
+    allows for correlated sites. The other is what the beta-binomial distribution gives these reads, which a few samples
+    may agree more closely than by chance.
+    """
+    reads = chunk.pooled_reads
+    assert reads is not None
+    bounds = np.arange(len(chunk.columns) + 1) if bounds is None else bounds
+    subjects = model.subjects
+    if model.correlation < 1:
+        # The subjects then matter for the error alone.
+        model = model._replace(subjects=subjects[:0], correlation=0.0)
+    weights, residuals = coefficient_weights(model, *reads)
+    has_reads = ~np.isnan(reads.proportions)
+    proportions = np.nan_to_num(reads.proportions)
+    depth = np.where(has_reads, reads.depth, 1.0)
+
+    with np.errstate(invalid="ignore", divide="ignore"):
+        terms = [_Coefficient(own, proportions, depth, bounds) for own in weights]
+    last = terms[-1]
+
+    # Each side's parts of the last term's error: runs x samples of residuals, and the variance that the model predicts.
+    overdispersion = (1 + (depth - 1) * chunk.values.dispersion) / depth
+    sides = last.upper, last.lower
+    observed = [_run_sums(side.weights * residuals, bounds) for side in sides]
+    predicted = [
+        _run_sums(side.site_level * (1 - side.site_level) * np.sum(side.weights**2 * overdispersion, axis=1), bounds)
+        for side in sides
+    ]
+    critical = tails.t_critical(_degrees_of_freedom(model, subjects, _run_sums(has_reads, bounds) > 0))
+
+    def effect(estimates: list[Floats], upper_slope: Floats, lower_slope: Floats) -> Effect:
+        parts = upper_slope[:, None] * observed[0] - lower_slope[:, None] * observed[1]
+        if len(subjects):
+            parts = np.add.reduceat(parts, subjects[:-1], axis=1)
+        n_sites = np.where(last.n_sites > 0, last.n_sites, np.nan)
+        empirical = np.sqrt(np.sum(parts**2, axis=1)) / n_sites
+        least = np.sqrt(upper_slope**2 * predicted[0] + lower_slope**2 * predicted[1]) / n_sites
+        margin = np.maximum(critical * empirical, tails.Z_CRITICAL * least)
+        return Effect(np.column_stack(estimates), np.maximum(empirical, least), margin)
+
+    ones = np.ones(len(bounds) - 1)
+    return ReadEffects(
+        betas=effect([term.delta_beta for term in terms], ones, ones),
+        m_values=effect([term.delta_m for term in terms], last.slope_of_m(last.upper), last.slope_of_m(last.lower)),
+    )
+
+
+def own_effects(model: Model, chunk: Chunk, fit: LinearFit) -> tuple[Floats, Floats]:
+    """Return probes x terms of changes in M-values and in betas: those of ``fit``, or for counts those of the reads."""
+    if not chunk.reads:
+        return fit.estimate, fit.beta_estimate
+    effects = read_effects(model, chunk)
+    untested = np.isnan(fit.estimate)
+    return np.where(untested, np.nan, effects.m_values.estimate), np.where(untested, np.nan, effects.betas.estimate)
+
+
+def _degrees_of_freedom(model: Model, subjects: Ints, present: Floats) -> Floats:
+    """Return the residual degrees of freedom of runs x samples that have reads, and at most the subjects less one."""
+    df = complete_basis(model).counts[DF] - np.count_nonzero(present == 0, axis=1)
+    if len(subjects):
+        n_subjects = np.count_nonzero(np.add.reduceat(present, subjects[:-1], axis=1), axis=1)
+        df = np.minimum(df, n_subjects - 1)
+    return np.maximum(df, 1.0)
