@@ -183,6 +183,10 @@ class BumpHunting(Method):
     def unit(self) -> Unit:
         return "beta"
 
+    @property
+    def has_signed_statistic(self) -> bool:
+        return self.calibrated
+
     def _hunter(self, max_gap: int, span: int | None) -> _Hunter:
         check_choice("resampling", self.resampling, ("permutation", "bootstrap"))
         if self.cutoff is not None:

@@ -155,6 +155,10 @@ class Dmrff(Method):
     max_gap: int = 500
     p_cutoff: float = 0.05
 
+    @property
+    def has_signed_statistic(self) -> bool:
+        return True
+
     def compute(self) -> Result:
         check_between("p_cutoff", self.p_cutoff, 1e-100, 1)
         self.require_one_term()

@@ -138,6 +138,10 @@ class Gbdmr(Method):
     def unit(self) -> Unit:
         return "logit"
 
+    @property
+    def has_signed_statistic(self) -> bool:
+        return self.calibrated
+
     def compute(self) -> Result:
         if self.values.scale == "linear":
             raise ValueError(

@@ -117,6 +117,10 @@ class Seqlm(Method):
     def unit(self) -> Unit:
         return "beta"
 
+    @property
+    def has_signed_statistic(self) -> bool:
+        return True
+
     def compute(self) -> Result:
         check_count("max_cpgs", self.max_cpgs, 1)
         fit, engine = fit_probes(self, on_betas=True), self.engine() if self.calibrated else None

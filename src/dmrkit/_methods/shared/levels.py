@@ -133,7 +133,7 @@ def _describe_values(call: Fitted, result: Result, unit: Unit) -> pd.DataFrame:
     return means
 
 
-def _describe_reads(call: Fitted, result: Result, unit: Unit) -> pd.DataFrame:
+def _describe_reads(call: Fitted, result: Result, unit: Unit, signed: bool) -> pd.DataFrame:
     """Replace a method's effects by those of the reads. What it tests is scaled by depth, and gives no effect size."""
     tests = result.tests
     terms = call.design.terms
@@ -153,15 +153,21 @@ def _describe_reads(call: Fitted, result: Result, unit: Unit) -> pd.DataFrame:
     _set_interval(tests, margin)
     for name in tests.columns.intersection(["se", "se_ols"]):
         tests[name] = effects["error"]
+    if signed:
+        # The test weighs depth less than the estimate does, so near zero their signs can differ. It is two-sided.
+        tests["statistic"] = np.copysign(tests["statistic"], tests["estimate"].fillna(tests["statistic"]))
     return means
 
 
-def describe_tests(call: Fitted, result: Result, unit: Unit) -> None:
-    """Add the groups' means to a result's regions or probes, and the effects and intervals that its method lacks."""
+def describe_tests(call: Fitted, result: Result, unit: Unit, *, signed: bool) -> None:
+    """Add the groups' means to a result's regions or probes, and the effects and intervals that its method lacks.
+
+    A statistic that is ``signed`` has the sign of the estimate.
+    """
     if call.values.coverage is None or unit == "other":
         means = _describe_values(call, result, unit)
     else:
-        means = _describe_reads(call, result, unit)
+        means = _describe_reads(call, result, unit, signed)
     tests = result.tests
     if "ci_low" not in tests:
         tests["ci_low"] = tests["ci_high"] = np.nan
@@ -173,4 +179,4 @@ def describe_tests(call: Fitted, result: Result, unit: Unit) -> None:
     if "estimate" in result.probes:
         # Each probe repeats its region's effects.
         rows = tests.index.get_indexer(result.probes["region"].to_numpy(np.int64, na_value=-1))
-        result.probes = result.probes.assign(**tests_at(tests[["estimate", "delta_beta"]], rows))
+        result.probes = result.probes.assign(**tests_at(tests[["estimate", "delta_beta", "statistic"]], rows))

@@ -101,6 +101,11 @@ class Method(Fitted, Tool):
         """What ``estimate`` is a change in."""
         return "m"
 
+    @property
+    def has_signed_statistic(self) -> bool:
+        """Whether ``statistic`` has the sign of ``estimate``, as a t has."""
+        return False
+
     @cached_property
     def error_rate(self) -> Correction:
         """What ``padj`` is: as asked for, or else as the design allows."""
@@ -144,7 +149,7 @@ class Method(Fitted, Tool):
         """Compute the result, complete its table, and store it."""
         result = self.compute()
         if self.adata.n_obs:
-            describe_tests(self, result, self.unit)
+            describe_tests(self, result, self.unit, signed=self.has_signed_statistic)
         return self.store(result)
 
     def store(self, result: Result) -> Data | None:

@@ -34,6 +34,10 @@ class _Survey(NamedTuple):
 class Moderated(Method):
     """As published, ``subject`` fits limma's consensus correlation."""
 
+    @property
+    def has_signed_statistic(self) -> bool:
+        return True
+
     def design_options(self) -> dict[str, Any]:
         """Keep the subjects in the model, if their correlation is to be fitted."""
         return {"correlated": not self.calibrated}
