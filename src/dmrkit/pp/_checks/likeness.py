@@ -5,7 +5,8 @@ import pandas as pd
 from anndata import AnnData
 from scipy import stats
 
-from dmrkit._core.values import read_probes, some_columns
+from dmrkit._core.sampling import some_columns
+from dmrkit._core.values import read_probes
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import filled
 from dmrkit.pp._checks.findings import Checked, Finding
