@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from anndata import AnnData
 from helpers import EVERY, assert_same, result
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 import dmrkit as dk
 from dmrkit._core.counts import Reads, Weighed
@@ -106,6 +107,116 @@ def test_the_estimate_of_a_change():
     table = result(study, "ewas", "x")
     assert table["estimate"].mean() == pytest.approx(0.5 / np.log(2), rel=0.1)
     assert table["delta_beta"].mean() == pytest.approx(np.nanmean(study.X[1::2] - study.X[::2]), rel=0.05)
+
+
+def from_counts(methylated, depth, **obs):
+    study = counted(np.random.default_rng(0), len(depth) // 2, n_sites=depth.shape[1], **obs)
+    study.X = np.where(depth > 0, methylated / depth.clip(1), np.nan)
+    study.layers.update(coverage=depth, methylated=methylated)
+    return study
+
+
+def test_the_estimate_is_the_log_odds_ratio_of_the_pooled_reads():
+    study = counted(np.random.default_rng(0), 4, np.tile([30, 5], 4), 100, change=np.full(100, 2.0))
+    methylated, depth = (part.to_numpy(float).reshape(4, 2, -1).sum(axis=0) for part in dk.get.counts(study))
+    shares, n_reads = methylated / depth, stats.hmean(depth)
+
+    def plain(shares, n_reads):
+        return np.diff(special.logit((shares * n_reads + 0.5) / (n_reads + 1)), axis=0)[0] / np.log(2)
+
+    sites = result(study, "ewas", "x")
+    assert_allclose(sites["estimate"], np.where(sites["status"] == "ok", plain(shares, n_reads), np.nan), atol=1e-9)
+    expected = plain(shares.reshape(2, 5, 20).mean(axis=2), n_reads.reshape(5, 20).sum(axis=1))
+    assert_allclose(result(study, "region_mean", "x")["estimate"], expected)
+
+
+@pytest.mark.parametrize(
+    ("design", "formula", "tested"),
+    [
+        ({"variable": "age"}, "age", "age"),
+        ({"variable": "site", "covariates": "age"}, "age + site", "site"),
+        ({"variable": "site", "group": "c", "reference": "a"}, "site", "T.c"),
+        ({"variable": "x", "subject": "pair"}, "C(pair) + x", "^x"),
+        ({"variable": "~ x:age"}, "x * age", ":"),
+    ],
+)
+def test_delta_beta_is_that_of_least_squares_weighted_by_depth(design, formula, tested):
+    rng = np.random.default_rng(0)
+    obs = {"age": rng.normal(size=18), "site": np.repeat(["a", "b", "c"], 6), "pair": np.arange(18) // 2}
+    study = counted(rng, 9, rng.integers(8, 60, 18), 50, **obs)
+    found = result(study, "ewas", **design, n_perms=9).filter(like="delta_beta").dropna(axis=1, how="all")
+    for site in found.dropna().index[:5]:
+        table = study.obs.assign(beta=study.to_df()[site], depth=study.to_df("coverage")[site] * 1.0).dropna()
+        fit = smf.wls(f"beta ~ {formula}", table, weights=table["depth"]).fit()
+        assert_allclose(found.loc[site], fit.params.filter(regex=tested), atol=1e-9)
+
+
+@pytest.mark.parametrize("key", ["ewas", "region_mean"])
+def test_intervals_cover_a_large_change_at_unequal_depths(key):
+    change = np.where(np.arange(5000) // 20 % 2, 0.0, -2.0)
+    study = counted(np.random.default_rng(0), 5, np.tile([30, 5], 5), 5000, change)
+    study = study[:, np.nanmean(study.X[::2].reshape(5, -1, 50), axis=(0, 2)).repeat(50) > 0.5].copy()
+    study = study[:, study.var["stretch"].map(study.var["stretch"].value_counts()) == 20].copy()
+    table = result(study, key, "x", n_perms=99)
+    changed = (table["name"] if key == "region_mean" else study.var["stretch"]).astype(int) % 2 == 0
+    table = table[changed].dropna(subset="pvalue")
+    assert (table["ci_low"] < -2 / np.log(2)).mean() > 0.93
+    assert (table["ci_high"] > -2 / np.log(2)).mean() > 0.93
+    assert (table["ci_high"] - table["ci_low"]).median() < 1.5 * 2 * 1.96 * table["estimate"].std()
+
+
+@pytest.mark.parametrize("key", [key for key in EVERY if key not in ("diff_variance", "blockfinder", "rda_scan")])
+@pytest.mark.parametrize("reads", [1, 20])
+def test_a_complete_switch_is_found(key, reads):
+    depth = np.full((16, 400), reads)
+    methylated = np.random.default_rng(0).binomial(depth, 0.4)
+    methylated[:, 200:220] = reads * (np.arange(16) % 2)[:, None]
+    own = {"rda": {"region": "stretch"}, "probe_lasso": {"min_cpgs": 1}}.get(key, {})
+    table = result(from_counts(methylated, depth), key, "x", **own)
+    best = table.loc[table["neg_log10_p"].idxmax()]
+    assert best["padj"] < 0.05
+    # A method that smooths or whitens takes in some unchanged neighbours.
+    assert best["delta_beta"] > (0.5 if key in ("combp", "dmrcate", "dmrff", "sliding_window") else 0.9)
+    assert np.isfinite(best[["estimate", "statistic", "ci_low", "ci_high"]].to_numpy(float)).all()
+
+
+@pytest.mark.parametrize("key", ["scan", "dmrcate", "gbdmr", "bumphunter"])
+def test_so_it_is_without_the_depth_where_the_variance_is_moderated(key):
+    depth = np.full((16, 400), 20)
+    methylated = np.random.default_rng(0).binomial(depth, 0.4)
+    methylated[:, 200:220] = 20 * (np.arange(16) % 2)[:, None]
+    study = from_counts(methylated, depth)
+    del study.layers["coverage"]
+    hits = result(study, key, "x").query("padj < 0.05")
+    assert hits["delta_beta"].max() > 0.8
+
+
+@pytest.mark.parametrize("has_methylated", [True, False])
+@pytest.mark.parametrize("change", [np.log1p, np.sqrt, lambda betas: 0.9 * betas])
+def test_a_transformed_x_is_refused_and_the_advice_works(change, has_methylated):
+    depth = np.full((8, 200), 12)
+    study = from_counts(np.random.default_rng(0).binomial(depth, 0.4), depth)
+    expected, methylated = result(study, "ewas", "x"), study.layers["methylated"]
+    if not has_methylated:
+        del study.layers["methylated"]
+    study.X = study.layers["changed"] = change(study.X)
+    with pytest.raises(ValueError, match="X is not the share of reads"):
+        dk.tl.ewas(study, "x")
+    assert result(study, "ewas", "x", layer="changed")["pvalue"].notna().all()
+    study.X = methylated / study.layers["coverage"]
+    assert_same(result(study, "ewas", "x"), expected)
+
+
+def test_proportions_in_whole_percent_are_still_counts():
+    study = counted(np.random.default_rng(0), 4, 20)
+    expected, study.X = result(study, "ewas", "x"), study.X.round(2)
+    assert_same(result(study, "ewas", "x"), expected)
+
+
+def test_the_engine_learns_from_the_few_testable_sites_of_sparse_data():
+    study = counted(np.random.default_rng(0), 5, n_sites=12_000)
+    study.X[3::2, 300:] = np.nan
+    assert_same(result(study, "ewas", "x")[:300], result(study[:, :300].copy(), "ewas", "x"))
 
 
 def test_planting_and_shuffling_keep_the_counts():

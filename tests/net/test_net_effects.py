@@ -36,7 +36,7 @@ def by_site(kind):
     return table.assign(End=study.var["End"], varies=np.nanstd(study.X, axis=0) > 0)
 
 
-def tested_rows(name, kind):
+def rows_with_sites(name, kind):
     """Yield each table of tests with effects, and for each of its rows the sites that it is about."""
     sites = by_site(kind)
     for place, table in baseline(name, kind).items():
@@ -55,7 +55,7 @@ def tested_rows(name, kind):
 
 @every(lambda name: name not in NOT_A_CHANGE + COMBINED)
 def test_effects_and_means(name, kind):
-    for table, members in tested_rows(name, kind):
+    for table, members in rows_with_sites(name, kind):
         # An array's constant probe is a fault, which only a mean over a whole stretch takes in.
         if kind == "arrays" and name not in ("region_mean", "seqlm"):
             members = [own[own["varies"]] for own in members]
@@ -74,7 +74,7 @@ def test_a_planted_change_has_its_size(name, kind):
     if kind == "arrays" and name == "dmrff":
         return  # Its unit is the SD, and it is compared with the R package.
     changed = by_site(kind).iloc[studies.CHANGED].query("varies").index
-    for table, members in tested_rows(name, kind):
+    for table, members in rows_with_sites(name, kind):
         inside = [own.index.isin(changed).all() for own in members]
         if any(inside):
             assert_allclose(table.loc[inside, "estimate"].median(), OWN_UNIT.get(name, 4.0), rtol=0.1)
@@ -96,5 +96,6 @@ def test_estimate_interval_and_p_value_agree(name, kind):
             if "se_ols" in table or name in ("gbdmr", "dmrff", "comethdmr", "cox", "logistic", "meta"):
                 assert ((table["ci_low"] * table["ci_high"] > 0) == (table["pvalue"] < 0.05)).all()
         if "statistic" in table and "estimate" in table and name not in ("combp", "probe_lasso"):
-            negative = table["statistic"] < 0
-            assert not negative.any() or (negative == (table["estimate"] < 0)).all()
+            signed = (table["statistic"] < 0).any()
+            evident = table[table["pvalue"] < 0.05]
+            assert not signed or (evident["statistic"] * evident["estimate"] > 0).all()

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from mudata import MuData
+from net import studies
 
 import dmrkit as dk
-from net import studies
 
 NAMES = dk.tl.__all__
 _ALWAYS = {"covariates": ["age"], "open_sea": "sea", "fractions": ["T", "B"], "n_jobs": 1, "n_perms": 99}
-_ALWAYS |= {"n_shuffles": 2, "min_size": 2000, "max_size": 20_000, "min_genes": 1}
+_ALWAYS |= {"n_shuffles": 2, "min_size": 2000, "max_size": 20_000, "min_genes": 1, "effect": "m"}
 _ALWAYS |= {"variable": "group", "variables": ["group"], "event": "died"}
 _IF_REQUIRED = {"region": "stretch"}
 _IF_REQUIRED |= {"gene_sets": {"changed": ["G3", "G12", "G13"], "other": ["G0", "G1", "G7"]}}
@@ -51,7 +51,8 @@ def _inputs(name, study, design):
     first = next(iter(known))
     if first != "data":
         summarise = {"tables": dk.tl.cohort_summary, "summaries": dk.tl.dmrff_summary}[first]
-        return {first: [summarise(half, "group", n_jobs=1, **design) for half in _halves(study)]}
+        options = design | ({"effect": "m"} if first == "tables" else {})
+        return {first: [summarise(half, "group", n_jobs=1, **options) for half in _halves(study)]}
     if "expression" in known:
         return {"data": _with_expression(study), "mod": "meth"}
     if "discovery" in known:
@@ -60,7 +61,7 @@ def _inputs(name, study, design):
         dk.tl.ewas(discovery, "group", n_perms=99, n_jobs=1, **design)
         return {"data": study, "discovery": discovery, "key": "ewas"}
     if "key" in known:
-        dk.tl.scan(study, "group", n_perms=99, n_jobs=1, key_added="earlier", **design)
+        dk.tl.scan(study, "group", covariates=["age"], n_perms=99, n_jobs=1, key_added="earlier", **design)
         return {"data": study, "key": "earlier"}
     return {"data": study}
 
@@ -111,5 +112,11 @@ def assert_same_tables(found, expected):
     for place, table in expected.items():
         own = found[place].loc[table.index] if place.startswith("varm") else found[place]
         pd.testing.assert_frame_equal(
-            _comparable(own), _comparable(table), rtol=1e-6, atol=1e-9, check_dtype=False, check_index_type=False, obj=place
+            _comparable(own),
+            _comparable(table),
+            rtol=1e-6,
+            atol=1e-9,
+            check_dtype=False,
+            check_index_type=False,
+            obj=place,
         )

@@ -95,6 +95,12 @@ class Result:
         return str(self.params["tool"])
 
     @property
+    def version(self) -> str:
+        """The release that computed it. Release 0.2.0 called itself 0.1.0, and was the first to store ``fwer``."""
+        stated = str(self.params["version"])
+        return "0.2.0" if stated == "0.1.0" and "fwer" in self.tests else stated
+
+    @property
     def has_regions(self) -> bool:
         """Whether the tool finds or tests regions, even if there are none."""
         return len(self.regions.columns) > 0
@@ -141,7 +147,9 @@ class Result:
     def write(self, adata: AnnData, key: str) -> None:
         """Store it in place of any earlier one. This is the only place where a tool changes the user's object."""
         entry = self.details | ({"regions": self.regions} if self.has_regions else {})
-        params = {name: _storable(value) for name, value in self.params.items()} | {"version": __version__}
+        params = {name: _storable(value) for name, value in self.params.items()}
+        # An annotated result keeps the version that computed its tests.
+        params.setdefault("version", __version__)
         for slot in _owned(adata, key):
             getattr(adata, slot).pop(key, None)
         if len(self.probes):

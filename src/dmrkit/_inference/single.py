@@ -6,7 +6,7 @@ import numpy as np
 
 from dmrkit._core.tables import PValues
 from dmrkit._inference.analytic import with_intervals
-from dmrkit._inference.linear import Prior, least_squares
+from dmrkit._inference.linear import Prior, least_squares, with_finite_t
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scores import Scores, Strengths
 from dmrkit._inference.tails import Correction
@@ -56,5 +56,7 @@ def each_alone(engine: Resampling, model: Model, rows: Rows, prior: Prior | None
         1 if rows.sds is None else rows.sds,
     )
     fit = scores.fit if alike else least_squares(model, rows.values, rows.betas, robust=True)
+    if rows.sds is not None:
+        fit = with_finite_t(fit, rows.sds)
     margin = sds * scores.margin + np.abs(fit.estimate[:, -1] - sds * scores.fit.estimate[:, -1])
     return Tested(fit, scores.test_each(), margin)

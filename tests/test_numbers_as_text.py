@@ -1,0 +1,41 @@
+"""Numbers that are stored as text are labels, or an error, before and after saving alike."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dmrkit as dk
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("n_values", [5, 17])
+@pytest.mark.parametrize("design", [{"variable": "group", "covariates": "weeks"}, {"variable": "weeks"}])
+def test_a_measurement_as_text_is_refused_before_and_after_saving(study, design, n_values, saved, tmp_path):
+    weeks = 25 + np.arange(study.n_obs) % n_values
+    study.obs["weeks"] = weeks.astype(str)
+    if saved:
+        study.write_h5ad(tmp_path / "study.h5ad")
+    with pytest.raises(ValueError, match=f"'weeks' holds {n_values} different numbers as text"):
+        dk.tl.ewas(study, **design)
+    study.obs["weeks"] = pd.to_numeric(study.obs["weeks"])
+    dk.tl.ewas(study, **design, inference="published")
+    assert len(study.uns["ewas"]["params"]["terms"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "covariate", "make"),
+    [
+        ("stage", "stage", lambda codes: codes.astype(str)),
+        ("plate", "plate", lambda codes: (codes + 101).astype(str)),
+        ("scan", "scan", lambda codes: (codes + 200144450018).astype(str)),
+        ("dose", "dose", lambda codes: pd.Categorical(10**codes)),
+        ("dose", "dose", lambda codes: pd.Categorical((10**codes).astype(str), ordered=True)),
+        ("dose", "~ C(dose)", lambda codes: (10**codes).astype(str)),
+    ],
+)
+def test_numbers_that_are_plainly_labels_are_a_factor(study, name, covariate, make):
+    codes = np.arange(study.n_obs) // 2 % 4
+    study.obs[name], study.obs["letters"] = make(codes), np.array(list("abcd"))[codes]
+    for key, covariates in (("numbers", covariate), ("words", "letters")):
+        dk.tl.ewas(study, "group", covariates=covariates, inference="published", key_added=key)
+    np.testing.assert_allclose(study.varm["numbers"]["pvalue"], study.varm["words"]["pvalue"], rtol=1e-6)
