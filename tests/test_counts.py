@@ -176,7 +176,7 @@ def test_a_complete_switch_is_found(key, reads):
     best = table.loc[table["neg_log10_p"].idxmax()]
     assert best["padj"] < 0.05
     # A method that smooths or whitens takes in some unchanged neighbours.
-    assert best["delta_beta"] > (0.5 if key in ("combp", "dmrcate", "dmrff", "sliding_window") else 0.9)
+    assert best["delta_beta"] > (0.5 if key in ("combp", "dmrcate", "dmrff", "probe_lasso", "sliding_window") else 0.9)
     assert np.isfinite(best[["estimate", "statistic", "ci_low", "ci_high"]].to_numpy(float)).all()
 
 

@@ -19,7 +19,7 @@ from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
 from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.counts import coefficient_weights
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
 
 
@@ -150,9 +150,9 @@ def own_effects(model: Model, chunk: Chunk, fit: LinearFit) -> tuple[Floats, Flo
     return np.where(untested, np.nan, effects.m_values.estimate), np.where(untested, np.nan, effects.betas.estimate)
 
 
-def _degrees_of_freedom(model: Model, subjects: Ints, present: Floats) -> Floats:
+def _degrees_of_freedom(model: Model, subjects: Ints, present: Bools) -> Floats:
     """Return the residual degrees of freedom of runs x samples that have reads, and at most the subjects less one."""
-    df = complete_basis(model).counts[DF] - np.count_nonzero(present == 0, axis=1)
+    df = complete_basis(model).counts[DF] - np.count_nonzero(~present, axis=1)
     if len(subjects):
         n_subjects = np.count_nonzero(np.add.reduceat(present, subjects[:-1], axis=1), axis=1)
         df = np.minimum(df, n_subjects - 1)
