@@ -136,3 +136,12 @@ def test_the_command_with_a_store(paths, tmp_path):
     assert f"|s5|b|{DEPTH[5, kept].mean():.3g}|{(DEPTH[5, kept] > 0).mean():.3g}|" in page
     assert f"too few samples with reads|{(~kept).sum()}|" in page
     assert (tmp_path / "out" / "depth.pdf").exists()
+
+
+def test_batches_at_different_sites_keep_their_positions_when_joined(paths, study):
+    first, second = (dk.io.read_bisulfite(own, genome="hg38", samples=SAMPLES) for own in (paths[::2], paths[1::2]))
+    joined = ad.concat([first, second], join="outer", merge="same", uns_merge="same")
+    for each in (study, joined):
+        dk.tl.scan(each, "group")
+    columns = ["Start", "End", "n_cpgs", "delta_beta", "pvalue"]
+    assert_allclose(*(dk.get.regions(each, "scan")[columns].to_numpy(float) for each in (joined, study)))

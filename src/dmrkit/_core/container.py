@@ -14,7 +14,7 @@ from scipy import sparse
 
 from dmrkit._core.history import extend_histories, extended, histories, shared
 from dmrkit._genome.builds import required_build
-from dmrkit._genome.coordinates import Genome, lettered
+from dmrkit._genome.coordinates import Genome, lettered, with_places_of_ids
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.ids import levels_of
 from dmrkit._utils.text import listing
@@ -143,7 +143,8 @@ class Samples:
 
 def placed_var(adata: AnnData) -> pd.DataFrame:
     """Return ``var``, with the chromosomes named as genes and regions name them."""
-    var, build = pd.DataFrame(adata.var), build_of(adata)
+    var = with_places_of_ids(pd.DataFrame(adata.var))
+    build = build_of(adata)
     return var.assign(Chromosome=lettered(var["Chromosome"], build)) if "Chromosome" in var else var
 
 

@@ -17,6 +17,8 @@ from scipy import special
 
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
+from dmrkit._inference.linear import standard_error
+from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.counts import coefficient_weights
 from dmrkit._kernels.jit import Bools, Floats, Ints
@@ -141,13 +143,26 @@ def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None) -> Read
     )
 
 
-def own_effects(model: Model, chunk: Chunk, fit: LinearFit) -> tuple[Floats, Floats]:
-    """Return probes x terms of changes in M-values and in betas: those of ``fit``, or for counts those of the reads."""
+class ProbeEffects(NamedTuple):
+    """What is reported of single probes."""
+
+    estimate: Floats
+    delta_beta: Floats
+    """Probes x tested terms."""
+    error: Floats
+    """The standard error of the last term's estimate, not moderated."""
+
+
+def own_effects(model: Model, chunk: Chunk, fit: LinearFit, *, on_betas: bool = False) -> ProbeEffects:
+    """Return the effects of a ``fit`` to a chunk's M-values or betas or, if those are counts, the reads' effects."""
     if not chunk.reads:
-        return fit.estimate, fit.beta_estimate
+        return ProbeEffects(fit.estimate, fit.beta_estimate, standard_error(fit))
     effects = read_effects(model, chunk)
-    untested = np.isnan(fit.estimate)
-    return np.where(untested, np.nan, effects.m_values.estimate), np.where(untested, np.nan, effects.betas.estimate)
+    own = effects.betas if on_betas else effects.m_values
+    found = ProbeEffects(own.estimate.copy(), effects.betas.estimate, own.error)
+    for part in found:
+        part[fit.status != status.OK] = np.nan
+    return found
 
 
 def _degrees_of_freedom(model: Model, subjects: Ints, present: Bools) -> Floats:

@@ -144,7 +144,7 @@ def probe_lists(adata: AnnData, result: Result, ids: pd.Index, names: pd.Index |
     row, column = region_members(result)
     row = ids.get_indexer(result.regions.index)[row]
     row, column = row[row >= 0], column[row >= 0]
-    order = np.lexsort((adata.var["Start"].array[column].to_numpy(float, na_value=np.nan), row))
+    order = np.lexsort((placed_var(adata)["Start"].array[column].to_numpy(float, na_value=np.nan), row))
     # Taking by position would first join the pieces that a genome's names are kept in.
     wanted, (distinct, position) = np.zeros(len(names), bool), np.unique(column[order], return_inverse=True)
     wanted[distinct] = True

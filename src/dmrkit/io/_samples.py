@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from dmrkit._core.codes import names_labels
 from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
@@ -20,15 +21,11 @@ type Key = tuple[int, ...]
 _CHIP = ("sentrixid", "sentrixbarcode", "sentrixbarcodea", "slide", "chipid", "chip")
 _WELL = ("sentrixposition", "sentrixpositiona", "array", "chipposition")
 _ACCESSION = ("geoaccession", "accession", "gsm", "gsmid", "geoid", "samplegeoaccession", "sampleaccession")
-_LABEL = re.compile(
-    r"(?i)(sample\W?_?)?(sentrix|slide|barcode|(bead)?chip|plate|batch|pair|subject|donor|patient|family)"
-    r"([\W_]*(id|barcode([\W_]*a)?|number|no))?"
-)
 
 
 def labels_as_categories(obs: pd.DataFrame) -> pd.DataFrame:
     """Keep the numbers of chips, plates, batches, pairs and subjects from being fitted as measurements."""
-    return obs.assign(**{name: as_text(obs[name]).astype("category") for name in obs if _LABEL.fullmatch(name)})
+    return obs.assign(**{name: as_text(obs[name]).astype("category") for name in obs if names_labels(name)})
 
 
 class SampleTable:

@@ -14,9 +14,11 @@ from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design, is_testable
 from dmrkit._design.terms import Names, as_list, read_side
 from dmrkit._inference import tails
+from dmrkit._inference.read_effects import read_effects
 from dmrkit._inference.single import Rows
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import run_means
+from dmrkit._methods.shared.levels import replace_effect
 from dmrkit._methods.shared.moderated import Moderated
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
@@ -121,6 +123,9 @@ class CellTypeEffects(Moderated):
         call.design, call.params = design, dict(self.params)
         columns = np.arange(self.adata.n_vars)
         table, details = call.moderated_tests(columns, lambda chunk: Rows(chunk.linear_betas))
+        if self.values.coverage is not None:
+            effects = call.map_chunks(columns, lambda chunk: read_effects(call.model, chunk).betas)
+            replace_effect(table, effects, signed=True)
         table = table.assign(delta_beta=table["estimate"]).set_axis(self.adata.var_names)
         return Result(table, details=details), call.params
 

@@ -15,14 +15,15 @@ from dmrkit._design.design import Level
 from dmrkit._design.terms import Names, as_list
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._inference import tails
-from dmrkit._inference.linear import least_squares, standard_error, statistic
+from dmrkit._inference.linear import least_squares, statistic, with_finite_t
 from dmrkit._inference.null import Null
+from dmrkit._inference.read_effects import ProbeEffects, own_effects
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scheme import enough_permutations
 from dmrkit._inference.scores import Scores
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import LinearFit
-from dmrkit._methods.epidemiology.screen import Screen
+from dmrkit._methods.epidemiology.screen import FullTests, Screen
 from dmrkit._methods.shared.fitted import Fitted
 from dmrkit._methods.shared.method import Inference, check_inference
 from dmrkit._utils.checks import check_between, check_unique
@@ -51,6 +52,7 @@ class _WithStandIn(Samples):
 class _Tested(NamedTuple):
     fit: LinearFit
     z: Floats | None
+    effects: ProbeEffects
 
 
 @dataclass
@@ -71,8 +73,8 @@ class _One(Fitted):
     def samples(self) -> Samples:
         return _WithStandIn(self.data, self.adata)
 
-    def learn_null(self) -> Floats:
-        """Learn the null distribution from the sampled probes, and return their log p-values, in the order of ids.
+    def learn_null(self) -> FullTests:
+        """Learn the null distribution from the sampled probes, and return their tests.
 
         The probes that pass the screen could not show it, as they are chosen for their tests.
         """
@@ -82,38 +84,43 @@ class _One(Fitted):
         if self.calibrated:
             self._engine = self.make_engine(_FIRST_PERMUTATIONS, self.rng)
             z, self._null = Scores.of(self._engine, self.sample).test_each()
-        log_p = self._log_p(_Tested(least_squares(self.model, self.sample), z))
+        log_p = self._log_p(least_squares(self.model, self.sample), z)
+        columns, _, self._n_testable = self.probe_sample
         # All exposures wait for the screen at once, and these would fill the memory.
-        del self.sample, self.values
-        return log_p
+        del self.probe_sample, self.values
+        return FullTests(columns, log_p)
 
     def _learn_whole_null(self) -> Floats:
         """Learn the null distribution from all probes, just as ewas does, and return their log p-values."""
-        n_probes = self.adata.n_vars
-        self._engine = engine = self.make_engine(enough_permutations(n_probes * self.model.n_tested), self.rng)
-        z, self._null = self.map_chunks(np.arange(n_probes), lambda chunk: Scores.of(engine, chunk.scores).test_each())
+        n_perms = enough_permutations(self._n_testable * self.model.n_tested)
+        self._engine = engine = self.make_engine(n_perms, self.rng)
+        columns = np.arange(self.adata.n_vars)
+        z, self._null = self.map_chunks(columns, lambda chunk: Scores.of(engine, chunk.scores).test_each())
         return self._null.p_values(z, "fdr_bh").log_p
 
-    def _log_p(self, tested: _Tested) -> Floats:
-        t = statistic(tested.fit)
-        if self._null is None or tested.z is None:
+    def _log_p(self, fit: LinearFit, z: Floats | None) -> Floats:
+        t = statistic(fit)
+        if self._null is None or z is None:
             n_terms = self.model.n_tested
-            return tails.log_f_tail(t if n_terms > 1 else t**2, n_terms, tested.fit.df)
-        return self._null.p_values(np.where(np.isnan(t), np.nan, tested.z), "fdr_bh", 1).log_p
+            return tails.log_f_tail(t if n_terms > 1 else t**2, n_terms, fit.df)
+        return self._null.p_values(np.where(np.isnan(t), np.nan, z), "fdr_bh", 1).log_p
 
     def _fit(self, columns: Ints) -> _Tested:
         engine = self._engine
 
         def work(chunk: Chunk) -> _Tested:
             fit = least_squares(self.model, chunk.m_values, chunk.betas_if_any)
-            return _Tested(fit, np.abs(Scores.of(engine, chunk.scores).observed.z[:, 0]) if engine else None)
+            if chunk.reads:
+                fit = with_finite_t(fit, chunk.sds)
+            z = np.abs(Scores.of(engine, chunk.scores).observed.z[:, 0]) if engine else None
+            return _Tested(fit, z, own_effects(self.model, chunk, fit))
 
         return self.map_chunks(columns, work)
 
     def _may_have_hits(self, z: Floats) -> bool:
         """Say whether ewas could find a hit among these. Far out, its p-values are no smaller than the normal tail."""
         least_log_p = tails.log_chi2_tail(z**2, self.model.n_tested)
-        return bool((tails.adjust(least_log_p, "fdr_bh", self.adata.n_vars) < tails.ALPHA).any())
+        return bool((tails.adjust(least_log_p, "fdr_bh", self._n_testable) < tails.ALPHA).any())
 
     def test(self, candidates: Ints, cut: float) -> pd.DataFrame:
         """Test the probes whose p-value may be within ``cut``."""
@@ -124,13 +131,14 @@ class _One(Fitted):
             # A sample of probes shows the far tail only roughly, which would cost hits.
             columns = np.union1d(columns, np.flatnonzero(self._learn_whole_null() <= np.log(cut)))
             tested = self._fit(columns)
-        fit = tested.fit
-        effects = {"estimate": fit.estimate[:, 0], "se_ols": standard_error(fit), "delta_beta": fit.beta_estimate[:, 0]}
-        table = pd.DataFrame(effects)
+        fit, z, effects = tested
+        table = pd.DataFrame(
+            {"estimate": effects.estimate[:, 0], "se_ols": effects.error, "delta_beta": effects.delta_beta[:, 0]}
+        )
         if self.model.n_tested > 1:
             # A joint test has no single effect.
             table[:] = np.nan
-        return table.assign(statistic=statistic(fit), log_p=self._log_p(tested), probe_id=self.adata.var_names[columns])
+        return table.assign(statistic=statistic(fit), log_p=self._log_p(fit, z), probe_id=self.adata.var_names[columns])
 
 
 @dataclass
@@ -196,12 +204,12 @@ class Exposures(OnValues, Tool):
 
     def _test_pairs(self, calls: dict[str, _One], base: _One) -> tuple[pd.DataFrame, int]:
         """Test every pair that may belong in the table. Return their tests, and the number of all pairs."""
-        sampled_log_p = []
+        sampled = []
         for call in progress(calls.values(), "exposures", len(calls)):
             call.sampled_columns = base.sampled_columns
-            sampled_log_p.append(call.learn_null())
+            sampled.append(call.learn_null())
         screen = Screen.of(base, [call.design for call in calls.values()])
-        cut, candidates = screen.candidates(sampled_log_p, self.max_p, _LISTED_FDR)
+        cut, candidates = screen.candidates(sampled, self.max_p, _LISTED_FDR)
 
         tables = {}
         n_failed = 0

@@ -20,9 +20,11 @@ from dmrkit._inference.single import Rows
 from dmrkit._kernels import likelihood, status
 from dmrkit._kernels.basis import complete_basis
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.runs import bounds_of, run_ids
+from dmrkit._kernels.runs import bounds_of, row_means, run_ids
+from dmrkit._kernels.values import CLIP
 from dmrkit._methods.epidemiology.coding import coded_case, coded_events
 from dmrkit._methods.shared.given import Given, GivenLike
+from dmrkit._methods.shared.levels import Unit
 from dmrkit._methods.shared.means import level_means, m_value_means
 from dmrkit._methods.shared.moderated import Moderated
 from dmrkit._utils.checks import check_choice
@@ -80,6 +82,10 @@ class _OutcomeModel(Moderated):
     region: GivenLike | None = None
     per: Literal["sd", "m", "percent"] = "sd"
 
+    @property
+    def unit(self) -> Unit:
+        return "other"
+
     def design_options(self) -> dict[str, Any]:
         return {}
 
@@ -103,6 +109,8 @@ class _OutcomeModel(Moderated):
             )
         words, event, time = self.outcome(design)
         self._baseline = _Baseline.of(design, event, time)
+        # A test needs values from samples with an event and, unless it is of times, from samples without.
+        self._needed = [event > 0] if time is not None else [event > 0, event == 0]
         if np.abs(residuals := self._baseline.residuals).max() < 1e-4:
             raise ValueError(f"The covariates alone predict {words} perfectly, which leaves nothing to test.")
         contrast = f"{words}, per {_UNITS[self.per]}"
@@ -110,16 +118,35 @@ class _OutcomeModel(Moderated):
         columns = np.vstack([design.model.columns[:-1], residuals - residuals.mean()])
         return replace(design, model=design.model._replace(columns=columns), contrast=contrast)
 
+    def _testable(self, values: Floats) -> Floats:
+        """Blank the rows that have fewer than two values from an outcome. Its residuals would vary all the same."""
+        observed = ~np.isnan(values)
+        enough = np.all([observed[:, own].sum(axis=1) >= min(own.sum(), 2) for own in self._needed], axis=0)
+        return values if enough.all() else np.where(enough[:, None], values, np.nan)
+
+    def scores(self, chunk: Chunk) -> Floats:
+        return self._testable(chunk.scores)
+
     def _scores(self, chunk: Chunk) -> Rows:
-        return Rows(chunk.m_values, sds=chunk.sds) if self.region is None else m_value_means(self.model, chunk)
+        rows = Rows(chunk.m_values, sds=chunk.sds) if self.region is None else m_value_means(self.model, chunk)
+        return rows._replace(values=self._testable(rows.values))
+
+    def _predictor(self, chunk: Chunk) -> Floats:
+        """Return what the ratio is for. Of counts that is the plain proportion, which depth does not bias."""
+        reads = chunk.pooled_reads
+        if self.per != "percent" and reads is None:
+            return self._scores(chunk).values
+        betas = chunk.betas if reads is None else reads.proportions
+        if self.region is not None:
+            betas = level_means(self.model, betas, chunk.bounds)
+        if self.per == "percent":
+            return 100 * betas
+        # A proportion of 0 or 1 has no M-value, so take the slope of the logit at the mean.
+        level = row_means(betas).clip(CLIP, 1 - CLIP)[:, None]
+        return betas / (level * (1 - level) * np.log(2))
 
     def _fit(self, chunk: Chunk) -> Floats:
-        if self.per != "percent":
-            return self._baseline.fit(self._scores(chunk).values)
-        betas = chunk.linear_betas
-        return self._baseline.fit(
-            100 * (betas if self.region is None else level_means(self.model, betas, chunk.bounds))
-        )
+        return self._baseline.fit(self._predictor(chunk))
 
     def _tests(self, columns: Ints, bounds: Ints | None = None) -> tuple[pd.DataFrame, dict[str, Any]]:
         estimate, wald, sd = self.map_chunks(columns, self._fit, bounds).T

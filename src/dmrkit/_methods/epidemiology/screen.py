@@ -7,7 +7,7 @@ Where it is poor, as in a small study, more pairs get their full test.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,13 @@ def _sums_of_squares(residuals: Floats, subsets: Bools) -> Floats:
     return np.asarray(residuals**2 @ indicators - sums**2 / subsets.sum(axis=1).clip(1))
 
 
+class FullTests(NamedTuple):
+    """An exposure's full tests of the probes that were sampled for it."""
+
+    columns: Ints
+    log_p: Floats
+
+
 @dataclass(frozen=True)
 class Screen:
     """The strength of every pair, by the screen."""
@@ -62,8 +69,6 @@ class Screen:
     """Exposures x probes."""
     n_terms: Ints
     """Of each exposure."""
-    sampled: Ints
-    """The positions in ``var`` of the sampled probes, in the order of their ids."""
 
     @classmethod
     def of(cls, base: Fitted, designs: Sequence[Design]) -> Self:
@@ -91,20 +96,19 @@ class Screen:
             return grades
 
         grades = base.map_chunks(np.arange(base.adata.n_vars), grade)
-        by_id = np.argsort(base.adata.var_names[base.sampled_columns].to_numpy(str))
-        return cls(grades.T, n_terms, base.sampled_columns[by_id])
+        return cls(grades.T, n_terms)
 
     @property
     def n_pairs(self) -> int:
         """How many pairs have a probe that varies among the exposure's samples."""
         return int(np.count_nonzero(self.grades))
 
-    def _least_p(self, exposure: int, sampled_log_p: Floats, strictest: float) -> Floats:
+    def _least_p(self, exposure: int, sampled: FullTests, strictest: float) -> Floats:
         """Return, for each grade, the smallest p-value that an exposure's full test may give."""
         n_terms = self.n_terms[exposure]
-        grades = self.grades[exposure, self.sampled]
+        grades = self.grades[exposure, sampled.columns]
         # A pair has only to pass the strictest cut, so what it has beyond that is no shortfall.
-        full = np.sqrt(special.chdtri(n_terms, np.exp(sampled_log_p).clip(strictest, 1)))
+        full = np.sqrt(special.chdtri(n_terms, np.exp(sampled.log_p).clip(strictest, 1)))
         compared = ~np.isnan(full) & (grades != _NO_TEST)
         shortfall = np.max(full - grades * _GRADE_WIDTH, where=compared, initial=0.0)
         strengths = np.arange(_ALWAYS_TESTED + 1) * _GRADE_WIDTH + _SAFETY * (shortfall + _GRADE_WIDTH)
@@ -113,14 +117,14 @@ class Screen:
         least[_ALWAYS_TESTED] = 0.0
         return least
 
-    def candidates(self, sampled_log_p: Sequence[Floats], max_p: float, max_fdr: float) -> tuple[float, Iterator[Ints]]:
+    def candidates(self, sampled: Sequence[FullTests], max_p: float, max_fdr: float) -> tuple[float, Iterator[Ints]]:
         """Return a p-value beyond which no pair is within ``max_p`` or ``max_fdr``, and the probes that may reach it.
 
-        ``sampled_log_p`` has each exposure's full tests of the sampled probes. The probes come by exposure too.
+        Both ``sampled`` and the probes come by exposure.
         """
         n_pairs = max(self.n_pairs, 1)
         strictest = max(max_p, max_fdr / n_pairs)
-        least_p = np.array([self._least_p(number, own, strictest) for number, own in enumerate(sampled_log_p)])
+        least_p = np.array([self._least_p(number, own, strictest) for number, own in enumerate(sampled)])
         counts = np.array([np.bincount(own, minlength=_ALWAYS_TESTED + 1) for own in self.grades])
 
         # Benjamini and Hochberg's cut, if every pair had its smallest p-value. The true cut is no higher.

@@ -45,7 +45,8 @@ def probe_effects(data: Data, adata: AnnData, params: Mapping[str, Any], columns
         if chunk.reads:
             fit = with_finite_t(fit, chunk.sds)
         log_p = Analytic(model, calibrated=False).test(fit).log_p
-        return np.c_[*own_effects(model, chunk, fit), log_p / -np.log(10)]
+        effects = own_effects(model, chunk, fit)
+        return np.c_[effects.estimate, effects.delta_beta, log_p / -np.log(10)]
 
     suffixes = [f"_{term}" for term in design.terms] if design.terms[1:] else [""]
     names = [*(name + suffix for name in ("estimate", "delta_beta") for suffix in suffixes), "neg_log10_p"]

@@ -13,7 +13,7 @@ from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design
 from dmrkit._inference.analytic import Analytic, agreeing_margins
 from dmrkit._inference.linear import least_squares
-from dmrkit._inference.read_effects import read_effects
+from dmrkit._inference.read_effects import Effect, read_effects
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, run_ids, run_means
 from dmrkit._methods.shared.fitted import Fitted
@@ -133,6 +133,21 @@ def _describe_values(call: Fitted, result: Result, unit: Unit) -> pd.DataFrame:
     return means
 
 
+def replace_effect(tests: pd.DataFrame, effect: Effect, *, signed: bool) -> None:
+    """Give the tests of one term the estimate, interval and error that come from the reads."""
+    log_p = -np.log(10) * tests["neg_log10_p"].to_numpy()
+    estimate = np.where(np.isnan(log_p), np.nan, effect.estimate[:, 0])
+    # A method's own interval excludes zero just when its p-value is below 0.05.
+    margin = agreeing_margins(log_p, estimate, effect.margin) if "ci_low" in tests else effect.margin
+    tests["estimate"] = estimate
+    _set_interval(tests, margin)
+    for name in tests.columns.intersection(["se", "se_ols"]):
+        tests[name] = np.where(np.isnan(estimate), np.nan, effect.error)
+    if signed:
+        # The test weighs depth less than the estimate does, so near zero their signs can differ. It is two-sided.
+        tests["statistic"] = np.copysign(tests["statistic"], tests["estimate"].fillna(tests["statistic"]))
+
+
 def _describe_reads(call: Fitted, result: Result, unit: Unit, signed: bool) -> pd.DataFrame:
     """Replace a method's effects by those of the reads. What it tests is scaled by depth, and gives no effect size."""
     tests = result.tests
@@ -143,19 +158,9 @@ def _describe_reads(call: Fitted, result: Result, unit: Unit, signed: bool) -> p
     means, effects = _describe(call, result, lambda chunk: _effects_of_reads(call, chunk, unit), names)
     effects[tests["pvalue"].isna()] = np.nan
     tests[estimates] = effects[estimates]
-    if len(terms) > 1:
-        return means
-
-    margin = effects["margin"].to_numpy()
-    if "ci_low" in tests:
-        log_p = -np.log(10) * tests["neg_log10_p"].to_numpy()
-        margin = agreeing_margins(log_p, tests["estimate"].to_numpy(), margin)
-    _set_interval(tests, margin)
-    for name in tests.columns.intersection(["se", "se_ols"]):
-        tests[name] = effects["error"]
-    if signed:
-        # The test weighs depth less than the estimate does, so near zero their signs can differ. It is two-sided.
-        tests["statistic"] = np.copysign(tests["statistic"], tests["estimate"].fillna(tests["statistic"]))
+    if len(terms) == 1:
+        effect = Effect(effects[["estimate"]].to_numpy(), effects["error"].to_numpy(), effects["margin"].to_numpy())
+        replace_effect(tests, effect, signed=signed)
     return means
 
 

@@ -99,7 +99,9 @@ def storable_type(column: pd.Series) -> pd.Series:
     """Return a column that has a type already in that type, unless h5ad cannot hold it."""
     column = column.infer_objects()
     if column.dtype == "category" and not pd.api.types.is_string_dtype(column.cat.categories):
-        return column.cat.rename_categories(label)
+        # Numbers that were declared a factor stay one. As text, only an order says that they are no measurement.
+        labels = column.cat.rename_categories(label)
+        return labels.cat.as_ordered() if column.cat.categories.dtype.kind in "iuf" else labels
     if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
         if column.hasnans and pd.api.types.is_integer_dtype(column) and (column.abs() > 2**53).any():
             return column

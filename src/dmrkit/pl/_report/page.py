@@ -258,8 +258,9 @@ def report(
         enriched = [adata.uns[name]["params"] for key in keys for name in _enrichments(adata, key)]
         described = [*quality.preprocessing(adata), *handling.filters(adata, first), *methods.paragraph(steps, alpha)]
         genome = build_of(adata)
+        releases = " and ".join(dict.fromkeys(result.version for result in results.values()))
         opening = (
-            f"The data were analysed with dmrkit {first['version']} in Python {platform.python_version()}"
+            f"The data were analysed with dmrkit {releases} in Python {platform.python_version()}"
             f"{f', on genome build {genome}' if genome else ''}."
         )
         template = resources.files("dmrkit.pl._report").joinpath("report.html").read_text("utf-8")
