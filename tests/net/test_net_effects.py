@@ -61,6 +61,10 @@ def test_effects_and_means(name, kind):
             members = [own[own["varies"]] for own in members]
         plain = pd.DataFrame([own.mean() for own in members], table.index)
         for column in table.columns.intersection(["delta_beta", "mean_beta_day2", "mean_beta_day10"]):
+            if kind == "counts" and "sd_beta" in table and column != "delta_beta":
+                # Beside an SD, a mean is that of the samples.
+                study = studies.make(kind)
+                plain[column] = study.to_df()[study.obs["group"] == column.removeprefix("mean_beta_")].mean()
             # A sample's mean has to predict its missing M-values, and a prediction of betas would differ a little.
             predicted = (name, kind, column) == ("region_mean", "arrays", "delta_beta")
             assert_allclose(table[column], plain[column], atol=0.002 if predicted else 1e-8, err_msg=column)

@@ -16,6 +16,10 @@ def test_swapping_the_reference(name, kind):
         other = swapped[place]
         for column in table.columns.intersection(KEPT):
             assert_allclose(other[column].astype(float), table[column].astype(float), 1e-5, 1e-9, err_msg=column)
+        if name == "replicate":
+            # This estimate is in the direction of the discovery, whose reference was swapped too.
+            other = other.assign(estimate=-other["estimate"]) if "estimate" in other else other
+            other = other.assign(ci_low=-other["ci_high"], ci_high=-other["ci_low"]) if "ci_low" in other else other
         for column in table.columns.intersection(TURNED):
             assert_allclose(other[column], -table[column], 1e-5, 1e-9, err_msg=column)
         if "ci_low" in table:

@@ -93,15 +93,17 @@ class _Coefficient:
         return self.n_reads / (self.n_reads + 1) / (side.run_level * (1 - side.run_level) * np.log(2))
 
 
-def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None) -> ReadEffects:
+def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None, turned: Bools | None = None) -> ReadEffects:
     """Return the effects of the tested terms on each site of a chunk of counts, or on each run of them.
 
     An error is the larger of two. One comes from the samples' residuals over the run (HC2, clustered by subject), and
     allows for correlated sites. The other is what the beta-binomial distribution gives these reads, which a few samples
-    may agree more closely than by chance.
+    may agree more closely than by chance. At sites that are ``turned``, the unmethylated reads are what is counted.
     """
     reads = chunk.pooled_reads
     assert reads is not None
+    if turned is not None:
+        reads = reads._replace(proportions=np.where(turned[:, None], 1 - reads.proportions, reads.proportions))
     bounds = np.arange(len(chunk.columns) + 1) if bounds is None else bounds
     subjects = model.subjects
     if model.correlation < 1:

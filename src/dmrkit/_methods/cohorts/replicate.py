@@ -1,6 +1,7 @@
 """A discovery study's hits, tested in another study."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from dmrkit._design.provenance import current_result
 from dmrkit._genome.coordinates import COLUMNS, base_ids, canonical, region_text
 from dmrkit._inference import tails
 from dmrkit._inference.linear import fitted_slopes
+from dmrkit._inference.read_effects import Effect, read_effects
 from dmrkit._inference.single import Rows
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import run_ids
@@ -22,6 +24,7 @@ from dmrkit._methods import registry
 from dmrkit._methods.cohorts.validity import check_contrasts, check_directions, check_other_samples
 from dmrkit._methods.shared.fitted import Fitted
 from dmrkit._methods.shared.given import Given
+from dmrkit._methods.shared.levels import Unit, replace_effect
 from dmrkit._methods.shared.means import level_means
 from dmrkit._methods.shared.moderated import Moderated
 from dmrkit._utils.log import logger, quietly
@@ -34,6 +37,12 @@ class _Hits(NamedTuple):
     members: pd.DataFrame
     """Each probe of each hit: its ``owner`` among them, its ``id``, its coordinates, and the ``sign`` of its change."""
     contrast: str
+
+
+class _OfReads(NamedTuple):
+    effect: Effect
+    """In the direction of the discovery."""
+    delta_beta: Floats
 
 
 def _hits(data: Data, key: str, alpha: float) -> _Hits:
@@ -125,6 +134,10 @@ class Replicate(Moderated):
     alpha: float = 0.05
     same_coding: bool = False
 
+    @property
+    def unit(self) -> Unit:
+        return "other"
+
     def compute(self) -> Result:
         self.require_one_term()
         discovery = modality(self.discovery, None, self.key)
@@ -142,17 +155,27 @@ class Replicate(Moderated):
         found = found.assign(name=found.get("name", found["place"]))
         owners, owner = np.unique(members["owner"], return_inverse=True)
         given = Given.of_members(self, found["name"].iloc[owners], owner, members["probe"].to_numpy(np.int64))
-        given.keep_observed(self)
+        given.keep_observed(self, self.model)
         signs = members["sign"].set_axis([owner, members["probe"]])[list(zip(given.owner, given.probe, strict=True))]
         turned: Floats = signs.to_numpy()[:, None]
 
         def scores(chunk: Chunk) -> Rows:
             weights = np.ones(len(chunk.columns)) if chunk.sds is None else chunk.sds**-2
             weights /= (np.add.reduceat(weights, chunk.bounds[:-1]) / np.diff(chunk.bounds))[run_ids(chunk.bounds)]
-            parts = turned[chunk.span] * chunk.m_values, chunk.linear_betas
-            return Rows(*(level_means(self.model, part * weights[:, None], chunk.bounds) for part in parts))
+            m_values = turned[chunk.span] * chunk.m_values * weights[:, None]
+            means = partial(level_means, self.model, bounds=chunk.bounds)
+            return Rows(
+                means(m_values, with_effect=True), means(chunk.linear_betas, with_effect=True), stand_in=means(m_values)
+            )
+
+        def of_reads(chunk: Chunk) -> _OfReads:
+            aligned = read_effects(self.model, chunk, chunk.bounds, turned[chunk.span, 0] < 0)
+            return _OfReads(aligned.m_values, read_effects(self.model, chunk, chunk.bounds).betas.estimate[:, 0])
 
         tests, _ = self.moderated_tests(given.columns, scores, given.bounds)
+        if self.values.coverage is not None:
+            effect, tests["delta_beta"] = self.map_chunks(given.columns, of_reads, given.bounds)
+            replace_effect(tests, effect, signed=True)
         half, same = -np.log(10) * tests["neg_log10_p"].to_numpy() - np.log(2), tests["estimate"].to_numpy() > 0
         if not (names_agree or self.same_coding):
             check_directions(tests["estimate"].to_numpy(), half, self.design.contrast, hits.contrast)

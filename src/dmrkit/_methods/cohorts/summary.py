@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from dmrkit._core.values import Chunk
 from dmrkit._genome.coordinates import base_ids
-from dmrkit._inference.linear import standard_error, statistic
+from dmrkit._inference.read_effects import ProbeEffects, own_effects
 from dmrkit._inference.scheme import enough_permutations
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, complete_basis
@@ -31,6 +31,7 @@ _LEAST_DF = 25
 
 class _Examined(NamedTuple):
     fit: LinearFit
+    effects: ProbeEffects
     verdict: Verdict
 
 
@@ -88,19 +89,20 @@ class DmrffSummary(Fitted):
         """Return the summary, and write it if asked to."""
         if self.path is not None and Path(self.path).suffix != ".h5ad":
             raise ValueError(f"A summary is an h5ad file, so path={str(self.path)!r} must end in .h5ad.")
+        self.require_one_term()
         if (df := complete_basis(self.design.model).counts[DF]) < _LEAST_DF:
             raise ValueError(
                 f"This cohort has {df} residual degrees of freedom. Below {_LEAST_DF}, its summary could show who is "
                 "in it."
             )
         groups, genome = Groups.of(self), self.places
-        engine = self.make_engine(enough_permutations(self.adata.n_vars), 0)
+        engine = self.make_engine(enough_permutations(self.probe_sample.n_testable), 0)
 
         def examine(chunk: Chunk) -> _Examined:
-            fit = fit_chunk(self, chunk)
-            return _Examined(fit, groups.judge(chunk, fit.df))
+            fit = fit_chunk(self, chunk, unmoderated=True)
+            return _Examined(fit, own_effects(self.model, chunk, fit), groups.judge(chunk, fit.df))
 
-        fit, verdict = self.map_chunks(genome.columns, examine)
+        fit, effects, verdict = self.map_chunks(genome.columns, examine)
         fit.status[~verdict.test] = status.TOO_FEW
         kept = usable(self, fit.status)
         kept = kept[np.isin(genome.columns[kept], without_genotypes(self.adata.var_names, genome.columns))]
@@ -113,9 +115,10 @@ class DmrffSummary(Fitted):
             return describe(self.model, engine, groups, chunk, unadjusted[chunk.columns])
 
         shared = self.map_chunks(columns, work, overlap=N_NEIGHBOURS)
-        errors, t = standard_error(fit)[kept], statistic(fit)[kept]
+        estimate = effects.estimate[kept, 0]
+        errors = effects.error[kept]
         log_p = shared.strengths.null.p_values(shared.strengths.observed, "fdr_bh").log_p
-        tests = probe_tests(fit.estimate[kept], errors, t, log_p, fit.beta_estimate[kept], fit.status[kept])
+        tests = probe_tests(estimate, errors, estimate / errors, log_p, effects.delta_beta[kept], fit.status[kept])
         tests = tests.drop(columns=["ci_low", "ci_high"]).assign(sd=shared.sd, order=np.arange(len(kept)))
         places = {"Chromosome": genome.chromosome[kept], "Start": genome.start[kept], "End": genome.end[kept]}
         params = {name: self.params[name] for name in SHARED_PARAMS}

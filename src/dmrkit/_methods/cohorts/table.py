@@ -13,7 +13,8 @@ from dmrkit._core.values import Chunk
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import agreeing_errors
-from dmrkit._inference.linear import least_squares, standard_error, with_finite_t
+from dmrkit._inference.linear import least_squares, with_finite_t
+from dmrkit._inference.read_effects import ProbeEffects, own_effects
 from dmrkit._inference.scheme import enough_permutations
 from dmrkit._inference.scores import Scores, Strengths
 from dmrkit._kernels import status
@@ -30,6 +31,7 @@ from dmrkit.io._summaries import KEY, SHARED_PARAMS, check_table_path, probe_tes
 
 class _Described(NamedTuple):
     fit: LinearFit
+    effects: ProbeEffects
     moments: Floats
     """Probes x (count, mean, SD) x (all samples, then each group)."""
     strengths: Strengths | None
@@ -65,8 +67,9 @@ class CohortSummary(Fitted):
     which it is smaller has no result. Where any other level of the variable or of a covariate is smaller, the SDs and
     the levels' means are missing. Probes that measure genotypes are left out.
 
-    Effects are those of least squares. By default each standard error is scaled so that ``estimate / se`` gives the
-    calibrated p-value. Any meta-analysis program that combines such tables then controls its error rate.
+    Effects are those of least squares, weighted by depth for counts. By default each standard error is scaled so that
+    ``estimate / se`` gives the calibrated p-value. Any meta-analysis program that combines such tables then controls
+    its error rate. The means and SDs are those of the samples, whatever their depth.
 
     Parameters
     ----------
@@ -112,32 +115,34 @@ class CohortSummary(Fitted):
             check_table_path(self.path)
         sizes = Groups.of(self)
         columns = without_genotypes(self.adata.var_names, np.arange(self.adata.n_vars))
-        engine = self.make_engine(enough_permutations(self.adata.n_vars), 0) if self.calibrated else None
+        engine = self.make_engine(enough_permutations(self.probe_sample.n_testable), 0) if self.calibrated else None
         groups = group_members(self.design)
         groups = groups.drop(columns=sizes.too_small(groups))
         members = np.c_[np.ones(len(groups)), groups]
 
         def work(chunk: Chunk) -> _Described:
-            values = chunk.linear_betas if self.effect == "beta" else chunk.m_values
+            on_betas = self.effect == "beta"
+            values = chunk.linear_betas if on_betas else chunk.m_values
             fit = with_finite_t(least_squares(self.model, values, chunk.betas_if_any), chunk.sds)
+            effects = own_effects(self.model, chunk, fit, on_betas=on_betas)
             strengths = Scores.of(engine, chunk.scores).test_each() if engine else None
-            return _Described(fit, _moments(sample_betas(chunk)[0], members), strengths, sizes.judge(chunk, fit.df))
+            moments = _moments(sample_betas(chunk)[0], members)
+            return _Described(fit, effects, moments, strengths, sizes.judge(chunk, fit.df))
 
-        fit, moments, strengths, verdict = self.map_chunks(columns, work)
+        fit, effects, moments, strengths, verdict = self.map_chunks(columns, work)
         state = fit.status
         state[~verdict.test] = status.TOO_FEW
         _withhold(moments, verdict)
         if strengths is not None:
             state[(state == status.OK) & np.isnan(strengths.observed)] = status.NOT_ESTIMABLE
-        estimate, ols = (
-            np.where(state == status.OK, part, np.nan) for part in (fit.estimate[:, 0], standard_error(fit))
-        )
+        estimate = np.where(state == status.OK, effects.estimate[:, 0], np.nan)
+        ols = np.where(state == status.OK, effects.error, np.nan)
         log_p = plain = tails.log_f_tail((estimate / ols) ** 2, 1, fit.df)
         error, margin = ols, tails.t_critical(fit.df.clip(1)) * ols
         if strengths is not None:
             error = agreeing_errors(estimate, ols, strengths.null.p_values(strengths.observed, "fdr_bh").log_p)
             log_p, margin = tails.log_chi2_tail((estimate / error) ** 2, 1), tails.Z_CRITICAL * error
-        delta_beta = np.where(verdict.test, fit.beta_estimate[:, 0], np.nan)
+        delta_beta = np.where(verdict.test, effects.delta_beta[:, 0], np.nan)
         tests = probe_tests(estimate, error, estimate / error, log_p, delta_beta, state)
         tests = tests.assign(ci_low=estimate - margin, ci_high=estimate + margin, se_ols=ols)
         unit = "" if self.values.scale == "linear" else "_beta"

@@ -7,7 +7,8 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.results import Result
-from dmrkit._core.values import Values, read_probes, some_columns
+from dmrkit._core.sampling import some_columns
+from dmrkit._core.values import Values, read_probes
 from dmrkit._design.terms import without_codes
 from dmrkit._genome.coordinates import base_ids
 from dmrkit._inference import tails
