@@ -141,3 +141,12 @@ def test_variability_in_an_interaction_is_measured_from_the_median_of_each_cell(
     cells = [m_values(study)[2 * u + z == cell] for cell in range(4)]
     means = [np.abs(m - np.median(m, axis=0)).mean(axis=0) / np.sqrt(1 - 1 / len(m)) for m in cells]
     assert_allclose(study.varm["diff_variance"]["estimate"], np.dot([1, -1, -1, 1], means))
+
+
+def test_fractions_that_are_zero_to_rounding_are_covariates_like_any_others(study):
+    fractions = np.c_[np.random.default_rng(0).dirichlet([8, 3, 1], study.n_obs), np.zeros(study.n_obs)]
+    study.obsm["exact"], study.obsm["solved"] = fractions, fractions.copy()
+    study.obsm["solved"][::3, 3] = -1e-18
+    for name in ("exact", "solved"):
+        dk.tl.ewas(study, "group", covariates=name, inference="published", key_added=f"given_{name}")
+    np.testing.assert_allclose(study.varm["given_solved"]["pvalue"], study.varm["given_exact"]["pvalue"])

@@ -39,3 +39,10 @@ def test_numbers_that_are_plainly_labels_are_a_factor(study, name, covariate, ma
     for key, covariates in (("numbers", covariate), ("words", "letters")):
         dk.tl.ewas(study, "group", covariates=covariates, inference="published", key_added=key)
     np.testing.assert_allclose(study.varm["numbers"]["pvalue"], study.varm["words"]["pvalue"], rtol=1e-6)
+
+
+def test_numbers_that_were_declared_a_factor_stay_one_through_a_reader(study):
+    doses = pd.Categorical(10 ** (np.arange(study.n_obs) % 3))
+    read = dk.io.read_betas(study.to_df().T, samples=study.obs.assign(dose=doses))
+    dk.tl.ewas(read, "dose", inference="published")
+    assert read.uns["ewas"]["params"]["contrast"] == "dose: 10, 100 vs 1"

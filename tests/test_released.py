@@ -58,3 +58,12 @@ def test_old_and_new_summaries_combine(old, folder):
     new, stored = regions("calibrated")
     assert_allclose(new["estimate"], stored["estimate"], rtol=0.1)
     assert_allclose(np.sqrt(new["neg_log10_p"]), np.sqrt(stored["neg_log10_p"]), atol=0.3)
+
+
+def test_the_report_names_the_release_that_computed_each_result(old, tmp_path):
+    dk.tl.ewas(old, "group", key_added="second")
+    # Release 0.2.0 stored such a result under the number 0.1.0.
+    old.uns["second"]["params"]["version"] = "0.1.0"
+    dk.tl.dmrff(old, "group", key_added="new")
+    dk.pl.report(old, tmp_path / "report.html", keys=["ewas", "second", "new"], n_top=0)
+    assert f"dmrkit 0.1.0 and 0.2.0 and {dk.__version__} in" in (tmp_path / "report.html").read_text()

@@ -9,7 +9,7 @@ from anndata import AnnData
 from dmrkit import get, io, pl, tl
 from dmrkit._cli.plan import Plan
 from dmrkit._cli.prepare import prepare
-from dmrkit._core.container import Data, build_of, modality
+from dmrkit._core.container import Data, build_of, modality, placed_var
 from dmrkit._core.depth import is_whole_genome
 from dmrkit._core.results import Result
 from dmrkit._design.study import Study
@@ -72,7 +72,7 @@ def _of_samples(study: AnnData, plan: Plan) -> list[str]:
 
 def analyse(study: AnnData, plan: Plan) -> list[str]:
     """Run the plan, and return the keys of its results."""
-    if "Start" not in study.var:
+    if "Start" not in placed_var(study):
         raise ValueError("The probes have no positions. Give them with --probes and --genome.")
     Genome.of(study.var)
     sources, has_genes = plan.some("genes", "islands", "features"), plan.genes is not None or "gene" in study.var

@@ -13,7 +13,6 @@ from dmrkit._core.depth import is_sequenced
 from dmrkit._core.values import is_methylation
 from dmrkit._design.variables import blank_as_missing, check_spelling
 from dmrkit._genome.builds import check_build_in_name
-from dmrkit._genome.coordinates import base_ids
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.bed import read_bed
 from dmrkit.io._table.text import Delimited
@@ -40,10 +39,7 @@ def _mask(study: AnnData, name: str | None) -> str | list[str] | pd.DataFrame | 
     if name.lower().endswith((".bed", ".bed.gz")):
         check_build_in_name(build_of(study), name)
         return read_bed(path)
-    ids = Delimited(path, named=False).read([0]).text(0).dropna()
-    if not (base_ids(study.var_names).isin(ids) | study.var_names.isin(ids)).any():
-        raise ValueError(f"The first column of {name} has {listing(ids[:3])}, and none of the study's probe ids.")
-    return list(ids)
+    return list(Delimited(path, named=False).read([0]).text(0).dropna())
 
 
 def prepare(study: AnnData, plan: Plan) -> dict[str, Any]:

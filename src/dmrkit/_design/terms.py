@@ -26,6 +26,7 @@ _MARK = "\N{INVISIBLE SEPARATOR}"
 _INTERCEPT = Term([Factor("1", eval_method="literal")])
 # Fractions that were saved with three decimals still sum to 1 within this.
 _ROUNDED_SUM = 0.005
+_ROUNDED_ZERO = 1e-7
 _MOST_CODES = 9
 
 
@@ -48,6 +49,17 @@ class Side:
     """The columns that were given by name: those of each ``obsm`` entry, and those of ``obs``."""
 
 
+def _exact_fractions(table: pd.DataFrame) -> pd.DataFrame:
+    """Return any fractions in which a solver has left traces of zeros, without them. They would pass for variation."""
+    numbers = table.select_dtypes("floating")
+    traces = (numbers.abs() < _ROUNDED_ZERO) & (numbers != 0)
+    if not traces.any(axis=None):
+        return table[[]]
+    cleaned = table.assign(**numbers.mask(traces, 0.0))
+    # A measurement may well be this small.
+    return cleaned[_fractions_among(cleaned.dropna())]
+
+
 def read_side(samples: Samples, names: Names | None) -> Side:
     """Look up names, and parse the entries that start with ``~``."""
     terms: list[Term] = []
@@ -67,6 +79,8 @@ def read_side(samples: Samples, names: Names | None) -> Side:
     table = pd.DataFrame(
         {name: blank_as_missing(column) for name, column in columns.items()}, index=samples.adata.obs_names
     )
+    for source in sources.values():
+        table = table.assign(**_exact_fractions(table[list(dict.fromkeys(source))]))
     return Side(list(dict.fromkeys(terms)), table, bool(formulas), list(sources.values()))
 
 
@@ -76,15 +90,21 @@ def _are_fractions(parts: pd.DataFrame) -> bool:
     return whole and parts.any().sum() > 1 and not parts.isin([0, 1]).all(axis=None)
 
 
-def _implied_fractions(table: pd.DataFrame) -> list[str]:
-    """If columns are fractions of a whole, return the largest, and any that are too rare to add to the others."""
+def _fractions_among(table: pd.DataFrame) -> list[str]:
+    """Return the columns that are fractions of a whole, if there are any."""
     parts = table.select_dtypes("number").astype(float)
     parts = parts.loc[:, ((parts >= 0) & (parts <= 100)).all()]
     if not parts.empty and not _are_fractions(parts):
         # Among other covariates, the fractions are those that a fit of the constant needs.
         weights = np.linalg.lstsq(parts.to_numpy(), np.ones(len(parts)))[0]
         parts = parts.loc[:, (weights > weights.max() / 2) | ~parts.any()]
-    if not _are_fractions(parts):
+    return list(parts) if _are_fractions(parts) else []
+
+
+def _implied_fractions(table: pd.DataFrame) -> list[str]:
+    """If columns are fractions of a whole, return the largest, and any that are too rare to add to the others."""
+    parts = table[_fractions_among(table)].astype(float)
+    if parts.empty:
         return []
     largest = parts.mean().idxmax()
     others = parts.drop(columns=largest)

@@ -96,6 +96,7 @@ def read_expression(
             {"strand": "category"}
         )
         expression.uns["transcripts"].attrs = {}
+        record(expression, has_transcripts=True)
     if (highest := np.nanmax(matrix.values)) > _MAX_LOGGED:
         logger.warning(
             "%s has values up to %.6g, so they are not logarithms. Normalise them and take logs before testing.",

@@ -51,11 +51,12 @@ def _genes(var: pd.DataFrame, view: pd.DataFrame, genes: pd.DataFrame | None) ->
         near = _within(var.dropna(subset=COLUMNS), view)
         links = split_lists(near["gene"])
         genes = near[COLUMNS].iloc[links["row"]].assign(gene=links["item"].array, strand="")
-    extents = {"Start": "min", "End": "max", "strand": "first"}
-    shown = (
-        _within(genes, view).reindex(columns=["gene", *extents]).astype({"Start": float, "End": float, "strand": "str"})
-    )
-    return style.with_symbols(shown.groupby("gene", as_index=False).agg(extents))
+    extents = {"gene": "first", "Start": "min", "End": "max", "strand": "first"}
+    near = _within(genes, view)
+    shown = near.reindex(columns=list(extents)).astype({"Start": float, "End": float, "strand": "str"})
+    # One name may have several loci.
+    loci = near.get("gene_id", near["gene"]).to_numpy()
+    return style.with_symbols(shown.groupby(loci).agg(extents).reset_index(drop=True))
 
 
 def _islands(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.container import FORMAT, Data, Samples, build_of, placed_var, taken_as_is
+from dmrkit._core.container import FORMAT, Data, Samples, build_of, metadata, placed_var, taken_as_is
 from dmrkit._design.omics import expression_name
 from dmrkit._design.terms import as_list
 from dmrkit._genome import links
@@ -43,6 +43,11 @@ class Expression(NamedTuple):
         if genes is not None:
             transcripts = genes_for_probes(genes, var, build, genome=genome)
             table = place_genes(rna.var_names, transcripts)
+        elif transcripts is None and metadata(rna).get("has_transcripts"):
+            raise ValueError(
+                f"{name!r} was read with its genes' transcripts, but has lost them, as when anndata.concat drops uns. "
+                "Pass the GTF again as genes=."
+            )
         elif not set(COLUMNS) <= set(table := placed_var(rna)):
             raise ValueError(
                 f"var of {name!r} lacks Chromosome, Start or End, so its {len(table):,} genes have no coordinates. "

@@ -10,7 +10,7 @@ from anndata import AnnData
 from scipy import stats
 
 from dmrkit._core.call import Call, FollowUp, Seed, as_seed
-from dmrkit._core.container import Samples
+from dmrkit._core.container import Samples, metadata
 from dmrkit._core.results import Result
 from dmrkit._design.provenance import current_result
 from dmrkit._design.shuffles import shuffler
@@ -31,7 +31,7 @@ def _stand_in(call: Call, params: Mapping[str, Any]) -> AnnData:
     adata, samples = call.adata, Samples(call.data, call.adata)
     obs, names = samples.obs(), [*as_list(params["variable"]), *as_list(params["covariates"])]
     beside = ["detection_p"] + ["coverage"] * (params.get("layer") is None)
-    kept = [name for name in ("dmrkit", params.get("blocks", "")) if name in adata.uns]
+    kept = [name for name in [params.get("blocks", "")] if name in adata.uns]
     return AnnData(
         adata.X if params.get("layer") is None else adata.layers[params["layer"]],
         obs=obs,
@@ -39,7 +39,7 @@ def _stand_in(call: Call, params: Mapping[str, Any]) -> AnnData:
         layers={name: adata.layers[name] for name in beside if name in adata.layers},
         obsm={name: samples.table(name) for name in names if name not in obs and not name.startswith("~")},
         varm={name: adata.varm[name] for name in kept if name in adata.varm},
-        uns={name: adata.uns[name] for name in kept},
+        uns={name: adata.uns[name] for name in kept} | {"dmrkit": dict(metadata(adata))},
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.container import Data, Samples
+from dmrkit._core.container import Data
 from dmrkit._core.results import Result, check_free, check_key
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design, is_testable
@@ -23,22 +23,6 @@ from dmrkit._methods.shared.moderated import Moderated
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
-
-# Solvers such as EpiDISH's give an absent cell type as -1e-18 or, in single precision, 1e-8.
-_ROUNDING = 1e-7
-
-
-@dataclass(frozen=True)
-class _WithExactZeros(Samples):
-    """Has zeros for the fractions that are zero to rounding, which would pass for a cell type that varies."""
-
-    fractions: Sequence[str]
-
-    def table(self, name: str) -> pd.DataFrame:
-        table = super().table(name)
-        if name not in self.fractions:
-            return table
-        return table.mask(table.apply(pd.to_numeric, errors="coerce").abs() < _ROUNDING, 0)
 
 
 @dataclass(kw_only=True)
@@ -85,11 +69,6 @@ class CellTypeEffects(Moderated):
     def __post_init__(self) -> None:
         self.covariates = list(dict.fromkeys([*as_list(self.covariates), *as_list(self.fractions)]))
         super().__post_init__()
-
-    @property
-    def samples(self) -> Samples:
-        """Where the variable, the fractions and the covariates are looked up."""
-        return _WithExactZeros(self.data, self.adata, as_list(self.fractions))
 
     def scores(self, chunk: Chunk) -> Floats:
         """Return the betas, since it is those that mix in proportion to the fractions."""
