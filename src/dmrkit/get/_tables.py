@@ -135,7 +135,7 @@ def ranked(adata: AnnData, result: Result, key: str, alpha: float | None = None)
 
 def unplaced(adata: AnnData, result: Result, key: str, alpha: float | None = None) -> pd.DataFrame:
     """Return the tests of single probes that :func:`ranked` leaves out, as they have no coordinates."""
-    tests = result.probes[pd.DataFrame(adata.var)[COLUMNS].isna().any(axis=1).to_numpy()]
+    tests = result.probes[placed_var(adata)[COLUMNS].isna().any(axis=1).to_numpy()]
     return tests if alpha is None else tests[significant(tests, key, alpha)]
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
+from dmrkit._core.container import record
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
