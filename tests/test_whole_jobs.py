@@ -77,7 +77,7 @@ def test_settings_as_typed(files, tmp_path):
     ("extra", "message"),
     [
         ("--mask", "no file, and no column"),
-        ("--mask genes.csv", "none of the study's probe ids"),
+        ("--mask genes.csv", "The mask matches nothing"),
         ("--gene-sets sets.gmt", "need genes"),
         ("--expression rna.csv", "have no positions"),
         ("--n-sv 2", "options of --sva"),

@@ -11,6 +11,7 @@ from dmrkit._core.arguments import documented
 from dmrkit._core.hits import region_members
 from dmrkit._core.results import Result
 from dmrkit._genome.coordinates import COLUMNS, region_text
+from dmrkit._genome.probe_ids import named_by, one_probe
 from dmrkit._inference import tails
 from dmrkit._inference.pooling import Pooled
 from dmrkit._kernels.jit import Floats
@@ -70,6 +71,8 @@ def cohorts(data: AnnData, test: str | int | None = None, *, key: str | None = N
     if not result.has_regions and isinstance(chosen, int | np.integer) and 0 <= chosen < data.n_vars:
         # As in the index of get.regions.
         chosen = data.var_names[int(chosen)]
+    if isinstance(chosen, str) and not result.has_regions and named_by(pd.Index([chosen]), data.var_names).any():
+        chosen = data.var_names[one_probe(chosen, data.var_names)]
     if chosen not in result.tests.index:
         unit = "region" if result.has_regions else "probe"
         raise KeyError(f"There is no {unit} {chosen!r}. A probe is named by its id, and a region by its id and key=.")

@@ -83,6 +83,7 @@ class Collection:
     dfs: list[float] = field(default_factory=list)
     n: Floats = field(default_factory=lambda: np.zeros(0))
     """Each probe's samples in all cohorts; NaN if one does not say."""
+    chromosomes: dict[str, str] = field(default_factory=dict)
     places: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=COLUMNS))
     """By the probes' positions in ``ids``."""
     _cohorts: list[_Cohort] = field(default_factory=list)
@@ -121,13 +122,17 @@ class Collection:
         self.ids = self.ids.append(ids[new])
         return rows
 
+    def _first_spelling(self, chromosome: str) -> str:
+        """Return a chromosome as the first cohort that has it spells it."""
+        return self.chromosomes.setdefault(canonical(chromosome), str(chromosome))
+
     def _place(self, adata: AnnData, rows: Ints) -> None:
-        if not (self.placed and set(COLUMNS) <= set(adata.var)):
+        if not (self.placed and set(COLUMNS) <= set(placed_var(adata))):
             return
         check_same_build(self.genome, build := build_of(adata), "It")
         own = placed_var(adata)[COLUMNS].set_axis(rows).dropna().astype({"Start": np.int64, "End": np.int64})
         own = own[~own.index.duplicated()]
-        own["Chromosome"] = own["Chromosome"].astype("category").map(lambda name: f"chr{canonical(name)}")
+        own["Chromosome"] = own["Chromosome"].astype("category").map(self._first_spelling)
         known = own.index.isin(self.places.index)
         before, now = self.places.loc[own.index[known]], own[known]
         moved = (before["Start"] != now["Start"]) | (
@@ -174,7 +179,7 @@ class Collection:
 
         size = result.params.get("n_samples", len(result.params.get("samples_used", ())) or np.nan)
         n = result.probes.get("n", pd.Series(size, range(adata.n_vars))).to_numpy(float)
-        self.sizes.append(float(pd.Series(n).median()))
+        self.sizes.append(float(pd.Series(n[~untested]).median()))
         n = np.where(untested, 0, n)
         if len(cpgs) < len(owner):
             logger.info("Averaging the replicate probes of the cohort %r.", name)
