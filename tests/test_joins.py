@@ -33,6 +33,17 @@ def test_the_readers_threshold_survives_joining_and_saving(scanned, tmp_path, wr
     assert_array_equal(failed_share(saved), 0)
 
 
+def test_null_check_keeps_the_threshold_of_a_joined_study():
+    study = dk.datasets.simulate(20, 100, effect=0)
+    study.layers["detection_p"] = np.where(np.arange(100) < 50, 0.03, np.zeros(study.shape))
+    dk.pp.filter_probes(study, max_detection_p=0.05)
+    joined = rejoined(study)
+    for each in (study, joined):
+        dk.tl.ewas(each, "group", inference="published")
+        dk.tl.null_check(each, "ewas", n_shuffles=3)
+    pd.testing.assert_frame_equal(joined.uns["null_check"]["shuffles"], study.uns["null_check"]["shuffles"])
+
+
 def test_a_filters_threshold_survives(scanned):
     strict = dk.pp.filter_probes(scanned, max_detection_p=0.02, max_missing=1, copy=True)
     assert failed_share(strict).min() > 0.1

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from anndata import AnnData, read_h5ad
+from anndata import AnnData, concat, read_h5ad
 from helpers import EVERY, from_m_values, m_values
 from mudata import MuData
 from numpy.testing import assert_allclose
@@ -175,6 +175,11 @@ def test_every_transcript_counts_wherever_the_genes_were_given(found, tmp_path):
     both = MuData({"meth": found, "rna": read_h5ad(tmp_path / "rna.h5ad")})
     assert dk.get.genes(both, "scan")[["relation", "tss_distance"]].to_numpy().tolist() == [["promoter", 0]]
     assert "promoter" in dk.pl.region(both, "scan").axes[-1].get_xticklabels()[0].get_text()
+
+    joined = MuData({"meth": found, "rna": concat([both["rna"][:20], both["rna"][20:]], merge="same")})
+    with pytest.raises(ValueError, match="Pass the GTF again as genes="):
+        dk.get.genes(joined, "scan")
+    assert dk.get.genes(joined, "scan", genes=gtf, genome="hg19")["relation"].tolist() == ["promoter"]
 
 
 def test_a_second_annotation_keeps_the_first(found):

@@ -29,7 +29,8 @@ def test_gene_tables(kind, tmp_path):
     rna = dk.io.read_expression(VALUES, samples=samples, genes=path, genome="GRCh38")
     assert places(rna) == PLACES
     assert list(rna.obs["age"]) == [1, 2, 3]
-    assert rna.uns["dmrkit"] == {"format": 1, "scale": "linear", "genome": "hg38"}
+    kept = {"has_transcripts": True} if "transcripts" in rna.uns else {}
+    assert rna.uns["dmrkit"] == {"format": 1, "scale": "linear", "genome": "hg38"} | kept
     assert_array_equal(rna.X, VALUES.T)
 
 
