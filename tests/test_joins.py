@@ -34,7 +34,7 @@ def test_the_readers_threshold_survives_joining_and_saving(scanned, tmp_path, wr
 
 
 def test_null_check_keeps_the_threshold_of_a_joined_study():
-    study = dk.datasets.simulate(20, 100, effect=0)
+    study = dk.datasets.simulate(20, 100, n_regions=0, large_region=False)
     study.layers["detection_p"] = np.where(np.arange(100) < 50, 0.03, np.zeros(study.shape))
     dk.pp.filter_probes(study, max_detection_p=0.05)
     joined = rejoined(study)
