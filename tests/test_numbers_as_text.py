@@ -41,6 +41,14 @@ def test_numbers_that_are_plainly_labels_are_a_factor(study, name, covariate, ma
     np.testing.assert_allclose(study.varm["numbers"]["pvalue"], study.varm["words"]["pvalue"], rtol=1e-6)
 
 
+def test_a_reader_takes_a_measurement_as_text_for_numbers(study):
+    ages = [None, "NA", *map(str, range(20, 18 + study.n_obs))]
+    stages = (np.arange(study.n_obs) % 3).astype(str)
+    read = dk.io.read_betas(study.to_df().T, samples=study.obs.assign(age=ages, stage=stages))
+    np.testing.assert_array_equal(read.obs["age"], [np.nan, np.nan, *range(20, 18 + study.n_obs)])
+    assert read.obs["stage"].tolist() == stages.tolist()
+
+
 def test_numbers_that_were_declared_a_factor_stay_one_through_a_reader(study):
     doses = pd.Categorical(10 ** (np.arange(study.n_obs) % 3))
     read = dk.io.read_betas(study.to_df().T, samples=study.obs.assign(dose=doses))

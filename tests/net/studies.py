@@ -79,14 +79,14 @@ def _like(study, obs, var, betas):
 
 
 def with_untestable_probes(study, lacking_in_a_group):
-    """Put an empty probe after every second one, and 60 more at the end, which the reference group may have."""
+    """Put a probe after every second one, and 60 at the end. They are empty, or half of them in one group only."""
     end = np.r_[study.var["End"].to_numpy(int)[::2] + 20, 500_000 + 60 * np.arange(60)]
     var = sites_at(end, [f"cg9{j:07}" for j in range(len(end))]).assign(genome="simulated", stretch=None, gene=None)
     var.loc[var["End"] < 500_000, "stretch"] = study.var["stretch"].to_numpy()[::2]
     betas = np.full((study.n_obs, len(end)), np.nan)
     reference = (study.obs["group"] == "day2").to_numpy()
     if lacking_in_a_group:
-        betas[reference, -60:] = np.random.default_rng(1).integers(2, size=(reference.sum(), 60))
+        betas[reference, 1::2] = np.random.default_rng(1).integers(2, size=betas[reference, 1::2].shape)
     joined = ad.concat([study, _like(study, study.obs, var, betas)], axis=1, merge="same")
     joined.uns = study.uns.copy()
     return joined

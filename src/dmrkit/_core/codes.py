@@ -19,6 +19,8 @@ _WORDS = (
 )
 # The M-value of the smallest beta that a float can tell from 1.
 _LARGEST_M = 53
+# No measurement is written like this: one digit as the code of a category, a leading zero, or the number of a chip.
+_LABEL_NUMBER = r"\d|0\d+|\d{9,}"
 _LABELS = re.compile(
     r"(?i)(sample\W?_?)?(sentrix|slide|barcode|(bead)?chip|plate|batch|pair|subject|donor|patient|family)"
     r"([\W_]*(id|barcode([\W_]*a)?|number|no))?"
@@ -28,6 +30,11 @@ _LABELS = re.compile(
 def names_labels(name: str) -> bool:
     """Say whether a column's name shows that its numbers stand for chips, plates, batches, pairs or subjects."""
     return _LABELS.fullmatch(name) is not None
+
+
+def are_plain_labels(name: str, levels: pd.Series) -> bool:
+    """Say whether distinct texts that all read as numbers plainly name groups. Two give one model either way."""
+    return len(levels) <= 2 or names_labels(name) or bool(levels.str.strip().str.fullmatch(_LABEL_NUMBER).all())
 
 
 def _number_codes(values: Floats) -> list[float]:

@@ -7,13 +7,11 @@ import pandas as pd
 from natsort import natsorted
 from pandas.api import types
 
-from dmrkit._core.codes import names_labels
+from dmrkit._core.codes import are_plain_labels
 from dmrkit._utils.text import label, listing
 
 # Nobody tests a factor with more levels than this if they are numbers, dates or doses.
 _MAX_NUMBERED_LEVELS = 12
-# No measurement is written like this: one digit as the code of a category, a leading zero, or the number of a chip.
-_CODE = r"\d|0\d+|\d{9,}"
 _BLANKS = ("", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
 _QUANTITY = r"(?i)[<>~$€£≤≥]?=?\s*[+-]?\d+([.,]\d+)?\s*([a-zµμ%°][a-z/.° ]{0,11}[23²]?|\+)?(\s*\d+\s*[a-z]{1,7})?"
 _DATE = r"(?i)(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})([T ]\d{1,2}:.*)?"
@@ -55,7 +53,7 @@ def _are_labels(column: pd.Series, levels: pd.Series) -> bool:
     """
     if isinstance(column.dtype, pd.CategoricalDtype) and types.is_numeric_dtype(column.cat.categories):
         return True
-    return names_labels(str(column.name)) or bool(levels.str.strip().str.fullmatch(_CODE).all())
+    return are_plain_labels(str(column.name), levels)
 
 
 def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> None:
@@ -72,8 +70,7 @@ def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> N
         raise ValueError(
             f"{column.name!r} holds numbers, but is text because of {listing(levels[~numeric])}. Set that to NaN. {fix}"
         )
-    # Two values give the same model either way.
-    labels = len(levels) <= 2 or as_levels or _are_labels(column, levels)
+    labels = as_levels or _are_labels(column, levels)
     if numeric.all() and (not labels or (tested and len(levels) > _MAX_NUMBERED_LEVELS)):
         raise ValueError(
             f"{column.name!r} holds {len(levels)} different numbers as text or categories, such as {levels[0]!r}. {fix}"

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dmrkit._genome.builds import builds_in
 from dmrkit._utils.checks import check_unique
-from dmrkit.io._samples import labels_as_categories
+from dmrkit.io._samples import labels_as_categories, measurements_as_numbers
 from dmrkit.io._table.r_delayed import realised
 from dmrkit.io._table.r_objects import as_frame, class_of, slot
 from dmrkit.io._table.tables import FrameTable
@@ -75,4 +75,4 @@ def samples_of(experiment: Any, values: pd.DataFrame, source: str) -> pd.DataFra
     obs = as_frame(slot(experiment, "colData"))
     assert obs is not None
     obs.index = first_named("sample", source, obs.index, values.columns)
-    return labels_as_categories(storable_table(obs, source))
+    return labels_as_categories(measurements_as_numbers(storable_table(obs, source)))

@@ -6,11 +6,11 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.codes import names_labels
+from dmrkit._core.codes import are_plain_labels, names_labels
 from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
-from dmrkit.io._table.cells import as_text
+from dmrkit.io._table.cells import MISSING, NUMBER, as_text, typed
 from dmrkit.io._table.names import check_identifiers, find, names_ids
 from dmrkit.io._table.preview import Table
 from dmrkit.io._table.spellings import ACCESSION, PLACE, KnownIds, as_in_r, best_spelling, composed, found_in
@@ -26,6 +26,19 @@ _ACCESSION = ("geoaccession", "accession", "gsm", "gsmid", "geoid", "samplegeoac
 def labels_as_categories(obs: pd.DataFrame) -> pd.DataFrame:
     """Keep the numbers of chips, plates, batches, pairs and subjects from being fitted as measurements."""
     return obs.assign(**{name: as_text(obs[name]).astype("category") for name in obs if names_labels(name)})
+
+
+def measurements_as_numbers(obs: pd.DataFrame) -> pd.DataFrame:
+    """Convert the measurements that R or pandas held as text, as GEOquery gives ages."""
+    converted = {}
+    for name, column in obs.items():
+        if column.dtype != "str":
+            continue
+        present = column.mask(column.str.strip().isin(MISSING))
+        levels = pd.Series(present.dropna().unique())
+        if not are_plain_labels(name, levels) and levels.str.fullmatch(NUMBER.pattern).all():
+            converted[name] = typed(present)
+    return obs.assign(**converted)
 
 
 class SampleTable:
@@ -139,7 +152,11 @@ class SampleTable:
         in_index = len(key) == 1 and best_spelling(ids, self._keys[key]) is as_in_r
         dropped = {j for j in self._counters if j < key[0]} | set(key if in_index else ())
         kept = (j for j in self._columns.cells if j not in dropped)
-        added = labels_as_categories(self._columns.annotation(kept, rows)).set_axis(obs.index)
+        added = self._columns.annotation(kept, rows)
+        if self._columns.decimal is None:
+            # The columns of a text file have been typed by its decimal mark.
+            added = measurements_as_numbers(added)
+        added = labels_as_categories(added).set_axis(obs.index)
         joined = obs.rename(columns={name: f"{name}_matrix" for name in added}).join(added)
         # Where R has changed an id, the other side has the original.
         return joined.set_axis(pd.Index(np.where(as_in_r(own) == ids, own, ids), dtype="str"))

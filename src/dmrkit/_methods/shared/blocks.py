@@ -14,8 +14,10 @@ from dmrkit._core.values import Chunk, Values
 from dmrkit._design.provenance import describe_inputs
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING
 from dmrkit._kernels import status
+from dmrkit._kernels.basis import Model
 from dmrkit._kernels.correlation import neighbour_correlations, variation_states
 from dmrkit._kernels.jit import Codes, Floats, Ints
+from dmrkit._kernels.linear import estimable
 from dmrkit._kernels.runs import bounds_of, run_ids
 from dmrkit._methods.shared.method import Method, usable
 from dmrkit._utils.checks import as_gap, check_between
@@ -88,15 +90,18 @@ class SegmentBlocks(OnValues, Tool):
         samples = "\t".join(self.adata.obs_names[self.values.rows]).encode()
         return hashlib.sha256(samples + places.tobytes() + spot_check.tobytes()).hexdigest()
 
-    def segment(self) -> Blocks:
-        """Join the probes that vary. The others have no correlation, so they neither join a block nor end one."""
+    def segment(self, model: Model | None = None) -> Blocks:
+        """Join the probes that vary, and that say something of a ``model``. No other joins a block or ends one."""
         check_between("rho", self.rho, -1, 1)
         max_gap = CHROMOSOME_SPACING // 2 if self.max_gap is None else as_gap("max_gap", self.max_gap)
 
         def survey(chunk: Chunk) -> _Survey:
             # A chunk reaches one probe into the next.
             own = chunk.betas[: chunk.bounds[-1]]
-            return _Survey(variation_states(own), neighbour_correlations(chunk.betas))
+            state = variation_states(own)
+            if model is not None and len(gappy := np.flatnonzero(np.isnan(own.sum(axis=1)) & (state == status.OK))):
+                state[gappy[~estimable(model, own[gappy])]] = status.NOT_ESTIMABLE
+            return _Survey(state, neighbour_correlations(chunk.betas))
 
         state, correlations = self.map_chunks(self.places.columns, survey, overlap=1)
         kept = usable(self, state)
@@ -135,17 +140,17 @@ def stored_or_new_blocks(call: Method, key: str) -> Blocks:
     call.params |= {"rho": fresh.rho, "max_gap": fresh.max_gap}
     if stored is None:
         # Samples that the design drops have no say.
-        rows = fresh.values.rows
-        fresh.values = Values(call.adata, call.layer, call.scale, rows[np.isin(rows, call.design.rows)])
-    if stored is not None:
-        if len(stored.probes) and stored.params["fingerprint"] == fresh.fingerprint():
-            probes = stored.probes.iloc[call.places.columns]
-            ids = probes["region"].dropna().to_numpy(np.int64)
-            state = pd.Index(status.LABELS).get_indexer(probes["status"]).astype(np.int8)
-            return Blocks(state, bounds_of(np.diff(ids) == 0))
-        logger.warning(
-            "The blocks in %r were made from other samples, probes or values. Segmenting again with rho=%g.",
-            key,
-            fresh.rho,
-        )
+        fresh.values = Values(call.adata, call.layer, call.scale, call.design.rows)
+        return fresh.segment(call.values.model)
+
+    if len(stored.probes) and stored.params["fingerprint"] == fresh.fingerprint():
+        probes = stored.probes.iloc[call.places.columns]
+        ids = probes["region"].dropna().to_numpy(np.int64)
+        state = pd.Index(status.LABELS).get_indexer(probes["status"]).astype(np.int8)
+        return Blocks(state, bounds_of(np.diff(ids) == 0))
+    logger.warning(
+        "The blocks in %r were made from other samples, probes or values. Segmenting again with rho=%g.",
+        key,
+        fresh.rho,
+    )
     return fresh.segment()

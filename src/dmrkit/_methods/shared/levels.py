@@ -15,6 +15,7 @@ from dmrkit._inference.analytic import Analytic, agreeing_margins
 from dmrkit._inference.linear import least_squares
 from dmrkit._inference.read_effects import Effect, read_effects
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.linear import estimable
 from dmrkit._kernels.runs import bounds_from_sizes, run_ids, run_means
 from dmrkit._methods.shared.fitted import Fitted
 from dmrkit._methods.shared.means import level_means
@@ -101,7 +102,11 @@ def _describe(
     matrix = members.to_numpy()
 
     def work(chunk: Chunk) -> Floats:
-        means = run_means(_group_means(chunk, matrix), chunk.bounds)
+        means = _group_means(chunk, matrix)
+        if result.has_regions and np.isnan(means).any():
+            # A probe that one of the compared groups lacks would move only the other's mean.
+            means[~estimable(call.values.model, sample_betas(chunk)[0])] = np.nan
+        means = run_means(means, chunk.bounds)
         return means if effects is None else np.c_[means, effects(chunk)]
 
     runs = _runs_of(call, result)
