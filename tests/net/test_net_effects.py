@@ -68,6 +68,10 @@ def test_effects_and_means(name, kind):
             # A sample's mean has to predict its missing M-values, and a prediction of betas would differ a little.
             predicted = (name, kind, column) == ("region_mean", "arrays", "delta_beta")
             assert_allclose(table[column], plain[column], atol=0.002 if predicted else 1e-8, err_msg=column)
+        if "maxdiff" in table:
+            assert_allclose(table["maxdiff"], [max(own["delta_beta"], key=abs) for own in members])
+        if name == "bumphunter":
+            assert_allclose(table["area"], [abs(own["delta_beta"].sum()) for own in members])
         if kind == "arrays" and name not in OWN_SUMMARY:
             assert_allclose(table["estimate"], plain["delta_beta" if name in OWN_UNIT else "m"], atol=1e-8)
 

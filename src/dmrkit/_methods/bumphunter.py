@@ -14,6 +14,7 @@ from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
 from dmrkit._inference.linear import Prior, least_squares
 from dmrkit._inference.null import Null
+from dmrkit._inference.read_effects import read_effects
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scores import Draws, Regions, Scores
 from dmrkit._kernels import status
@@ -53,12 +54,15 @@ class _Units(NamedTuple):
     scores: Floats
     """What the default tests, as in every tool."""
     positions: Floats
+    changes: Floats | None
+    """Units x 1 of the changes in the reads' proportions. Those of ``betas`` are then scaled by depth."""
 
 
 class _Bumps(NamedTuple):
     regions: Regions
     total: Floats
-    """The sum of each one's coefficients, whose size is its area."""
+    """The sum of each one's coefficients."""
+    area: Floats
 
 
 def local_quadratic(positions: Floats, clusters: Ints, span: float) -> sparse.csr_array:
@@ -141,6 +145,10 @@ class _Hunter:
         slope = np.nan_to_num(least_squares(self.model, units.betas).estimate)
         slope = slope if smooth is None else smooth @ slope
 
+        changes = slope
+        if units.changes is not None:
+            changes = units.changes if smooth is None else smooth @ units.changes
+
         def beyond(heights: Floats) -> Spans:
             marks = signs_beyond(heights, cutoff or _Z_CUTOFF)
             return find_spans(np.ascontiguousarray(marks.T), doubled, 2 * self.max_gap, False)
@@ -151,7 +159,8 @@ class _Hunter:
                 spans = beyond(slopes)
                 null.add(_on_null_scale(np.abs(span_sums(slopes, spans)))[None], runs[spans.draw])
             total = span_sums(slope, spans := beyond(slope))
-            return _Bumps(Regions(spans.first, spans.last, _on_null_scale(np.abs(total)), null), total)
+            regions = Regions(spans.first, spans.last, _on_null_scale(np.abs(total)), null)
+            return _Bumps(regions, total, np.abs(span_sums(changes, spans)))
 
         def find(draws: Draws) -> tuple[Spans, Floats]:
             """Take an area in standard errors, over its own: neither a noisy probe nor a correlated run stands out."""
@@ -164,7 +173,8 @@ class _Hunter:
         scores, on_betas = self._smoothed(units.scores, smooth), self._smoothed(units.betas, smooth) if cutoff else None
         running = running_sums(unit_rows(scores.residuals))
         found = scores.search(find)
-        bumps = _Bumps(found, span_sums(slope, observed_spans(found.first, found.last)))
+        spans = observed_spans(found.first, found.last)
+        bumps = _Bumps(found, span_sums(slope, spans), np.abs(span_sums(changes, spans)))
         if self.span is not None:
             found.strength[:] = self._confirmed(bumps, units.scores)
         return bumps
@@ -212,27 +222,28 @@ class BumpHunting(Method):
 
         def rows(chunk: Chunk) -> _Units:
             first, last = groups[chunk.runs.start], groups[chunk.runs.stop]
-            if last - first == len(chunk.columns):
-                return _Units(chunk.linear_betas, chunk.scores, middle[first:last])
             own = bounds[first : last + 1] - bounds[first]
+            changes = read_effects(self.model, chunk, own).betas.estimate if chunk.reads else None
+            if last - first == len(chunk.columns):
+                return _Units(chunk.linear_betas, chunk.scores, middle[first:last], changes)
             # As published, the betas are also what is tested.
             betas = level_means(self.model, chunk.linear_betas, own, with_effect=self.calibrated)
-            return _Units(betas, level_means(self.model, chunk.scores, own), middle[first:last])
+            return _Units(betas, level_means(self.model, chunk.scores, own), middle[first:last], changes)
 
         def work(chunk: Chunk) -> _Bumps:
-            found, total = hunter.call(rows(chunk), cutoff)
-            return _Bumps(found.shifted(groups[chunk.runs.start]), total)
+            bumps = hunter.call(rows(chunk), cutoff)
+            return bumps._replace(regions=bumps.regions.shifted(groups[chunk.runs.start]))
 
         if cutoff is None and not self.calibrated:
             slopes = self.map_chunks(columns, lambda chunk: hunter.null_coefficients(rows(chunk)), bounds[groups])
             cutoff = float(np.exp(2 * (slopes.quantile(1 - _BEYOND) - 10)))
-        (first, last, strength, null), total = self.map_chunks(columns, work, bounds[groups])
+        (first, last, strength, null), total, area = self.map_chunks(columns, work, bounds[groups])
         p_values = null.p_values(
             strength, self.error_rate, len(middle), tail_fit="nominal" if self.calibrated else "none"
         )
-        spans, area = observed_spans(bounds[first], bounds[last]), np.abs(total)
+        spans = observed_spans(bounds[first], bounds[last])
         delta_beta, z = span_means(fit.beta_estimate[kept, 0], spans), np.copysign(strength, total)
-        tests = result_table(total / (last - first), delta_beta, z if self.calibrated else area, p_values)
+        tests = result_table(total / (last - first), delta_beta, z if self.calibrated else np.abs(total), p_values)
         return span_result(
             self, fit.status, spans, tests.assign(area=area), n_tests=p_values.n_tests, cutoff=cutoff or np.nan
         )

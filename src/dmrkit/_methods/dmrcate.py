@@ -8,6 +8,7 @@ from scipy import special
 from dmrkit._core.results import Result
 from dmrkit._core.tables import result_table
 from dmrkit._inference import tails
+from dmrkit._inference.read_effects import read_effects
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, members_of, observed_spans, reduce_spans, spans_of
 from dmrkit._kernels.spans import Spans
@@ -94,6 +95,19 @@ class Dmrcate(Smoothing):
     fdr: float = 0.05
     min_cpgs: int = 2
 
+    def _largest_changes(self, probes: Probes, spans: Spans) -> Floats:
+        """Return the change in beta that is furthest from zero in each region."""
+        changes = probes.delta_beta.copy()
+        members = members_of(spans.first, spans.last)
+        if self.adata.n_obs and self.values.coverage is not None and len(members):
+            columns = self.places.columns[probes.kept[members]]
+            changes[members] = self.map_chunks(columns, lambda chunk: read_effects(self.model, chunk).betas).estimate[
+                :, 0
+            ]
+        low = reduce_spans(np.fmin, changes, spans)
+        high = reduce_spans(np.fmax, changes, spans)
+        return np.where(high >= -low, high, low)
+
     def compute(self) -> Result:
         check_between("scaling", self.scaling, 0.2, np.inf)
         check_between("fdr", self.fdr, 0, 1)
@@ -111,8 +125,7 @@ class Dmrcate(Smoothing):
         else:
             p_values = tails.corrected(strongest, "fdr_bh", len(positions))._replace(fdr=lowest)
             self.params["correction"] = p_values.correction
-        low, high = (reduce_spans(extreme, probes.delta_beta, spans) for extreme in (np.fmin, np.fmax))
         rates = {name: rate[large] for name, rate in _combined_rates(probes.log_p, every).items()}
         tests = result_table(*probes.effects(spans), tails.normal_deviate(strongest), p_values)
-        tests = tests.assign(min_smoothed_fdr=lowest, **rates, maxdiff=np.where(high >= -low, high, low))
+        tests = tests.assign(min_smoothed_fdr=lowest, **rates, maxdiff=self._largest_changes(probes, spans))
         return span_result(self, probes.state, spans, tests, n_tests=p_values.n_tests)
