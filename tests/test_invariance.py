@@ -1,9 +1,13 @@
 """What must not change a result."""
 
 import inspect
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from anndata import read_h5ad
 from helpers import EVERY, TOOLS, assert_same, m_values, result
 from scipy import sparse
 
@@ -63,3 +67,15 @@ def test_association_tools_share_one_signature():
         parameters = inspect.signature(tool).parameters
         assert [name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY] == ["data", "variable"]
         assert {name: parameters[name].default for name in [*shared, "key_added"]} == shared | {"key_added": key}
+
+
+def test_kernels_give_the_same_as_plain_python(tmp_path):
+    study = dk.datasets.simulate(12, 40, n_regions=1, large_region=False, missing=0.02)
+    study.write_h5ad(path := tmp_path / "study.h5ad")
+    script = (
+        "import sys, anndata, dmrkit as dk; study = anndata.read_h5ad(sys.argv[1]);"
+        "[tool(study, 'group', n_perms=9) for tool in (dk.tl.gbdmr, dk.tl.scan)]; study.write_h5ad(sys.argv[1])"
+    )
+    subprocess.run([sys.executable, "-c", script, path], env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)
+    for key in ("gbdmr", "scan"):
+        assert_same(read_h5ad(path).uns[key]["regions"], result(study, key, "group", n_perms=9), rtol=1e-5)

@@ -28,8 +28,13 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz"},
 }
 
-# An intrinsic is called without its first argument, which numba's own types do not say.
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+# NUMBA_DISABLE_JIT=1 runs every kernel as plain Python, for a debugger or for coverage.
+_INTERPRETED: bool = vars(numba.config)["DISABLE_JIT"]
+
+
+def intrinsic(in_python: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile a function that writes LLVM's instructions itself. ``in_python`` does the same without the compiler."""
+    return lambda function: in_python if _INTERPRETED else extending.intrinsic(function)
 
 
 @cache
@@ -70,6 +75,9 @@ class _Cache(FunctionCache):
 
 
 def _compile[F: Callable[..., object]](function: F, **options: Any) -> F:
+    if _INTERPRETED:
+        # As in compiled code, dividing by zero gives an infinity or NaN without a warning.
+        return cast("F", np.errstate(all="ignore")(function))
     compiled: Any = numba.njit(**_OPTIONS | options)(function)
     # In some containers neither the package nor the user's home can be written to, and nothing is cached.
     with suppress(RuntimeError):

@@ -1,6 +1,7 @@
 """Special functions without branches or library calls, so that loops over them vectorise."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,12 @@ def _bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
-@intrinsic
+@intrinsic(lambda x: np.float64(x).view(np.int64))
 def _to_bits(_context: Any, _x: Any) -> Any:
     return types.int64(types.float64), _bitcast
 
 
-@intrinsic
+@intrinsic(lambda bits: np.int64(bits).view(np.float64))
 def _from_bits(_context: Any, _bits: Any) -> Any:
     return types.float64(types.int64), _bitcast
 
@@ -45,7 +46,7 @@ def _horner(_context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return total
 
 
-@intrinsic
+@intrinsic(lambda x, coefficients: reduce(lambda total, next_one: total * x + next_one, coefficients))
 def _polynomial(_context: Any, _x: Any, coefficients: Any) -> Any:
     """Evaluate a polynomial in straight-line code: LLVM leaves a loop here rolled, and its caller then scalar."""
     return types.float64(types.float64, coefficients), _horner
@@ -56,7 +57,7 @@ def exp(x: float) -> float:
     """Return e to the ``x``, saturating beyond 700 either way."""
     x = min(max(x, -700.0), 700.0)
     k = np.floor(x * (1 / LN2) + 0.5)
-    return _polynomial(x - k * LN2, _EXP) * _from_bits((np.int32(k) + 1023) << 52)
+    return _polynomial(x - k * LN2, _EXP) * _from_bits((np.int64(np.int32(k)) + 1023) << 52)
 
 
 @inlined
