@@ -151,6 +151,45 @@ def test_delta_beta_is_that_of_least_squares_weighted_by_depth(design, formula, 
         assert_allclose(found.loc[site], fit.params.filter(regex=tested), atol=1e-9)
 
 
+def with_logits(logits, seed=0, **obs):
+    """Return 200 sites at which the samples have these log2 odds, and depths from 10 to 80."""
+    rng = np.random.default_rng(seed)
+    depth = rng.poisson(np.linspace(10, 80, len(logits))[:, None], (len(logits), 200))
+    return from_counts(rng.binomial(depth, special.expit(np.log(2) * logits)[:, None]), depth, **obs)
+
+
+@pytest.mark.parametrize(
+    ("design", "formula", "tested"),
+    [
+        ({"variable": "age"}, "age", "age"),
+        ({"variable": "x", "covariates": ["side", "age"]}, "side + age + x", "x"),
+        ({"variable": "~ x:side"}, "x * side", "x:side"),
+        ({"variable": "x", "subject": "pair"}, "C(pair) + x", "x"),
+    ],
+)
+def test_the_estimate_is_that_of_a_logistic_regression(design, formula, tested):
+    number = np.arange(32)
+    obs = {"age": np.random.default_rng(0).normal(size=32), "side": number // 2 % 2, "pair": number // 2}
+    study = with_logits(-3 + 2 * (number % 2) + 3 * obs["side"] + obs["age"] / 2, **obs)
+    found = result(study, "ewas", **design, n_perms=9)
+    for site in found.index[:3]:
+        table = study.obs.assign(beta=study.to_df()[site], depth=study.to_df("coverage")[site] * 1.0)
+        fit = smf.glm(f"beta ~ {formula}", table, family=sm.families.Binomial(), var_weights=table["depth"]).fit()
+        # Half a read of each kind is added to some hundreds.
+        assert found.loc[site, "estimate"] == pytest.approx(fit.params[tested] / np.log(2), rel=0.02, abs=0.04)
+
+
+@pytest.mark.parametrize("key", ["ewas", "region_mean"])
+def test_effects_that_add_as_log_odds_are_no_interaction(key):
+    number = np.arange(40)
+    side = number // 2 % 2
+    study = with_logits(-5 + 3 * (number % 2) + 2 * side, side=side)
+    table = result(study, key, "~ x:side", n_perms=199)
+    assert not (table["padj"] < 0.05).any()
+    assert table["estimate"].mean() == pytest.approx(0, abs=0.1)
+    assert result(study, key, "x", covariates="side", n_perms=9)["estimate"].mean() == pytest.approx(3, abs=0.1)
+
+
 @pytest.mark.parametrize("key", ["ewas", "region_mean"])
 def test_intervals_cover_a_large_change_at_unequal_depths(key):
     change = np.where(np.arange(5000) // 20 % 2, 0.0, -2.0)

@@ -41,6 +41,15 @@ def test_numbers_that_are_plainly_labels_are_a_factor(study, name, covariate, ma
     np.testing.assert_allclose(study.varm["numbers"]["pvalue"], study.varm["words"]["pvalue"], rtol=1e-6)
 
 
+def test_a_measurement_after_its_name_is_refused_and_a_label_is_not(study):
+    number = np.arange(study.n_obs) // 2
+    study.obs["age"], study.obs["who"] = ([f"{name}: {k % 8 + 40}" for k in number] for name in ("age", "patient"))
+    with pytest.raises(ValueError, match="'age' holds numbers after a name, such as 'age: 40'"):
+        dk.tl.ewas(study, "group", covariates="age")
+    dk.tl.ewas(study, "group", covariates="who", inference="published")
+    assert study.varm["ewas"]["pvalue"].notna().all()
+
+
 def test_a_reader_takes_a_measurement_as_text_for_numbers(study):
     ages = [None, "NA", *map(str, range(20, 18 + study.n_obs))]
     stages = (np.arange(study.n_obs) % 3).astype(str)

@@ -200,3 +200,15 @@ def test_replicate_probes_are_one_piece_of_evidence():
     ):
         found, expected = (combine([summarise(old, "x"), summarise(own, "x")]).varm[key] for own in (twice, new))
         assert_allclose(found["statistic"], expected["statistic"], atol=0.1)
+
+
+def test_tests_against_a_threshold_are_not_combined():
+    def treated(seed):
+        effect = np.random.default_rng(seed).normal(0, 0.6, 500)
+        beyond, opposite = (np.abs(effect) - 0.1) / 0.2, (np.abs(effect) + 0.1) / 0.2
+        p = stats.t.sf(beyond, 30) + stats.t.sf(opposite, 30)
+        columns = {"logFC": effect, "t": np.sign(effect) * beyond.clip(0), "P.Value": p}
+        return pd.DataFrame(columns).rename(index="cg{:08}".format)
+
+    with pytest.raises(ValueError, match="topTreat"):
+        dk.tl.meta([treated(1), treated(2)])

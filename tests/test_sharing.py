@@ -133,3 +133,17 @@ def test_replication_needs_other_samples(discovery):
     renamed.obs_names = pd.Index([f"other{i}" for i in range(40)])
     with pytest.raises(ValueError, match="in the same samples"):
         replicated(renamed, summary)
+
+
+def test_a_value_is_not_shared_if_nearly_everyone_else_has_the_same():
+    study = dk.datasets.simulate(40, 50, n_regions=0, large_region=False)
+    case = np.flatnonzero(study.obs["group"] == "case")
+    control = np.flatnonzero(study.obs["group"] == "control")
+    study.X[:, 0], study.X[:, 1], study.X[control, 2] = 0.0, 1.0, 0.0
+    study.X[case[0], :2], study.X[control[0], 2] = 0.3, 0.1
+    shared = dk.tl.cohort_summary(study, "group").varm["ewas"]
+    assert shared.iloc[:2].filter(regex="^(mean|sd|estimate|delta|se)").isna().all(axis=None)
+    assert shared.iloc[2].filter(regex="^(mean_beta_|sd)").isna().all()
+    assert shared["pvalue"].iloc[2:].notna().all()
+    assert shared["sd_beta_case"].iloc[3:].notna().all()
+    assert not dk.tl.dmrff_summary(study, "group").var_names.isin(study.var_names[:2]).any()

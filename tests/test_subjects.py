@@ -130,3 +130,12 @@ def test_more_replicates_in_one_group_are_no_effect():
     subject = np.repeat(np.arange(60), np.arange(60) % 2 * 3 + 1)
     study = from_m_values(np.random.default_rng(0).normal(-3, 1, (150, 500)), x=subject % 2, subject=subject)
     assert (result(study, "gbdmr", "x", subject="subject")["pvalue"] < 0.05).mean() < 0.08
+
+
+def test_means_between_subjects_are_those_of_each_samples_own_level(study):
+    study.obs["person"] = np.r_[np.arange(20) // 2, np.arange(20, study.n_obs)].astype(str)
+    study.obs["person"] = "p" + study.obs["person"]
+    study.obs["tissue"] = np.where(np.arange(study.n_obs) % 2, "tumour", "normal")
+    dk.tl.ewas(study, "tissue", subject="person", comparison="between", n_perms=9)
+    expected = study.to_df().clip(0.001, 0.999).groupby(study.obs["tissue"]).mean().T
+    np.testing.assert_allclose(study.varm["ewas"][["mean_beta_normal", "mean_beta_tumour"]], expected)

@@ -65,9 +65,7 @@ def test_effects_and_means(name, kind):
                 # Beside an SD, a mean is that of the samples.
                 study = studies.make(kind)
                 plain[column] = study.to_df()[study.obs["group"] == column.removeprefix("mean_beta_")].mean()
-            # A sample's mean has to predict its missing M-values, and a prediction of betas would differ a little.
-            predicted = (name, kind, column) == ("region_mean", "arrays", "delta_beta")
-            assert_allclose(table[column], plain[column], atol=0.002 if predicted else 1e-8, err_msg=column)
+            assert_allclose(table[column], plain[column], atol=1e-8, err_msg=column)
         if "maxdiff" in table:
             assert_allclose(table["maxdiff"], [max(own["delta_beta"], key=abs) for own in members])
         if name == "bumphunter":

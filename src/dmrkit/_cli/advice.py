@@ -37,7 +37,7 @@ _STEPS: list[tuple[str, str, _Replacement]] = [
     ("--n-sv", r"Lower n_sv", "Lower --n-sv"),
     ("--format", r"Try read_betas", "Try --format matrix"),
     ("--factor", r"if they do differ, make it an ordered Categorical", "if they do differ, rename them in the file"),
-    ("--factor", r"make it an ordered Categorical(, or pass --factor)?", "name it in --factor"),
+    ("--factor", r"make it an ordered Categorical", "name it in --factor"),
     ("--factor", r"make it a factor with \.astype\('category'\), or --factor", "name it in --factor"),
     ("--samples", r"use pandas\.to_numeric", "give plain numbers in the table of --samples"),
     ("--genes", r"give dmrkit\.tl\.annotate your own", "pass your own"),

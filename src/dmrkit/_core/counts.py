@@ -1,7 +1,7 @@
 """Reads from sequencing, as values that linear models can take.
 
-A proportion's mean does not depend on its depth, as that of its logit does. So the models see the working values of a
-beta-binomial regression at its null fit, which are linear in the proportions. Each sample's deviation is scaled by its
+A proportion's mean does not depend on its depth, as that of its logit does. So the models see the residuals of a
+logistic regression on the covariates, which are linear in the proportions. Each sample's deviation is scaled by its
 precision, so that all have the same variance.
 """
 
@@ -12,7 +12,9 @@ from scipy import optimize, special
 
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.counts import pearson_residuals
-from dmrkit._kernels.jit import Bools, Floats
+from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._kernels.logistic import covariate_fits
+from dmrkit._kernels.runs import row_classes
 
 _DISPERSIONS = 1e-3, 0.5
 # Files give proportions in whole percent at worst, which may have been cut off and not rounded.
@@ -25,6 +27,21 @@ def are_proportions_of(betas: Floats, methylated: Floats, depth: Floats) -> Bool
         plain = np.abs(betas - methylated / depth)
         shrunk = np.abs(betas - (methylated + 0.5) / (depth + 1))
     return np.isnan(plain) | (np.minimum(plain, shrunk) <= _ROUNDING)
+
+
+def with_half_reads(proportions: Floats, n_reads: Floats) -> Floats:
+    """Add half a read of each kind, which keeps log odds finite and all but unbiased.
+
+    Proportions that are compared get the same ``n_reads``, so that their depths do not set them apart.
+    """
+    return (proportions * n_reads + 0.5) / (n_reads + 1)
+
+
+def is_saturated(columns: Floats, subjects: Ints) -> bool:
+    """Say whether terms give each kind of sample a mean of its own. A logistic fit is then the same as a linear one."""
+    if len(subjects):
+        return len(columns) == 1
+    return bool(row_classes(columns).max() < np.count_nonzero(columns.any(axis=1)))
 
 
 class Reads(NamedTuple):
@@ -40,11 +57,18 @@ class Reads(NamedTuple):
         with np.errstate(invalid="ignore"):
             return cls(np.rint(betas * depth) / depth, depth)
 
+    def without_covariates(self, model: Model, dispersion: float) -> Floats:
+        """Return the proportions less their logistic fit to the nuisance terms."""
+        weights = np.where(np.isnan(self.proportions), 0.0, self.depth / (1 + (self.depth - 1) * dispersion))
+        n_reads = weights.sum(axis=1, keepdims=True).clip(1)
+        shrunk = with_half_reads(self.proportions, n_reads)
+        return (shrunk - covariate_fits(model, shrunk, weights)) * (n_reads + 1) / n_reads
+
     def dispersion(self, model: Model) -> float:
         """Return the one dispersion at which the residuals of the whole model have the variance that it predicts."""
 
         def surplus(dispersion: float) -> float:
-            residuals, sites = pearson_residuals(model._replace(n_tested=0), *self, dispersion)
+            residuals, sites = pearson_residuals(model._replace(n_tested=0), *self, dispersion, self.proportions)
             return float(np.nansum(residuals**2) - sites[2].clip(0).sum())
 
         low, high = _DISPERSIONS
@@ -66,15 +90,16 @@ class Weighed(NamedTuple):
     """Likewise of its betas."""
 
     @classmethod
-    def of(cls, reads: Reads, model: Model, dispersion: float) -> Self:
-        """Weigh each sample by its depth."""
-        scores, (mean, root_weight, _) = pearson_residuals(model, *reads, dispersion)
+    def of(cls, reads: Reads, model: Model, dispersion: float, *, logistic: bool = False) -> Self:
+        """Weigh each sample by its depth. With ``logistic``, the covariates add as logits and not as proportions."""
+        centred = reads.without_covariates(model, dispersion) if logistic else reads.proportions
+        scores, (mean, root_weight, _) = pearson_residuals(model, *reads, dispersion, centred)
         betas = mean[:, None] + (np.sqrt((mean * (1 - mean)).clip(0)) / root_weight)[:, None] * scores
 
         # Half a read of each kind keeps the logit finite. It also gives a site at which all reads agree the wide SD
         # that its M-value has, so that it counts for little in a region.
         n_reads = root_weight**2 * scores.shape[1]
-        level = (mean * n_reads + 0.5) / (n_reads + 1)
+        level = with_half_reads(mean, n_reads)
         beta_sds = np.sqrt(level * (1 - level)) / root_weight
         sds = beta_sds / (level * (1 - level) * np.log(2))
         m_values = (special.logit(level) / np.log(2))[:, None] + sds[:, None] * scores

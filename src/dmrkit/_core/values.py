@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from dmrkit._core.codes import CODES, codes_among, keep_as_is
 from dmrkit._core.container import metadata, taken_as_is
-from dmrkit._core.counts import Reads, Weighed, are_proportions_of
+from dmrkit._core.counts import Reads, Weighed, are_proportions_of, is_saturated
 from dmrkit._core.history import histories
 from dmrkit._core.matrices import ReadAhead, dense, take
 from dmrkit._core.sampling import sample_probes
@@ -128,6 +128,9 @@ class Values:
         self.coverage: Any = adata.layers.get("coverage") if self.scale == "beta" and layer is None else None
         self._methylated: Any = None if self.coverage is None else adata.layers.get("methylated")
         self.model = model or Model(np.ones((1, len(rows))), 0, np.ones(len(rows)), np.empty(0, np.int64), 0.0)
+        nuisance = self.model.columns[: len(self.model.columns) - self.model.n_tested]
+        self.logistic = self.coverage is not None and not is_saturated(nuisance, self.model.subjects)
+        """Whether counts need a logistic fit, for the covariates' effects to add as they do in M-values."""
         self._limit, self._as_is = detection_limit(adata), taken_as_is(adata)
         self._names = adata.var_names
         self._readers: dict[int, ReadAhead] = {}
@@ -294,7 +297,8 @@ class Chunk:
 
     @cached_property
     def _weighed(self) -> Weighed | None:
-        return self.reads and Weighed.of(self.reads, self.values.model, self.values.dispersion)
+        values = self.values
+        return self.reads and Weighed.of(self.reads, values.model, values.dispersion, logistic=values.logistic)
 
     @property
     def unpooled(self) -> Self:

@@ -53,6 +53,8 @@ class Design:
     contrast: str
     variables: pd.DataFrame
     """The tested variables, one row for each of the model's samples."""
+    row_variables: pd.DataFrame
+    """The same for ``rows``, which differ from those between subjects."""
     independent: Model
     """The model of ``rows`` without their subjects."""
     groups: Ints
@@ -152,6 +154,7 @@ def _with_subjects(
         rows=design.rows[kept],
         comparison="within subjects",
         variables=design.variables[kept],
+        row_variables=design.variables[kept],
         independent=_model(matrix[kept], k, weights[kept]),
         groups=_groups(design.variables[kept]),
     )
@@ -248,7 +251,7 @@ def build_design(
         logger.warning("Adjusting for %s too, as the test of an interaction has to.", listing(columns.added))
     for coded in columns.coded:
         logger.warning("%s. If they are groups, make it a factor with .astype('category'), or --factor.", coded)
-    described = columns.tested, columns.contrast, variables
+    described = columns.tested, columns.contrast, variables, variables
     design = Design(model, rows, None, "samples", *described, model, _groups(variables), named, columns.coded)
     if subjects is not None and not subjects.is_unique:
         bounds = bounds_of(np.diff(pd.factorize(subjects)[0]) == 0)

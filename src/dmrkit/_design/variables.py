@@ -14,6 +14,7 @@ from dmrkit._utils.text import label, listing
 _MAX_NUMBERED_LEVELS = 12
 _BLANKS = ("", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
 _QUANTITY = r"(?i)[<>~$€£≤≥]?=?\s*[+-]?\d+([.,]\d+)?\s*([a-zµμ%°][a-z/.° ]{0,11}[23²]?|\+)?(\s*\d+\s*[a-z]{1,7})?"
+_NAMED_NUMBER = r"^\s*(?P<name>[^:=]*[^\W\d][^:=]*?)\s*[:=]\s*(?P<number>[+-]?\d+(?:[.,]\d+)?)(?:\s*[A-Za-z]+)?\s*$"
 _DATE = r"(?i)(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})([T ]\d{1,2}:.*)?"
 
 
@@ -62,9 +63,10 @@ def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> N
     numeric = pd.to_numeric(levels.str.strip().str.replace(",", "."), errors="coerce").notna()
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
         return
+    first = ", after replacing its decimal commas by points" if levels[numeric].str.contains(",").any() else ""
     fix = (
-        "If it is a measurement, convert it with pandas.to_numeric. If these are labels, as of pairs or doses, make it "
-        "an ordered Categorical, or pass --factor."
+        f"If it is a measurement, convert it with pandas.to_numeric{first}. If these are labels, as of pairs or doses, "
+        "make it an ordered Categorical."
     )
     if not numeric.all() and numeric.sum() > (~numeric).sum():
         raise ValueError(
@@ -75,6 +77,16 @@ def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> N
         raise ValueError(
             f"{column.name!r} holds {len(levels)} different numbers as text or categories, such as {levels[0]!r}. {fix}"
         )
+    # GEO writes a characteristic with its name, as in "age: 50".
+    named = levels.str.extract(_NAMED_NUMBER).dropna()
+    if len(named) > len(levels) / 2 and named["name"].nunique() == 1:
+        name = named["name"].iloc[0]
+        if not (as_levels or are_plain_labels(name, named["number"])):
+            raise ValueError(
+                f"{column.name!r} holds numbers after a name, such as {levels[named.index[0]]!r}, and would be a "
+                f"factor of {len(levels)} levels. Use a column of the numbers alone, as GEOquery's {name + ':ch1'!r} "
+                "is, or make it an ordered Categorical if these are labels."
+            )
     # A few dates or doses can be batches or groups, but those have several samples each.
     sparse, many = 2 * len(levels) > len(column), len(levels) > _MAX_NUMBERED_LEVELS
     for pattern, what, suspect, conversion in (

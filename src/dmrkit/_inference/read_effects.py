@@ -6,8 +6,10 @@ depth, so the effects come from the reads themselves:
 1. Each site's proportions are regressed on the design, weighted by depth. For two groups, the coefficient is the
    difference between their pooled proportions. A region's ``delta_beta`` is the mean over its sites.
 2. A coefficient is a weighted sum of the samples' proportions. Those with positive weights have a mean, and those with
-   negative weights another: for two groups, the groups' proportions. The change in M-values is that between these two
-   means, so it has the sign of ``delta_beta`` in any design.
+   negative weights another: for two groups, the groups' proportions. Their log odds ratio is the change in M-values.
+3. With covariates, an interaction or a continuous variable, that ratio is not a logistic regression's coefficient. The
+   difference between the two is taken from each sample's total reads over the run, and added. So a single site's
+   estimate is that of the logistic regression in any design.
 """
 
 from typing import NamedTuple
@@ -15,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from dmrkit._core.counts import Reads, is_saturated, with_half_reads
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
 from dmrkit._inference.linear import standard_error
@@ -23,6 +26,7 @@ from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.counts import coefficient_weights
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
+from dmrkit._kernels.logistic import log_odds_ratios
 
 
 class Effect(NamedTuple):
@@ -53,11 +57,6 @@ class _Side(NamedTuple):
     """Their mean proportions, with half a read of each kind added."""
 
 
-def _with_half_reads(proportion: Floats, n_reads: Floats) -> Floats:
-    """Keep log odds finite and all but unbiased. Both sides get the same ``n_reads``, which keeps their order."""
-    return (proportion * n_reads + 0.5) / (n_reads + 1)
-
-
 def _run_sums(values: Floats, bounds: Ints) -> Floats:
     return np.add.reduceat(values, bounds[:-1])
 
@@ -79,8 +78,8 @@ class _Coefficient:
 
         def side(own: Floats) -> _Side:
             total = np.sum(own * proportions, axis=1)
-            site_level = _with_half_reads(np.nan_to_num(total / gain), n_reads)
-            run_level = _with_half_reads(_run_sums(total, bounds) / total_gain, self.n_reads)
+            site_level = with_half_reads(np.nan_to_num(total / gain), n_reads)
+            run_level = with_half_reads(_run_sums(total, bounds) / total_gain, self.n_reads)
             return _Side(own, site_level, run_level)
 
         self.upper = side(weights.clip(0))
@@ -91,6 +90,30 @@ class _Coefficient:
     def slope_of_m(self, side: _Side) -> Floats:
         """Return how fast a side's M-value moves with its proportion, for the delta method."""
         return self.n_reads / (self.n_reads + 1) / (side.run_level * (1 - side.run_level) * np.log(2))
+
+    def binomial_error(self, depth: Floats) -> Floats:
+        """Return the standard error of ``delta_m`` at single sites, if nothing varied but the reads."""
+        variance = np.zeros(len(depth))
+        for side in (self.upper, self.lower):
+            of_level = side.run_level * (1 - side.run_level) * np.sum(side.weights**2 / depth, axis=1)
+            variance += self.slope_of_m(side) ** 2 * of_level
+        return np.sqrt(variance)
+
+
+def _as_logistic(model: Model, totals: Reads, effect: Effect) -> Effect:
+    """Add how far a logistic regression of runs x samples of total reads differs from the ratio of the two sides."""
+    depth = totals.depth.clip(1)
+    weighted_depth = totals.depth * model.root_weights**2
+    bounds = np.arange(len(depth) + 1)
+    estimate = effect.estimate.copy()
+    for number, weights in enumerate(coefficient_weights(model, *totals)[0]):
+        term = _Coefficient(weights, np.nan_to_num(totals.proportions), depth, bounds)
+        n_reads = term.n_reads.clip(1e-3)
+        slopes, error = log_odds_ratios(model, with_half_reads(totals.proportions, n_reads[:, None]), weighted_depth)
+        estimate[:, number] += slopes[:, number] / np.log(2) - term.delta_m
+    # The last term's error grows or shrinks as the binomial one does.
+    factor = error / np.log(2) * n_reads / (n_reads + 1) / term.binomial_error(depth)
+    return Effect(estimate, factor * effect.error, factor * effect.margin)
 
 
 def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None, turned: Bools | None = None) -> ReadEffects:
@@ -139,10 +162,17 @@ def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None, turned:
         return Effect(np.column_stack(estimates), np.maximum(empirical, least), margin)
 
     ones = np.ones(len(bounds) - 1)
-    return ReadEffects(
-        betas=effect([term.delta_beta for term in terms], ones, ones),
-        m_values=effect([term.delta_m for term in terms], last.slope_of_m(last.upper), last.slope_of_m(last.lower)),
-    )
+    betas = effect([term.delta_beta for term in terms], ones, ones)
+    m_values = effect([term.delta_m for term in terms], last.slope_of_m(last.upper), last.slope_of_m(last.lower))
+    if len(model.columns) == 2 and is_saturated(model.columns, model.subjects):
+        # For two groups alone, there is nothing to add.
+        return ReadEffects(betas, m_values)
+
+    counted = depth * (has_reads & weights[-1].any(axis=1, keepdims=True))
+    total_depth = _run_sums(counted, bounds)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        totals = Reads(_run_sums(proportions * counted, bounds) / total_depth, total_depth)
+        return ReadEffects(betas, _as_logistic(model, totals, m_values))
 
 
 class ProbeEffects(NamedTuple):

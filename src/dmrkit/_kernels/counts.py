@@ -7,8 +7,12 @@ from dmrkit._kernels.jit import Floats, add_scaled, dot, fill, kernel
 
 
 @kernel
-def pearson_residuals(model: Model, proportions: Floats, depth: Floats, dispersion: float) -> tuple[Floats, Floats]:
+def pearson_residuals(
+    model: Model, proportions: Floats, depth: Floats, dispersion: float, centred: Floats
+) -> tuple[Floats, Floats]:
     """Fit the nuisance terms to each site's proportions, with weights that their depth and the dispersion give.
+
+    What is fitted is ``centred``: the proportions themselves, or what an earlier fit has left of them.
 
     Returns sites x samples of residuals in SDs of the beta-binomial distribution, NaN where missing, and three rows:
     each site's weighted mean, the mean root of its weights, and its degrees of freedom.
@@ -28,7 +32,7 @@ def pearson_residuals(model: Model, proportions: Floats, depth: Floats, dispersi
                 root_total, count = root_total + roots[i], count + 1.0
         # The weights are new, so the basis has to be rebuilt even if the same samples are seen.
         basis.seen[0] = -1.0
-        observe(weighted, basis, proportions[row], out[row])
+        observe(weighted, basis, centred[row], out[row])
         remove_nuisance(weighted, basis, out[row])
         mean = methylated / total if count else 0.5
         scale = 1.0 / np.sqrt(mean * (1.0 - mean)) if 1e-12 < mean < 1.0 - 1e-12 else 0.0

@@ -77,7 +77,7 @@ class _Cache(FunctionCache):
 def _compile[F: Callable[..., object]](function: F, **options: Any) -> F:
     if _INTERPRETED:
         # As in compiled code, dividing by zero gives an infinity or NaN without a warning.
-        return cast("F", np.errstate(all="ignore")(function))
+        return np.errstate(all="ignore")(function)
     compiled: Any = numba.njit(**_OPTIONS | options)(function)
     # In some containers neither the package nor the user's home can be written to, and nothing is cached.
     with suppress(RuntimeError):

@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from dmrkit._core.results import Result
 from dmrkit._core.values import Chunk
 from dmrkit._inference.single import Rows
 from dmrkit._kernels.jit import Floats
-from dmrkit._kernels.values import m_values
+from dmrkit._kernels.values import CLIP, m_values
 from dmrkit._methods.shared.given import Given, GivenLike
 from dmrkit._methods.shared.means import m_value_means, predict_missing, summarise
 from dmrkit._methods.shared.moderated import Moderated
@@ -50,10 +48,11 @@ class RegionMean(Moderated):
     def _summaries(self, chunk: Chunk, *, with_effect: bool) -> Floats:
         """Return regions x samples of mean or median betas."""
         values = chunk.betas
-        if self.calibrated and np.isnan(values).any():
-            predicted = self.values.to_betas(predict_missing(self.model, chunk.m_values, with_effect=with_effect))
-            values = np.where(np.isnan(values), predicted, values)
-        return summarise(values, chunk.betas, chunk.bounds, median=self.summary == "median")
+        if self.calibrated:
+            values = predict_missing(self.model, values, with_effect=with_effect)
+        summaries = summarise(values, chunk.betas, chunk.bounds, median=self.summary == "median")
+        # A prediction can lie outside the range of betas.
+        return summaries if self.values.scale == "linear" else summaries.clip(CLIP, 1 - CLIP)
 
     def _scores(self, chunk: Chunk) -> Rows:
         if chunk.reads:

@@ -124,8 +124,7 @@ class Groups:
         covariates = read_side(study.samples, design.covariates).table.iloc[design.rows]
         if variables.shape[1] == 1 and design.variables.iloc[:, 0].dtype == "category":
             # With the levels as the design names them.
-            samples = slice(None) if design.pools is None else run_ids(design.pools.bounds)
-            variables = design.variables.iloc[samples].set_axis(variables.index)
+            variables = design.row_variables
         bounds = design.model.subjects if design.pools is None else design.pools.bounds
         groups = cls(
             compared=pd.DataFrame(_compared_groups(design, variables)),
@@ -170,6 +169,16 @@ class Groups:
         """Return probes x people: 1 for those who have a value, and else 0."""
         return self._per_person(_seen(chunk)).clip(max=1)
 
+    def _has_few_exceptions(self, betas: Floats) -> Bools:
+        """Say at which probes some people, but too few, differ from a lowest or highest value that others share."""
+        found = np.zeros(len(betas), bool)
+        for extreme in (np.fmin, np.fmax):
+            usual = extreme.reduce(betas, axis=1, keepdims=True)
+            shared = np.count_nonzero(betas == usual, axis=1) > 1
+            n_others = np.count_nonzero(self._per_person((np.abs(betas - usual) > 0).astype(float)), axis=1)
+            found |= shared & (n_others > 0) & (n_others < SMALLEST_GROUP)
+        return found
+
     def judge(self, chunk: Chunk, residual_df: Floats) -> Verdict:
         """Apply the rule to the people who have a value at each probe."""
         seen = _seen(chunk)
@@ -181,8 +190,14 @@ class Groups:
         # Five pairs leave four degrees of freedom. With fewer, the covariates have taken the other people's.
         test &= residual_df >= SMALLEST_GROUP - 1
 
+        # Counts are often 0 or 1 in nearly everyone. A mean then is the few others' values, and an SD shows how few.
+        betas = sample_betas(chunk)[0]
+        test &= ~self._has_few_exceptions(betas)
+
         sizes = self._sizes(seen, self.others)
         unadjusted = test & ((sizes == 0) | (sizes >= SMALLEST_GROUP)).all(axis=1)
+        for group in np.hstack([self.compared, self.others]).T:
+            unadjusted &= ~self._has_few_exceptions(np.where(group, betas, np.nan))
         if len(self.first_samples) < seen.shape[1]:
             # A mean counts every sample alike, and the test does not. So people with an odd set of samples, such as
             # half a pair, are a group too. A person's code has a digit for their number of samples in each group.

@@ -15,6 +15,7 @@ from dmrkit.io._summaries import UNKNOWN_CONTRAST
 STANDARDISED = "z per root of n"
 """The scale of a table that has only statistics and sample sizes, as METAL's default scheme writes it."""
 _LOG_NOTABLE = np.log(0.01)
+_LOG_NEARLY_ONE = np.log(0.9)
 
 
 def _column(tests: pd.DataFrame, *names: str) -> Floats:
@@ -44,6 +45,17 @@ def _check_signs(tests: pd.DataFrame, log_p: Floats) -> None:
         raise ValueError(
             f"The effects of {lost.sum():,} probes with small p-values, such as {listing(tests.index[lost], limit=3)}, "
             "were rounded to 0 and have lost their signs. Use a table with more decimals."
+        )
+
+
+def _check_tests_are_of_no_effect(tests: pd.DataFrame, log_p: Floats) -> None:
+    """Raise for tests against a threshold, whose statistic is 0 wherever the effect is below it."""
+    below = (_column(tests, "statistic") == 0) & (np.abs(_column(tests, "estimate")) > 0) & (log_p < _LOG_NEARLY_ONE)
+    if below.sum() > 1:
+        raise ValueError(
+            f"{below.sum():,} probes with an effect have a statistic of 0, such as "
+            f"{listing(tests.index[below], limit=3)}, as in limma's topTreat. Such tests give no standard errors. Use "
+            "the table of topTable."
         )
 
 
@@ -82,6 +94,7 @@ class Effects(NamedTuple):
             estimate = error * np.copysign(tails.normal_deviate(log_p), statistic) + 0 * statistic
         else:
             _check_signs(tests, log_p)
+            _check_tests_are_of_no_effect(tests, log_p)
             error = error_of(estimate, _column(tests, "se", "se_ols"), statistic)
         error[np.isnan(estimate + log_p) | ~(error > 0)] = np.nan
         estimate[np.isnan(error)] = np.nan

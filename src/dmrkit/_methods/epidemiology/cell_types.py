@@ -111,7 +111,9 @@ class CellTypeEffects(Moderated):
     def run(self) -> Data | None:
         """Test each cell type, correct across them, and store them all."""
         self.require_one_term()
-        shares, _ = self._fractions(), self.values
+        shares = self._fractions()
+        # Cell types mix as proportions.
+        self.values.logistic = False
         for cell_type in (chosen := as_list(self.cell_types) or list(shares)):
             check_choice("cell_types", cell_type, list(shares))
             check_key(key := f"{self.key_added}_{cell_type}")

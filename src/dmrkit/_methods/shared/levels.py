@@ -16,7 +16,7 @@ from dmrkit._inference.linear import least_squares
 from dmrkit._inference.read_effects import Effect, read_effects
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import estimable
-from dmrkit._kernels.runs import bounds_from_sizes, run_ids, run_means
+from dmrkit._kernels.runs import bounds_from_sizes, run_means
 from dmrkit._methods.shared.fitted import Fitted
 from dmrkit._methods.shared.means import level_means
 
@@ -35,11 +35,10 @@ class _Runs(NamedTuple):
 
 def group_members(design: Design) -> pd.DataFrame:
     """Return samples x levels of 0 and 1; no column unless one categorical variable is tested."""
-    groups = design.variables.iloc[:, 0]
+    groups = design.row_variables.iloc[:, 0]
     levels = design.variables.shape[1] == 1 and groups.dtype == "category"
-    members = pd.get_dummies(groups, dtype=float) if levels else design.variables[[]]
-    members = members.set_axis([str(name).replace("/", "_") for name in members], axis=1)
-    return members if design.pools is None else members.iloc[run_ids(design.pools.bounds)]
+    members = pd.get_dummies(groups, dtype=float) if levels else design.row_variables[[]]
+    return members.set_axis([str(name).replace("/", "_") for name in members], axis=1)
 
 
 def sample_betas(chunk: Chunk) -> tuple[Floats, Floats | None]:
