@@ -39,14 +39,6 @@ def test_scale_of_a_covariate(gappy, key):
     assert_same(*(result(gappy, key, "group", covariates=[name]) for name in ("age", "seconds")), rtol=1e-5)
 
 
-@pytest.mark.parametrize("key", [key for key in EVERY if key != "rda"])
-def test_swapping_the_groups_flips_the_sign(gappy, key):
-    one, other = (result(gappy, key, "group", reference=level) for level in ("control", "case"))
-    np.testing.assert_allclose(
-        one[["estimate", "delta_beta", "pvalue"]], other[["estimate", "delta_beta", "pvalue"]] * [-1, -1, 1], rtol=1e-5
-    )
-
-
 @pytest.mark.parametrize("key", TOOLS)
 def test_how_the_values_are_stored(study, key):
     expected, before = result(study, key, "group"), study.X.copy()

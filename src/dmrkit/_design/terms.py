@@ -79,7 +79,7 @@ def read_side(samples: Samples, names: Names | None) -> Side:
     table = pd.DataFrame(
         {name: blank_as_missing(column) for name, column in columns.items()}, index=samples.adata.obs_names
     )
-    for source in sources.values():
+    for source in filter(lambda names: len(names) > 1, sources.values()):
         table = table.assign(**_exact_fractions(table[list(dict.fromkeys(source))]))
     return Side(list(dict.fromkeys(terms)), table, bool(formulas), list(sources.values()))
 
@@ -103,9 +103,9 @@ def _fractions_among(table: pd.DataFrame) -> list[str]:
 
 def _implied_fractions(table: pd.DataFrame) -> list[str]:
     """If columns are fractions of a whole, return the largest, and any that are too rare to add to the others."""
-    parts = table[_fractions_among(table)].astype(float)
-    if parts.empty:
+    if table.shape[1] < 2 or not (fractions := _fractions_among(table)):
         return []
+    parts = table[fractions].astype(float)
     largest = parts.mean().idxmax()
     others = parts.drop(columns=largest)
     r, order = linalg.qr(others - others.mean(), mode="r", pivoting=True)

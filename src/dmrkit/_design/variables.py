@@ -1,6 +1,8 @@
 """Decide what a sample column is, numbers or levels, and refuse what would be tested as something else."""
 
+import re
 import unicodedata
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from dmrkit._utils.text import label, listing
 
 # Nobody tests a factor with more levels than this if they are numbers, dates or doses.
 _MAX_NUMBERED_LEVELS = 12
+_INVISIBLE = "[\\s\u200b-\u200d\ufeff]"
 _BLANKS = ("", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan")
 _QUANTITY = r"(?i)[<>~$€£≤≥]?=?\s*[+-]?\d+([.,]\d+)?\s*([a-zµμ%°][a-z/.° ]{0,11}[23²]?|\+)?(\s*\d+\s*[a-z]{1,7})?"
 _NAMED_NUMBER = r"^\s*(?P<name>[^:=]*[^\W\d][^:=]*?)\s*[:=]\s*(?P<number>[+-]?\d+(?:[.,]\d+)?)(?:\s*[A-Za-z]+)?\s*$"
@@ -28,7 +31,8 @@ def blank_as_missing(column: pd.Series) -> pd.Series:
         known = list(dict.fromkeys(forms.values()))
         dtype = pd.CategoricalDtype(known, column.cat.ordered) if column.dtype == "category" else column.dtype
         column = column.astype(object).map(forms).astype(dtype)
-    return column.mask(column.astype("str").str.strip().isin(_BLANKS))
+    blanks = [form for form in forms.values() if str(form).strip() in _BLANKS]
+    return column.mask(column.isin(blanks)) if blanks else column
 
 
 def _composed(level: object) -> object:
@@ -37,12 +41,14 @@ def _composed(level: object) -> object:
 
 def check_spelling(column: pd.Series) -> None:
     """Raise if two levels differ only in case or spaces."""
-    levels = pd.Series([label(level) for level in column.unique()])
-    folded = levels.str.normalize("NFKC").str.casefold().str.replace("[\\s\u200b-\u200d\ufeff]", "", regex=True)
-    if (clashes := folded.duplicated(keep=False)).any() and not getattr(column.dtype, "ordered", False):
+    levels = [label(level) for level in column.unique()]
+    folded = [re.sub(_INVISIBLE, "", unicodedata.normalize("NFKC", level).casefold()) for level in levels]
+    counts = Counter(folded)
+    clashes = [level for level, form in zip(levels, folded, strict=True) if counts[form] > 1]
+    if clashes and not getattr(column.dtype, "ordered", False):
         raise ValueError(
             f"{column.name!r} has levels that differ only in case or spaces: "
-            f"{listing(sorted(levels[clashes], key=str.casefold))}. Spell each group one way or, if they do differ, "
+            f"{listing(sorted(clashes, key=str.casefold))}. Spell each group one way or, if they do differ, "
             "make it an ordered Categorical."
         )
 
@@ -59,7 +65,10 @@ def _are_labels(column: pd.Series, levels: pd.Series) -> bool:
 
 def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> None:
     """Raise for a measurement that would be fitted as a factor. ``as_levels`` says that the call asks for one."""
-    levels = pd.Series([label(level) for level in column.unique()])
+    labels = [label(level) for level in column.unique()]
+    if not any(re.search(r"\d", text) for text in labels):
+        return
+    levels = pd.Series(labels)
     numeric = pd.to_numeric(levels.str.strip().str.replace(",", "."), errors="coerce").notna()
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
         return
@@ -72,8 +81,8 @@ def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> N
         raise ValueError(
             f"{column.name!r} holds numbers, but is text because of {listing(levels[~numeric])}. Set that to NaN. {fix}"
         )
-    labels = as_levels or _are_labels(column, levels)
-    if numeric.all() and (not labels or (tested and len(levels) > _MAX_NUMBERED_LEVELS)):
+    are_labels = as_levels or _are_labels(column, levels)
+    if numeric.all() and (not are_labels or (tested and len(levels) > _MAX_NUMBERED_LEVELS)):
         raise ValueError(
             f"{column.name!r} holds {len(levels)} different numbers as text or categories, such as {levels[0]!r}. {fix}"
         )
