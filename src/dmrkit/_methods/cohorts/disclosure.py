@@ -18,6 +18,7 @@ from dmrkit._design.terms import read_side
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import run_ids
+from dmrkit._kernels.values import CLIP
 from dmrkit._methods.shared.levels import sample_betas
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import label, listing
@@ -110,13 +111,17 @@ class Groups:
 
     compared: pd.DataFrame
     others: pd.DataFrame
+    levels: pd.DataFrame
+    """Those of the variable, which have means and SDs of their own."""
     first_samples: Ints
     """Where each person's samples start."""
     within_people: bool
     """Whether only people with several samples count in the test."""
+    with_means: bool
+    """Whether the summary gives mean betas."""
 
     @classmethod
-    def of(cls, study: Study) -> Self:
+    def of(cls, study: Study, *, with_means: bool) -> Self:
         """Find a study's groups, and raise if one that is compared is too small at every probe."""
         study.require_one_term()
         design = study.design
@@ -129,8 +134,10 @@ class Groups:
         groups = cls(
             compared=pd.DataFrame(_compared_groups(design, variables)),
             others=pd.DataFrame(_other_groups(design, pd.concat([variables, covariates], axis=1))),
+            levels=pd.DataFrame(_levels(variables)),
             first_samples=bounds[:-1] if len(bounds) else np.arange(len(design.rows)),
             within_people=design.comparison == "within subjects",
+            with_means=with_means,
         )
         if small := groups.too_small(groups.compared):
             raise ValueError(
@@ -169,14 +176,18 @@ class Groups:
         """Return probes x people: 1 for those who have a value, and else 0."""
         return self._per_person(_seen(chunk)).clip(max=1)
 
-    def _has_few_exceptions(self, betas: Floats) -> Bools:
-        """Say at which probes some people, but too few, differ from a lowest or highest value that others share."""
+    def _has_few_exceptions(self, betas: Floats, group: Bools) -> Bools:
+        """Say at which probes some of a group, but too few, differ from a lowest or highest value that others share."""
         found = np.zeros(len(betas), bool)
+        own = np.compress(group, betas, axis=1)
         for extreme in (np.fmin, np.fmax):
-            usual = extreme.reduce(betas, axis=1, keepdims=True)
-            shared = np.count_nonzero(betas == usual, axis=1) > 1
-            n_others = np.count_nonzero(self._per_person((np.abs(betas - usual) > 0).astype(float)), axis=1)
-            found |= shared & (n_others > 0) & (n_others < SMALLEST_GROUP)
+            usual = extreme.reduce(own, axis=1, keepdims=True)
+            # Without a mean, nobody can tell what the usual value is, unless it is 0 or 1.
+            knowable = self.with_means | (usual[:, 0] <= CLIP) | (usual[:, 0] >= 1 - CLIP)
+            shared = np.flatnonzero(knowable & (np.count_nonzero(own == usual, axis=1) > 1))
+            differs = (np.abs(betas[shared] - usual[shared]) > 0) & group
+            n_others = np.count_nonzero(self._per_person(differs.astype(float)), axis=1)
+            found[shared] |= (n_others > 0) & (n_others < SMALLEST_GROUP)
         return found
 
     def judge(self, chunk: Chunk, residual_df: Floats) -> Verdict:
@@ -192,12 +203,12 @@ class Groups:
 
         # Counts are often 0 or 1 in nearly everyone. A mean then is the few others' values, and an SD shows how few.
         betas = sample_betas(chunk)[0]
-        test &= ~self._has_few_exceptions(betas)
+        test &= ~self._has_few_exceptions(betas, np.ones(betas.shape[1], bool))
 
         sizes = self._sizes(seen, self.others)
         unadjusted = test & ((sizes == 0) | (sizes >= SMALLEST_GROUP)).all(axis=1)
-        for group in np.hstack([self.compared, self.others]).T:
-            unadjusted &= ~self._has_few_exceptions(np.where(group, betas, np.nan))
+        for level in self.levels.to_numpy().T:
+            unadjusted &= ~self._has_few_exceptions(betas, level)
         if len(self.first_samples) < seen.shape[1]:
             # A mean counts every sample alike, and the test does not. So people with an odd set of samples, such as
             # half a pair, are a group too. A person's code has a digit for their number of samples in each group.

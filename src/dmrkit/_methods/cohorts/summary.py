@@ -89,13 +89,13 @@ class DmrffSummary(Fitted):
         """Return the summary, and write it if asked to."""
         if self.path is not None and Path(self.path).suffix != ".h5ad":
             raise ValueError(f"A summary is an h5ad file, so path={str(self.path)!r} must end in .h5ad.")
-        self.require_one_term()
         if (df := complete_basis(self.design.model).counts[DF]) < _LEAST_DF:
             raise ValueError(
                 f"This cohort has {df} residual degrees of freedom. Below {_LEAST_DF}, its summary could show who is "
                 "in it."
             )
-        groups, genome = Groups.of(self), self.places
+        groups = Groups.of(self, with_means=False)
+        genome = self.places
         engine = self.make_engine(enough_permutations(self.probe_sample.n_testable), 0)
 
         def examine(chunk: Chunk) -> _Examined:

@@ -113,7 +113,7 @@ class CohortSummary(Fitted):
         check_choice("effect", self.effect, ("beta", "m"))
         if self.path is not None:
             check_table_path(self.path)
-        sizes = Groups.of(self)
+        sizes = Groups.of(self, with_means=True)
         columns = without_genotypes(self.adata.var_names, np.arange(self.adata.n_vars))
         engine = self.make_engine(enough_permutations(self.probe_sample.n_testable), 0) if self.calibrated else None
         groups = group_members(self.design)

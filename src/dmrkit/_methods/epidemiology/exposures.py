@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._core.call import OnValues, Seed, Tool, as_seed
+from dmrkit._core.chunks import threads
 from dmrkit._core.container import Samples, placed_var
 from dmrkit._core.results import Result
 from dmrkit._core.values import Chunk
@@ -233,7 +234,9 @@ class Exposures(OnValues, Tool):
         calls = {name: self._call(name, seed) for name in names}
         summary = pd.DataFrame({"contrast": [call.design.contrast for call in calls.values()]}, names)
         summary["n_samples"] = [len(call.design.rows) for call in calls.values()]
-        pairs, n_tests = self._test_pairs(calls, base)
+        # Each exposure's products are small, and BLAS's own threads would only wait for each other.
+        with threads(self.n_jobs):
+            pairs, n_tests = self._test_pairs(calls, base)
         p_values = tails.corrected(pairs.pop("log_p").to_numpy(copy=True), self.correction, n_tests)
         pairs.insert(1, "probe_id", pairs.pop("probe_id"))
         pairs = pairs.assign(**p_values.columns).astype({"exposure": pd.CategoricalDtype(names)})
