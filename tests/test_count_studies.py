@@ -145,3 +145,19 @@ def test_batches_at_different_sites_keep_their_positions_when_joined(paths, stud
         dk.tl.scan(each, "group")
     columns = ["Start", "End", "n_cpgs", "delta_beta", "pvalue"]
     assert_allclose(*(dk.get.regions(each, "scan")[columns].to_numpy(float) for each in (joined, study)))
+
+
+def test_batches_with_cpgs_at_different_cytosines_are_refused(tmp_path):
+    def files(names, strands):
+        rows = [["chr1", at + k, at + k, 50, 2, 2] for at in range(100, 2000, 50) for k in strands if (at + k) % 200]
+        return [saved(text([*rows, ["chr1", 5000 + i, 5000 + i, 0, 0, 3]]), tmp_path / f"s{i}.cov") for i in names]
+
+    # At a quarter of the CpGs, the first batch has reads on the second strand alone.
+    first, second = files([0, 4], (0, 1)), files([2, 6], (0, 1))
+    for path in second:
+        path.write_text(path.read_text() + text(["chr1", at, at, 100, 3, 0] for at in range(200, 2000, 200)))
+    batches = [dk.io.read_bisulfite(own, genome="hg38", samples=SAMPLES) for own in (first, second)]
+    with pytest.raises(ValueError, match="Read all files in one call"):
+        dk.tl.ewas(ad.concat(batches, join="outer", merge="same", uns_merge="same"), "group")
+    together = dk.io.read_bisulfite(first + second, genome="hg38", samples=SAMPLES)
+    assert (together.layers["coverage"][:, together.var["End"] < 2000] > 0).all()

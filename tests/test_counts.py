@@ -1,5 +1,7 @@
 """Every tool weighs counts by their depth."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,14 +142,15 @@ def test_the_estimate_is_the_log_odds_ratio_of_the_pooled_reads():
         ({"variable": "~ x:age"}, "x * age", ":"),
     ],
 )
-def test_delta_beta_is_that_of_least_squares_weighted_by_depth(design, formula, tested):
+def test_delta_beta_is_that_of_least_squares_on_pooled_reads(design, formula, tested):
     rng = np.random.default_rng(0)
     obs = {"age": rng.normal(size=18), "site": np.repeat(["a", "b", "c"], 6), "pair": np.arange(18) // 2}
     study = counted(rng, 9, rng.integers(8, 60, 18), 50, **obs)
     found = result(study, "ewas", **design, n_perms=9).filter(like="delta_beta").dropna(axis=1, how="all")
     for site in found.dropna().index[:5]:
         table = study.obs.assign(beta=study.to_df()[site], depth=study.to_df("coverage")[site] * 1.0).dropna()
-        fit = smf.wls(f"beta ~ {formula}", table, weights=table["depth"]).fit()
+        alike = table.groupby([name for name in study.obs if name in re.findall(r"\w+", formula)])["depth"]
+        fit = smf.wls(f"beta ~ {formula}", table, weights=table["depth"] / alike.transform("mean")).fit()
         assert_allclose(found.loc[site], fit.params.filter(regex=tested), atol=1e-9)
 
 
@@ -177,6 +180,38 @@ def test_the_estimate_is_that_of_a_logistic_regression(design, formula, tested):
         fit = smf.glm(f"beta ~ {formula}", table, family=sm.families.Binomial(), var_weights=table["depth"]).fit()
         # Half a read of each kind is added to some hundreds.
         assert found.loc[site, "estimate"] == pytest.approx(fit.params[tested] / np.log(2), rel=0.02, abs=0.04)
+
+
+@pytest.mark.parametrize("depths", [(60, 5), (5, 60)])
+def test_a_deeper_group_does_not_set_a_covariates_slope(depths):
+    rng, x = np.random.default_rng(0), np.arange(40) % 2
+    age = rng.normal(size=40) + 1.5 * x
+    truth = special.expit(-3 + 0.4 * x + 1.5 * age)
+    depth = np.tile(np.array(depths)[x, None], 400)
+    study = from_counts(rng.binomial(depth, truth[:, None]), depth, age=age)
+    expected = sm.OLS(truth, np.c_[np.ones(40), age, x]).fit().params[-1]
+    assert result(study, "ewas", "x", covariates="age", n_perms=9)["delta_beta"].mean() == pytest.approx(
+        expected, abs=0.01
+    )
+
+
+def test_the_odds_ratio_of_shallow_pairs_is_not_inflated():
+    rng, number = np.random.default_rng(0), np.arange(80)
+    truth = special.expit(np.log(2) * (rng.normal(-1, 1, (40, 300)).repeat(2, axis=0) + 2 * (number % 2)[:, None]))
+    depth = rng.poisson(2, truth.shape)
+    study = from_counts(rng.binomial(depth, truth), depth, pair=number // 2)
+    assert result(study, "ewas", "x", subject="pair", n_perms=9)["estimate"].median() == pytest.approx(2, rel=0.15)
+
+
+def test_dmrcate_keeps_as_many_sites_as_ewas_finds_among_constant_ones():
+    change = np.where(np.arange(3000) % 300 < 30, -3.0, 0)
+    study = counted(np.random.default_rng(0), 2, 20, 3000, change)
+    study.X[:, np.arange(3000) % 300 >= 200] = 0 * study.X[:, np.arange(3000) % 300 >= 200]
+    n_hits = (result(study, "ewas", "x", inference="published")["padj"] < 0.05).sum()
+    assert n_hits > 50
+    assert (
+        dk.tl.dmrcate(study, "x", inference="published", copy=True).uns["dmrcate"]["regions"]["n_cpgs"].sum() >= n_hits
+    )
 
 
 @pytest.mark.parametrize("key", ["ewas", "region_mean"])

@@ -156,3 +156,12 @@ def test_a_fraction_that_is_zero_to_rounding_is_zero(study, n_without):
         study.obsm["cell_fractions"] = pd.DataFrame(shares, study.obs_names, ["A", "B", "C"])
         results.append(pd.concat(dict(dk.tl.cell_type_effects(study, "group", n_perms=99, copy=True).varm)))
     pd.testing.assert_frame_equal(*results)
+
+
+@pytest.mark.parametrize("blank", ["days", "died"])
+def test_cox_stops_if_a_few_censored_samples_are_all_that_is_left(study, blank):
+    study.obs = study.obs.assign(days=np.arange(80) + 100.0, died=np.arange(80) % 2 * 1.0)
+    study.obs.loc[study.obs_names[6::2], blank] = np.nan
+    with pytest.raises(ValueError, match="Only 3 censored samples are left: 37"):
+        dk.tl.cox(study, "days", event="died")
+    dk.tl.cox(study[study.obs[blank].notna()].copy(), "days", event="died", inference="published")

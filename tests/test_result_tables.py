@@ -212,3 +212,14 @@ def test_tests_against_a_threshold_are_not_combined():
 
     with pytest.raises(ValueError, match="topTreat"):
         dk.tl.meta([treated(1), treated(2)])
+
+
+@pytest.mark.parametrize("fault", ["adjusted", "halved"])
+def test_a_contradiction_does_not_pass_for_a_t_of_very_few_samples(fault):
+    z = np.random.default_rng(0).normal(size=2000) * np.where(np.arange(2000) % 2, 1, 2)
+    p = 2 * stats.norm.sf(np.abs(z))
+    table = pd.DataFrame({"beta": z / 100, "se": 0.01, "p": p, "N": 150}).rename(index="cg{:08}".format)
+    wrong = table.assign(p=stats.false_discovery_control(p)) if fault == "adjusted" else table.assign(se=0.005)
+    dk.io.read_sumstats(table)
+    with pytest.raises(ValueError, match="do not agree"):
+        dk.io.read_sumstats(wrong)

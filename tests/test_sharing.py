@@ -147,3 +147,12 @@ def test_a_value_is_not_shared_if_nearly_everyone_else_has_the_same():
     assert shared["pvalue"].iloc[2:].notna().all()
     assert shared["sd_beta_case"].iloc[3:].notna().all()
     assert not dk.tl.dmrff_summary(study, "group").var_names.isin(study.var_names[:2]).any()
+
+
+@pytest.mark.parametrize("n_alone", [2, 4])
+def test_covariates_cannot_leave_the_effect_to_a_few(n_alone):
+    study = dk.datasets.simulate(60, 50, n_regions=0, large_region=False)
+    cases = np.flatnonzero(study.obs["group"] == "case")
+    study.obs["plate"] = np.where(np.isin(np.arange(60), cases[n_alone:]), "second", "first")
+    with pytest.raises(ValueError, match="given the covariates"):
+        dk.tl.cohort_summary(study, "group", covariates="plate")

@@ -20,7 +20,7 @@ OWN_SUMMARY = ("gbdmr", "dmrff", "region_mean", "blockfinder", "replicate")
 
 @cache
 def by_site(kind):
-    """Return each site's effects and means. Reads count equally, and so do the samples of an array."""
+    """Return each site's effects and means. In a mean of counts, reads count equally."""
     study = studies.make(kind)
     treated = (study.obs["group"] == "day10").to_numpy()
     design = np.column_stack([np.ones(study.n_obs), study.obs["age"], treated])
@@ -29,7 +29,8 @@ def by_site(kind):
     rows = []
     for own, weight in zip(np.nan_to_num(betas, nan=0.5).T, weights.T.astype(float), strict=True):
         both = np.column_stack([own, special.logit(own.clip(0.001, 0.999)) / np.log(2)])
-        root = np.sqrt(weight)[:, None]
+        # No two samples have one age, so none pool their reads.
+        root = (weight > 0)[:, None]
         changes = np.linalg.lstsq(design * root, both * root)[0][-1]
         rows.append([*changes, *(np.average(own, weights=weight * side) for side in (~treated, treated))])
     table = pd.DataFrame(rows, study.var_names, ["delta_beta", "m", "mean_beta_day2", "mean_beta_day10"])

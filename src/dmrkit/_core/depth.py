@@ -4,11 +4,14 @@ import numpy as np
 from anndata import AnnData
 
 from dmrkit._core.chunks import CHUNK_VALUES
+from dmrkit._core.container import genome_of, placed_var
 from dmrkit._core.matrices import dense
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._utils.text import listing
 
 MAX_MISSING = {"probes": 0.5, "samples": 0.9}
 """The share of a site's or a sample's values that may lack reads. At low depth, nearly every site lacks some."""
+_FEWEST_PAIRS, _MOST_PAIRS, _NEARLY_ALL = 3, 1000, 0.9
 
 
 def is_sequenced(adata: AnnData) -> bool:
@@ -19,6 +22,30 @@ def is_sequenced(adata: AnnData) -> bool:
 def is_whole_genome(adata: AnnData) -> bool:
     """Say whether a study is of counts that stay on disk, so that little may be held for each site."""
     return is_sequenced(adata) and hasattr(adata.X, "dask")
+
+
+def check_joined_sites(adata: AnnData) -> None:
+    """Raise if an outer join of batches has left CpGs at the cytosine of one strand in some, and the other in others.
+
+    Files without strands do not show which a cytosine is on, unless some sample of the batch has both.
+    """
+    if "Start" in adata.var and not adata.var["Start"].hasnans:
+        return
+    if "Start" not in placed_var(adata):
+        return
+    genome = genome_of(adata)
+    adjacent = np.flatnonzero(np.diff(genome.offsets) == 1)[:_MOST_PAIRS]
+    if len(adjacent) < _FEWEST_PAIRS:
+        return
+    # A join leaves NaN where a batch lacks a site.
+    first, second = (np.isnan(dense(adata.layers["coverage"][:, genome.columns[adjacent + k]])) for k in (0, 1))  # type: ignore[index]
+    in_no_batch_together = (first | second).all(axis=0)
+    if in_no_batch_together.mean() > _NEARLY_ALL:
+        pair = listing(adata.var_names[genome.columns[adjacent[in_no_batch_together][0] + np.arange(2)]])
+        raise ValueError(
+            f"The joined batches have some CpGs at different cytosines, such as {pair}, since their files name no "
+            "strands. Read all files in one call of dmrkit.io.read_bisulfite, which then pairs them."
+        )
 
 
 def depth_at(adata: AnnData, columns: Ints | slice) -> Floats:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dmrkit._core.call import OnValues
 from dmrkit._core.container import Data, Samples
+from dmrkit._core.depth import check_joined_sites
 from dmrkit._core.values import Values
 from dmrkit._design.design import Contrast, Design, Level, build_design, level_of
 from dmrkit._design.terms import Names
@@ -79,6 +80,7 @@ class Study(OnValues):
         model = design.model if design.comparison == "within subjects" else design.independent
         values = Values(self.adata, self.layer, self.scale, design.rows, design.pools, model)
         if values.coverage is not None:
+            check_joined_sites(self.adata)
             self.params["dispersion"] = values.dispersion
         self.params["scale"] = values.scale
         return values

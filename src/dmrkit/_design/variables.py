@@ -130,8 +130,8 @@ def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> 
         if not as_levels:
             return numbers
     else:
-        check_spelling(column)
         _check_not_numbers(column, tested=tested, as_levels=as_levels)
+        check_spelling(column)
     if column.dtype != "category":
         # Saving a study sorts its text like this, so the baseline is the same afterwards: "day2" before "day10".
         order = sorted if types.is_numeric_dtype(column) else natsorted

@@ -63,6 +63,12 @@ def with_finite_t(fit: LinearFit, sds: Floats | None) -> LinearFit:
     return fit
 
 
+def in_units_of(fit: LinearFit, sds: Floats) -> LinearFit:
+    """Return a fit to counts with its sums of squares over their expected variances, so that one prior suits all."""
+    fit = with_finite_t(fit, sds)
+    return fit._replace(ss_tested=fit.ss_tested / sds**2, ss_residual=fit.ss_residual / sds**2)
+
+
 def fitted_slopes(model: Model, scores: Floats) -> Floats:
     """Return the estimates of :func:`least_squares` alone, by one product where no value is missing."""
     basis = complete_basis(model)

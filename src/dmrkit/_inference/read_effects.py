@@ -3,8 +3,9 @@
 The tests see each sample's deviation scaled by its precision. Coefficients of such values shrink when groups differ in
 depth, so the effects come from the reads themselves:
 
-1. Each site's proportions are regressed on the design, weighted by depth. For two groups, the coefficient is the
-   difference between their pooled proportions. A region's ``delta_beta`` is the mean over its sites.
+1. Each site's proportions are regressed on the design. Samples that are alike in the design pool their reads, and count
+   as many as they are. So two groups differ by their pooled proportions, and a deeper one has no more say in a
+   covariate's slope. A region's ``delta_beta`` is the mean over its sites.
 2. A coefficient is a weighted sum of the samples' proportions. Those with positive weights have a mean, and those with
    negative weights another: for two groups, the groups' proportions. Their log odds ratio is the change in M-values.
 3. With covariates, an interaction or a continuous variable, that ratio is not a logistic regression's coefficient. The
@@ -27,6 +28,7 @@ from dmrkit._kernels.counts import coefficient_weights
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.logistic import log_odds_ratios
+from dmrkit._kernels.runs import bounds_from_sizes, row_classes, run_ids, run_means
 
 
 class Effect(NamedTuple):
@@ -59,6 +61,16 @@ class _Side(NamedTuple):
 
 def _run_sums(values: Floats, bounds: Ints) -> Floats:
     return np.add.reduceat(values, bounds[:-1])
+
+
+def _fit(model: Model, reads: Reads) -> tuple[Floats, Floats]:
+    """Return :func:`coefficient_weights`, where depth counts only among samples that are alike in the design."""
+    subject = run_ids(model.subjects) if len(model.subjects) else np.zeros(model.columns.shape[1])
+    kind = row_classes(np.vstack([model.columns, subject]))
+    order = np.argsort(kind, kind="stable")
+    depth = np.where(np.isnan(reads.proportions), np.nan, reads.depth)
+    mean_depth = run_means(depth[:, order].T, bounds_from_sizes(np.bincount(kind))).T
+    return coefficient_weights(model, reads.proportions, depth / mean_depth[:, kind])
 
 
 class _Coefficient:
@@ -105,14 +117,18 @@ def _as_logistic(model: Model, totals: Reads, effect: Effect) -> Effect:
     depth = totals.depth.clip(1)
     weighted_depth = totals.depth * model.root_weights**2
     bounds = np.arange(len(depth) + 1)
+    # Each further parameter inflates a fitted log odds ratio by about one over the number of reads. That matters with
+    # an intercept for each subject: pairs of single reads double it.
+    n_further = model.columns.shape[1] - complete_basis(model).counts[DF] - 2
+    deflation = (1 - n_further / totals.depth.sum(axis=1)).clip(0.5)
     estimate = effect.estimate.copy()
-    for number, weights in enumerate(coefficient_weights(model, *totals)[0]):
+    for number, weights in enumerate(_fit(model, totals)[0]):
         term = _Coefficient(weights, np.nan_to_num(totals.proportions), depth, bounds)
         n_reads = term.n_reads.clip(1e-3)
         slopes, error = log_odds_ratios(model, with_half_reads(totals.proportions, n_reads[:, None]), weighted_depth)
-        estimate[:, number] += slopes[:, number] / np.log(2) - term.delta_m
+        estimate[:, number] += deflation * slopes[:, number] / np.log(2) - term.delta_m
     # The last term's error grows or shrinks as the binomial one does.
-    factor = error / np.log(2) * n_reads / (n_reads + 1) / term.binomial_error(depth)
+    factor = deflation * error / np.log(2) * n_reads / (n_reads + 1) / term.binomial_error(depth)
     return Effect(estimate, factor * effect.error, factor * effect.margin)
 
 
@@ -132,7 +148,7 @@ def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None, turned:
     if model.correlation < 1:
         # The subjects then matter for the error alone.
         model = model._replace(subjects=subjects[:0], correlation=0.0)
-    weights, residuals = coefficient_weights(model, *reads)
+    weights, residuals = _fit(model, reads)
     has_reads = ~np.isnan(reads.proportions)
     proportions = np.nan_to_num(reads.proportions)
     depth = np.where(has_reads, reads.depth, 1.0)

@@ -44,8 +44,8 @@ def pearson_residuals(
 
 
 @kernel
-def coefficient_weights(model: Model, proportions: Floats, depth: Floats) -> tuple[Floats, Floats]:
-    """Fit the whole model to each site's proportions by least squares, with weights in proportion to depth.
+def coefficient_weights(model: Model, proportions: Floats, sample_weights: Floats) -> tuple[Floats, Floats]:
+    """Fit the whole model to each site's proportions by least squares, with these weights for its samples.
 
     Returns terms x sites x samples of the weights with which the proportions sum to each tested coefficient, and sites
     x samples of residuals, scaled up for their leverage. Both are zero for a sample without reads, and at a site where
@@ -62,7 +62,7 @@ def coefficient_weights(model: Model, proportions: Floats, depth: Floats) -> tup
     for site in range(n_sites):
         for i in range(n):
             missing = np.isnan(proportions[site, i])
-            roots[i] = 1.0 if missing else model.root_weights[i] * np.sqrt(depth[site, i])
+            roots[i] = 1.0 if missing else model.root_weights[i] * np.sqrt(sample_weights[site, i])
         # The weights are new, so the basis has to be rebuilt even if the same samples are seen.
         basis.seen[0] = -1.0
         own = residuals[site]

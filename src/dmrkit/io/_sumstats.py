@@ -48,6 +48,8 @@ _NAMES = {
 # What these names mean is sure only beside METAL's MarkerName. Its log(P) has the base 10.
 _METAL_NAMES = {"neg_log10_p": ("logp",), "n": ("weight",)}
 _BED_PVALUE = 3
+# Two samples against two have two degrees of freedom.
+_FEWEST_DF, _MOST_SAMPLES_PER_DF = 1.9, 20
 
 
 def _column(table: Table, role: str, given: str | int | None) -> int | None:
@@ -134,6 +136,17 @@ def _reconciled(
         "nor mean betas. Name the right columns to io.read_sumstats with estimate=, se= and pvalue=, or mend them. To "
         "find regions, the p-values are enough."
     )
+
+
+def _check_degrees_of_freedom(df: float, n: Floats, name: str) -> None:
+    """Raise if statistics give their p-values only as a t of fewer degrees of freedom than the study can have."""
+    n_samples = np.nanmedian(n) if np.isfinite(n).any() else 0
+    if df < max(_FEWEST_DF, n_samples / _MOST_SAMPLES_PER_DF):
+        raise ValueError(
+            f"The statistics and p-values of {name} do not agree, unless its tests have only {df:.2g} degrees of "
+            "freedom. The p-values may be adjusted ones, or the errors those of another model. Name the right columns "
+            "to io.read_sumstats with estimate=, se= and pvalue=, or add a column df if there are so few."
+        )
 
 
 def _table_of(tests: Tests, numbers: dict[str, Floats]) -> pd.DataFrame:
@@ -281,6 +294,8 @@ def read_tests(
     effects: dict[int | None, Floats] = {j: values[numeric.index(j)] for j in effect_columns}
     significance = _significance(written, numbers["neg_log10_p"])
     chosen, tests = _reconciled(content, numbers, effects or {None: numbers["estimate"]}, significance, used)
+    if "df" not in columns:
+        _check_degrees_of_freedom(tests.df, numbers["n"], table.name)
     if np.isnan(tests.log_p).all():
         raise ValueError(f"All p-values of {table.name} are missing.")
     used = [chosen if chosen is not None and j in effect_columns else j for j in used]

@@ -28,6 +28,9 @@ SMALLEST_GROUP = 5
 """A summary has up to seven numbers about two groups' values, which could be solved for two groups of three."""
 # A sample with a leverage above this has a term of the model nearly to itself, as an extreme outlier has.
 _MOST_LEVERAGE = 0.9
+# Above this, the adjusted effect less the unadjusted one shows much of one sample's value.
+_HIGH_LEVERAGE = 0.7
+_NEARLY_ALL, _MOST = 0.99, 0.9
 
 
 class Verdict(NamedTuple):
@@ -69,6 +72,21 @@ def _leverages(model: Model, terms: slice) -> Floats:
     return np.asarray((complete_basis(model).q[terms] ** 2).sum(axis=0))
 
 
+def _carriers(model: Model, share: float) -> dict[str, Bools]:
+    """Return the fewest samples that have this share of the effect's weight, on each of its sides.
+
+    Covariates can leave that to a few of a large group, as when only two cases share a plate with the controls.
+    """
+    weights = complete_basis(model).q[-1]
+    groups = {}
+    for side, sign in (("upper", 1), ("lower", -1)):
+        own = (sign * weights).clip(0).round(9)
+        descending = np.sort(own)[::-1]
+        least = descending[np.searchsorted(descending.cumsum(), share * own.sum())]
+        groups[f"those on the {side} side of the effect, given the covariates"] = own >= least
+    return groups
+
+
 def _compared_groups(design: Design, variables: pd.DataFrame) -> dict[str, Bools]:
     """Return the groups of samples that the tested effect rests on."""
     tested, levels = design.independent.columns[-1], _levels(variables)
@@ -82,15 +100,15 @@ def _compared_groups(design: Design, variables: pd.DataFrame) -> dict[str, Bools
         groups |= {f"combination {cell + 1} of the variables' levels": cells == cell for cell in np.unique(cells)}
     if (extreme := _leverages(design.independent, slice(-1, None)) > _MOST_LEVERAGE).any():
         groups["those with an extreme value of the variable"] = extreme
-    return groups
+    return groups | _carriers(design.independent, _NEARLY_ALL)
 
 
 def _other_groups(design: Design, columns: pd.DataFrame) -> dict[str, Bools]:
     """Return the groups of samples that the model fits apart from the others."""
     model, groups = design.independent, _levels(columns)
     groups |= {f"those who differ in term {j} of the model": _exceptions(term) for j, term in enumerate(model.columns)}
-    groups["those whom the covariates fit almost exactly"] = _leverages(model, slice(None)) > _MOST_LEVERAGE
-    return groups
+    groups["those with extreme values of the covariates"] = _leverages(model, slice(None)) > _HIGH_LEVERAGE
+    return groups | _carriers(model, _MOST)
 
 
 def _seen(chunk: Chunk) -> Floats:

@@ -67,9 +67,9 @@ class CohortSummary(Fitted):
     which it is smaller has no result. Where any other level of the variable or of a covariate is smaller, the SDs and
     the levels' means are missing. Probes that measure genotypes are left out.
 
-    Effects are those of least squares, weighted by depth for counts. By default each standard error is scaled so that
-    ``estimate / se`` gives the calibrated p-value. Any meta-analysis program that combines such tables then controls
-    its error rate. The means and SDs are those of the samples, whatever their depth.
+    Effects are those of least squares, and for counts those of the reads. By default each standard error is scaled so
+    that ``estimate / se`` gives the calibrated p-value. Any meta-analysis program that combines such tables then
+    controls its error rate. The means and SDs are those of the samples, whatever their depth.
 
     Parameters
     ----------

@@ -361,7 +361,23 @@ class Cox(_OutcomeModel):
                 f"follow-up in {design.variables.columns[0]!r}, 0 in {self.event!r}, and the covariates. If these "
                 "samples were never followed up, leave them out first."
             )
+        self._check_times_of_censored(written, int(np.sum(event == 0)), str(design.variables.columns[0]))
         return event
+
+    def _check_times_of_censored(self, written: pd.Series, n_kept: int, time: str) -> None:
+        """Raise if most censored samples lack a time or an event, while most of those with an event have both."""
+        if not self.samples.has_column(time):
+            return
+        timed = blank_as_missing(self.samples.column(time)).notna()
+        event = written.map(coded_events(written.dropna().unique()) or {})
+        lost = ((event == 0) & ~timed) | (written.isna() & timed)
+        if lost.sum() > n_kept and timed[event == 1].mean() > 0.5:
+            raise ValueError(
+                f"Only {n_kept} censored samples are left: {lost.sum()} without an event, such as "
+                f"{listing(lost.index[lost][:3])}, were dropped, which would bias the hazard ratios. A censored sample "
+                f"needs the time of its last follow-up in {time!r}, and 0 in {self.event!r}. If these samples were "
+                "never followed up, leave them out first."
+            )
 
     def outcome(self, design: Design) -> tuple[str, Floats, Floats]:
         """Read the events beside the times."""

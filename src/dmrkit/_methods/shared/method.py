@@ -14,7 +14,7 @@ from dmrkit._core.tables import probe_table, status_labels
 from dmrkit._core.values import Chunk
 from dmrkit._design.provenance import describe_inputs
 from dmrkit._inference import tails
-from dmrkit._inference.linear import Prior, least_squares, statistic, with_finite_t
+from dmrkit._inference.linear import Prior, in_units_of, least_squares, statistic, with_finite_t
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scheme import MOST_PERMUTATIONS, default_correction, enough_permutations
@@ -97,6 +97,11 @@ class Method(Fitted, Tool):
         return self.inference == "calibrated"
 
     @property
+    def repeats_limma(self) -> bool:
+        """Whether a prior is to be limma's, constant probes and all. Counts have too many of those."""
+        return not self.calibrated and self.values.coverage is None
+
+    @property
     def unit(self) -> Unit:
         """What ``estimate`` is a change in."""
         return "m"
@@ -140,7 +145,7 @@ class Method(Fitted, Tool):
         """Test each probe's M-values or betas by least squares, or by limma's moderated t."""
         fit = fit_probes(self, on_betas=on_betas, unmoderated=not moderated)
         kept = usable(self, fit.status)
-        prior = fit_prior(fit, calibrated=self.calibrated) if moderated else Prior.flat(len(fit.df))
+        prior = fit_prior(fit, calibrated=not self.repeats_limma) if moderated else Prior.flat(len(fit.df))
         t, prior = statistic(fit, prior)[kept], prior.of(kept)
         log_p = tails.log_f_tail(t**2, 1, fit.df[kept] + prior.df)
         return Probes(fit.status, fit.estimate[kept, 0], fit.beta_estimate[kept, 0], t, log_p)
@@ -170,9 +175,9 @@ def fit_chunk(call: Fitted, chunk: Chunk, *, on_betas: bool = False, unmoderated
     """Fit each probe by least squares. ``unmoderated`` says that its own residual variance will be divided by."""
     values = chunk.linear_betas if on_betas else chunk.m_values
     fit = least_squares(call.model, values, chunk.betas_if_any, robust=call.calibrated)
-    if not unmoderated:
-        return fit
-    return with_finite_t(fit, chunk.beta_sds if on_betas else chunk.sds)
+    if (sds := chunk.beta_sds if on_betas else chunk.sds) is not None:
+        return in_units_of(fit, sds)
+    return with_finite_t(fit, None) if unmoderated else fit
 
 
 def fit_probes(call: Fitted, *, on_betas: bool = False, unmoderated: bool = False) -> LinearFit:

@@ -12,7 +12,7 @@ from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import Analytic, with_intervals
 from dmrkit._inference.consensus import consensus, probe_correlations
-from dmrkit._inference.linear import Prior, least_squares, standard_error, statistic, with_finite_t
+from dmrkit._inference.linear import Prior, in_units_of, least_squares, standard_error, statistic
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.single import Rows, each_alone
 from dmrkit._kernels import status
@@ -72,11 +72,11 @@ class Moderated(Method):
             rows = (for_prior if engine and for_prior else scores)(chunk)
             fit = least_squares(engine.model, rows.standardised) if engine else least_squares(model, *rows[:2])
             if engine is None and rows.sds is not None:
-                fit = with_finite_t(fit, rows.sds)
+                fit = in_units_of(fit, rows.sds)
             return _Survey(fit, row_means(rows.values) if trend else None)
 
         def prior_of(fit: LinearFit) -> Prior:
-            return fit_prior(fit, level, calibrated=self.calibrated, robust=robust)
+            return fit_prior(fit, level, calibrated=not self.repeats_limma, robust=robust)
 
         # The engine's sample of probes shows a plain prior well, which saves a pass over the data.
         surveyed = engine is None or trend or robust or bounds is not None
