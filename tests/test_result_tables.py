@@ -223,3 +223,40 @@ def test_a_contradiction_does_not_pass_for_a_t_of_very_few_samples(fault):
     dk.io.read_sumstats(table)
     with pytest.raises(ValueError, match="do not agree"):
         dk.io.read_sumstats(wrong)
+
+
+def test_a_cohort_counts_where_its_effect_is_exactly_zero():
+    rng = np.random.default_rng(0)
+    error = rng.lognormal(-2, 1, 500)
+    tables = [pd.DataFrame({"logFC": rng.normal(0, error)}, ids(500)) for _ in range(2)]
+    tables[0].iloc[0], tables[1].iloc[0] = 0, 4 * error[0]
+    tables = [own.assign(t=own["logFC"] / error, p=2 * stats.norm.sf(own["logFC"].abs() / error)) for own in tables]
+    first = dk.tl.meta(tables).varm["meta"].iloc[0]
+    assert first["n_cohorts"] == 2
+    assert_allclose(first[["estimate", "se"]].astype(float), [2 * error[0], error[0] / np.sqrt(2)], rtol=0.02)
+
+
+def test_a_written_table_states_its_scale(tmp_path):
+    study = dk.datasets.simulate(80, 300, n_regions=0, large_region=False)
+    dk.tl.ewas(first := study[:68].copy(), "group")
+    dk.io.write_regions(dk.get.regions(first, "ewas"), path := tmp_path / "first.tsv")
+    with pytest.raises(ValueError, match="on the scale"):
+        dk.tl.meta([path, dk.tl.cohort_summary(study[68:].copy(), "group")])
+    combined = dk.tl.meta([path, dk.tl.cohort_summary(study[68:].copy(), "group", effect="m")])
+    assert (combined.varm["meta"]["n_cohorts"] == 2).all()
+
+
+def test_the_tables_of_two_against_two_are_read_back(tmp_path):
+    for seed in range(4):
+        study = from_m_values(np.random.default_rng(seed).standard_t(2, (4, 2000)).clip(-9, 9), x=[0, 0, 1, 1])
+        dk.tl.ewas(study, "x")
+        dk.io.write_regions(dk.get.regions(study, "ewas"), path := tmp_path / f"{seed}.tsv")
+        found = dk.io.read_sumstats(path, genome="hg19").varm["ewas"]["pvalue"]
+        assert_allclose(found[study.var_names], study.varm["ewas"]["pvalue"], rtol=1e-6)
+
+
+def test_the_columns_of_dss():
+    z = np.random.default_rng(0).normal(size=100)
+    table = pd.DataFrame({"chr": "chr1", "pos": 10 * np.arange(1, 101), "diff": z / 10, "diff.se": 0.1, "stat": z})
+    found = dk.io.read_sumstats(table.assign(pval=2 * stats.norm.sf(np.abs(z))), genome="hg19").varm["ewas"]
+    assert_allclose(found[["estimate", "se", "statistic"]], table[["diff", "diff.se", "stat"]])

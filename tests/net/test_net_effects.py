@@ -62,10 +62,6 @@ def test_effects_and_means(name, kind):
             members = [own[own["varies"]] for own in members]
         plain = pd.DataFrame([own.mean() for own in members], table.index)
         for column in table.columns.intersection(["delta_beta", "mean_beta_day2", "mean_beta_day10"]):
-            if kind == "counts" and "sd_beta" in table and column != "delta_beta":
-                # Beside an SD, a mean is that of the samples.
-                study = studies.make(kind)
-                plain[column] = study.to_df()[study.obs["group"] == column.removeprefix("mean_beta_")].mean()
             assert_allclose(table[column], plain[column], atol=1e-8, err_msg=column)
         if "maxdiff" in table:
             assert_allclose(table["maxdiff"], [max(own["delta_beta"], key=abs) for own in members])

@@ -101,6 +101,15 @@ class Result:
         return "0.2.0" if stated == "0.1.0" and "fwer" in self.tests else stated
 
     @property
+    def effect_scale(self) -> str | None:
+        """What the estimates of single probes are changes in, if that is known."""
+        if self.params.get("effect") is not None:
+            return str(self.params["effect"])
+        if self.tool in ("read_sumstats", "meta"):
+            return None
+        return "linear" if self.params.get("scale") == "linear" else "m"
+
+    @property
     def has_regions(self) -> bool:
         """Whether the tool finds or tests regions, even if there are none."""
         return len(self.regions.columns) > 0

@@ -31,6 +31,9 @@ def on_build(table: pd.DataFrame, adata: AnnData, result: Result | None = None) 
         located.attrs["genome"] = build
     if result is not None and "contrast" in result.params:
         located.attrs["contrast"] = str(result.params["contrast"])
+    if result is not None and not result.has_regions and result.effect_scale:
+        # A meta-analysis must not mix M-values with betas.
+        located.attrs["effect_scale"] = result.effect_scale
     return located
 
 

@@ -34,12 +34,12 @@ from dmrkit.io._table.names import CHROMOSOME, ONE_BASED, counts_from_zero, find
 from dmrkit.io._table.preview import Table
 from dmrkit.io._table.tables import Source, open_table
 
-# As limma, minfi, meffil, CpGassoc, METAL and the EWAS Catalog name them. limma's B is no estimate.
+# As limma, minfi, meffil, CpGassoc, DSS, METAL and the EWAS Catalog name them. limma's B is no estimate.
 _NAMES = {
     "pvalue": ("pvalue", "pval", "p", "pvalues", "pvals", "rawp", "prt", "prz"),
-    "estimate": ("estimate", "logfc", "effect", "effectsize", "beta", "coefficient", "coef", "logor", "loghr"),
-    "se": ("se", "stderr", "stderror", "standarderror", "coefficientse", "secoef"),
-    "statistic": ("statistic", "t", "tstatistic", "tstat", "tvalue", "z", "zscore", "zvalue"),
+    "estimate": ("estimate", "logfc", "effect", "effectsize", "beta", "coefficient", "coef", "logor", "loghr", "diff"),
+    "se": ("se", "stderr", "stderror", "standarderror", "coefficientse", "secoef", "diffse"),
+    "statistic": ("statistic", "t", "tstatistic", "tstat", "tvalue", "z", "zscore", "zvalue", "stat"),
     "neg_log10_p": ("neglog10p", "log10p", "log10pvalue", "mlog10p", "minuslog10p"),
     "delta_beta": ("deltabeta",),
     "n": ("n", "nsamples", "samplesize", "totalsamplesize", "nobs"),
@@ -294,7 +294,8 @@ def read_tests(
     effects: dict[int | None, Floats] = {j: values[numeric.index(j)] for j in effect_columns}
     significance = _significance(written, numbers["neg_log10_p"])
     chosen, tests = _reconciled(content, numbers, effects or {None: numbers["estimate"]}, significance, used)
-    if "df" not in columns:
+    # dmrkit's p-values from permutations are those of no t.
+    if "df" not in columns and table.find(["extrapolated"]) is None:
         _check_degrees_of_freedom(tests.df, numbers["n"], table.name)
     if np.isnan(tests.log_p).all():
         raise ValueError(f"All p-values of {table.name} are missing.")

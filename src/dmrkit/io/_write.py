@@ -120,6 +120,7 @@ def _stated(table: pd.DataFrame, about: Mapping[Hashable, object]) -> dict[str, 
         "coordinates": "0-based half-open" * ("Start" in table),
         "genome": about.get("genome"),
         "contrast": about.get("contrast"),
+        "effect_scale": about.get("effect_scale"),
     }
     codes = np.zeros(len(table), np.int8)
     stated: dict[str, object] = {

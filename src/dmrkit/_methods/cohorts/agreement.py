@@ -115,8 +115,9 @@ def check_units(
                 f"The standard errors of the cohort {name!r} are {max(ratio, 1 / ratio):.3g} times "
                 f"{'larger' if ratio > 1 else 'smaller'} than those of {other!r}"
                 f"{', for their sizes' * bool(np.isfinite(sizes[pair]).all())}. One may have the variable in another "
-                "unit, as months and years are, or M-values or percentages in place of betas. Convert its effects by a "
-                f"factor, as in rescale={{{name!r}: 12}} for months to years. If the units do agree, pass "
+                "unit, as months and years are, or percentages in place of betas. Convert its effects by a factor, as "
+                f"in rescale={{{name!r}: 12}} for months to years. No factor converts M-values to betas: analyse all "
+                "cohorts on one scale. If the units do agree, pass "
                 f"rescale={{{name!r}: 1}}.",
                 rescaled=bool({name, other} & set(factors)),
             )

@@ -87,6 +87,8 @@ class Collection:
     places: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=COLUMNS))
     """By the probes' positions in ``ids``."""
     _cohorts: list[_Cohort] = field(default_factory=list)
+    _assumed: list[Ints] = field(default_factory=list)
+    """The probes at which each cohort has only its typical error."""
 
     def _key_in(self, adata: AnnData) -> str:
         """Return where a cohort has its tests. A table that was read from a file may hold any kind of them."""
@@ -192,6 +194,7 @@ class Collection:
         is_normal = np.allclose(effects.null_error, effects.error, atol=0, equal_nan=True)
         null_error = None if is_normal else effects.null_error
         self._cohorts.append(_Cohort(rows, effects.estimate, effects.error, null_error, effects.t.astype(np.float32)))
+        self._assumed.append(rows[effects.assumed])
 
     def statistics(self) -> NDArray[np.float32]:
         """Return cohorts x probes of t statistics."""
@@ -212,7 +215,21 @@ class Collection:
             errors[cohort.rows, c] = cohort.error
             if null_errors is not None:
                 null_errors[cohort.rows, c] = cohort.error if cohort.null_error is None else cohort.null_error
+        self._adapt_assumed_errors(errors, null_errors)
         return Matrices(estimates, errors, null_errors)
+
+    def _adapt_assumed_errors(self, errors: Floats, null_errors: Floats | None) -> None:
+        """Scale each assumed error by how much noisier than their typical probe the other cohorts find this one."""
+        rows = np.unique(np.concatenate(self._assumed))
+        if not len(rows):
+            return
+        assumed = np.column_stack([np.isin(rows, own) for own in self._assumed])
+        typical = np.array([np.nanmedian(own) for own in errors.T])
+        relative = pd.DataFrame(errors[rows] / typical).mask(assumed).median(axis=1).fillna(1).to_numpy()
+        factors = np.where(assumed, relative[:, None], 1.0)
+        errors[rows] *= factors
+        if null_errors is not None:
+            null_errors[rows] *= factors
 
     @property
     def var(self) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from dmrkit._core.results import Result
 from dmrkit._inference import tails
 from dmrkit._inference.student import error_of, normal_errors
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._utils.text import listing
 from dmrkit.io._summaries import UNKNOWN_CONTRAST
 
@@ -31,11 +31,9 @@ def _is_standardised(result: Result) -> bool:
 
 def stated(result: Result) -> dict[str, Any]:
     """Return what a result says it has estimated."""
-    own = {"contrast": result.params.get("contrast", UNKNOWN_CONTRAST), "effect": result.params.get("effect")}
+    own = {"contrast": result.params.get("contrast", UNKNOWN_CONTRAST), "effect": result.effect_scale}
     if _is_standardised(result):
         own["effect"] = STANDARDISED
-    elif own["effect"] is None and result.tool not in ("read_sumstats", "meta"):
-        own["effect"] = "linear" if result.params.get("scale") == "linear" else "m"
     return {name: value for name, value in own.items() if value is not None}
 
 
@@ -81,6 +79,8 @@ class Effects(NamedTuple):
     """The estimate over its plain error. Between independent cohorts, this varies by at least 1."""
     df: float
     """Of that t, as its p-values show; infinite if it is normal."""
+    assumed: Bools
+    """Where the error is only the cohort's typical one. An effect of exactly 0 with a t of 0 does not show its own."""
 
     @classmethod
     def of(cls, result: Result) -> Self:
@@ -97,15 +97,19 @@ class Effects(NamedTuple):
             _check_tests_are_of_no_effect(tests, log_p)
             error = error_of(estimate, _column(tests, "se", "se_ols"), statistic)
         error[np.isnan(estimate + log_p) | ~(error > 0)] = np.nan
+        # Left out, such probes would have only the other cohorts' effects, and those would look too large.
+        assumed = np.isnan(error) & (estimate == 0) & (log_p >= _LOG_NEARLY_ONE)
+        error[assumed] = pd.Series(error).median()
         estimate[np.isnan(error)] = np.nan
         is_calibrated = result.tool == "cohort_summary"
         t = estimate / (_column(tests, "se_ols") if is_calibrated else error)
         if "se_wald" in tests:
             # cox and logistic have fitted their errors to their p-values, as far as the estimates allow.
-            return cls(estimate, error, error, t, np.inf)
+            return cls(estimate, error, error, t, np.inf, assumed)
         error, null_error, df = normal_errors(estimate, error, log_p)
         # An error that was restored from a p-value is not independent of it, as the one that was written is.
-        return cls(estimate, error, null_error * _rounding_of_errors(tests), t, df)
+        rounding = np.where(assumed, 1.0, _rounding_of_errors(tests))
+        return cls(estimate, error, null_error * rounding, t, df, assumed)
 
     def rescaled(self, factor: float) -> Self:
         """Return these in another unit, or with another reference."""
@@ -123,4 +127,5 @@ class Effects(NamedTuple):
         """
         parts = (self.estimate, self.error, self.null_error, self.t)
         estimate, error, null_error, t = (pd.Series(part).groupby(owner).mean().to_numpy() for part in parts)
-        return type(self)(estimate, error, null_error, t, self.df)
+        assumed = pd.Series(self.assumed).groupby(owner).all().to_numpy()
+        return type(self)(estimate, error, null_error, t, self.df, assumed)

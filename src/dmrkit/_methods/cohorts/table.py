@@ -38,12 +38,16 @@ class _Described(NamedTuple):
     verdict: Verdict
 
 
-def _moments(betas: Floats, members: Floats) -> Floats:
+def _moments(betas: Floats, depth: Floats | None, members: Floats) -> Floats:
     seen, centre = ~np.isnan(betas), np.nan_to_num(np.fmax.reduce(betas, axis=1, keepdims=True))
     away, count = np.where(seen, betas - centre, 0.0), seen @ members
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = away @ members / count
         sd = np.sqrt((away**2 @ members - count * mean**2).clip(0) / np.where(count > 1, count - 1, np.nan))
+        if depth is not None:
+            # As in every table of counts, and as the effect has it, a mean is that of the reads.
+            reads = np.where(seen, depth, 0.0)
+            mean = away * reads @ members / (reads @ members)
     return np.stack([count, centre + mean, sd], axis=1)
 
 
@@ -69,7 +73,7 @@ class CohortSummary(Fitted):
 
     Effects are those of least squares, and for counts those of the reads. By default each standard error is scaled so
     that ``estimate / se`` gives the calibrated p-value. Any meta-analysis program that combines such tables then
-    controls its error rate. The means and SDs are those of the samples, whatever their depth.
+    controls its error rate. For counts, a mean is that of the reads, and an SD that of the samples.
 
     Parameters
     ----------
@@ -126,7 +130,7 @@ class CohortSummary(Fitted):
             fit = with_finite_t(least_squares(self.model, values, chunk.betas_if_any), chunk.sds)
             effects = own_effects(self.model, chunk, fit, on_betas=on_betas)
             strengths = Scores.of(engine, chunk.scores).test_each() if engine else None
-            moments = _moments(sample_betas(chunk)[0], members)
+            moments = _moments(*sample_betas(chunk), members)
             return _Described(fit, effects, moments, strengths, sizes.judge(chunk, fit.df))
 
         fit, effects, moments, strengths, verdict = self.map_chunks(columns, work)
