@@ -44,6 +44,7 @@ def cases_on_the_noisy_side(rng):
         *((null, "scan") for null in (product_as_a_column, pairs, cases_on_the_noisy_side)),
     ],
 )
+@pytest.mark.calibration
 def test_the_best_padj_of_noise_is_uniform(null, key):
     best = []
     for seed in range(60):

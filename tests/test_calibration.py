@@ -87,12 +87,14 @@ NULLS = [few_cases, skewed, confounded, small, gaps, unequal_variances, small_an
 @pytest.mark.parametrize(
     ("null", "key"), list(zip([*NULLS, a_fifth_is_noisy, growing_noise], cycle(["gbdmr", "dmrff", "scan"])))
 )
+@pytest.mark.calibration
 def test_error_rate_holds_only_when_calibrated(null, key):
     assert not too_many_false_alarms(null, "ewas", n_perms=99)
     assert not too_many_false_alarms(null, key, n_perms=99)
     assert too_many_false_alarms(null, "ewas", inference="published")
 
 
+@pytest.mark.calibration
 def test_a_slice_of_the_design_grid():
     rng = np.random.default_rng(0)
     source = from_m_values(0.2 * rng.gamma(2, size=(100, 200)) * rng.lognormal(sigma=0.5, size=200) - 2)

@@ -189,6 +189,7 @@ def test_planted_regions_are_found(key):
 
 
 @pytest.mark.parametrize("key", CALLERS)
+@pytest.mark.calibration
 def test_error_rate_holds_with_few_cases_and_outliers(key):
     alarms = 0
     for seed in range(30):

@@ -49,6 +49,7 @@ def test_the_dispersion_is_found(dispersion):
 
 
 @pytest.mark.parametrize("key", EVERY)
+@pytest.mark.calibration
 def test_a_difference_in_depth_is_no_effect(key):
     own = {"region": "stretch"} if key == "rda" else {}
     studies = (counted(np.random.default_rng(seed), 10, np.tile([30, 8], 10)) for seed in range(20))
