@@ -1,5 +1,7 @@
 """Studies that many tests use."""
 
+import gc
+import os
 from pathlib import Path
 
 import matplotlib as mpl
@@ -10,6 +12,18 @@ import dmrkit as dk
 
 mpl.use("agg")
 GOLDEN = Path(__file__).parent / "golden"
+
+
+def pytest_configure():
+    # Each core has a worker, which inherits these. Threads that spin while they wait would take the others' time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+def pytest_runtest_setup():
+    # Modules and compiled kernels live to the end, so the garbage collector need not walk through them in every test.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
