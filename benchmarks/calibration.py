@@ -13,9 +13,9 @@ from scipy import optimize, special
 from studies import load
 
 import dmrkit as dk
+from dmrkit._analysis import registry
 from dmrkit._design.study import Study
 from dmrkit._inference.linear import least_squares
-from dmrkit._methods import registry
 
 FIRST = ["ewas", "scan", "dmrff", "gbdmr"]
 ON_BETAS = ["bumphunter", "blockfinder", "seqlm", "region_mean"]

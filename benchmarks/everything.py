@@ -19,8 +19,8 @@ from pyarrow import csv
 from speed import limma_seconds
 
 import dmrkit as dk
+from dmrkit._analysis import registry
 from dmrkit._cli import main as command
-from dmrkit._methods import registry
 
 SIZES = {"small": (24, 5000), "large": (60, 485_000)}
 DESIGN = {"variable": "group", "covariates": ["age", "sex"]}
@@ -88,8 +88,8 @@ def calls(n, n_probes, seed):
     yield "pp.cell_fractions", lambda: pp.cell_fractions(study, study.to_df().iloc[:3, :400].T)
     yield "pp.sva", lambda: pp.sva(study, **DESIGN, n_sv=3, tied="keep")
     yield "tl.segment_blocks", lambda: tl.segment_blocks(study)
-    for name in registry.names():
-        own = {option: OWN[option] for option in registry.get(name).settings() if option in OWN}
+    for name in registry.tools("method"):
+        own = {option: OWN[option] for option in registry.tools()[name].arguments if option in OWN}
         yield f"tl.{name}", lambda name=name, own=own: getattr(tl, name)(study, **DESIGN, **own)
     exposures = {f"e{number}": rng.normal(size=n) for number in range(10)}
     study.obs = study.obs.assign(time=rng.exponential(size=n), died=np.arange(n) % 3 > 0, **exposures)

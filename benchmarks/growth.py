@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import dmrkit as dk
-from dmrkit._methods import registry
+from dmrkit._analysis import registry
 
 JOINT = ("ewas", "gbdmr", "rda_scan", "rda_region", "region_mean", "diff_variance")
 OWN = {"region": "stretch", "open_sea": "sea"}
@@ -37,7 +37,7 @@ def study(n, n_probes=5000, covariates=1, levels=2, *, paired=False):
 
 
 def seconds(name, made, design):
-    own = {option: OWN[option] for option in registry.get(name).settings() if option in OWN}
+    own = {option: OWN[option] for option in registry.tools()[name].arguments if option in OWN}
     times = []
     while sum(times) < 0.5 and len(times) < 3:
         start = time.process_time()
@@ -48,7 +48,9 @@ def seconds(name, made, design):
 
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--tools", nargs="+", choices=registry.names(), default=registry.names())
+    arguments.add_argument(
+        "--tools", nargs="+", choices=list(registry.tools("method")), default=list(registry.tools("method"))
+    )
     arguments.add_argument("--steps", nargs="+", choices=list(STEPS), default=list(STEPS))
     options = arguments.parse_args()
     logging.getLogger("dmrkit").setLevel(logging.ERROR)

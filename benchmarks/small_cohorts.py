@@ -13,7 +13,7 @@ from scipy import stats
 from studies import load
 
 import dmrkit as dk
-from dmrkit._methods.cohorts.independence import are_same_cohort, heterogeneity
+from dmrkit.tl._cohorts.independence import are_same_cohort, heterogeneity
 
 LIMMA = """
 suppressMessages(library(limma))

@@ -8,7 +8,7 @@ from anndata import AnnData
 from scipy import special
 
 import dmrkit as dk
-from dmrkit._methods import registry
+from dmrkit._analysis import registry
 
 rda = partial(dk.tl.rda_region, region=["chr1", "chr2:1-150,000"], n_perms=199)
 TOOLS = {"gbdmr": dk.tl.gbdmr, "dmrff": dk.tl.dmrff, "ewas": dk.tl.ewas, "rda": rda}
@@ -17,11 +17,11 @@ _LINEAR = ("ewas", "diff_variance", "gbdmr", "dmrff", "region_mean")
 
 
 def _with_defaults(name):
-    own = {option: _OWN[option] for option in registry.get(name).settings() if option in _OWN}
+    own = {option: _OWN[option] for option in registry.tools()[name].arguments if option in _OWN}
     return partial(getattr(dk.tl, name), **own, **{} if name in _LINEAR else {"n_perms": 199})
 
 
-EVERY = {registry.get(name).key_added: _with_defaults(name) for name in registry.names()} | TOOLS
+EVERY = {registry.tools()[name].default_key: _with_defaults(name) for name in registry.tools("method")} | TOOLS
 CALLERS = {key: tool for key, tool in EVERY.items() if key not in (*_LINEAR, "rda")}
 
 

@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import dmrkit as dk
+from dmrkit._core.container import Samples
+from dmrkit._design.design import build_design
 from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scores import Scores
-from dmrkit._methods.scan import Scan
 
 PUBLISHED = {"inference": "published"}
 
@@ -164,7 +165,8 @@ def test_seqlm_takes_the_shortest_description_of_all():
 
 @pytest.mark.parametrize("n_missing", [0, 1])
 def test_permuted_z_scores_are_those_of_refitted_regressions(study, n_missing):
-    model, m = Scan(study, "age", covariates=["sex", "group"]).model, m_values(study)[:, :5]
+    model = build_design(Samples(study, study), "age", ["sex", "group"]).model
+    m = m_values(study)[:, :5]
     m[:n_missing] = np.nan
     (draws,) = Scores.of(Resampling.plain(model, 3, 0), m.T.copy()).permuted()
     for (j, y), (b, x) in product(enumerate(m.T), enumerate(draws.designs.terms[:, 0])):

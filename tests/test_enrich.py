@@ -12,8 +12,8 @@ from test_annotate import with_regions
 from test_downloads import server  # noqa: F401 (a fixture)
 
 import dmrkit as dk
-from dmrkit._methods.biology.wallenius import log_upper_tail
 from dmrkit.io._annotation import gene_sets
+from dmrkit.tl._biology.wallenius import log_upper_tail
 
 
 def array(genes, spacing=5000):

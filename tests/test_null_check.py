@@ -8,7 +8,7 @@ from test_calibration import few_cases
 from test_subjects import repeated
 
 import dmrkit as dk
-from dmrkit._methods.ewas import Ewas
+from dmrkit._analysis import registry
 
 
 def test_it_tells_sound_p_values_from_unsound_ones():
@@ -63,12 +63,13 @@ def test_surrogate_variables_are_estimated_for_each_shuffle(study, monkeypatch):
     dk.tl.ewas(study, "group", covariates=["sva"])
     seen = []
 
-    def watched(call, compute=Ewas.compute):
-        fresh = dk.pp.sva(call.adata, "group", n_sv=2, inference="published", key_added="fresh", copy=True)
-        seen.append((np.asarray(call.adata.obsm["sva"]), np.asarray(fresh.obsm["fresh"])))
-        return compute(call)
+    def watched(stored, shuffled, repeat=registry.repeat, **changes):
+        if stored.tool == "ewas":
+            fresh = dk.pp.sva(shuffled, "group", n_sv=2, inference="published", key_added="fresh", copy=True)
+            seen.append((np.asarray(shuffled.obsm["sva"]), np.asarray(fresh.obsm["fresh"])))
+        return repeat(stored, shuffled, **changes)
 
-    monkeypatch.setattr(Ewas, "compute", watched)
+    monkeypatch.setattr(registry, "repeat", watched)
     dk.tl.null_check(study, "ewas", n_shuffles=2)
     assert len(seen) == 2
     for used, fresh in seen:

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dmrkit as dk
-from dmrkit._methods.confounders.technical import control_probes
+from dmrkit.pp._confounders.technical import control_probes
 
 PLAIN = [f"cg{number:08}" for number in range(30)]
 FULL = [f"{PLAIN[0]}_TC22", *(f"{name}_TC21" for name in PLAIN)]

@@ -124,7 +124,7 @@ def test_regions_match(complete, tool, arguments):
 
 def test_meta_analysis_matches_dmrff(complete, monkeypatch):
     # The golden study is too small for two cohorts of their own. R does not mind that these overlap, as dmrkit does.
-    monkeypatch.setattr("dmrkit._methods.cohorts.dmrff_meta.check_distinct", lambda *_: None)
+    monkeypatch.setattr("dmrkit.tl._cohorts.dmrff_meta.check_distinct", lambda *_: None)
     cohorts = [dk.tl.dmrff_summary(part.copy(), "group", covariates=["age"]) for part in (complete[:30], complete[6:])]
     assert_matches(dk.tl.dmrff_meta(cohorts, inference="published"), "dmrff_meta")
 

@@ -16,7 +16,7 @@ from test_storage import assert_equal, reopened
 import dmrkit as dk
 from dmrkit._cli import main, pipeline
 from dmrkit._core.container import Samples
-from dmrkit._methods.confounders import sva as _sva
+from dmrkit.pp._confounders import sva as _sva
 
 
 def correlations(left, right):

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from dmrkit._cli.repeat import NAME, Parser, name_or_path, path
-from dmrkit._methods import registry
 from dmrkit._utils import __version__
 
 type Add = Callable[..., object]
@@ -21,6 +20,27 @@ FORMATS = {
     "matrix": "",
 }
 """By the pattern of a file's name."""
+
+METHODS = [
+    "blockfinder",
+    "bumphunter",
+    "combp",
+    "comethdmr",
+    "diff_variance",
+    "dmrcate",
+    "dmrff",
+    "ewas",
+    "gbdmr",
+    "globalp",
+    "probe_lasso",
+    "rda_region",
+    "rda_scan",
+    "region_mean",
+    "scan",
+    "seqlm",
+    "sliding_window",
+]
+"""The registered methods, for the help, which would have to wait for seconds to import them."""
 
 
 def _names(text: str) -> list[str]:
@@ -168,7 +188,7 @@ def make_parser() -> Parser:
         _study(command)
         _design(command)
 
-    add, about_genes = _hits(run, f"of {', '.join(registry.names())} (default: scan, dmrff, gbdmr)")
+    add, about_genes = _hits(run, f"of {', '.join(METHODS)} (default: scan, dmrff, gbdmr)")
     add(
         "--region",
         type=name_or_path,

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dmrkit._analysis import registry
 from dmrkit._cli.repeat import NAME
-from dmrkit._methods import registry
 from dmrkit._utils.files import blaming
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._zarr import check_new
 
-_KEY = "|".join([*(registry.get(name).key_added for name in registry.names()), "meta", "truth"])
+_KEY = "|".join([*(method.default_key for method in registry.tools("method").values()), "meta", "truth"])
 _OURS = re.compile(
     rf"study\.h5ad|report\.html|cohorts\.tsv|{re.escape(NAME)}|(depth|pca|overlap)\.pdf|({_KEY})"
     r"((_genes|_enrichment)?\.tsv|\.bed|_(qq|manhattan|enrichment|(region|biplot|forest)_\d+)\.pdf)"

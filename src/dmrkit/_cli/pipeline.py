@@ -7,15 +7,16 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit import get, io, pl, tl
+from dmrkit._analysis import registry
+from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._analysis.study import prepare as prepare_study
 from dmrkit._cli.plan import Plan
 from dmrkit._cli.prepare import prepare
 from dmrkit._core.container import Data, build_of, modality, placed_var
 from dmrkit._core.depth import is_whole_genome
 from dmrkit._core.results import Result
-from dmrkit._design.study import Study
+from dmrkit._core.source import Source
 from dmrkit._genome.coordinates import Genome
-from dmrkit._methods import registry
-from dmrkit._methods.shared.smoothing import Smoothing
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.files import write_h5ad
 from dmrkit._utils.log import logger, quietly
@@ -26,7 +27,7 @@ from dmrkit.io._write import write_text
 
 def methods_for_summaries(chosen: list[str]) -> list[str]:
     """Return the callers of regions to run on summary statistics, and raise if another was chosen."""
-    able = [name for name in registry.names() if issubclass(registry.get(name), Smoothing)]
+    able = [name for name, method in registry.tools("method").items() if method.takes_summaries]
     methods = [method for method in chosen or able if method != "ewas"]
     for method in methods:
         check_choice("On summary statistics, --methods", method, able)
@@ -49,25 +50,33 @@ def _methods(study: AnnData, plan: Plan, design: dict[str, Any]) -> list[str]:
     if plan.methods:
         return [*first, *plan.methods]
     with quietly():
-        joint = len(Study(study, plan.variable or "", **design).design.terms) > 1
-    if joint:
+        question = Question(plan.variable or "", **design)
+        terms = prepare_study(Source("dmrkit", study), question, Procedure()).design.terms
+    if len(terms) > 1:
         logger.warning(
             "scan and dmrff compare two levels, so they are left out. Pick two with --group and --reference."
         )
-    able = ["gbdmr"] if joint else ["scan", "dmrff", "gbdmr"][plan.inference == "published" :]
+        able = ["gbdmr"]
+    elif plan.inference == "published":
+        # The scan is dmrkit's own, and has no published form.
+        able = ["dmrff", "gbdmr"]
+    else:
+        able = ["scan", "dmrff", "gbdmr"]
     return [*first, *able] if first else able[:1]
 
 
 def _of_samples(study: AnnData, plan: Plan) -> list[str]:
     design = prepare(study, plan)
-    methods, of_regions = _methods(study, plan, design), ["rda_region"] * bool(plan.region)
+    methods = _methods(study, plan, design)
+    of_regions = ["rda_region"] if plan.region else []
     design |= {"inference": plan.inference, "rng": plan.seed, **plan.correction}
     region = plan.region[0] if len(plan.region) == 1 else plan.region
+    known = registry.tools("method")
     # A region that does not fit should not cost the other analyses, so RDA runs first. ewas fits any design.
     for name in sorted(dict.fromkeys([*of_regions, *methods]), key=lambda name: name == "ewas"):
-        own: dict[str, Any] = {"region": region} if "region" in registry.get(name).settings() else {}
-        registry.get(name)(study, plan.variable or "", **design, **own).run()
-    return [registry.get(name).key_added for name in dict.fromkeys([*methods, *of_regions])]
+        own = {"region": region} if "region" in known[name].arguments else {}
+        known[name].function(study, plan.variable or "", **design, **own)
+    return [known[name].default_key for name in dict.fromkeys([*methods, *of_regions])]
 
 
 def analyse(study: AnnData, plan: Plan) -> list[str]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from dmrkit._analysis import registry
 from dmrkit._inference.tails import Correction
-from dmrkit._methods import registry
-from dmrkit._methods.confounders.surrogates import Tied
 from dmrkit._utils.checks import check_between, check_choice, check_count
 from dmrkit.io._annotation.gene_sets import GeneSets, read_gene_sets
+from dmrkit.pp._confounders.surrogates import Tied
 
 _RATES: dict[str | None, Correction] = {"fwer": "bonferroni", "fdr": "fdr_bh"}
 
@@ -66,9 +66,10 @@ class Plan:
         check_between("--max-missing", self.max_missing or 0, 0, 1)
         check_between("--trim", self.trim or 0, 0, 1e9)
         check_count("--n-sv", self.n_sv or 0, 0)
+        known = registry.tools("method")
         for method in self.methods:
-            check_choice("--methods", method, registry.names())
-            if "region" in registry.get(method).settings() and not self.region:
+            check_choice("--methods", method, known)
+            if "region" in known[method].arguments and not self.region:
                 raise ValueError(f"{method} tests given regions. Name them with --region.")
         for step in self.normalize or []:
             check_choice("--normalize", step, ("type2", "functional", "quantile", "none"))

@@ -1,33 +1,24 @@
 """A call of a tool as a typed record: its fields are the arguments, and :func:`public` makes them a function's."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.chunks import map_chunks, n_threads
 from dmrkit._core.container import Data, Samples, genome_of, modality
+from dmrkit._core.output import _withheld
+from dmrkit._core.params import Scale
 from dmrkit._core.results import Result, check_free, check_key
-from dmrkit._core.values import Chunk, Scale, Values
+from dmrkit._core.values import Chunk, Values
 from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Ints
-from dmrkit._utils.checks import check_count, check_unique
+from dmrkit._utils.checks import check_unique
 from dmrkit._utils.log import logger
-
-type Seed = int | np.random.Generator | None
-
-
-def as_seed(rng: Seed) -> int:
-    """Return an integer that can be stored and gives the same result again."""
-    if rng is None or isinstance(rng, np.random.Generator):
-        return int(np.random.default_rng(rng).integers(2**63))
-    check_count("rng", rng, 0)
-    return int(rng)
+from dmrkit._utils.seeds import Seed, as_seed  # noqa: F401
 
 
 @dataclass
@@ -97,7 +88,8 @@ class Tool(Call):
     def __post_init__(self) -> None:
         check_key(self.key_added)
         super().__post_init__()
-        check_free(self.adata, self.key_added, self.name)
+        if _withheld.get() is None:
+            check_free(self.adata, self.key_added, self.name)
 
     def compute(self) -> Result:
         """Do the work, without changing the object."""
@@ -109,6 +101,9 @@ class Tool(Call):
 
     def store(self, result: Result) -> Data | None:
         """Write a finished result with the call's parameters."""
+        self.params |= result.params
+        if _withheld.get() is not None:
+            return _withheld.get().append(replace(result, params=self.params))
         if len(result.covariates) and Samples(self.data, self.adata).has_column(key := self.key_added):
             raise ValueError(
                 f"obs has a column {key!r}, which covariates=[{key!r}] would mean. Choose another key_added."
@@ -139,28 +134,3 @@ class FollowUp(Tool):
         if self.key in self.adata.uns and not self.extends_in_place:
             result.details["source_checksum"] = self.adata.uns[self.key].get("checksum", "")
         return super().store(result)
-
-
-class _Runs[T](Protocol):
-    def run(self) -> T: ...
-
-
-def public[**P, T](call: Callable[P, _Runs[T]], module: str) -> Callable[P, T]:
-    """Return the function of ``module`` that has a call's fields as its signature, and its docstring."""
-
-    def tool(*args: P.args, **kwargs: P.kwargs) -> T:
-        return call(*args, **kwargs).run()
-
-    def place(argument: inspect.Parameter) -> tuple[int, float]:
-        order = list(documented.known)
-        own = order.index("correction") + 0.5
-        return argument.kind, order.index(argument.name) if argument.name in order else own
-
-    record: Any = call
-    arguments = sorted(inspect.signature(call).parameters.values(), key=place)
-    returns = inspect.signature(record.run).return_annotation
-    vars(tool)["__signature__"] = inspect.Signature(arguments, return_annotation=returns)
-    # A wrong argument is then reported under the function's name.
-    tool.__name__ = tool.__qualname__ = record.__init__.__qualname__ = record.name
-    tool.__module__, tool.__doc__ = module, call.__doc__
-    return documented(tool)

@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import metadata
+from dmrkit._core.params import Params, as_params
 from dmrkit._kernels.jit import Ints
 from dmrkit._utils import __version__
 from dmrkit._utils.text import listing
@@ -84,7 +85,7 @@ class Result:
     """``n_tests``, and whatever is particular to the tool."""
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row for each sample of ``obs``, or nothing."""
-    params: dict[str, Any] = field(default_factory=dict)
+    params: Params = field(default_factory=lambda: Params())
     constant: tuple[Ints, Ints] | None = None
     """The probes within regions that were not tested since they do not vary: rows of ``regions``, and positions in
     ``var``. This is not stored."""
@@ -132,7 +133,8 @@ class Result:
             raise KeyError(f"There is no dmrkit result under {key!r}. {hint}")
         metadata(adata)
         details = dict(adata.uns[key])
-        params, regions = dict(details.pop("params")), details.pop("regions", pd.DataFrame())
+        params = as_params(details.pop("params"))
+        regions = details.pop("regions", pd.DataFrame())
         if tool not in (None, params["tool"]):
             raise ValueError(
                 f"{key!r} is a result of {params['tool']}, not of {tool}. Run that, and pass its key_added."

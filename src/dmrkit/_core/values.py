@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from anndata import AnnData
@@ -15,6 +15,7 @@ from dmrkit._core.container import metadata, taken_as_is
 from dmrkit._core.counts import Reads, Weighed, are_proportions_of, is_saturated
 from dmrkit._core.history import histories
 from dmrkit._core.matrices import ReadAhead, dense, take
+from dmrkit._core.params import Scale
 from dmrkit._core.sampling import sample_probes
 from dmrkit._kernels import values as kernels
 from dmrkit._kernels.basis import Model
@@ -28,8 +29,6 @@ _N_FOR_DISPERSION = 2000
 _FIRST_PROBES = 64
 _VALUES_AT_ONCE = 2**21
 DEFAULT_DETECTION_P = 0.01
-
-type Scale = Literal["beta", "m", "linear"]
 
 
 def explain_non_betas(values: NDArray[np.floating], where: str) -> str:

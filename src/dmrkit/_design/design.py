@@ -10,6 +10,7 @@ from scipy import linalg
 
 from dmrkit._core.codes import check_column
 from dmrkit._core.container import Samples, taken_as_is
+from dmrkit._core.params import Params
 from dmrkit._core.values import Pools
 from dmrkit._design.terms import Columns, Names, as_list, build_columns, read_side
 from dmrkit._design.variables import blank_as_missing, check_spelling
@@ -64,11 +65,18 @@ class Design:
     coded: list[str]
     """A sentence for each column that may be a category, and is fitted as a number."""
 
-    def describe(self, names: pd.Index) -> dict[str, object]:
+    def describe(self, names: pd.Index) -> Params:
         """Return what is stored of it with a result, given the ids of all samples."""
-        used = {"samples_used": names[np.sort(self.rows)], "samples_dropped": names.delete(self.rows)}
-        used |= {"coded": pd.Index(self.coded)} if self.coded else {}
-        return {"covariates": self.covariates, "contrast": self.contrast, "comparison": self.comparison, **used}
+        params: Params = {
+            "covariates": self.covariates,
+            "contrast": self.contrast,
+            "comparison": self.comparison,
+            "samples_used": names[np.sort(self.rows)],
+            "samples_dropped": names.delete(self.rows),
+        }
+        if self.coded:
+            params["coded"] = self.coded
+        return params
 
 
 def _check_rank(matrix: pd.DataFrame) -> None:

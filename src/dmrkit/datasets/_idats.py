@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
-from dmrkit._core.call import Seed, as_seed
 from dmrkit._kernels.jit import Floats
 from dmrkit._utils.checks import check_count
+from dmrkit._utils.seeds import Seed, as_seed
 from dmrkit.datasets._scanner import write_idat, write_manifest
 from dmrkit.datasets._simulate import simulate
 from dmrkit.io._idat.channel import Channel
@@ -81,7 +80,6 @@ def _scan(
     return signals * random.lognormal(0, 0.05, signals.shape) + background
 
 
-@documented
 def simulate_idats(
     folder: str | PathLike[str], n_samples: int = 24, n_probes: int = 20_000, *, mishaps: bool = True, rng: Seed = 0
 ) -> AnnData:
@@ -101,6 +99,8 @@ def simulate_idats(
     mishaps
         Add laboratory errors: the first sample has the wrong sex recorded, the third is a duplicate of the second, the
         fourth has 20% of another person's DNA, and the fifth has a bisulfite conversion of only 60%.
+    rng
+        The seed of the random numbers.
 
     Returns
     -------

@@ -8,14 +8,13 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from scipy import special
 
-from dmrkit._core.arguments import documented
-from dmrkit._core.call import Seed, as_seed
 from dmrkit._core.container import build_of
 from dmrkit._core.matrices import dense
 from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import bounds_from_sizes, members_of, run_ids
 from dmrkit._utils.checks import check_between, check_choice, check_count
+from dmrkit._utils.seeds import Seed, as_seed
 from dmrkit.datasets._plant import Pattern, per_region, signs, truth_table
 from dmrkit.datasets._simulate import as_study, correlated_chains, layout
 
@@ -52,7 +51,6 @@ def _groups(n_samples: int, n_cases: int | None) -> tuple[pd.DataFrame, Floats]:
     return pd.DataFrame({"group": group}).rename(index="sample{:04}".format), case.astype(float)
 
 
-@documented
 def chains(
     n_samples: int = 506,
     *,
@@ -97,6 +95,8 @@ def chains(
         The size of the group ``case``; by default half.
     n_null
         The number of other probes. They lie in clusters as on an array, with correlations from 0 to 0.9.
+    rng
+        The seed of the random numbers.
 
     Returns
     -------
@@ -143,7 +143,6 @@ def chains(
     return as_study(np.ascontiguousarray(np.vstack([betas, values]).T), obs, var, truth, "simulated")
 
 
-@documented
 def large_region(
     n_samples: int = 40,
     *,
@@ -170,6 +169,8 @@ def large_region(
     like
         A study of betas whose ``var`` and whose probes' means and SDs to use. By default 8,432 probes, as on chromosome
         22 of the 450K array, have made-up ones.
+    rng
+        The seed of the random numbers.
 
     Returns
     -------

@@ -8,21 +8,23 @@ from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from dmrkit._core.arguments import documented
-from dmrkit._core.call import Seed, as_seed
+from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._analysis.study import prepare
 from dmrkit._core.container import FORMAT, Data, Samples, metadata
 from dmrkit._core.matrices import dense
-from dmrkit._core.values import Scale, Values, read_probes
+from dmrkit._core.params import Scale
+from dmrkit._core.source import Source
+from dmrkit._core.values import Values, read_probes
 from dmrkit._design.design import Contrast, build_design
 from dmrkit._design.shuffles import shuffler
-from dmrkit._design.study import Study
 from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, members_of, run_ids
 from dmrkit._kernels.values import standard_deviations
-from dmrkit._methods.shared.given import Given, GivenLike
+from dmrkit._regions.given import Given, GivenLike
 from dmrkit._utils.checks import as_gap, check_between, check_choice, check_count
 from dmrkit._utils.log import quietly
+from dmrkit._utils.seeds import Seed, as_seed
 
 type Pattern = Literal["same", "both", "single"]
 
@@ -75,11 +77,6 @@ def _draw_runs(positions: Ints, sizes: Ints, max_gap: int, rng: np.random.Genera
     return firsts
 
 
-class _Planting(Study):
-    name, calibrated = "plant", False
-
-
-@documented
 def plant(
     data: Data,
     variable: str,
@@ -105,6 +102,8 @@ def plant(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     variable
         The ``obs`` column to shuffle.
     n_regions
@@ -122,10 +121,18 @@ def plant(
         Plant in these regions instead, given as for :func:`dmrkit.tl.globalp`.
     group
         The level to shift, if there are more than two.
+    reference
+        The baseline level; by default the first category, or the first in sorted order.
     subject
         The ``obs`` column that marks paired or repeated samples, which the shuffle then follows.
     layer
         The layer to use instead of ``X``; it becomes the copy's ``X``.
+    scale
+        ``"beta"``, ``"m"`` or ``"linear"``; by default as recorded in ``uns["dmrkit"]``, else betas.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    rng
+        The seed of the random numbers.
 
     Returns
     -------
@@ -139,19 +146,21 @@ def plant(
     >>> print("power:", dk.get.recovery(planted, "scan")["found"].mean())
     power: 1.0
     """
-    study = _Planting(
-        data, variable, group=group, reference=reference, subject=subject, layer=layer, scale=scale, mod=mod
-    )
+    question = Question(variable, group=group, reference=reference, subject=subject)
     with quietly():
-        study.require_one_term()
-    source, genome, values, random = study.adata, study.places, study.values, np.random.default_rng(as_seed(rng))
+        study = prepare(Source("plant", data, mod, layer, scale), question, Procedure("published"))
+    study.require_one_term()
+    source = study.adata
+    genome = study.places
+    values = study.values
+    random = np.random.default_rng(as_seed(rng))
     if region is None:
         table = per_region(n_regions, n_cpgs=n_cpgs, effect=effect, pattern=pattern)
         sizes = table["n_cpgs"].to_numpy(np.int64)
         firsts = _draw_runs(genome.offsets, sizes, as_gap("max_gap", max_gap), random)
         members, bounds = members_of(firsts, firsts + sizes), bounds_from_sizes(sizes)
     else:
-        given = Given(study, region)
+        given = Given(study.source, region)
         given.keep(np.zeros(len(genome.columns), np.int8))
         members, bounds = given.probe, given.bounds
         table = per_region(len(bounds) - 1, n_cpgs=np.diff(bounds), effect=effect, pattern=pattern)

@@ -5,13 +5,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import special
 
-from dmrkit._core.arguments import documented
-from dmrkit._core.call import Seed, as_seed
 from dmrkit._core.container import record_build
 from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, run_ids
 from dmrkit._utils.checks import check_between, check_count
+from dmrkit._utils.seeds import Seed, as_seed
 from dmrkit.datasets._plant import truth_table
 
 _N_CHROMOSOMES = 6
@@ -72,7 +71,6 @@ def as_study(betas: Floats, obs: pd.DataFrame, var: pd.DataFrame, truth: pd.Data
     return study
 
 
-@documented
 def simulate(
     n_samples: int = 200,
     n_probes: int = 20_000,
@@ -102,6 +100,8 @@ def simulate(
         Also shift up to 150 consecutive probes on ``chr1`` by 0.3 of ``effect``, each in a random direction.
     missing
         The fraction of values that are missing, at random.
+    rng
+        The seed of the random numbers.
 
     Returns
     -------

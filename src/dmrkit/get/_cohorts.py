@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.hits import region_members
 from dmrkit._core.results import Result
 from dmrkit._genome.coordinates import COLUMNS, region_text
@@ -33,7 +32,6 @@ def _of_region(data: AnnData, result: Result, region: int, names: pd.Index) -> t
     return (pooled.mean() + estimates.sub(pooled, axis=0).mean()).to_numpy(), errors.mean().to_numpy()
 
 
-@documented
 def cohorts(data: AnnData, test: str | int | None = None, *, key: str | None = None) -> pd.DataFrame:
     """Return each cohort's part in the meta-analysis of one CpG or region, and the result without that cohort.
 
@@ -61,7 +59,7 @@ def cohorts(data: AnnData, test: str | int | None = None, *, key: str | None = N
     >>> tables = dict(north=dk.tl.cohort_summary(north, "group"), south=dk.tl.cohort_summary(south, "group"))
     >>> meta = dk.tl.meta(tables)
     >>> dk.get.cohorts(meta)["estimate"].round(1).to_dict()  # for the most significant CpG
-    {{'north': 0.1, 'south': 0.1, 'Fixed effects': 0.1, 'Random effects': 0.1}}
+    {'north': 0.1, 'south': 0.1, 'Fixed effects': 0.1, 'Random effects': 0.1}
     """
     if COHORT_ESTIMATES not in data.varm:
         raise ValueError("These data have no cohorts. Pass what dmrkit.tl.meta or dmrkit.tl.dmrff_meta returns.")

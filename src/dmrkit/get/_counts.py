@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, metadata, modality
 from dmrkit._core.matrices import dense
 from dmrkit._kernels.jit import Floats
@@ -29,12 +28,18 @@ def _from_proportions(values: Floats, depth: Floats) -> Floats:
     return np.where(misfit <= np.abs((shrunk + 0.5) / (depth + 1) - values), plain, shrunk)
 
 
-@documented
 def counts(data: Data, *, mod: str | None = None) -> Counts:
     r"""Return the methylated reads and the depth of a sequencing study, in memory. Slice a study on disk first.
 
     Without ``layers["methylated"]``, the reads follow from ``X`` and ``layers["coverage"]``, and a value that is
     missing in ``X`` has 0 of 0 reads.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Returns
     -------

@@ -6,21 +6,21 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
+from dmrkit._analysis.effects import compares_methylation
 from dmrkit._core.container import Data, build_of, modality, placed_var
 from dmrkit._core.hits import region_members
+from dmrkit._core.output import withheld
 from dmrkit._core.results import Result
 from dmrkit._design.provenance import current_result, stored_result
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._genome.ranges import PyRanges
-from dmrkit._methods.biology.eqtm import Eqtm
-from dmrkit._methods.biology.region_genes import PROMOTER, WINDOW, Expression, by_manifest, by_position
-from dmrkit._methods.shared.effects import compares_methylation
 from dmrkit._utils.checks import check_count
 from dmrkit._utils.log import quietly
 from dmrkit.get._tables import on_build, ranked
 from dmrkit.io._annotation.genes import genes_for_probes
 from dmrkit.io._table.tables import Source
+from dmrkit.tl._biology.eqtm import eqtm
+from dmrkit.tl._biology.region_genes import PROMOTER, WINDOW, Expression, by_manifest, by_position
 
 _OF_REGIONS = [*COLUMNS, "probe_id", "name", "n_cpgs", "delta_beta", "padj"]
 _CORRELATION = {"correlation": "correlation", "pvalue": "correlation_pvalue", "padj": "correlation_padj"}
@@ -42,8 +42,9 @@ def _with_expression(
     """Add the correlation of each pair, and each gene's own test."""
     params = result.params
     shared = {name: params[name] for name in ("covariates", "subject", "inference", "layer", "scale")}
-    with quietly():
-        pairs = Eqtm(data, **choice, **shared, expression=measured.name, key_added="eqtm").compute().details["pairs"]
+    with quietly(), withheld() as results:
+        eqtm(data, **choice, **shared, expression=measured.name)
+    pairs = results[0].details["pairs"]
     ids = measured.ids_of(table)
     unit = "region" if result.has_regions else "probe_id"
     pairs = pairs.astype({unit: table[unit].dtype, "gene_id": "str"}).set_index([unit, "gene_id"])
@@ -53,7 +54,6 @@ def _with_expression(
     return pd.concat([table, *(part.set_axis(table.index) for part in parts)], axis=1)
 
 
-@documented
 def genes(
     data: Data,
     key: str,
@@ -70,6 +70,8 @@ def genes(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     key
         A result of regions or of single probes.
     alpha
@@ -86,6 +88,8 @@ def genes(
         The largest distance, in bases, between a region and a distal gene.
     expression
         The modality with expression; by default the only other one.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Returns
     -------

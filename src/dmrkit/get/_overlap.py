@@ -7,7 +7,6 @@ from typing import Literal
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, build_of, modality
 from dmrkit._core.hits import find_hits
 from dmrkit._core.results import Result
@@ -56,7 +55,6 @@ def _merged(results: Results, alpha: float) -> PyRanges:
     return on_build(merged.assign(n_results=merged[list(results)].sum(axis=1)), next(iter(results.values()))[0])
 
 
-@documented
 def overlap(
     data: Data | dict[str, Data],
     keys: str | Sequence[str],
@@ -76,6 +74,10 @@ def overlap(
     level
         ``"probes"`` matches the probes in hits by id, so cohorts may be on different builds. ``"regions"`` merges hits
         that overlap.
+    alpha
+        A hit has a ``padj`` below this.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Returns
     -------

@@ -4,14 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, genome_of, modality
 from dmrkit._core.results import Result
 from dmrkit._kernels import status
 from dmrkit.get._tables import regions
 
 
-@documented
 def recovery(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None) -> pd.DataFrame:
     """Compare a result's hits with the regions that a function of ``dmrkit.datasets`` planted.
 
@@ -19,6 +17,12 @@ def recovery(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = Non
     ----------
     data
         A simulated study, or one from :func:`dmrkit.datasets.plant`.
+    key
+        The name of a stored result: its ``key_added``, which by default is usually the tool's name.
+    alpha
+        A hit has a ``padj`` below this.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Returns
     -------

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
+from dmrkit._analysis.effects import compares_methylation, probe_effects
 from dmrkit._core.container import Data, build_of, modality, placed_var
 from dmrkit._core.hits import region_members, significant
 from dmrkit._core.results import Result
@@ -15,7 +15,6 @@ from dmrkit._genome.coordinates import COLUMNS, Genome, lettered
 from dmrkit._genome.links import join_lists
 from dmrkit._genome.ranges import PyRanges, Table
 from dmrkit._kernels.jit import Ints
-from dmrkit._methods.shared.effects import compares_methylation, probe_effects
 from dmrkit._utils.checks import check_count
 from dmrkit._utils.log import logger
 from dmrkit.io._summaries import tests_key
@@ -37,9 +36,15 @@ def on_build(table: pd.DataFrame, adata: AnnData, result: Result | None = None) 
     return located
 
 
-@documented
 def ranges(data: Data, *, mod: str | None = None) -> PyRanges:
     """Return the probes that have coordinates as a PyRanges, in the order of ``var``.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Returns
     -------
@@ -76,16 +81,21 @@ def _own_effects(data: Data, adata: AnnData, key: str, result: Result, columns: 
     return effects.filter(regex="^estimate" if result.params["scale"] == "linear" else "^(estimate|delta_beta)")
 
 
-@documented
 def probes(data: Data, key: str, *, region: int | None = None, mod: str | None = None) -> pd.DataFrame:
     """Return a result's table of probes with their coordinates, in the order of ``var``.
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    key
+        The name of a stored result: its ``key_added``, which by default is usually the tool's name.
     region
         The id of a region, to get all its probes, including those that also lie in a more significant region. For a
         result of :func:`~dmrkit.tl.rda_region` they come with their loadings, correlations, ``probe_pvalue`` and
         ``rank``.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Returns
     -------
@@ -154,16 +164,21 @@ def probe_lists(adata: AnnData, result: Result, ids: pd.Index, names: pd.Index |
     return join_lists(row[order], pd.Series(names.array[wanted][position]), len(ids)).set_axis(ids)
 
 
-@documented
 def regions(data: Data, key: str, *, alpha: float | None = None, min_cpgs: int = 1, mod: str | None = None) -> PyRanges:
     """Return a result's regions as a PyRanges, sorted by p-value and indexed by region id.
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     key
         The result's ``key_added``. For :func:`~dmrkit.tl.ewas`, each probe with coordinates is a region.
     alpha
         Keep the regions whose ``padj`` is below this.
+    min_cpgs
+        Use the regions with at least this many CpGs.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Returns
     -------
@@ -193,14 +208,19 @@ def regions(data: Data, key: str, *, alpha: float | None = None, min_cpgs: int =
     return on_build(table.copy(), adata, result)
 
 
-@documented
 def block_sizes(data: Data, keys: Names = "gbdmr", *, alpha: float = 0.05, mod: str | None = None) -> pd.DataFrame:
     """Count hits by their number of CpGs, as Table 1 of the gbdmr paper does. A hit of one CpG is a DMP.
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     keys
         The results to count, each of which gets a column.
+    alpha
+        A hit has a ``padj`` below this.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Returns
     -------
@@ -211,7 +231,7 @@ def block_sizes(data: Data, keys: Names = "gbdmr", *, alpha: float = 0.05, mod: 
     >>> adata = dk.datasets.simulate(60, 600, n_regions=3, effect=3, large_region=False)
     >>> dk.tl.gbdmr(adata, "group")
     >>> dk.get.block_sizes(adata).loc[["DMPs", "DMRs", "CpGs in DMRs"], "gbdmr"].to_dict()
-    {{'DMPs': 0, 'DMRs': 3, 'CpGs in DMRs': 23}}
+    {'DMPs': 0, 'DMRs': 3, 'CpGs in DMRs': 23}
     """
     sizes = {}
     for key in as_list(keys):

@@ -6,7 +6,8 @@ from anndata import AnnData
 from numpy.typing import DTypeLike
 
 from dmrkit._core.container import FORMAT, record, record_build
-from dmrkit._core.values import DEFAULT_DETECTION_P, Scale, explain_non_betas
+from dmrkit._core.params import Scale
+from dmrkit._core.values import DEFAULT_DETECTION_P, explain_non_betas
 from dmrkit._genome.builds import required_build
 from dmrkit._genome.coordinates import COLUMNS, base_ids
 from dmrkit._utils.checks import check_choice

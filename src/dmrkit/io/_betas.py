@@ -6,16 +6,14 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.values import Scale
+from dmrkit._core.params import Scale
 from dmrkit._utils.files import blaming
 from dmrkit.io._assemble import assemble, check_options, open_samples, own_probes
-from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Orientation, read_matrix
 from dmrkit.io._table.tables import File, Source, open_table
 from dmrkit.io._zarr import check_new, read_zarr, write_zarr
 
 
-@shared_docs
 def read_betas(
     source: Source,
     *,
@@ -38,8 +36,20 @@ def read_betas(
     source
         The matrix, with probes in rows or in columns. Detection p-values among its columns become a layer. Methylated
         and unmethylated signals become betas, as M / (M + U + 100).
+    samples
+        A table with a row per sample, or an Illumina sample sheet. Its columns go to ``obs``.
+    probes
+        A manifest or table of coordinates, or ``"450k"``, ``"epic"`` or ``"epicv2"``: see :func:`read_manifest`.
+    genome
+        The build of the coordinates, such as ``"hg19"``. It is never guessed.
+    scale
+        ``"m"`` if the values are M-values, ``"linear"`` for expression. They are stored as they are.
+    sample_id
+        The column of ``samples`` to join by. By default the one that holds the matrix's ids.
     probes_in
         ``"rows"`` or ``"columns"``. Needed only where neither the ids nor the sample table show it.
+    dtype
+        ``float32`` halves the memory, and changes results in about their fifth digit.
     store
         For a matrix too large to load: a new zarr store to write it to, as :func:`write_zarr` lays it out. The result
         reads from there, and has its probes in genome order.

@@ -14,12 +14,10 @@ from dmrkit.io._counts.choice import Choice, Context
 from dmrkit.io._counts.layouts import open_counts
 from dmrkit.io._counts.naming import Files, check_distinct, describe_samples, name_files
 from dmrkit.io._counts.study import count_study
-from dmrkit.io._docs import shared_docs
 from dmrkit.io._table.tables import File, Source
 from dmrkit.io._zarr import check_new
 
 
-@shared_docs
 def read_bisulfite(
     files: Files,
     *,
@@ -48,6 +46,8 @@ def read_bisulfite(
         files, or have the ids as they were before Trim Galore and Bismark added to them.
     genome
         The build that the reads were aligned to.
+    samples
+        A table with a row per sample, or an Illumina sample sheet. Its columns go to ``obs``.
     min_depth
         A value with fewer reads is missing. The tools weight values by depth, so there is seldom a reason to raise
         this.
@@ -62,6 +62,10 @@ def read_bisulfite(
     context
         ``"CG"``, ``"CHG"``, ``"CHH"``, ``"CH"`` for both of those, or ``"all"``. By default CpGs, or the motifs of a
         bedMethyl file that has none. From a file that names no contexts, ``"all"`` reads cytosines outside CpGs.
+    sample_id
+        The column of ``samples`` to join by. By default the one that holds the matrix's ids.
+    dtype
+        ``float32`` halves the memory, and changes results in about their fifth digit.
     store
         For a whole genome: a new zarr store to write the study to, a chromosome at a time. The result reads from there.
 

@@ -12,7 +12,6 @@ from dmrkit._utils.log import logger
 from dmrkit.io._annotation.gene_tables import coordinate_columns
 from dmrkit.io._annotation.genes import place_genes, read_genes
 from dmrkit.io._assemble import assemble, check_options, open_samples
-from dmrkit.io._docs import shared_docs
 from dmrkit.io._matrix import Orientation, read_matrix
 from dmrkit.io._table.names import SAMPLE_COLUMNS, plain, probe_share
 from dmrkit.io._table.preview import Table
@@ -33,7 +32,6 @@ def _orient(table: Table, known: KnownIds | None, transcripts: pd.DataFrame | No
     return "columns" if named or probe_share(across) > 0.5 or plain(table.header[key]) in SAMPLE_COLUMNS else "rows"
 
 
-@shared_docs
 def read_expression(
     source: Source,
     *,
@@ -52,14 +50,20 @@ def read_expression(
     ----------
     source
         Genes x samples, on a logarithmic scale. The values are stored as they are.
+    samples
+        A table with a row per sample, or an Illumina sample sheet. Its columns go to ``obs``.
     genes
         A GTF or GFF3, or a table with ``gene_id``, ``chrom``, 1-based ``start`` and ``end``, and perhaps ``strand`` and
         ``gene``. By default the matrix's own such columns, if it has them. Genes are matched by id, whatever their
         Ensembl version, or else by name.
     genome
         The build of the coordinates, such as ``"hg38"``. It is never guessed.
+    sample_id
+        The column of ``samples`` to join by. By default the one that holds the matrix's ids.
     genes_in
         ``"rows"`` or ``"columns"``. By default rows, unless the ids or the sample table show otherwise.
+    dtype
+        ``float32`` halves the memory, and changes results in about their fifth digit.
 
     Returns
     -------

@@ -7,9 +7,8 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.values import Scale
+from dmrkit._core.params import Scale
 from dmrkit.io._assemble import assemble, check_options
-from dmrkit.io._docs import shared_docs
 from dmrkit.io._download import fetch
 from dmrkit.io._matrix import read_matrix
 from dmrkit.io._samples import SampleTable
@@ -32,7 +31,6 @@ def _locate(source: File) -> Path:
     return fetch(f"{GEO}/{folder}/{match[1]}/matrix/{match[0]}_series_matrix.txt.gz", instead=instead)
 
 
-@shared_docs
 def read_geo(
     source: File,
     *,
@@ -51,6 +49,14 @@ def read_geo(
     values
         A supplementary table of values, for a series whose matrix has none. It is read as by :func:`read_betas`, and
         joined by accession, title or any other column that holds its ids.
+    probes
+        A manifest or table of coordinates, or ``"450k"``, ``"epic"`` or ``"epicv2"``: see :func:`read_manifest`.
+    genome
+        The build of the coordinates, such as ``"hg19"``. It is never guessed.
+    scale
+        ``"m"`` if the values are M-values, ``"linear"`` for expression. They are stored as they are.
+    dtype
+        ``float32`` halves the memory, and changes results in about their fifth digit.
 
     Returns
     -------

@@ -16,7 +16,6 @@ from dmrkit._utils.text import listing
 from dmrkit.io._annotation.addresses import array_of
 from dmrkit.io._annotation.arrays import array_named
 from dmrkit.io._assemble import check_options, open_samples
-from dmrkit.io._docs import shared_docs
 from dmrkit.io._idat.channel import count_addresses
 from dmrkit.io._idat.pairs import as_pair, by_sample, idats_in, is_idat
 from dmrkit.io._idat.probes import choose_probes
@@ -76,7 +75,6 @@ def _find(
     return _as_listed(paths, sheet), sheet
 
 
-@shared_docs
 def read_idats(
     source: File | Sequence[File],
     *,
@@ -103,8 +101,6 @@ def read_idats(
     samples
         The sample table, or a list with one for each plate. A GEO series matrix serves too, and so does a sheet with a
         row for each file, such as ArrayExpress's SDRF or the GDC's sample sheet.
-    sample_id
-        The column of ``samples`` to join by. By default the chip and position, or whichever holds the files' names.
     probes
         Illumina's or the Zhou lab's manifest. For several arrays, a list of them, whose first gives the positions. By
         default the arrays' manifests are downloaded once.
@@ -118,6 +114,8 @@ def read_idats(
         A value is missing if either of its signals comes from fewer beads.
     signals
         Also keep ``layers["methylated_signal"]`` and ``layers["unmethylated_signal"]``.
+    sample_id
+        The column of ``samples`` to join by. By default the chip and position, or whichever holds the files' names.
     dtype
         The data type of the betas. ``float32`` has more digits than the scanner gives.
     store

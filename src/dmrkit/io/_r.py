@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.values import Scale
+from dmrkit._core.params import Scale
 from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.text import listing
@@ -18,7 +18,6 @@ from dmrkit.io._assemble import assemble, check_options, open_samples, own_probe
 from dmrkit.io._counts.choice import Choice, Context
 from dmrkit.io._counts.loaded import as_calls
 from dmrkit.io._counts.study import count_study
-from dmrkit.io._docs import shared_docs
 from dmrkit.io._experiments import assay_table, assays_of, first_named, recorded_build, samples_of, storable_table
 from dmrkit.io._matrix import Matrix, Orientation, read_matrix
 from dmrkit.io._measures import from_signals
@@ -95,7 +94,6 @@ def _from_experiment(experiment: Any, values: pd.DataFrame, dtype: DTypeLike, so
     return Matrix(np.array(values.to_numpy(dtype).T, order="C"), obs, storable_table(var, source), {}, source)
 
 
-@shared_docs
 def read_r(
     path: File,
     *,
@@ -124,10 +122,22 @@ def read_r(
         The object to read, if there are several: ``"betas"``, or ``"myNorm$values"`` inside a list.
     assay
         The assay of an experiment. By default its betas, else its M-values, else its only one.
+    samples
+        A table with a row per sample, or an Illumina sample sheet. Its columns go to ``obs``.
+    probes
+        A manifest or table of coordinates, or ``"450k"``, ``"epic"`` or ``"epicv2"``: see :func:`read_manifest`.
+    genome
+        The build of the coordinates, such as ``"hg19"``. It is never guessed.
+    scale
+        ``"m"`` if the values are M-values, ``"linear"`` for expression. They are stored as they are.
+    sample_id
+        The column of ``samples`` to join by. By default the one that holds the matrix's ids.
     probes_in
         ``"rows"`` or ``"columns"``, for a matrix whose ids do not show it.
     context
         The cytosines to read from counts, as in :func:`read_bisulfite`. By default CpGs.
+    dtype
+        ``float32`` halves the memory, and changes results in about their fifth digit.
 
     Examples
     --------

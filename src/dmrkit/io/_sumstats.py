@@ -25,7 +25,6 @@ from dmrkit._utils.text import listing
 from dmrkit.io._annotation.bed import bed_places, open_bed
 from dmrkit.io._annotation.manifest import cytosines
 from dmrkit.io._assemble import build_for, with_coordinates
-from dmrkit.io._docs import shared_docs
 from dmrkit.io._reconcile import ContradictionError, Significance, Tests, reconcile
 from dmrkit.io._summaries import UNKNOWN_CONTRAST, probe_tests, without_samples
 from dmrkit.io._table.cells import NUMBER, to_numbers
@@ -165,7 +164,6 @@ def _table_of(tests: Tests, numbers: dict[str, Floats]) -> pd.DataFrame:
     return table
 
 
-@shared_docs
 def read_sumstats(
     source: Source,
     *,
@@ -189,6 +187,10 @@ def read_sumstats(
         taken as normal, or as Student's t if there is a column ``df``.
         It has probe ids, coordinates, or both. A file that ends in ``.bed`` or ``.bed.gz`` has
         chromosome, start and end first, and the p-values fourth unless its header names them.
+    probes
+        A manifest or table of coordinates, or ``"450k"``, ``"epic"`` or ``"epicv2"``: see :func:`read_manifest`.
+    genome
+        The build of the coordinates, such as ``"hg19"``. It is never guessed.
     pvalue
         The name or the number, from 1, of the column of p-values, if it has none of the usual names.
     estimate

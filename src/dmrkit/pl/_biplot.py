@@ -7,7 +7,6 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._core.results import Result
 from dmrkit._kernels.jit import Floats
@@ -55,7 +54,6 @@ def _draw_groups(ax: Axes, data: Data, adata: AnnData, factors: pd.DataFrame, sc
     return labels
 
 
-@documented
 def rda_biplot(
     data: Data,
     key: str = "rda",
@@ -72,12 +70,18 @@ def rda_biplot(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     key
         The ``key_added`` of a result of :func:`~dmrkit.tl.rda_region`.
     region
         A region's id or name; by default the most significant one.
     n_cpgs
         How many of the CpGs that correlate most with the fitted axes to show.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, genome_of, modality
 from dmrkit._core.values import Values, read_probes
 from dmrkit._design.provenance import current_result
@@ -20,7 +19,6 @@ from dmrkit.pl._stored import extent, window
 _MOST_PROBES, _MOST_NAMED, _FLANK = 1000, 45, 8
 
 
-@documented
 def block_heatmap(
     data: Data,
     key: str = "blocks",
@@ -34,12 +32,18 @@ def block_heatmap(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     key
         The ``key_added`` of :func:`~dmrkit.tl.segment_blocks`, or of any tool that finds regions.
     region
         A region's id, or a range such as ``"chr1:900,000-920,000"``; by default the strongest region or largest block.
     flank
         How many probes to add on each side; by default eight to a region, and none to a range.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

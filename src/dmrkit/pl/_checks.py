@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit.pl import _style as style
 from dmrkit.pl._points import label_points
@@ -42,9 +41,17 @@ def _name(ax: Axes, checks: Mapping[str, Any], x: pd.Series, y: pd.Series, *name
     label_points(ax, [(style.elided(texts[own], 24), x[own], y[own], False) for own in named], np.c_[x, y])
 
 
-@documented
 def densities(data: Data, *, mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw each sample's density of autosomal betas at the time of its checks. A good sample has two peaks.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------
@@ -68,9 +75,17 @@ def densities(data: Data, *, mod: str | None = None, ax: Axes | None = None) -> 
     return ax
 
 
-@documented
 def controls(data: Data, *, mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw each sample's bisulfite conversion against its intensity, with the thresholds of both checks.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------
@@ -95,9 +110,17 @@ def controls(data: Data, *, mod: str | None = None, ax: Axes | None = None) -> A
     return ax
 
 
-@documented
 def sex(data: Data, *, mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw each sample's X inactivation and Y intensity, coloured by recorded sex. Grey bands are inconclusive.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------
@@ -130,9 +153,17 @@ def sex(data: Data, *, mod: str | None = None, ax: Axes | None = None) -> Axes:
     return ax
 
 
-@documented
 def identity(data: Data, *, mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw each sample's percentage of foreign DNA against its SNP correlation with the most similar sample.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

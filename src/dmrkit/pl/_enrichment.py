@@ -3,14 +3,12 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._design.provenance import current_result
 from dmrkit._utils.checks import check_between, check_count
 from dmrkit.pl import _style as style
 
 
-@documented
 def enrichment(
     data: Data,
     key: str = "enrich",
@@ -24,17 +22,23 @@ def enrichment(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     key
         The ``key_added`` of a result of :func:`~dmrkit.tl.enrich`.
     n_terms
         The maximum number of sets to draw. Those without any hit are left out.
     alpha
         Sets whose ``padj`` is below this are coloured.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------
     >>> adata = dk.datasets.simulate(60, 600, n_regions=3, effect=3, large_region=False)
-    >>> adata.var["gene"] = [f"G{{i // 5}}" for i in range(600)]  # usually from the manifest
+    >>> adata.var["gene"] = [f"G{i // 5}" for i in range(600)]  # usually from the manifest
     >>> dk.tl.scan(adata, "group")
     >>> sets = dict(planted=adata.var.query("effect != 0")["gene"].tolist(), other=["G1", "G2", "G80"])
     >>> dk.tl.enrich(adata, "scan", gene_sets=sets)  # or gene_sets="go"

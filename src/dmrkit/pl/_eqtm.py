@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._core.values import read_probes
 from dmrkit._design.omics import Omics
@@ -63,7 +62,6 @@ def _scatter(ax: Axes, x: Floats, y: Floats, omics: Omics, color: str | None) ->
     style.legend_beside(ax, title=style.wrapped(color, 20))
 
 
-@documented
 def eqtm(
     data: Data,
     key: str = "eqtm",
@@ -91,6 +89,10 @@ def eqtm(
     adjusted
         Remove the covariates and subjects from both methylation and expression, as the test did, and draw the fitted
         line.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 
 from dmrkit._core.container import Data
 from dmrkit._core.matrices import dense
-from dmrkit._methods.biology.region_genes import PROMOTER, WINDOW, Expression, by_position
 from dmrkit.pl import _style as style
+from dmrkit.tl._biology.region_genes import PROMOTER, WINDOW, Expression, by_position
 
 _MOST_GENES = 5
 

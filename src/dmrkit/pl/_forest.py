@@ -5,7 +5,6 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from dmrkit import get
-from dmrkit._core.arguments import documented
 from dmrkit._core.results import Result
 from dmrkit._inference.tails import Z_CRITICAL
 from dmrkit.io._summaries import tests_key
@@ -19,7 +18,6 @@ _LABELS = {
 }
 
 
-@documented
 def forest(
     data: AnnData,
     test: str | int | None = None,
@@ -42,6 +40,8 @@ def forest(
         A result of regions.
     leave_one_out
         Draw the meta-analysis without each cohort, in place of the cohort.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._core.hits import Direction, find_hits, probe_annotation
 from dmrkit._core.results import Result
@@ -33,7 +32,6 @@ def _classes(var: pd.DataFrame) -> dict[str, pd.Categorical]:
     return found
 
 
-@documented
 def genomic_context(
     data: Data,
     key: str,
@@ -49,11 +47,23 @@ def genomic_context(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     key
         The result's ``key_added``. The annotation comes from :func:`~dmrkit.tl.annotate` if it made that result, and
         else from ``var``.
     by
         The one kind of annotation to draw; by default each that there is.
+    alpha
+        A hit has a ``padj`` below this.
+    min_cpgs
+        Use the regions with at least this many CpGs.
+    direction
+        ``"hyper"`` or ``"hypo"``, for the hits whose estimate is positive or negative.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

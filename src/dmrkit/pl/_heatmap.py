@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, genome_of, modality
 from dmrkit._core.values import Values, read_probes
 from dmrkit._design.provenance import current_result
@@ -19,7 +18,6 @@ from dmrkit.pl._tests import headline
 _MOST_PROBES, _MOST_NAMED = 5000, 40
 
 
-@documented
 def heatmap(
     data: Data,
     key: str,
@@ -34,6 +32,10 @@ def heatmap(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    key
+        The name of a stored result: its ``key_added``, which by default is usually the tool's name.
     region
         A region's id or name, or a range such as ``"chr17:37,700,000-38,000,000"``; by default the strongest region.
     center
@@ -41,6 +43,10 @@ def heatmap(
     groupby
         The ``obs`` column to group the samples by; by default the tested one, or the combinations of several, as in an
         interaction. A continuous variable is cut into tertiles.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

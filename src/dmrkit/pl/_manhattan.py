@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, genome_of, modality
 from dmrkit._genome.coordinates import Genome, RegionLike, as_regions, canonical
 from dmrkit._kernels.jit import Bools, Floats
@@ -64,7 +63,6 @@ def _name_chromosomes(ax: Axes, extents: pd.DataFrame) -> None:
     ax.set_xlabel("Chromosome")
 
 
-@documented
 def manhattan(
     data: Data,
     key: str,
@@ -79,6 +77,8 @@ def manhattan(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     key
         The result's ``key_added``. A region is one point, at its middle.
     alpha
@@ -87,6 +87,10 @@ def manhattan(
         Regions to shade, as a PyRanges or as text such as ``"chr17:37,700,000-38,000,000"``.
     n_labels
         How many of the highest peaks to label: by gene, if the result is annotated or the manifest has genes.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

@@ -3,14 +3,12 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._core.results import Result, result_keys
 from dmrkit._design.provenance import current_result
 from dmrkit.pl import _style as style
 
 
-@documented
 def null_check(data: Data, key: str = "null_check", *, mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the p-values of the shuffles against those expected by chance, with the false-alarm rate.
 
@@ -18,8 +16,14 @@ def null_check(data: Data, key: str = "null_check", *, mod: str | None = None, a
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     key
         The ``key_added`` of a result of :func:`~dmrkit.tl.null_check`, or of the analysis that it checked.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

@@ -9,7 +9,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dmrkit import get
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._core.results import Result
 from dmrkit._design.terms import as_list
@@ -50,7 +49,6 @@ def _upset(ax: Axes, found: pd.DataFrame) -> None:
     ax.spines[:].set_visible(False)
 
 
-@documented
 def overlap(
     data: Data | dict[str, Data],
     keys: str | Sequence[str],
@@ -72,6 +70,12 @@ def overlap(
         The results to compare.
     level
         Whether to count ``"probes"`` or merged ``"regions"``.
+    alpha
+        A hit has a ``padj`` below this.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, Samples, modality
 from dmrkit._core.results import Result
 from dmrkit._core.tables import with_tests
@@ -60,7 +59,6 @@ def _trends(
         style.legend_beside(ax, title=style.wrapped(groups.name, 22), alignment="left")
 
 
-@documented
 def probe(
     data: Data,
     probe_id: str | None = None,
@@ -76,12 +74,18 @@ def probe(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     probe_id
         The probe; by default the result's strongest.
     key
         The result that gives the variable, the samples and the p-value. With ``groupby``, there need be none.
     groupby
         The ``obs`` column to draw the values against.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

@@ -9,7 +9,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dmrkit._core.arguments import documented
+from dmrkit._analysis.effects import compares_methylation, probe_effects
 from dmrkit._core.container import Data, Samples, build_of, genome_of, modality, placed_var
 from dmrkit._core.depth import depth_at, is_sequenced
 from dmrkit._core.results import Result
@@ -19,8 +19,6 @@ from dmrkit._design.terms import Names, as_list
 from dmrkit._genome.coordinates import COLUMNS, RegionLike, canonical, region_text
 from dmrkit._genome.links import split_lists
 from dmrkit._kernels.jit import Ints
-from dmrkit._methods.biology.region_genes import Expression
-from dmrkit._methods.shared.effects import compares_methylation, probe_effects
 from dmrkit._utils.checks import check_count
 from dmrkit.get._tables import on_build, ranked
 from dmrkit.io._annotation.genes import features_for_probes, genes_for_probes
@@ -32,6 +30,7 @@ from dmrkit.pl._expression import draw_expression, nearby_genes
 from dmrkit.pl._groups import as_groups, variables_of
 from dmrkit.pl._stored import extent, window
 from dmrkit.pl._tests import headline, stored_tests
+from dmrkit.tl._biology.region_genes import Expression
 
 _LEAST_FLANK, _EXPRESSION_HEIGHT = 1000, 1.7
 
@@ -95,7 +94,6 @@ def _stack(ax: Axes | None, heights: Sequence[float], below: float) -> list[Axes
     return stacked
 
 
-@documented
 def region(
     data: Data,
     key: str,
@@ -121,6 +119,10 @@ def region(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    key
+        The name of a stored result: its ``key_added``, which by default is usually the tool's name.
     region
         A region's id or name, or a range such as ``"chr17:37,700,000-38,000,000"``; by default the strongest region.
     flank
@@ -140,6 +142,10 @@ def region(
     expression
         With a MuData, add the expression of the five closest genes within 100 kb, tested as in
         :func:`dmrkit.get.genes`.
+    alpha
+        A hit has a ``padj`` below this.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
     ax
         A subplot to replace with the tracks; by default they get a new figure.
 

@@ -8,7 +8,6 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from scipy import special
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._core.results import Result
 from dmrkit._design.provenance import stored_result
@@ -32,7 +31,6 @@ def headline(params: Mapping[str, Any]) -> str:
     return str(params["contrast"]) if params["tool"] == "read_sumstats" else f"{params['tool']}, {params['contrast']}"
 
 
-@documented
 def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw a result's p-values against those expected by chance, with lambda if the result stores all its tests.
 
@@ -41,8 +39,16 @@ def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax:
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    key
+        The name of a stored result: its ``key_added``, which by default is usually the tool's name.
     alpha
         Tests whose ``padj`` is below this are coloured.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------
@@ -70,7 +76,6 @@ def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax:
     return ax
 
 
-@documented
 def volcano(
     data: Data, key: str, *, alpha: float = 0.05, n_labels: int = 5, mod: str | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -80,10 +85,18 @@ def volcano(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    key
+        The name of a stored result: its ``key_added``, which by default is usually the tool's name.
     alpha
         Tests whose ``padj`` is below this are hits, coloured by their direction.
     n_labels
         How many of the best hits to label.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    ax
+        Where to draw; by default a new figure.
 
     Examples
     --------

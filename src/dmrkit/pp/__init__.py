@@ -1,9 +1,8 @@
 """Preprocessing: coordinates, checks, normalisation, filters and confounders. Each changes the object, or a copy."""
 
-from dmrkit._core.call import public
-from dmrkit._methods.confounders.fractions import CellFractions
-from dmrkit._methods.confounders.sva import Sva
 from dmrkit.pp._checks.samples import check_samples
+from dmrkit.pp._confounders.cell_fractions import cell_fractions
+from dmrkit.pp._confounders.sva import sva
 from dmrkit.pp._coordinates import add_coordinates
 from dmrkit.pp._filter import filter_probes, filter_samples
 from dmrkit.pp._normalize import control_pcs, normalize
@@ -27,7 +26,3 @@ __all__ = [
     "sva",
     "trim_outliers",
 ]
-
-
-cell_fractions = public(CellFractions, __name__)
-sva = public(Sva, __name__)

@@ -1,6 +1,5 @@
 """Placing probes on the genome."""
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, metadata, modality, record_build
 from dmrkit._core.results import Result, result_keys
 from dmrkit._genome.builds import check_same_build
@@ -10,7 +9,6 @@ from dmrkit.io._assemble import MIN_MATCH, build_for, with_coordinates
 from dmrkit.io._table.tables import Source
 
 
-@documented
 def add_coordinates(
     data: Data,
     probes: Source,
@@ -24,12 +22,18 @@ def add_coordinates(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     probes
         A manifest, or ``"450k"``, ``"epic"`` or ``"epicv2"``: see :func:`dmrkit.io.read_manifest`.
     genome
         Its build. Required, unless ``probes`` comes from ``read_manifest``.
     min_match
         The fraction of probes that the manifest must have; fewer suggest the wrong array. The rest get no coordinates.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Examples
     --------

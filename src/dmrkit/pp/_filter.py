@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData, settings
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import FORMAT, Data, build_of, genome_of, metadata, modality, record
 from dmrkit._core.depth import MAX_MISSING, is_sequenced
 from dmrkit._genome.coordinates import Genome, as_regions, canonical, lettered
@@ -139,7 +138,6 @@ def _masked(adata: AnnData, mask: str | Collection[str] | pd.DataFrame) -> Bools
     return masked
 
 
-@documented
 def filter_probes(
     data: Data,
     *,
@@ -155,9 +153,14 @@ def filter_probes(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     max_missing
         Drop a probe that is missing or fails in a larger fraction of the samples: by default 0.05, and 0.5 in
         sequencing.
+    max_detection_p
+        A value fails if its ``layers["detection_p"]`` is above this, and every tool then takes it as missing. The
+        default is 0.01. A filter records the limit that it is given, for the tools and for later filters.
     drop_sex
         Drop the probes on the sex chromosomes, which may be numbered 23 and 24.
     drop_non_cpg
@@ -165,6 +168,10 @@ def filter_probes(
     mask
         More probes to drop: their ids, regions that they overlap, or the name of a boolean column of ``var``. Ids
         match with or without EPIC v2's suffixes. It is an error if the study never had any of them.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Examples
     --------
@@ -185,7 +192,6 @@ def filter_probes(
     return _drop(data, mod, copy, "probes", reasons, max_missing, max_detection_p)
 
 
-@documented
 def filter_samples(
     data: Data,
     *,
@@ -200,9 +206,18 @@ def filter_samples(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     max_missing
         Drop a sample in which a larger fraction of the probes is missing or fails: by default 0.1, and 0.9 in
         sequencing.
+    max_detection_p
+        A value fails if its ``layers["detection_p"]`` is above this, and every tool then takes it as missing. The
+        default is 0.01. A filter records the limit that it is given, for the tools and for later filters.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Examples
     --------

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.checks import check_choice, check_count
@@ -26,7 +25,6 @@ def _technical(adata: AnnData) -> pd.DataFrame:
     return pd.DataFrame(adata.obsm["technical"])
 
 
-@documented
 def control_pcs(data: Data, *, n_pcs: int = N_COMPONENTS, mod: str | None = None, copy: bool = False) -> Data | None:
     """Recompute the principal components of the control probes, for example after dropping samples that failed.
 
@@ -35,8 +33,14 @@ def control_pcs(data: Data, *, n_pcs: int = N_COMPONENTS, mod: str | None = None
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     n_pcs
         How many to keep.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Returns
     -------
@@ -71,7 +75,6 @@ def _curves(counts: Ints, scores: Floats | None) -> Floats:
     return np.array([np.interp(EDGES, source, target) for source, target in ends])
 
 
-@documented
 def normalize(
     data: Data,
     *,
@@ -87,12 +90,18 @@ def normalize(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     method
         ``"functional"`` removes what the control probes explain of each quantile (Fortin et al. 2014), and so keeps
         genome-wide differences, as between tumours and normal tissue. ``"quantile"`` gives all samples one
         distribution, and needs no control probes.
     n_pcs
         How many principal components of the control probes ``"functional"`` uses.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Returns
     -------
@@ -104,7 +113,7 @@ def normalize(
     >>> adata = dk.io.read_idats("run10/SampleSheet.csv", probes="run10/manifest.csv", genome="simulated")
     >>> dk.pp.normalize(adata, method="functional")
     >>> adata.uns["dmrkit"]["preprocessing"]["normalize"]
-    {{'method': 'functional', 'n_pcs': 2}}
+    {'method': 'functional', 'n_pcs': 2}
     """
     check_choice("method", method, ("functional", "quantile"))
     check_count("n_pcs", n_pcs, 1)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.chunks import CHUNK_VALUES
 from dmrkit._core.container import Data, modality
 from dmrkit._core.depth import depth_at, is_sequenced
@@ -67,7 +66,6 @@ def quality(adata: AnnData, max_detection_p: float | None) -> tuple[pd.DataFrame
     return table(by_sample, adata.obs_names, adata.n_vars), table(by_probe, adata.var_names, adata.n_obs)
 
 
-@documented
 def qc_metrics(
     data: Data, *, max_detection_p: float | None = None, mod: str | None = None, copy: bool = False
 ) -> Data | None:
@@ -75,6 +73,18 @@ def qc_metrics(
 
     Sequencing also gets ``mean_coverage``, in which a site without reads counts as 0, and ``frac_10x``, the fraction of
     values with at least 10 reads.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    max_detection_p
+        A value fails if its ``layers["detection_p"]`` is above this, and every tool then takes it as missing. The
+        default is 0.01. A filter records the limit that it is given, for the tools and for later filters.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Examples
     --------

@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._core.matrices import dense
 from dmrkit._core.values import is_methylation
@@ -28,7 +27,6 @@ def _groups(var: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-@documented
 def collapse_replicates(
     data: Data, *, method: Literal["mean", "detection"] = "mean", mod: str | None = None, copy: bool = False
 ) -> Data | None:
@@ -39,9 +37,15 @@ def collapse_replicates(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     method
         ``"mean"`` averages the observed values in ``X`` and each layer, and keeps the worst detection p-value.
         ``"detection"`` keeps the replicate with the lowest mean detection p-value.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Examples
     --------

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, modality
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.log import logger, progress
@@ -61,7 +60,6 @@ def _curve(counts: Ints) -> Floats:
     return np.interp(EDGES, source[known], np.maximum.accumulate(target[known]))
 
 
-@documented
 def correct_type2(data: Data, *, mod: str | None = None, copy: bool = False) -> Data | None:
     """Stretch each sample's type II betas to the range of its type I betas, after BMIQ (Teschendorff et al. 2013).
 
@@ -70,6 +68,15 @@ def correct_type2(data: Data, *, mod: str | None = None, copy: bool = False) -> 
     probes, so nothing is random. Type I and SNP probes, and the layers, do not change.
 
     Needs ``var["design"]``, which :func:`dmrkit.io.read_idats` and manifests give.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Returns
     -------
@@ -81,7 +88,7 @@ def correct_type2(data: Data, *, mod: str | None = None, copy: bool = False) -> 
     >>> adata = dk.io.read_idats("run11/SampleSheet.csv", probes="run11/manifest.csv", genome="simulated")
     >>> dk.pp.correct_type2(adata)
     >>> adata.uns["dmrkit"]["preprocessing"]["correct_type2"]
-    {{'method': 'beta mixture'}}
+    {'method': 'beta mixture'}
     """
     adata = modality(data, mod)
     check_changeable(adata, "correct_type2")

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.chunks import map_chunks
 from dmrkit._core.container import FORMAT, Data, metadata, modality, record
 from dmrkit._core.depth import is_sequenced
-from dmrkit._core.values import DEFAULT_DETECTION_P, Scale, Values
+from dmrkit._core.params import Scale
+from dmrkit._core.values import DEFAULT_DETECTION_P, Values
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import filled
 from dmrkit._utils.checks import check_between
@@ -33,7 +33,6 @@ def _trimmed(values: Any, low: Any, high: Any) -> Any:
     return np.where((values < low) | (values > high), np.nan, values)
 
 
-@documented
 def trim_outliers(data: Data, *, iqr: float = 3.0, mod: str | None = None, copy: bool = False) -> Data | None:
     """Set the values in ``X`` that lie far beyond their probe's quartiles to missing, as many consortia require.
 
@@ -42,8 +41,14 @@ def trim_outliers(data: Data, *, iqr: float = 3.0, mod: str | None = None, copy:
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     iqr
         How many interquartile ranges below the first quartile or above the third an outlier lies.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Examples
     --------
@@ -79,12 +84,22 @@ def trim_outliers(data: Data, *, iqr: float = 3.0, mod: str | None = None, copy:
     return data if copy else None
 
 
-@documented
 def m_values(data: Data, *, layer: str | None = None, scale: Scale | None = None, mod: str | None = None) -> AnnData:
     """Return a study of M-values without missing values, in memory, for ``scanpy.pp.pca`` and ``scanpy.pp.combat``.
 
     A missing value is filled with its probe's mean, and marked by a 1 in ``layers["detection_p"]``, so that dmrkit's
     tools still take it as missing. Probes that do not vary are left out, as are stored results.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    layer
+        The layer to use instead of ``X``.
+    scale
+        ``"beta"``, ``"m"`` or ``"linear"``; by default as recorded in ``uns["dmrkit"]``, else betas.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Examples
     --------

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.call import Call, Seed, Tool, as_seed
+from dmrkit._analysis.levels import Unit, describe_tests
+from dmrkit._core.call import Call, Tool
 from dmrkit._core.container import Data
 from dmrkit._core.results import Result
 from dmrkit._core.tables import probe_table, status_labels
@@ -25,9 +26,9 @@ from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.runs import bounds_from_sizes, members_of, run_ids, span_means
 from dmrkit._kernels.spans import Spans
 from dmrkit._methods.shared.fitted import Fitted
-from dmrkit._methods.shared.levels import Unit, describe_tests
 from dmrkit._utils.checks import check_choice, check_count
 from dmrkit._utils.log import logger
+from dmrkit._utils.seeds import Seed, as_seed
 from dmrkit._utils.text import compared, found_among, listing
 
 type Inference = Literal["calibrated", "published"]

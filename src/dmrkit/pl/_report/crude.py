@@ -1,15 +1,15 @@
 """A result that is adjusted for surrogate variables, beside the same analysis without them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._analysis import registry
 from dmrkit._core.container import Data
 from dmrkit._core.results import Result, result_keys
 from dmrkit._design.terms import as_list
-from dmrkit._methods import registry
 from dmrkit.pl._report.tables import Table, as_table
 
 
@@ -29,13 +29,10 @@ def surrogates_of(adata: AnnData, result: Result) -> dict[str, Result]:
 
 
 def _without(data: Data, adata: AnnData, mod: str | None, result: Result, keys: list[str]) -> Result:
-    params = result.params
     if result.details.get("inputs", {}).get("n_probes", adata.n_vars) != adata.n_vars:
         raise ValueError("The object no longer has the probes that were tested.")
-    changes: dict[str, Any] = {"covariates": [name for name in params["covariates"] if name not in keys], "mod": mod}
-    if "region" in params and str(params["region"]) not in adata.var:
-        changes["region"] = result.regions
-    return registry.get(result.tool).again(data, params, **changes).compute()
+    others = [name for name in result.params["covariates"] if name not in keys]
+    return registry.repeat(result, data, covariates=others, mod=mod)
 
 
 def _advice(result: Result, used: list[Result]) -> str:
@@ -53,7 +50,7 @@ def _advice(result: Result, used: list[Result]) -> str:
 
 def compare(data: Data, adata: AnnData, mod: str | None, result: Result, alpha: float) -> Comparison | None:
     """Repeat an analysis without its surrogate variables, if it has any."""
-    if not (used := surrogates_of(adata, result)) or result.tool not in registry.names():
+    if not (used := surrogates_of(adata, result)) or result.tool not in registry.tools("method", "model"):
         return None
     try:
         both = [_without(data, adata, mod, result, list(used)), result]

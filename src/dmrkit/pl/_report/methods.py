@@ -5,23 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dmrkit._analysis import registry
 from dmrkit._core.results import Result
-from dmrkit._methods import registry
-from dmrkit._methods.cohorts.replicate import Replicate
-from dmrkit._methods.epidemiology.cell_types import CellTypeEffects
-from dmrkit._methods.epidemiology.outcomes import Cox, Logistic
-from dmrkit._methods.shared.method import Method
 
-_OTHERS = {
-    "dmrff_meta": ("dmrff's meta-analysis (Suderman et al. 2018, doi:10.1101/508556)", ["max_gap", "p_cutoff"]),
-    "meta": ("inverse-variance meta-analysis", ["model", "tau2", "empirical_null"]),
-    "sva": (
-        "surrogate variable analysis (Leek and Storey 2008, doi:10.1073/pnas.0808709105)",
-        ["n_sv", "tied", "layer"],
-    ),
-    "eqtm": ("the regression of nearby genes' expression", ["window", "predictor", "layer"]),
-}
-_OUTSIDE_REGISTRY: dict[str, type[Method]] = {tool.name: tool for tool in (Logistic, Cox, CellTypeEffects, Replicate)}
 _COVARIATES = {"sva": "surrogate variables", "cell_fractions": "cell fractions", "control_pcs": "control components"}
 _NULLS = {
     "permutations": "{n_arrangements:,} permutations of the samples (seed {rng})",
@@ -34,15 +20,10 @@ _NULLS = {
 
 
 def _method(params: Mapping[str, Any]) -> str:
-    if params["tool"] in _OTHERS:
-        citation, names = _OTHERS[params["tool"]]
-    else:
-        method = _OUTSIDE_REGISTRY.get(params["tool"]) or registry.get(params["tool"])
-        citation, names = method.citation, [*method.settings(), "layer"]
-    settings = [
-        f"{name} = {params[name]}" for name in names if np.isscalar(params.get(name)) and params[name] is not False
-    ]
-    return f"{citation} with {', '.join(settings)}" if settings else citation
+    known = registry.tools()[params["tool"]]
+    values = {name: params.get(name) for name in [*known.settings, "layer"]}
+    settings = [f"{name} = {value}" for name, value in values.items() if np.isscalar(value) and value is not False]
+    return f"{known.citation} with {', '.join(settings)}" if settings else known.citation
 
 
 def _design(params: Mapping[str, Any]) -> str:
@@ -96,7 +77,7 @@ def paragraph(steps: Iterable[Result], alpha: float) -> list[str]:
         if params["tool"] == "sva":
             sentences += _surrogates(params | {"n_sv": result.details["n_sv"]})
             continue
-        if "variable" not in params and params["tool"] not in ("meta", "dmrff_meta", "eqtm"):
+        if params["tool"] not in registry.tools():
             sentences.append("The tests of single probes were given as summary statistics.")
             continue
         if params.get("variable") is not None and design != (design := _design(params)):

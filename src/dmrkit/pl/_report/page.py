@@ -17,7 +17,6 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.figure import Figure
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, Samples, build_of, modality
 from dmrkit._core.depth import depth_profile, is_sequenced
 from dmrkit._core.hits import region_members
@@ -191,7 +190,6 @@ def _reportable(adata: AnnData) -> list[str]:
     return [key for key in keys if results[key].tool != "eqtm"] or keys
 
 
-@documented
 def report(
     data: Data,
     path: str | PathLike[str],
@@ -214,10 +212,14 @@ def report(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     path
         The file to write.
     keys
         The results to show; by default all. The samples, probes and variables are described by the first.
+    alpha
+        A hit has a ``padj`` below this.
     n_top
         How many regions to draw, for each of the first four results that have them and for every RDA.
     title
@@ -226,6 +228,8 @@ def report(
         An existing folder in which to save each figure as a PDF too, except that of the sample checks.
     genes
         Genes on the probes' build to draw below the regions, as for :func:`dmrkit.pl.region`.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
 
     Examples
     --------

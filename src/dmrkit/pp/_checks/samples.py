@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.arguments import documented
 from dmrkit._core.container import Data, Samples, modality
 from dmrkit._utils.checks import check_between, check_choice, check_unique
 from dmrkit._utils.log import logger
@@ -44,7 +43,6 @@ def _as_table(findings: list[Finding]) -> pd.DataFrame:
     return table.sort_values(["outcome", "sample"], kind="stable", ignore_index=True)
 
 
-@documented
 def check_samples(
     data: Data,
     *,
@@ -67,6 +65,8 @@ def check_samples(
 
     Parameters
     ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
     sex
         The ``obs`` column of the recorded sex; by default one called sex or gender.
     person
@@ -76,6 +76,10 @@ def check_samples(
         A sample has failed if a larger fraction of its probes is missing or fails.
     drop
         Drop the samples that ``"failed"``, or the ``"flagged"`` ones too, which includes both of two duplicates.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
 
     Returns
     -------

@@ -1,0 +1,92 @@
+"""The arguments that all tests of a variable share: what is compared, and how the p-values are made."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from dmrkit._core.params import Params
+from dmrkit._design.design import Level, level_of
+from dmrkit._design.terms import Names
+from dmrkit._inference.tails import Correction
+from dmrkit._utils.checks import check_choice, check_count
+from dmrkit._utils.seeds import Seed, as_seed
+
+type Inference = Literal["calibrated", "published"]
+
+
+def check_inference(inference: str, correction: str | None = None) -> bool:
+    """Check the arguments that say how p-values are made, and return whether they are to be calibrated."""
+    check_choice("inference", inference, ("calibrated", "published"))
+    if correction is not None:
+        check_choice("correction", correction, ("bonferroni", "fdr_bh"))
+    return inference == "calibrated"
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is compared with what."""
+
+    variable: Names | None
+    covariates: Names = ()
+    group: object = None
+    reference: object = None
+    subject: str | None = None
+    comparison: Level | None = None
+
+    @classmethod
+    def of(cls, params: Params) -> Self:
+        """Return the question that a stored result answers."""
+        return cls(
+            params["variable"],
+            params["covariates"],
+            params.get("group"),
+            params.get("reference"),
+            params.get("subject"),
+            level_of(params["comparison"]),
+        )
+
+    @property
+    def params(self) -> Params:
+        """The arguments, as they are stored."""
+        return {
+            "variable": self.variable,
+            "covariates": self.covariates,
+            "group": self.group,
+            "reference": self.reference,
+            "subject": self.subject,
+            "comparison": self.comparison,
+        }
+
+
+class Procedure:
+    """How the p-values are made, and which error rate ``padj`` is."""
+
+    def __init__(
+        self,
+        inference: Inference = "calibrated",
+        correction: Correction | None = None,
+        n_perms: int | None = None,
+        rng: Seed = 0,
+    ) -> None:
+        self.calibrated = check_inference(inference, correction)
+        self.inference = inference
+        self.correction = correction
+        self.seed = as_seed(rng)
+        if n_perms is not None:
+            check_count("n_perms", n_perms, 1)
+        self.n_perms = n_perms
+
+    @property
+    def params(self) -> Params:
+        """The arguments, as they are stored."""
+        return {
+            "inference": self.inference,
+            "correction": self.correction,
+            "n_perms": self.n_perms,
+            "rng": self.seed,
+            "null": "permutations" if self.calibrated else "published",
+        }
+
+    def refuse_permutations_if_published(self, tool: str) -> None:
+        """Raise for ``n_perms``, in a tool whose published form does not permute."""
+        if self.n_perms is not None and not self.calibrated:
+            raise ValueError(f"{tool} as published does not permute. Drop n_perms=, or use inference='calibrated'.")

@@ -1,0 +1,66 @@
+"""The last step of a tool that tests a variable: complete the table, say what was found, and store it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dmrkit._analysis.levels import Unit, describe_tests
+from dmrkit._analysis.study import Study
+from dmrkit._core.container import Data
+from dmrkit._core.output import Output
+from dmrkit._core.params import Params, as_params
+from dmrkit._core.results import Result
+from dmrkit._design.provenance import describe_inputs
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import compared, found_among
+
+
+def log_hits(tool: str, result: Result) -> None:
+    """Print the line that says what a tool found."""
+    params = result.params
+    used = ""
+    if "samples_used" in params:
+        used = f" ({len(params['samples_used']):,} samples{compared(params['comparison'])})"
+    unit = "regions" if result.has_regions else "probes"
+    found = found_among(result.tests["padj"], unit, params["correction"])
+    logger.info("%s: %s%s: %s.", tool, params["contrast"], used, found)
+
+
+def store_tests(
+    study: Study,
+    result: Result,
+    output: Output,
+    options: Mapping[str, object],
+    *,
+    unit: Unit | None = "m",
+    signed: bool = False,
+) -> Data | None:
+    """Add each group's methylation to a result, and effects and intervals if it has none. Then store it.
+
+    Parameters
+    ----------
+    study, result, output
+        What was tested, what was found, and where that goes.
+    options
+        The tool's own arguments. What ``result.params`` says it decided from them takes their place.
+    unit
+        What ``estimate`` is a change in. None leaves the table as it is.
+    signed
+        Whether ``statistic`` has the sign of ``estimate``, as a t has.
+    """
+    source = study.source
+    params: Params = study.params | as_params(options) | result.params
+    if result.has_regions:
+        params |= source.places_params
+    result = replace(result, params=params)
+    if output.is_withheld:
+        # Another tool wants only the tests.
+        return output.store(result, {})
+
+    if unit is not None:
+        describe_tests(study, result, unit, signed=signed)
+    params["n_clipped"] = int(study.values.clipped.sum())
+    if params["n_clipped"]:
+        logger.debug("Clipped %d beta values to [0.001, 0.999].", params["n_clipped"])
+    result.details["inputs"] = describe_inputs(source.data, source.adata, params, result.probes)
+    log_hits(source.tool, result)
+    return output.store(result, {})

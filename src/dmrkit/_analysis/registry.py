@@ -1,0 +1,92 @@
+"""What the command, the report and ``null_check`` need to know of the tools. Each tool registers itself."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal
+
+from dmrkit._core.container import Data, modality
+from dmrkit._core.output import withheld
+from dmrkit._core.results import Result
+from dmrkit._design.design import level_of
+
+type Kind = Literal["method", "model", "other"]
+"""A *method* tests methylation against a variable, with the shared arguments, and the command offers it. A *model*
+relates the two in a way of its own, as ``cox`` does. Both can be repeated from their stored parameters."""
+
+_SHARED = {
+    *("data", "mod", "layer", "scale", "n_jobs", "key_added", "copy"),
+    *("variable", "covariates", "group", "reference", "subject", "comparison"),
+    *("inference", "correction", "n_perms", "rng"),
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A public function, and what is known of it."""
+
+    function: Callable[..., Any]
+    kind: Kind
+    citation: str
+    """How the report names it."""
+    settings: Sequence[str]
+    """The stored parameters that the report states."""
+    takes_summaries: bool
+    """Whether it also runs on summary statistics, which have no samples."""
+
+    @property
+    def arguments(self) -> list[str]:
+        """The names of all its arguments."""
+        return list(inspect.signature(self.function).parameters)
+
+    @property
+    def default_key(self) -> str:
+        """Where it stores its result, unless told otherwise."""
+        return str(inspect.signature(self.function).parameters["key_added"].default)
+
+
+_tools: dict[str, Tool] = {}
+
+
+def tool[F: Callable[..., object]](
+    kind: Kind, citation: str, *, settings: Sequence[str] | None = None, takes_summaries: bool = False
+) -> Callable[[F], F]:
+    """Register a function, which stays as it is. Its ``settings`` are by default the arguments that are its own."""
+
+    def register(function: F) -> F:
+        own = [name for name in inspect.signature(function).parameters if name not in _SHARED]
+        stated = own if settings is None else settings
+        _tools[function.__name__] = Tool(function, kind, citation, stated, takes_summaries)
+        return function
+
+    return register
+
+
+def tools(*kinds: Kind) -> dict[str, Tool]:
+    """Return the tools of some kinds, or all, by name."""
+    # A tool registers when it is imported, and dmrkit imports a namespace only when it is first used.
+    import_module("dmrkit.pp")
+    import_module("dmrkit.tl")
+    return {name: each for name, each in sorted(_tools.items()) if not kinds or each.kind in kinds}
+
+
+def repeat(stored: Result, data: Data, **changes: object) -> Result:
+    """Run the tool that made a result again on ``data``, with some arguments changed. Nothing is stored."""
+    known = tools()[stored.tool]
+    arguments = {name: value for name, value in stored.params.items() if name in known.arguments}
+    arguments["mod"] = None
+    arguments["comparison"] = level_of(stored.params["comparison"])
+    arguments |= changes
+
+    # Of regions that were given, params has only the names. A column of var can be looked up again.
+    if "region" in arguments:
+        adata = modality(data, arguments["mod"])  # type: ignore[arg-type]
+        if str(arguments["region"]) not in adata.var:
+            arguments["region"] = stored.regions
+
+    with withheld() as results:
+        known.function(data, **arguments)
+
+    # One call of cell_type_effects has a result for each cell type.
+    return next(each for each in results if each.params.get("cell_type") == stored.params.get("cell_type"))

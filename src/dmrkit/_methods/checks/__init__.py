@@ -1,1 +1,0 @@
-"""Checks of an analysis on the user's own data."""

@@ -1,0 +1,126 @@
+"""Moderated tests of single probes."""
+
+import numpy as np
+
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.finish import store_tests
+from dmrkit._analysis.moderated import moderated_tests
+from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import prepare
+from dmrkit._core.container import Data
+from dmrkit._core.output import Output
+from dmrkit._core.params import Scale
+from dmrkit._core.source import Source
+from dmrkit._core.values import Chunk
+from dmrkit._design.design import Level
+from dmrkit._design.terms import Names
+from dmrkit._inference.single import Rows
+from dmrkit._inference.tails import Correction
+from dmrkit._utils.seeds import Seed
+
+
+def _m_values(chunk: Chunk) -> Rows:
+    """Return what is tested, the betas that give ``delta_beta`` and, for counts, the SDs that depth predicts."""
+    return Rows(chunk.m_values, chunk.betas_if_any, chunk.sds)
+
+
+@tool("method", "limma's moderated test of each probe (Smyth 2004, doi:10.2202/1544-6115.1027)")
+def ewas(
+    data: Data,
+    variable: Names,
+    *,
+    covariates: Names = (),
+    group: object = None,
+    reference: object = None,
+    subject: str | None = None,
+    comparison: Level | None = None,
+    inference: Inference = "calibrated",
+    correction: Correction = "fdr_bh",
+    trend: bool = False,
+    robust: bool = False,
+    weights: str | None = None,
+    n_perms: int | None = None,
+    layer: str | None = None,
+    scale: Scale | None = None,
+    mod: str | None = None,
+    key_added: str = "ewas",
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Test each probe's M-values with limma's moderated t, or its moderated F for several terms (Smyth 2004).
+
+    Each probe is tested on the samples that have a value for it. Coordinates are not needed. With
+    ``inference="published"``, ``subject`` fits limma's consensus correlation, as ``duplicateCorrelation`` does.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    variable
+        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+    covariates
+        ``obs`` columns, ``obsm`` keys or formulas to adjust for.
+    group
+        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+    reference
+        The baseline level; by default the first category, or the first in sorted order.
+    subject
+        The ``obs`` column that marks paired or repeated samples.
+    comparison
+        ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
+        subjects' means. By default all samples are used, with standard errors clustered by subject.
+    inference
+        ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
+    correction
+        ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
+        ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
+    trend
+        Let the prior variance depend on a probe's mean, as limma's ``eBayes(trend=TRUE)`` does.
+    robust
+        Protect the prior from probes with outlying variances, as limma's ``eBayes(robust=TRUE)`` does.
+    weights
+        An ``obs`` column of sample weights, proportional to precision. A weight of 0 drops the sample.
+    n_perms
+        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
+        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+    layer
+        The layer to use instead of ``X``.
+    scale
+        ``"beta"``, ``"m"`` or ``"linear"``; by default as recorded in ``uns["dmrkit"]``, else betas.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    key_added
+        Where to store the result.
+    rng
+        The seed of the random numbers.
+    n_jobs
+        The number of threads; by default ``settings.n_jobs``, or all cores. The result does not depend on it.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
+
+    Returns
+    -------
+    A copy if ``copy=True``, otherwise None. Writes ``uns[key_added]`` (``params``, ``n_tests``, ``inflation``,
+    ``prior_df``) and ``varm[key_added]``: ``estimate`` (the change in M-values, limma's ``logFC``) with ``ci_low`` and
+    ``ci_high``, ``delta_beta``, ``statistic``, ``pvalue``, ``padj``, ``neg_log10_p``, the unmoderated ``se_ols``, and
+    ``status``.
+
+    Examples
+    --------
+    >>> adata = dk.datasets.simulate(60, 600, n_regions=3, effect=3, large_region=False)
+    >>> dk.tl.ewas(adata, "group", reference="control", covariates=["age", "sex"])
+    >>> hits = adata.varm["ewas"].query("padj < 0.001")
+    >>> print(len(hits), "hits;", (adata.var["effect"] != 0).sum(), "CpGs were planted")
+    23 hits; 23 CpGs were planted
+    """
+    source = Source("ewas", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure, needs_coordinates=False, consensus_as_published=True, weights=weights)
+
+    every_probe = np.arange(study.adata.n_vars)
+    tests = moderated_tests(study, every_probe, _m_values, trend=trend, robust=robust)
+    result = tests.of_probes(study.adata.var_names)
+    return store_tests(study, result, output, {"trend": trend, "robust": robust, "weights": weights}, signed=True)
