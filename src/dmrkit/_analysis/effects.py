@@ -1,6 +1,5 @@
 """The design of a stored result, applied again to single probes."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from anndata import AnnData
 
 from dmrkit._core.chunks import map_chunks
 from dmrkit._core.container import Data, Samples
+from dmrkit._core.params import Params
 from dmrkit._core.values import Chunk, Values
 from dmrkit._design.design import Contrast, build_design, level_of
 from dmrkit._inference.analytic import Analytic
@@ -18,12 +18,12 @@ from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.log import quietly
 
 
-def compares_methylation(adata: AnnData, params: Mapping[str, Any]) -> bool:
+def compares_methylation(adata: AnnData, params: Params) -> bool:
     """Say whether a result is of samples' methylation against a variable, and not of an outcome or of summaries."""
     return bool(adata.n_obs) and params.get("variable") is not None and "effect" not in params
 
 
-def probe_effects(data: Data, adata: AnnData, params: Mapping[str, Any], columns: Ints) -> pd.DataFrame:
+def probe_effects(data: Data, adata: AnnData, params: Params, columns: Ints) -> pd.DataFrame:
     """Return each probe's least-squares ``estimate``, ``delta_beta`` and ``neg_log10_p``.
 
     In a joint test the first two have a column for each term. On the linear scale they are the same.

@@ -18,7 +18,7 @@ from dmrkit._cli.prepare import prepare
 from dmrkit._cli.repeat import named_paths, write_settings
 from dmrkit._utils.files import Inputs, recording_inputs, write_h5ad
 from dmrkit.io._summaries import META, check_table_path, write_table
-from dmrkit.io._write import write_text
+from dmrkit.io._write_text import write_text
 
 
 @dataclass

@@ -13,7 +13,7 @@ from anndata import AnnData
 
 from dmrkit import io, pp
 from dmrkit._cli.options import FORMATS
-from dmrkit._core.container import FORMAT, Data, build_of, metadata, modality, record_build
+from dmrkit._core.container import Data, build_of, modality, record_build, set_metadata
 from dmrkit._core.depth import MAX_MISSING
 from dmrkit._core.values import is_methylation
 from dmrkit._genome.builds import check_same_build, required_build
@@ -110,9 +110,7 @@ def _read(options: Namespace, store: Path | None, scratch: Path) -> AnnData:
         if probes is not None:
             pp.add_coordinates(study, probes, genome=genome)
         check_same_build(genome, build_of(study), source)
-        study.uns["dmrkit"] = {"format": FORMAT, **metadata(study)} | (
-            {"scale": options.scale} if options.scale else {}
-        )
+        set_metadata(study, **({"scale": options.scale} if options.scale else {}))
         if genome:
             record_build(study, required_build(genome))
     if (sheet := open_samples(**samples)) is not None:
@@ -129,7 +127,7 @@ def read(options: Namespace, store: Path | None, scratch: Path) -> AnnData:
         store = scratch / "values.zarr"
     study = _read(options, store, scratch)
     if options.as_is:
-        study.uns["dmrkit"]["as_is"] = options.as_is
+        set_metadata(study, as_is=options.as_is)
     return study
 
 

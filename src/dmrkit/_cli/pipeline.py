@@ -22,7 +22,7 @@ from dmrkit._utils.files import write_h5ad
 from dmrkit._utils.log import logger, quietly
 from dmrkit.get._tables import unplaced
 from dmrkit.io._summaries import tests_key
-from dmrkit.io._write import write_text
+from dmrkit.io._write_text import write_text
 
 
 def methods_for_summaries(chosen: list[str]) -> list[str]:

@@ -37,9 +37,14 @@ def metadata(adata: AnnData) -> Mapping[str, Any]:
     return extended(shared(histories(adata)), stored)
 
 
+def set_metadata(adata: AnnData, **entries: Any) -> None:
+    """Add entries to ``uns["dmrkit"]``. Nothing else writes there."""
+    adata.uns["dmrkit"] = {"format": FORMAT, **extended(metadata(adata), entries)}
+
+
 def record(adata: AnnData, **entries: Any) -> None:
     """Note what was done to the values: in ``uns["dmrkit"]``, and with each sample so that it survives a join."""
-    adata.uns["dmrkit"] = {"format": FORMAT, **extended(metadata(adata), entries)}
+    set_metadata(adata, **entries)
     extend_histories(adata, entries)
 
 
@@ -62,7 +67,7 @@ def build_of(adata: AnnData) -> str | None:
 
 def record_build(adata: AnnData, build: str) -> None:
     """Note the build of the positions in ``var``."""
-    adata.uns["dmrkit"] = {"format": FORMAT, **adata.uns.get("dmrkit", {}), "genome": build}
+    set_metadata(adata, genome=build)
     if "Start" in adata.var:
         # Given a Series, numpy looks for attributes among its names, of which pandas then keeps a large table.
         codes = -adata.var["Start"].isna().to_numpy(np.int8)

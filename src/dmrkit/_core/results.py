@@ -30,10 +30,11 @@ _SLOTS = {"sva": ["obsm"], "cell_fractions": ["obsm"], "enrich": [], "exposures"
 """Where tools have their table, if not in ``varm``."""
 
 
-def result_keys(adata: AnnData) -> list[str]:
-    """Return the keys of ``uns`` that tools have written."""
+def result_keys(adata: AnnData, tool: str | None = None) -> list[str]:
+    """Return the keys of ``uns`` that tools have written, or that one ``tool`` has."""
     params = {name: entry.get("params") for name, entry in adata.uns.items() if isinstance(entry, Mapping)}
-    return [name for name, entry in params.items() if isinstance(entry, Mapping) and "tool" in entry]
+    tools = {name: entry["tool"] for name, entry in params.items() if isinstance(entry, Mapping) and "tool" in entry}
+    return [name for name, writer in tools.items() if tool in (None, writer)]
 
 
 def check_key(key: object, reserved: str | None = None) -> None:
@@ -50,9 +51,9 @@ def _owned(adata: AnnData, key: str) -> list[str]:
     if "version" in params:
         return ["uns", *_SLOTS.get(params["tool"], ["varm"])]
     # anndata.concat keeps a result's table, and drops the rest.
-    return ["varm"] * (
-        key not in adata.uns and {"neg_log10_p", "status"} <= set(getattr(adata.varm.get(key), "columns", ()))
-    )
+    columns = set(getattr(adata.varm.get(key), "columns", ()))
+    left_by_join = key not in adata.uns and {"neg_log10_p", "status"} <= columns
+    return ["varm"] if left_by_join else []
 
 
 def check_free(adata: AnnData, key: str, tool: str) -> None:
@@ -153,7 +154,7 @@ class Result:
     def elsewhere(self, key: str) -> str:
         """Say where a result has its tables, if they are neither of probes nor of regions."""
         tables = [f"uns[{key!r}][{name!r}]" for name, entry in self.details.items() if isinstance(entry, pd.DataFrame)]
-        return f" See {' and '.join(tables)}." * bool(tables)
+        return f" See {' and '.join(tables)}." if tables else ""
 
     def write(self, adata: AnnData, key: str) -> None:
         """Store it in place of any earlier one. This is the only place where a tool changes the user's object."""

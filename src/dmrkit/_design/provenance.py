@@ -1,7 +1,6 @@
 """Whether a stored result still describes the object that holds it."""
 
 import hashlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import Data, Samples
+from dmrkit._core.params import Params
 from dmrkit._core.results import ANNOTATION, Result, result_keys
 from dmrkit._core.values import Values
 from dmrkit._design.terms import as_list, read_side
@@ -20,7 +20,7 @@ from dmrkit._utils.text import label
 _N_SPOT_CHECKS = 16
 
 
-def _design_table(samples: Samples, params: Mapping[str, Any]) -> pd.DataFrame:
+def _design_table(samples: Samples, params: Params) -> pd.DataFrame:
     roles = ("variable", "covariates", "subject", "weights", "event")
     return (
         read_side(samples, [name for role in roles for name in as_list(params.get(role))]).table.dropna().sort_index()
@@ -40,13 +40,13 @@ def _digests(table: pd.DataFrame) -> dict[str, str]:
     return {name: digest.hexdigest()[:16] for name, digest in digests.items()}
 
 
-def _spot_check(adata: AnnData, params: Mapping[str, Any], samples: pd.Index, probes: pd.Index) -> Floats:
+def _spot_check(adata: AnnData, params: Params, samples: pd.Index, probes: pd.Index) -> Floats:
     """Return a number for each probe that changes with its values, or with which sample has which."""
     values = Values(adata, params["layer"], params["scale"], adata.obs_names.get_indexer(samples))
     return np.nan_to_num(values.read(positions(adata.var_names, probes))) @ np.linspace(0, 1, len(samples))
 
 
-def describe_inputs(data: Data, adata: AnnData, params: Mapping[str, Any], tests: pd.DataFrame) -> dict[str, Any]:
+def describe_inputs(data: Data, adata: AnnData, params: Params, tests: pd.DataFrame) -> dict[str, Any]:
     """Return what :func:`current_result` will compare: the design, and the values of the best probes and others."""
     spread = np.linspace(0, adata.n_vars - 1, _N_SPOT_CHECKS).astype(np.int64)
     best = tests.get("neg_log10_p", pd.Series(0.0)).reset_index(drop=True).nlargest(_N_SPOT_CHECKS).index

@@ -10,7 +10,7 @@ from scipy import special
 
 from dmrkit._analysis.arguments import Procedure, Question
 from dmrkit._analysis.study import prepare
-from dmrkit._core.container import FORMAT, Data, Samples, metadata
+from dmrkit._core.container import Data, Samples, metadata, set_metadata
 from dmrkit._core.matrices import dense
 from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
@@ -172,8 +172,9 @@ def plant(
         obs=Samples(data, source).obs(),
         var=source.var.copy(),
         obsm=dict(source.obsm),
-        uns={"dmrkit": {"format": FORMAT, **metadata(source), "scale": values.scale}, "truth": truth},
+        uns={"truth": truth},
     )
+    set_metadata(planted, **{**metadata(source), "scale": values.scale})
     shuffler(planted, variable, study.design.rows, subject, study.design.comparison, random)()
     effects = np.zeros(planted.n_vars)
     effects[genome.columns[members]] = shift

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import special
 
-from dmrkit._core.container import record_build
+from dmrkit._core.container import record_build, set_metadata
 from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, run_ids
@@ -66,7 +66,8 @@ def _plant(
 
 def as_study(betas: Floats, obs: pd.DataFrame, var: pd.DataFrame, truth: pd.DataFrame, genome: str) -> AnnData:
     """Return simulated samples x probes, with what was planted in them."""
-    study = AnnData(betas, obs=obs, var=var, uns={"dmrkit": {"scale": "beta"}, "truth": truth})
+    study = AnnData(betas, obs=obs, var=var, uns={"truth": truth})
+    set_metadata(study, scale="beta")
     record_build(study, genome)
     return study
 

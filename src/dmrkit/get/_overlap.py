@@ -15,7 +15,8 @@ from dmrkit._genome.builds import check_same_build
 from dmrkit._genome.coordinates import COLUMNS, canonical
 from dmrkit._genome.ranges import PyRanges
 from dmrkit._utils.checks import check_between, check_choice, check_unique
-from dmrkit.get._tables import on_build, regions
+from dmrkit.get._regions import regions
+from dmrkit.get._tables import on_build
 
 type Results = dict[str, tuple[AnnData, str]]
 

@@ -7,7 +7,7 @@ from scipy import sparse
 from dmrkit._core.container import Data, genome_of, modality
 from dmrkit._core.results import Result
 from dmrkit._kernels import status
-from dmrkit.get._tables import regions
+from dmrkit.get._regions import regions
 
 
 def recovery(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.container import FORMAT, record, record_build
+from dmrkit._core.container import record, record_build, set_metadata
 from dmrkit._core.params import Scale
 from dmrkit._core.values import DEFAULT_DETECTION_P, explain_non_betas
 from dmrkit._genome.builds import required_build
@@ -105,8 +105,8 @@ def assemble(
         *matrix.values.shape,
         "features" if scale == "linear" else "probes",
     )
-    recorded = {"format": FORMAT, "scale": scale}
-    adata = AnnData(matrix.values, obs=obs, var=var, layers=matrix.layers, uns={"dmrkit": recorded})
+    adata = AnnData(matrix.values, obs=obs, var=var, layers=matrix.layers)
+    set_metadata(adata, scale=scale)
     if "detection_p" in adata.layers:
         record(adata, max_detection_p=DEFAULT_DETECTION_P)
     # After a join, M-values are refused for their range. Other measurements may well lie in [0, 1].

@@ -17,7 +17,7 @@ from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Floats
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.files import replacing
-from dmrkit.io._write import write_text
+from dmrkit.io._write_text import write_text
 
 KEY, META = "ewas", "meta"
 COHORT_ESTIMATES, COHORT_ERRORS = "cohort_estimates", "cohort_errors"

@@ -1,8 +1,5 @@
 """The expression of the genes near a region, as a panel below its tracks."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -10,6 +7,7 @@ from matplotlib.axes import Axes
 
 from dmrkit._core.container import Data
 from dmrkit._core.matrices import dense
+from dmrkit._core.params import Params
 from dmrkit.pl import _style as style
 from dmrkit.tl._biology.region_genes import PROMOTER, WINDOW, Expression, by_position
 
@@ -17,7 +15,7 @@ _MOST_GENES = 5
 
 
 def nearby_genes(
-    data: Data, adata: AnnData, params: Mapping[str, Any], measured: Expression, region: pd.DataFrame
+    data: Data, adata: AnnData, params: Params, measured: Expression, region: pd.DataFrame
 ) -> pd.DataFrame:
     """Return the closest genes that have a test, with it. Those without a symbol are left out, unless all are."""
     near = by_position(region, measured.transcripts, PROMOTER, WINDOW)

@@ -1,13 +1,12 @@
 """Which samples are shown in which colour."""
 
-from collections.abc import Mapping
 from itertools import cycle
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import Data, Samples
+from dmrkit._core.params import Params
 from dmrkit._design.terms import build_columns, read_side
 from dmrkit._design.variables import blank_as_missing
 from dmrkit._utils.text import label, listing
@@ -23,7 +22,7 @@ _FURTHER = ("#332288", "#882255", "#999933", "#44AA99")
 _THIRDS = ("#56B4E9", "#6E7781", "#D55E00")
 
 
-def _tested_columns(samples: Samples, params: Mapping[str, Any]) -> pd.DataFrame:
+def _tested_columns(samples: Samples, params: Params) -> pd.DataFrame:
     """Return every column that a result's test compares the samples by."""
     if params.get("event"):
         return samples.column(params["event"]).to_frame()
@@ -54,7 +53,7 @@ def _as_ranges(column: pd.Series, parts: pd.Series) -> pd.Series:
     return parts.cat.rename_categories(names).rename(column.name)
 
 
-def formula_columns(samples: Samples, params: Mapping[str, Any], ids: pd.Index) -> pd.DataFrame | None:
+def formula_columns(samples: Samples, params: Params, ids: pd.Index) -> pd.DataFrame | None:
     """Return the design matrix of a tested formula without covariates, or None if columns were tested as they are."""
     if params.get("event") or not (tested := read_side(samples, params.get("variable"))).has_formula:
         return None
@@ -62,7 +61,7 @@ def formula_columns(samples: Samples, params: Mapping[str, Any], ids: pd.Index) 
     return build_columns(tested, read_side(samples, ()), rows, None, None).matrix
 
 
-def variables_of(data: Data, adata: AnnData, params: Mapping[str, Any], groupby: str | None) -> pd.DataFrame:
+def variables_of(data: Data, adata: AnnData, params: Params, groupby: str | None) -> pd.DataFrame:
     """Return a column, by default all tested ones, for the samples that have them and were used."""
     samples = Samples(data, adata)
     table = samples.column(groupby).to_frame() if groupby else _tested_columns(samples, params)

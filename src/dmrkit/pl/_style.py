@@ -1,7 +1,6 @@
 """The look that all plots share."""
 
 import textwrap
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dmrkit._core.params import Params
 from dmrkit._genome.links import ENSEMBL
 from dmrkit._utils.text import rate_of
 
@@ -76,12 +76,12 @@ def wrapped(text: object, width: int) -> str:
     return plain(textwrap.fill(str(text), width, max_lines=2, placeholder=" \N{HORIZONTAL ELLIPSIS}"))
 
 
-def rate_name(params: Mapping[str, Any]) -> str:
+def rate_name(params: Params) -> str:
     """Say which error rate a result's ``padj`` is."""
     return rate_of(params["correction"])
 
 
-def error_rate(params: Mapping[str, Any], alpha: float) -> str:
+def error_rate(params: Params, alpha: float) -> str:
     """Say what a result's hits are held to."""
     return f"{100 * alpha:g}% {rate_name(params)}, {params['inference']}"
 

@@ -1,19 +1,11 @@
-"""All tests of a result at a glance: against chance, and against their effects."""
+"""What the plots of all of a result's tests share."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
 from anndata import AnnData
-from matplotlib.axes import Axes
-from scipy import special
 
-from dmrkit._core.container import Data, modality
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result
 from dmrkit._design.provenance import stored_result
-from dmrkit._utils.checks import check_between, check_count
-from dmrkit.pl import _style as style
-from dmrkit.pl._points import count_hits, draw_layers, name_best
+from dmrkit._utils.checks import check_between
 
 
 def stored_tests(adata: AnnData, key: str, alpha: float) -> Result:
@@ -26,106 +18,6 @@ def stored_tests(adata: AnnData, key: str, alpha: float) -> Result:
     return result
 
 
-def headline(params: Mapping[str, Any]) -> str:
+def headline(params: Params) -> str:
     """Name the tool and the contrast."""
     return str(params["contrast"]) if params["tool"] == "read_sumstats" else f"{params['tool']}, {params['contrast']}"
-
-
-def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw a result's p-values against those expected by chance, with lambda if the result stores all its tests.
-
-    The band holds 95% of the p-values at each rank if the tests are independent. If a method reports only its best
-    regions, they are drawn at the top ranks among all the tests that it made.
-
-    Parameters
-    ----------
-    data
-        Samples x probes, as an AnnData or a modality of a MuData.
-    key
-        The name of a stored result: its ``key_added``, which by default is usually the tool's name.
-    alpha
-        Tests whose ``padj`` is below this are coloured.
-    mod
-        The modality of a MuData; by default the only one that has the result, or else methylation.
-    ax
-        Where to draw; by default a new figure.
-
-    Examples
-    --------
-    >>> adata = dk.datasets.simulate(60, 600, n_regions=3, effect=3, large_region=False)
-    >>> dk.tl.ewas(adata, "group")
-    >>> ax = dk.pl.qq(adata, "ewas")
-    """
-    result = stored_tests(modality(data, mod, key), key, alpha)
-    tests = result.details.get("pairs", result.tests)[["neg_log10_p", "padj"]]
-    tests = tests.dropna().sort_values("neg_log10_p", ascending=False)
-    # After slicing, a table of probes holds fewer tests than were made.
-    n = max(int(result.details["n_tests"]) if result.has_regions else 0, len(tests), 1)
-    expected, hit = -np.log10(np.arange(1, len(tests) + 1) / (n + 1)), (tests["padj"] < alpha).to_numpy()
-
-    ax = style.axes(ax, (4.6, 4.4))
-    ranks = np.unique(np.geomspace(1, n, 200).round())
-    band = -np.log10(special.betaincinv(ranks, n + 1 - ranks, [[0.975], [0.025]]))
-    ax.fill_between(-np.log10(ranks / (n + 1)), *band, color=style.GREYS[1], alpha=0.4, linewidth=0)
-    draw_layers(ax, expected, tests["neg_log10_p"].to_numpy(), [(~hit, style.GREYS[0]), (hit, style.RED)])
-    style.against_chance(ax)
-    summary = f"{n:,} tests, {count_hits(hit)} at {style.error_rate(result.params, alpha)}"
-    if "inflation" in result.details:
-        summary = f"\N{GREEK SMALL LETTER LAMDA} = {result.details['inflation']:.2f}, {summary}"
-    style.set_title(ax, headline(result.params), summary)
-    return ax
-
-
-def volcano(
-    data: Data, key: str, *, alpha: float = 0.05, n_labels: int = 5, mod: str | None = None, ax: Axes | None = None
-) -> Axes:
-    """Draw each test's -log10 p-value against its change in beta, or against its estimate if it has none.
-
-    A joint test is drawn at the largest change among its terms.
-
-    Parameters
-    ----------
-    data
-        Samples x probes, as an AnnData or a modality of a MuData.
-    key
-        The name of a stored result: its ``key_added``, which by default is usually the tool's name.
-    alpha
-        Tests whose ``padj`` is below this are hits, coloured by their direction.
-    n_labels
-        How many of the best hits to label.
-    mod
-        The modality of a MuData; by default the only one that has the result, or else methylation.
-    ax
-        Where to draw; by default a new figure.
-
-    Examples
-    --------
-    >>> adata = dk.datasets.simulate(60, 600, n_regions=3, effect=3, large_region=False)
-    >>> dk.tl.ewas(adata, "group")
-    >>> ax = dk.pl.volcano(adata, "ewas", n_labels=3)
-    """
-    result = stored_tests(adata := modality(data, mod, key), key, alpha)
-    check_count("n_labels", n_labels, 0)
-    params, tests = result.params, result.details.get("pairs", result.tests).dropna(subset="neg_log10_p")
-    terms = list(params.get("terms", []))
-    for column, name in (("delta_beta", "Change in beta"), ("estimate", "Estimate")):  # noqa: B007
-        effects = tests.reindex(columns=[f"{column}_{term}" for term in terms] if terms[1:] else [column]).to_numpy()
-        if not len(effects) or not np.isnan(effects).all():
-            break
-    else:
-        raise ValueError(f"{key!r} has p-values but no effects. Read them with read_sumstats(..., estimate=).")
-    x = np.take_along_axis(effects, np.nan_to_num(np.abs(effects)).argmax(axis=1)[:, None], axis=1)[:, 0]
-    tests, x = tests[~np.isnan(x)], x[~np.isnan(x)]
-    y, hit = tests["neg_log10_p"].to_numpy(), (tests["padj"] < alpha).to_numpy()
-
-    ax = style.axes(ax, (5.4, 4.4))
-    draw_layers(ax, x, y, [(~hit, style.GREYS[1]), (hit & (x < 0), style.BLUE), (hit & (x >= 0), style.RED)])
-    ax.axvline(0, color=style.GREYS[1], linewidth=0.6, zorder=0)
-    reach = 1.1 * (np.abs(x).max(initial=0) or 1)
-    ax.set(xlim=(-reach, reach), ylim=(0, 1.12 * y.max(initial=1)), ylabel=style.MINUS_LOG_P)
-    name = params["effect"].capitalize() if str(params.get("effect")).startswith("log ") else name
-    ax.set_xlabel(name + " (largest term)" * (len(terms) > 1))
-    found = f"{np.sum(hit & (x < 0)):,} down, {np.sum(hit & (x >= 0)):,} up at {style.error_rate(params, alpha)}"
-    style.set_title(ax, headline(params), found)
-    name_best(ax, adata, result, tests, x, hit, n_labels)
-    return ax

@@ -1,15 +1,18 @@
 """Preprocessing: coordinates, checks, normalisation, filters and confounders. Each changes the object, or a copy."""
 
-from dmrkit.pp._checks.samples import check_samples
+from dmrkit.pp._add_coordinates import add_coordinates
+from dmrkit.pp._checks.check_samples import check_samples
+from dmrkit.pp._collapse_replicates import collapse_replicates
 from dmrkit.pp._confounders.cell_fractions import cell_fractions
 from dmrkit.pp._confounders.sva import sva
-from dmrkit.pp._coordinates import add_coordinates
-from dmrkit.pp._filter import filter_probes, filter_samples
-from dmrkit.pp._normalize import control_pcs, normalize
-from dmrkit.pp._qc import qc_metrics
-from dmrkit.pp._replicates import collapse_replicates
-from dmrkit.pp._type2 import correct_type2
-from dmrkit.pp._values import m_values, trim_outliers
+from dmrkit.pp._control_pcs import control_pcs
+from dmrkit.pp._correct_type2 import correct_type2
+from dmrkit.pp._filter_probes import filter_probes
+from dmrkit.pp._filter_samples import filter_samples
+from dmrkit.pp._m_values import m_values
+from dmrkit.pp._normalize import normalize
+from dmrkit.pp._qc_metrics import qc_metrics
+from dmrkit.pp._trim_outliers import trim_outliers
 
 __all__ = [
     "add_coordinates",

@@ -1,10 +1,8 @@
-"""Making the samples' distributions alike."""
+"""Functional and quantile normalisation."""
 
 from typing import Literal
 
 import numpy as np
-import pandas as pd
-from anndata import AnnData
 
 from dmrkit._core.container import Data, modality
 from dmrkit._kernels.jit import Floats, Ints
@@ -12,53 +10,9 @@ from dmrkit._utils.checks import check_choice, check_count
 from dmrkit._utils.log import logger
 from dmrkit.io._idat.controls import N_COMPONENTS, components
 from dmrkit.pp._distributions import EDGES, Strata, autosomal, check_changeable, follow, histograms
+from dmrkit.pp._technical import control_summaries
 
 _N_QUANTILES = 500
-
-
-def _technical(adata: AnnData) -> pd.DataFrame:
-    if "technical" not in adata.obsm:
-        raise ValueError(
-            "There are no signals of control probes in obsm['technical'], which dmrkit.io.read_idats writes. A matrix "
-            "can be normalised with method='quantile'."
-        )
-    return pd.DataFrame(adata.obsm["technical"])
-
-
-def control_pcs(data: Data, *, n_pcs: int = N_COMPONENTS, mod: str | None = None, copy: bool = False) -> Data | None:
-    """Recompute the principal components of the control probes, for example after dropping samples that failed.
-
-    They show plates, chips and reagents, and no biology. Adjust for them with ``covariates=["control_pcs"]``, or give
-    them to :func:`sva` as ``batch=["control_pcs"]``.
-
-    Parameters
-    ----------
-    data
-        Samples x probes, as an AnnData or a modality of a MuData.
-    n_pcs
-        How many to keep.
-    mod
-        The modality of a MuData; by default the only one that has the result, or else methylation.
-    copy
-        Return a changed copy, and leave ``data`` as it is.
-
-    Returns
-    -------
-    A copy if ``copy=True``, otherwise None. Writes ``obsm["control_pcs"]``.
-
-    Examples
-    --------
-    >>> truth = dk.datasets.simulate_idats("run9", 12, 1000, mishaps=False)
-    >>> adata = dk.io.read_idats("run9/SampleSheet.csv", probes="run9/manifest.csv", genome="simulated")
-    >>> dk.pp.control_pcs(adata, n_pcs=3)
-    >>> adata.obsm["control_pcs"].shape
-    (12, 3)
-    """
-    check_count("n_pcs", n_pcs, 1)
-    found = components(_technical(modality(data, mod)), n_pcs)
-    data = data.copy() if copy else data
-    modality(data, mod).obsm["control_pcs"] = found
-    return data if copy else None
 
 
 def _curves(counts: Ints, scores: Floats | None) -> Floats:
@@ -119,7 +73,7 @@ def normalize(
     check_count("n_pcs", n_pcs, 1)
     adata = modality(data, mod)
     check_changeable(adata, "normalize")
-    scores = components(_technical(adata), n_pcs).to_numpy() if method == "functional" else None
+    scores = components(control_summaries(adata), n_pcs).to_numpy() if method == "functional" else None
     strata = Strata.by_design(adata)
     counts = histograms(adata, strata, np.flatnonzero(autosomal(adata)))
     curves = np.tile(EDGES, (adata.n_obs, 2, 1))

@@ -1,8 +1,6 @@
 """The false-alarm rate of a stored analysis on the user's own data."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -10,12 +8,15 @@ from anndata import AnnData
 from scipy import stats
 
 from dmrkit._analysis import registry
-from dmrkit._core.call import Call, FollowUp
-from dmrkit._core.container import Data, Samples, metadata
+from dmrkit._core.container import Data, metadata, set_metadata
+from dmrkit._core.output import Output
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._design.provenance import current_result
 from dmrkit._design.shuffles import shuffler
 from dmrkit._design.terms import as_list
+from dmrkit._kernels.jit import Floats
 from dmrkit._utils.checks import check_between, check_count
 from dmrkit._utils.log import logger, progress, quietly
 from dmrkit._utils.seeds import Seed, as_seed
@@ -23,94 +24,101 @@ from dmrkit._utils.text import listing
 from dmrkit.pp._confounders.sva import refresh_surrogates
 
 _N_QUANTILES = 100
-# A shuffle can alias the variable with a covariate. So many in a row mean that the error has another cause.
-_MAX_REDRAWS = 20
+# A shuffle can alias the variable with a covariate. So many failures in a row mean that the error has another cause.
+_MOST_ATTEMPTS = 20
 
 
-def _stand_in(call: Call, params: Mapping[str, Any]) -> AnnData:
+def _stand_in(source: Source, params: Params) -> AnnData:
     """Return an object that shares the user's values, and has its own copy of what the analysis looks up."""
-    adata, samples = call.adata, Samples(call.data, call.adata)
-    obs, names = samples.obs(), [*as_list(params["variable"]), *as_list(params["covariates"])]
-    beside = ["detection_p"] + ["coverage"] * (params.get("layer") is None)
-    kept = [name for name in [params.get("blocks", "")] if name in adata.uns]
-    return AnnData(
-        adata.X if params.get("layer") is None else adata.layers[params["layer"]],
+    adata = source.adata
+    obs = source.samples.obs()
+    names = [*as_list(params["variable"]), *as_list(params["covariates"])]
+    tables = [name for name in names if name not in obs and not name.startswith("~")]
+
+    # The depths describe X, and no other layer.
+    layer = params.get("layer")
+    layers = ["detection_p", "coverage"] if layer is None else ["detection_p"]
+    study = AnnData(
+        adata.X if layer is None else adata.layers[layer],
         obs=obs,
         var=adata.var,
-        layers={name: adata.layers[name] for name in beside if name in adata.layers},
-        obsm={name: samples.table(name) for name in names if name not in obs and not name.startswith("~")},
-        varm={name: adata.varm[name] for name in kept if name in adata.varm},
-        uns={name: adata.uns[name] for name in kept} | {"dmrkit": dict(metadata(adata))},
+        layers={name: adata.layers[name] for name in layers if name in adata.layers},
+        obsm={name: source.samples.table(name) for name in tables},
     )
+    set_metadata(study, **metadata(adata))
+
+    blocks = params.get("blocks")
+    if blocks is not None and blocks in adata.uns:
+        Result.read(adata, blocks).write(study, blocks)
+    return study
 
 
-def _repeat(analyse: Callable[[], Result], shuffle: Callable[[], None], redraws: int = _MAX_REDRAWS) -> Result:
-    shuffle()
-    try:
-        with quietly():
-            return analyse()
-    except ValueError:
-        if redraws == 1:
-            raise
-    return _repeat(analyse, shuffle, redraws - 1)
+def _shuffled_runs(source: Source, stored: Result, n_shuffles: int, seed: int) -> Iterator[Result]:
+    """Yield the result of the stored analysis for each shuffle of its variable."""
+    params = stored.params
+    study = _stand_in(source, params)
+    rng = np.random.default_rng(seed)
+
+    # A time and its event are one outcome, and move together.
+    shuffled = [*as_list(params["variable"]), *as_list(params.get("event"))]
+    used = study.obs_names.get_indexer(params["samples_used"])
+    shuffle = shuffler(study, shuffled, used, params["subject"], str(params["comparison"]), rng)
+
+    def analyse(attempts_left: int = _MOST_ATTEMPTS) -> Result:
+        shuffle()
+        try:
+            with quietly():
+                refresh_surrogates(study, source.samples, params["covariates"], source.n_jobs)
+                return registry.repeat(stored, study, layer=None, n_jobs=source.n_jobs, rng=rng)
+        except ValueError:
+            if attempts_left == 1:
+                raise
+        return analyse(attempts_left - 1)
+
+    for _ in progress(range(n_shuffles), "null_check", n_shuffles):
+        yield analyse()
 
 
-@dataclass
-class NullCheck(FollowUp):
-    """To be removed."""
+def _expected_p_values(n_tests: int) -> Floats:
+    """Return what the p-values at some ranks are by chance, rank / (n + 1), evenly spaced in their logarithm."""
+    ranks = np.unique(np.geomspace(1, n_tests, _N_QUANTILES).round())
+    return ranks / (n_tests + 1)
 
-    name = "null_check"
-    key: str = field()
-    _: KW_ONLY
-    key_added: str = "null_check"
-    n_shuffles: int = 100
-    alpha: float = 0.05
-    rng: Seed = 0
-    n_jobs: int | None = None
 
-    def _shuffled_runs(self, stored: Result) -> Iterator[Result]:
-        params, study = stored.params, _stand_in(self, stored.params)
-        changes = {"layer": None, "key_added": self.key_added, "n_jobs": self.n_jobs}
-        if "region" in params and str(params["region"]) not in self.adata.var:
-            changes["region"] = stored.regions
-        used, rng = study.obs_names.get_indexer(params["samples_used"]), np.random.default_rng(self.params["rng"])
-        shuffle = shuffler(study, params["variable"], used, params["subject"], params["comparison"], rng)
+def _observed_p_values(run: Result, expected: Floats) -> Floats:
+    """Return a run's p-values at the ranks at which those are ``expected``."""
+    # Some tools report only the best of their tests. Ranks beyond those get the NaN at the end.
+    ordered = np.append(np.sort(run.tests["pvalue"].to_numpy()), np.nan)
+    positions = np.round(expected * (run.details["n_tests"] + 1)).astype(int) - 1
+    return ordered[np.clip(positions, 0, len(ordered) - 1)]
 
-        def analyse() -> Result:
-            refresh_surrogates(study, Samples(self.data, self.adata), params["covariates"], self.n_jobs)
-            return registry.repeat(stored, study, **changes, rng=rng)
 
-        return (_repeat(analyse, shuffle) for _ in progress(range(self.n_shuffles), "null_check", self.n_shuffles))
+def _summarise(runs: Iterator[Result], n_tests: int, alpha: float) -> Result:
+    """Count the runs that have a hit, and gather the band of their p-values."""
+    expected = _expected_p_values(max(n_tests, 1))
+    rows = []
+    observed = []
+    for run in runs:
+        padj = run.tests["padj"]
+        rows.append({"n_hits": int((padj < alpha).sum()), "min_padj": padj.min()})
+        observed.append(_observed_p_values(run, expected))
 
-    def compute(self) -> Result:
-        check_count("n_shuffles", self.n_shuffles, 1)
-        check_between("alpha", self.alpha, 0, 1)
-        stored = current_result(self.data, self.adata, self.key)
-        if not self.adata.n_obs:
-            raise ValueError("null_check shuffles samples, and summary statistics have none.")
-        if stored.tool not in registry.tools("method"):
-            raise ValueError(
-                f"null_check repeats {listing(registry.tools('method'), 20)}, but {self.key!r} is from {stored.tool}."
-            )
-        checked = f"{stored.tool}, {stored.params['inference']}"
-        self.params |= {"rng": as_seed(self.rng), "checked": checked, "contrast": stored.params["contrast"]}
-        n_tests, runs, quantiles = max(int(stored.details["n_tests"]), 1), [], []
-        expected = np.unique(np.geomspace(1, n_tests, _N_QUANTILES).round()) / (n_tests + 1)
-        for run in self._shuffled_runs(stored):
-            runs.append({"n_hits": int((run.tests["padj"] < self.alpha).sum()), "min_padj": run.tests["padj"].min()})
-            # Some tools report only the best of their tests; ranks beyond those stay unknown.
-            ordered = np.append(np.sort(run.tests["pvalue"].to_numpy()), np.nan)
-            ranks = np.round(expected * (run.details["n_tests"] + 1)).astype(int) - 1
-            quantiles.append(ordered[np.clip(ranks, 0, len(ordered) - 1)])
-        n_alarms = sum(run["n_hits"] > 0 for run in runs)
-        low, high = map(float, stats.binomtest(n_alarms, len(runs)).proportion_ci())
-        logger.info(
-            "null_check: %d of %d shuffles had a hit (95%% interval %.3f to %.3f).", n_alarms, len(runs), low, high
-        )
-        band = dict(zip(("low", "median", "high"), np.quantile(quantiles, [0.025, 0.5, 0.975], axis=0), strict=True))
-        table = pd.DataFrame({"expected": expected, **band}).dropna().reset_index(drop=True)
-        rate = {"n_false_alarms": n_alarms, "false_alarm_rate": n_alarms / len(runs), "ci_low": low, "ci_high": high}
-        return Result(details={"shuffles": pd.DataFrame(runs), "quantiles": table, **rate})
+    shuffles = pd.DataFrame(rows)
+    n_alarms = int((shuffles["n_hits"] > 0).sum())
+    interval = stats.binomtest(n_alarms, len(shuffles)).proportion_ci()
+    logger.info("null_check: %d of %d shuffles had a hit (95%% interval %.3f to %.3f).", n_alarms, len(rows), *interval)
+
+    low, median, high = np.quantile(observed, [0.025, 0.5, 0.975], axis=0)
+    band = pd.DataFrame({"expected": expected, "low": low, "median": median, "high": high})
+    details = {
+        "shuffles": shuffles,
+        "quantiles": band.dropna().reset_index(drop=True),
+        "n_false_alarms": n_alarms,
+        "false_alarm_rate": n_alarms / len(shuffles),
+        "ci_low": float(interval.low),
+        "ci_high": float(interval.high),
+    }
+    return Result(details=details)
 
 
 def null_check(
@@ -135,7 +143,8 @@ def null_check(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     key
-        The result to check, of any tool that tests a variable.
+        The result to check: of a tool that tests methylation against one variable, or of :func:`logistic`, :func:`cox`
+        or :func:`cell_type_effects`.
     n_shuffles
         How often to repeat it.
     alpha
@@ -167,4 +176,20 @@ def null_check(
     >>> print(adata.uns["null_check"]["false_alarm_rate"] < 0.3)  # about 0.05 is expected
     True
     """
-    return NullCheck(**locals()).run()
+    check_count("n_shuffles", n_shuffles, 1)
+    check_between("alpha", alpha, 0, 1)
+    source = Source("null_check", data, mod, n_jobs=n_jobs, key=key)
+    output = Output(source, key_added, copy)
+
+    stored = current_result(data, source.adata, key)
+    if not source.adata.n_obs:
+        raise ValueError("null_check shuffles samples, and summary statistics have none.")
+    repeatable = registry.tools("method", "model")
+    if stored.tool not in repeatable:
+        raise ValueError(f"null_check repeats {listing(repeatable, 30)}, but {key!r} is from {stored.tool}.")
+
+    seed = as_seed(rng)
+    runs = _shuffled_runs(source, stored, n_shuffles, seed)
+    result = _summarise(runs, int(stored.details["n_tests"]), alpha)
+    result.params = {"checked": f"{stored.tool}, {stored.params['inference']}", "contrast": stored.params["contrast"]}
+    return output.store(result, {"key": key, "n_shuffles": n_shuffles, "alpha": alpha, "rng": seed, "n_jobs": n_jobs})

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from anndata import AnnData, settings
 from numpy.typing import DTypeLike
 
-from dmrkit._core.container import FORMAT, record_build
+from dmrkit._core.container import record_build, set_metadata
 from dmrkit._genome.coordinates import in_genome_order
 from dmrkit._kernels.jit import Bools
 from dmrkit._utils.files import blaming
@@ -65,14 +65,11 @@ def _fill(
 
 def _annotation(chromosomes: dict[str, Chromosome], obs: pd.DataFrame, build: str) -> AnnData:
     var = _sites(chromosomes)
-    recorded = {
-        "format": FORMAT,
-        "scale": "beta",
-        "n_sparse_sites": sum(own.n_covered for own in chromosomes.values()) - len(var),
-    }
     # The names are unique as they are made, and checking that would take more memory than all else.
     with settings.override(check_uniqueness=False):
-        study = AnnData(obs=obs, var=var, uns={"dmrkit": recorded})
+        study = AnnData(obs=obs, var=var)
+    n_covered = sum(own.n_covered for own in chromosomes.values())
+    set_metadata(study, scale="beta", n_sparse_sites=n_covered - len(var))
     record_build(study, build)
     return study
 

@@ -11,7 +11,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._core.container import FORMAT, record, record_build
+from dmrkit._core.container import record, record_build, set_metadata
 from dmrkit._utils.files import blaming
 from dmrkit._utils.log import logger, progress
 from dmrkit.io._counts.spool import spool
@@ -74,8 +74,8 @@ def _annotation(
     study = AnnData(
         obs=obs.assign(**{name: own for name, own in labels.items() if name not in obs}),
         var=var,
-        uns={"dmrkit": {"format": FORMAT, "scale": "beta"}},
     )
+    set_metadata(study, scale="beta")
     step = {
         "correction": settings.correction or "none",
         "max_detection_p": settings.max_detection_p,

@@ -1,13 +1,13 @@
 """The sentences on what was done to a study before its tests, and to its hits after them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from anndata import AnnData
 
 from dmrkit._core.container import metadata
 from dmrkit._core.depth import is_sequenced
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result, result_keys
 
 _DROPPED = {
@@ -23,7 +23,7 @@ def _named(source: object) -> str:
     return Path(str(source)).name
 
 
-def filters(adata: AnnData, params: Mapping[str, Any]) -> list[str]:
+def filters(adata: AnnData, params: Params) -> list[str]:
     """Say what was removed and why, and what was left."""
     sentences, probes = [], "CpGs" if is_sequenced(adata) else "probes"
     for what, noun in (("samples", "samples"), ("probes", probes)):
@@ -53,7 +53,7 @@ def filters(adata: AnnData, params: Mapping[str, Any]) -> list[str]:
     return sentences
 
 
-def biology(tested: Iterable[Mapping[str, Any]], enriched: Iterable[Mapping[str, Any]]) -> list[str]:
+def biology(tested: Iterable[Params], enriched: Iterable[Params]) -> list[str]:
     """Say where genes came from, and which gene sets were tested."""
     sources = [params.get("annotation_genes") for params in tested if "annotated" in params]
     sentences = [f"Genes were taken from {_named(source or 'the manifest')}." for source in sources]

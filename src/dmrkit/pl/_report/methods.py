@@ -1,11 +1,11 @@
 """The paragraph that says what was done."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
 from dmrkit._analysis import registry
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result
 
 _COVARIATES = {"sva": "surrogate variables", "cell_fractions": "cell fractions", "control_pcs": "control components"}
@@ -19,14 +19,14 @@ _NULLS = {
 }
 
 
-def _method(params: Mapping[str, Any]) -> str:
+def _method(params: Params) -> str:
     known = registry.tools()[params["tool"]]
     values = {name: params.get(name) for name in [*known.settings, "layer"]}
     settings = [f"{name} = {value}" for name, value in values.items() if np.isscalar(value) and value is not False]
     return f"{known.citation} with {', '.join(settings)}" if settings else known.citation
 
 
-def _design(params: Mapping[str, Any]) -> str:
+def _design(params: Params) -> str:
     adjusted = (
         f", adjusted for {', '.join(_COVARIATES.get(name, name) for name in params['covariates'])}"
         if len(params.get("covariates", ()))
@@ -38,7 +38,7 @@ def _design(params: Mapping[str, Any]) -> str:
     )
 
 
-def _surrogates(params: Mapping[str, Any]) -> list[str]:
+def _surrogates(params: Params) -> list[str]:
     sentences = [f"Hidden confounders were estimated by {_method(params)}, using {params['method']}."]
     technical = [*params.get("batch", ()), *["the components of control probes"] * (params.get("controls") is not None)]
     if technical:

@@ -1,6 +1,5 @@
 """The report's tables, as cells of text that know their rank."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from anndata import AnnData
 from natsort import natsort_key
 
 from dmrkit._core.container import metadata
+from dmrkit._core.params import Params
 from dmrkit._genome.coordinates import COLUMNS, region_text
 
 _EFFECTS = ["direction", "delta_beta", "odds_ratio", "hazard_ratio", "r2", "r2_genome", "i2"]
@@ -64,7 +64,7 @@ def test_rows(tests: pd.DataFrame) -> Table:
     return as_table(shown)
 
 
-def usage(adata: AnnData, params: Mapping[str, Any], state: pd.Series) -> tuple[Table, Table]:
+def usage(adata: AnnData, params: Params, state: pd.Series) -> tuple[Table, Table]:
     """Count the samples and probes that were used and dropped, by reason, and list the dropped samples."""
     none = pd.DataFrame({"reason": pd.Series(dtype="str")})
     samples, probes = (adata.uns.get(f"dropped_{what}", none)["reason"].astype("str") for what in ("samples", "probes"))

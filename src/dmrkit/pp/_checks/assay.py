@@ -5,7 +5,7 @@ from anndata import AnnData
 
 from dmrkit.io._idat.controls import control_metrics
 from dmrkit.pp._checks.findings import Checked, Finding
-from dmrkit.pp._qc import n_unusable
+from dmrkit.pp._qc_metrics import n_unusable
 
 LEAST = {
     "conversion": 0.8,

@@ -1,14 +1,14 @@
 """The genes that regions lie in or near, and what their expression says."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from dmrkit._analysis.registry import repeat
-from dmrkit._core.container import FORMAT, Data, Samples, build_of, metadata, placed_var, taken_as_is
+from dmrkit._core.container import Data, Samples, build_of, metadata, placed_var, set_metadata, taken_as_is
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result
 from dmrkit._design.omics import expression_name
 from dmrkit._design.terms import as_list
@@ -66,7 +66,7 @@ class Expression(NamedTuple):
         named = self.genes.drop_duplicates("gene", keep=False).set_index("gene")["gene_id"]
         return found["gene_id"].where(found["gene_id"].isin(self.genes.index), found["gene"].map(named))
 
-    def tests(self, data: Data, adata: AnnData, params: Mapping[str, Any]) -> pd.DataFrame:
+    def tests(self, data: Data, adata: AnnData, params: Params) -> pd.DataFrame:
         """Test each gene as :func:`dmrkit.tl.ewas` does, with the design and the samples of a methylation result."""
         samples = Samples(data, adata)
         shared = self.rna.obs_names.intersection(pd.Index(params["samples_used"]), sort=False)
@@ -75,8 +75,8 @@ class Expression(NamedTuple):
         tables = {
             name: samples.table(name) for name in as_list(params["covariates"]) if name in {*adata.obsm, *data.obsm}
         }
-        recorded = {"format": FORMAT, "scale": "linear", "as_is": taken_as_is(data, adata, self.rna)}
-        study = AnnData(self.rna[shared].X, samples.obs().loc[shared], self.genes[[]], {"dmrkit": recorded})
+        study = AnnData(self.rna[shared].X, samples.obs().loc[shared], self.genes[[]])
+        set_metadata(study, scale="linear", as_is=taken_as_is(data, adata, self.rna))
         study.obsm.update({name: table.loc[shared] for name, table in tables.items()})
         as_ewas = Result(params=params | {"tool": "ewas"})
         with quietly():

@@ -23,8 +23,8 @@ from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.checks import check_unique
 from dmrkit._utils.log import logger, quietly
 from dmrkit._utils.text import listing
+from dmrkit.io._read_sumstats import read_tests
 from dmrkit.io._summaries import KEY, tests_key
-from dmrkit.io._sumstats import read_tests
 from dmrkit.tl._cohorts.effects import Effects, stated
 
 _FEWEST_TO_TELL = 3

@@ -1,80 +1,22 @@
-"""Dropping probes and samples, with a record of why."""
+"""Drop the probes that should not be tested."""
 
-from collections.abc import Collection, Mapping
-from typing import Literal
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData, settings
+from anndata import AnnData
 
-from dmrkit._core.container import FORMAT, Data, build_of, genome_of, metadata, modality, record
-from dmrkit._core.depth import MAX_MISSING, is_sequenced
+from dmrkit._core.container import Data, build_of, genome_of, modality
 from dmrkit._genome.coordinates import Genome, as_regions, canonical, lettered
 from dmrkit._genome.probe_ids import as_ids, named_by
 from dmrkit._kernels.jit import Bools
-from dmrkit._utils.checks import check_between
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
-from dmrkit.pp._common import changing
-from dmrkit.pp._qc import n_unusable
+from dmrkit.pp._dropping import drop, unusable
 
 # Illumina's ids for non-CpG cytosines, SNPs, somatic variants and controls.
 _NON_CPG = r"ch[.\d]|rs\d|nv-|ctl_"
-_MAX_MISSING_ON_ARRAYS = {"probes": 0.05, "samples": 0.1}
 _SEX = r"(X|Y|XY|W|Z)(_.*)?|NC_00002[34]\.\d+"
-
-
-def _most_missing(adata: AnnData, what: str, given: float | None) -> float:
-    limit = (MAX_MISSING if is_sequenced(adata) else _MAX_MISSING_ON_ARRAYS)[what] if given is None else given
-    check_between("max_missing", limit, 0, 1)
-    return float(limit)
-
-
-def _drop(
-    data: Data,
-    mod: str | None,
-    copy: bool,
-    what: Literal["probes", "samples"],
-    reasons: Mapping[str, Bools],
-    max_missing: float | None,
-    max_detection_p: float | None,
-) -> Data | None:
-    """Drop what has any of the reasons, and record the first that applies."""
-    adata = modality(data, mod)
-    ids = adata.var_names if what == "probes" else adata.obs_names
-    codes = np.select(list(reasons.values()), list(np.arange(len(reasons), dtype=np.int8)), np.int8(-1))
-    kept = codes < 0
-    reason = pd.Series(pd.Categorical.from_codes(codes[~kept], pd.Index(reasons)), ids[~kept]).astype("str")
-    if not isinstance(adata.uns.get(f"dropped_{what}", pd.DataFrame()), pd.DataFrame):
-        raise ValueError(f"uns['dropped_{what}'] is where dropped {what} are listed. Rename the entry that is there.")
-    counts = ", ".join(f"{count:,} {name}" for name, count in reason.value_counts().items())
-    if not kept.any():
-        raise ValueError(f"That would drop all {what}: {counts}.")
-    if kept.all():
-        logger.info("Keeping all %d %s.", len(ids), what)
-    else:
-        logger.warning("Dropping %d of %d %s. %s", (~kept).sum(), len(ids), what, counts)
-    data = data.copy() if copy else data
-    # Dropping repeats no id, and checking a genome's would take more memory than all else.
-    with changing(data, mod) as adata, settings.override(check_uniqueness=False):
-        # The two methods that scanpy's filters use; anndata has no public way to subset in place.
-        if adata.is_view or not kept.all():
-            (adata._inplace_subset_var if what == "probes" else adata._inplace_subset_obs)(kept)
-        adata.uns[f"dropped_{what}"] = pd.concat([adata.uns.get(f"dropped_{what}"), reason.to_frame("reason")])
-        limits = {**metadata(adata).get("max_missing", {}), what: _most_missing(adata, what, max_missing)}
-        adata.uns["dmrkit"] = {"format": FORMAT, **metadata(adata), "max_missing": limits}
-        if max_detection_p is not None:
-            record(adata, max_detection_p=float(max_detection_p))
-    return data if copy else None
-
-
-def _unusable(
-    adata: AnnData, what: Literal["probes", "samples"], max_missing: float | None, max_detection_p: float | None
-) -> dict[str, Bools]:
-    max_missing = _most_missing(adata, what, max_missing)
-    missing, undetected = n_unusable(adata, max_detection_p, by_probe=what == "probes")
-    most = (max_missing + 1e-12) * adata.shape[what == "samples"]
-    return {"missing": missing > most, "failed detection": missing + undetected > most}
 
 
 def _on_sex_chromosomes(adata: AnnData) -> Bools:
@@ -182,50 +124,11 @@ def filter_probes(
     ['missing', 'not a CpG', 'sex chromosome']
     """
     adata = modality(data, mod)
-    reasons = _unusable(adata, "probes", max_missing, max_detection_p)
+    reasons = unusable(adata, "probes", max_missing, max_detection_p)
     if drop_non_cpg:
         reasons["not a CpG"] = np.asarray(adata.var_names.str.match(_NON_CPG))
     if drop_sex:
         reasons["sex chromosome"] = _on_sex_chromosomes(adata)
     if mask is not None:
         reasons["masked"] = _masked(adata, mask)
-    return _drop(data, mod, copy, "probes", reasons, max_missing, max_detection_p)
-
-
-def filter_samples(
-    data: Data,
-    *,
-    max_missing: float | None = None,
-    max_detection_p: float | None = None,
-    mod: str | None = None,
-    copy: bool = False,
-) -> Data | None:
-    """Drop samples, and list each with its reason in ``uns["dropped_samples"]``.
-
-    On arrays, do this before filtering probes. In sequencing do it afterwards, as few samples cover many of the sites.
-
-    Parameters
-    ----------
-    data
-        Samples x probes, as an AnnData or a modality of a MuData.
-    max_missing
-        Drop a sample in which a larger fraction of the probes is missing or fails: by default 0.1, and 0.9 in
-        sequencing.
-    max_detection_p
-        A value fails if its ``layers["detection_p"]`` is above this, and every tool then takes it as missing. The
-        default is 0.01. A filter records the limit that it is given, for the tools and for later filters.
-    mod
-        The modality of a MuData; by default the only one that has the result, or else methylation.
-    copy
-        Return a changed copy, and leave ``data`` as it is.
-
-    Examples
-    --------
-    >>> adata = dk.datasets.simulate(20, 600, n_regions=3)
-    >>> adata.X[0, :300] = float("nan")
-    >>> dk.pp.filter_samples(adata, max_missing=0.1)
-    >>> adata.n_obs, adata.uns["dropped_samples"].index.tolist()
-    (19, ['sample0000'])
-    """
-    reasons = _unusable(modality(data, mod), "samples", max_missing, max_detection_p)
-    return _drop(data, mod, copy, "samples", reasons, max_missing, max_detection_p)
+    return drop(data, mod, copy, "probes", reasons, max_missing, max_detection_p)

@@ -13,7 +13,7 @@ from dmrkit._kernels.runs import bounds_of, run_means
 from dmrkit._utils.checks import check_choice, check_unique
 from dmrkit._utils.log import logger
 from dmrkit.pp._common import changing
-from dmrkit.pp._qc import matrices
+from dmrkit.pp._qc_metrics import matrices
 
 
 def _groups(var: pd.DataFrame) -> pd.DataFrame:

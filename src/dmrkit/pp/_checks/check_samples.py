@@ -19,7 +19,7 @@ from dmrkit.pp._checks.identity import check_identity
 from dmrkit.pp._checks.likeness import check_likeness
 from dmrkit.pp._checks.sex import SEXES, check_sex
 from dmrkit.pp._distributions import Strata, autosomal, histograms
-from dmrkit.pp._filter import _MAX_MISSING_ON_ARRAYS, _drop
+from dmrkit.pp._dropping import MAX_MISSING_ON_ARRAYS
 
 OUTCOMES = ("passed", "flagged", "failed")
 _N_BINS = 100
@@ -48,7 +48,7 @@ def check_samples(
     *,
     sex: str | None = None,
     person: str | None = None,
-    max_missing: float = _MAX_MISSING_ON_ARRAYS["samples"],
+    max_missing: float = MAX_MISSING_ON_ARRAYS["samples"],
     drop: Literal["none", "failed", "flagged"] = "none",
     mod: str | None = None,
     copy: bool = False,
@@ -139,7 +139,7 @@ def check_samples(
             f"That would drop all samples, as {found[0].sample!r}: {found[0].detail}. Pass drop='none' to look at them."
         )
     data = data.copy() if copy else data
-    _drop(data, mod, False, "samples", {**reasons, "none": np.zeros(len(ids), bool)}, max_missing, None)
+    drop(data, mod, False, "samples", {**reasons, "none": np.zeros(len(ids), bool)}, max_missing, None)
     adata = modality(data, mod)
     adata.uns[KEY] = {
         "findings": _as_table(found),

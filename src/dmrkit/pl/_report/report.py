@@ -3,7 +3,7 @@
 import base64
 import io
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import resources
@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 from dmrkit._core.container import Data, Samples, build_of, modality
 from dmrkit._core.depth import depth_profile, is_sequenced
 from dmrkit._core.hits import region_members
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result, result_keys
 from dmrkit._core.values import Values
 from dmrkit._design.provenance import current_result
@@ -33,18 +34,19 @@ from dmrkit.io._annotation.genes import read_genes
 from dmrkit.io._summaries import COHORT_ESTIMATES
 from dmrkit.io._table.tables import Source
 from dmrkit.pl import _style as style
-from dmrkit.pl._biplot import rda_biplot
 from dmrkit.pl._enrichment import enrichment
 from dmrkit.pl._forest import forest
 from dmrkit.pl._groups import as_groups, variables_of
 from dmrkit.pl._manhattan import manhattan
 from dmrkit.pl._overlap import overlap
+from dmrkit.pl._qq import qq
+from dmrkit.pl._rda_biplot import rda_biplot
 from dmrkit.pl._region import region
 from dmrkit.pl._report import crude, handling, methods, quality, tables
 from dmrkit.pl._report.components import N_PROBES, draw_components, principal_components
 from dmrkit.pl._report.depth import draw_depth
 from dmrkit.pl._report.variables import Variables
-from dmrkit.pl._tests import qq, stored_tests
+from dmrkit.pl._tests import stored_tests
 
 _MOST_ROWS, _ROWS_WITHOUT_HITS, _DPI = 500, 10, 110
 # Closer looks are drawn for this many results, which keeps the file small enough to send.
@@ -86,7 +88,7 @@ class _Builder:
         plot(self.data, key, mod=self.mod, ax=figure.subplots())
         return self.embed(name, figure)
 
-    def components(self, params: Mapping[str, Any]) -> dict[str, object] | None:
+    def components(self, params: Params) -> dict[str, object] | None:
         used = self.adata.obs_names.isin(params.get("samples_used", []))
         if min(used.sum(), self.adata.n_vars) < 4:
             return None
@@ -102,7 +104,7 @@ class _Builder:
         figure = self.embed("pca", draw_components(self.data, self.adata, variables, scores, shares))
         return {"figure": figure, "notes": variables.notes()}
 
-    def depth(self, params: Mapping[str, Any]) -> dict[str, object] | None:
+    def depth(self, params: Params) -> dict[str, object] | None:
         if not is_sequenced(self.adata):
             return None
         means, reaching = depth_profile(self.adata, _MOST_READS)
@@ -164,9 +166,12 @@ class _Builder:
 
 def _enrichments(adata: AnnData, key: str) -> list[str]:
     """Return the tests of gene sets that were made from today's run of a result."""
-    entries = {name: adata.uns[name] for name in result_keys(adata) if adata.uns[name]["params"]["tool"] == "enrich"}
-    own = key, adata.uns[key].get("checksum")
-    return [name for name, entry in entries.items() if (entry["params"]["key"], entry.get("source_checksum")) == own]
+    checksum = Result.read(adata, key).details.get("checksum")
+
+    def is_from_this_run(other: Result) -> bool:
+        return other.params["key"] == key and other.details.get("source_checksum") == checksum
+
+    return [name for name in result_keys(adata, "enrich") if is_from_this_run(Result.read(adata, name))]
 
 
 def _enrichment(name: str, alpha: float, data: Data, _: str, **where: Any) -> None:
@@ -259,7 +264,7 @@ def report(
         alike = [key for key in keys if params[key]["contrast"] == first["contrast"] and "region" not in params[key]]
         used = {name: found for each in results.values() for name, found in crude.surrogates_of(adata, each).items()}
         steps = [*used.values(), *results.values()]
-        enriched = [adata.uns[name]["params"] for key in keys for name in _enrichments(adata, key)]
+        enriched = [Result.read(adata, name).params for key in keys for name in _enrichments(adata, key)]
         described = [*quality.preprocessing(adata), *handling.filters(adata, first), *methods.paragraph(steps, alpha)]
         genome = build_of(adata)
         releases = " and ".join(dict.fromkeys(result.version for result in results.values()))
