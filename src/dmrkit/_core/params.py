@@ -75,6 +75,7 @@ class Params(TypedDict, total=False):
     blocks: str
     rho: float
     max_gap: int | None
+    p_cutoff: float
     min_cpgs: int | None
     min_change: float | None
     fingerprint: str
@@ -95,6 +96,7 @@ class Params(TypedDict, total=False):
     cohorts: Sequence[str]
     model: str
     tau2: str
+    empirical_null: bool
     discovery: str
     """The contrast of the study whose hits were replicated."""
 

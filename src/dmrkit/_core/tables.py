@@ -40,6 +40,11 @@ class PValues(NamedTuple):
         return dict(zip(("pvalue", "padj", "neg_log10_p", "fwer", "fdr"), values, strict=True))
 
 
+def log_p_of(tests: pd.DataFrame) -> Floats:
+    """Return the natural logs of a table's p-values, which are exact where ``pvalue`` has underflowed to 0."""
+    return np.asarray(-np.log(10) * tests["neg_log10_p"].to_numpy(float))
+
+
 def status_labels(codes: Codes) -> pd.Categorical:
     """Return status codes in words."""
     return pd.Categorical.from_codes(codes, pd.Index(status.LABELS))
