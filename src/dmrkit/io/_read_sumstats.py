@@ -12,6 +12,7 @@ import pyarrow as pa
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
+from dmrkit._core.params import Params
 from dmrkit._core.tables import PValues
 from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit._genome.coordinates import Genome
@@ -304,6 +305,7 @@ def read_tests(
     used = [chosen if chosen is not None and j in effect_columns else j for j in used]
     logger.info("Read %d probes from %s, columns %s.", len(var), table.name, listing(table.header[j] for j in used))
     contrast = (contrast == UNKNOWN_CONTRAST and _stated(content, "contrast")) or contrast
-    params = {"tool": "read_sumstats", "contrast": contrast, "inference": "as given"}
-    params |= {"effect": effect} if (effect := _stated(content, "effectscale")) else {}
+    params: Params = {"tool": "read_sumstats", "contrast": contrast, "inference": "as given"}
+    if effect := _stated(content, "effectscale"):
+        params["effect"] = effect
     return without_samples(var, _table_of(tests, numbers), build, params)

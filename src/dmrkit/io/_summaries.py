@@ -10,8 +10,9 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import FORMAT, build_of
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result
-from dmrkit._core.tables import result_table, status_labels
+from dmrkit._core.tables import log_p_of, result_table, status_labels
 from dmrkit._inference import tails
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Floats
@@ -19,12 +20,12 @@ from dmrkit._utils.checks import check_choice
 from dmrkit._utils.files import replacing
 from dmrkit.io._write_text import write_text
 
-KEY, META = "ewas", "meta"
-COHORT_ESTIMATES, COHORT_ERRORS = "cohort_estimates", "cohort_errors"
+KEY = "ewas"
+META = "meta"
+COHORT_ESTIMATES = "cohort_estimates"
+COHORT_ERRORS = "cohort_errors"
 COHORT_NULL_ERRORS = "cohort_null_errors"
 UNKNOWN_CONTRAST = "summary statistics"
-SHARED_PARAMS = ("tool", "contrast", "covariates", "comparison", "scale")
-"""The only parameters that leave a cohort; the others name samples."""
 _SEPARATORS = {".tsv": "\t", ".csv": ","}
 
 
@@ -38,14 +39,21 @@ def probe_tests(
 
 
 def without_samples(
-    var: pd.DataFrame, tests: pd.DataFrame, genome: str | None, params: Mapping[str, Any], key: str = KEY
+    var: pd.DataFrame,
+    tests: pd.DataFrame,
+    genome: str | None,
+    params: Params,
+    key: str = KEY,
+    details: Mapping[str, Any] | None = None,
 ) -> AnnData:
-    """Return the object of a table from :func:`probe_tests`."""
+    """Return the object of a table from :func:`probe_tests`, with any further ``details`` of its result."""
     recorded = {"format": FORMAT} | ({"genome": genome} if genome else {})
     adata = AnnData(obs=pd.DataFrame(index=pd.Index([], dtype="str")), var=var, uns={"dmrkit": recorded})
-    log_p = -np.log(10) * tests["neg_log10_p"].to_numpy()
-    summary = {"n_tests": int(np.sum(~np.isnan(log_p))), "inflation": tails.inflation(log_p, 1)}
-    Result(tests.set_axis(var.index), details=summary, params={"correction": "fdr_bh", **params}).write(adata, key)
+    log_p = log_p_of(tests)
+    overall = {"n_tests": int(np.sum(~np.isnan(log_p))), "inflation": tails.inflation(log_p, 1)}
+    defaults: Params = {"correction": "fdr_bh"}
+    result = Result(tests.set_axis(var.index), details={**overall, **(details or {})}, params=defaults | params)
+    result.write(adata, key)
     return adata
 
 
@@ -72,13 +80,17 @@ def check_table_path(path: str | PathLike[str]) -> str:
 
 def write_table(summary: AnnData, path: str | PathLike[str]) -> None:
     """Write the tests of summary statistics for any program, with columns that say what they are."""
-    result, var = Result.read(summary, tests_key(summary)), pd.DataFrame(summary.var)
-    places = pd.DataFrame({"chr": var["Chromosome"], "pos": var["Start"] + 1}) if "Start" in var else var[[]]
+    result = Result.read(summary, tests_key(summary))
+    var = pd.DataFrame(summary.var)
     stated = {"contrast": result.params["contrast"], "effect_scale": result.params.get("effect")}
-    stated["genome"] = build_of(summary) if "Start" in var else None
+    places = var[[]]
+    if "Start" in var:
+        places = pd.DataFrame({"chr": var["Chromosome"], "pos": var["Start"] + 1})
+        stated["genome"] = build_of(summary)
+
     table = pd.concat([places, result.probes.drop(columns=["padj"])], axis=1).reset_index(names="probe_id")
-    table = table.assign(
-        **{name: pd.Categorical([value]).repeat(len(table)) for name, value in stated.items() if value}
-    )
+    for name, value in stated.items():
+        if value:
+            table[name] = pd.Categorical([value]).repeat(len(table))
     with replacing(path) as temporary:
         write_text(table, temporary, check_table_path(path), na_rep="NA")

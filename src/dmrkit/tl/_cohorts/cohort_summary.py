@@ -1,6 +1,6 @@
 """The table of probes that a consortium's plan asks of a cohort."""
 
-from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import Literal, NamedTuple
 
@@ -8,9 +8,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._analysis.arguments import Inference, Procedure, Question
 from dmrkit._analysis.levels import group_members, sample_betas
+from dmrkit._analysis.study import Study, prepare
 from dmrkit._core.container import Data, build_of, placed_var
 from dmrkit._core.params import Scale
+from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
@@ -19,119 +23,121 @@ from dmrkit._inference import tails
 from dmrkit._inference.analytic import agreeing_errors
 from dmrkit._inference.linear import least_squares, with_finite_t
 from dmrkit._inference.read_effects import ProbeEffects, own_effects
+from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scheme import enough_permutations
 from dmrkit._inference.scores import Scores, Strengths
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.linear import LinearFit
-from dmrkit._methods.shared.fitted import Fitted
-from dmrkit._methods.shared.method import Inference, check_inference
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
-from dmrkit.io._summaries import KEY, SHARED_PARAMS, check_table_path, probe_tests, without_samples, write_table
-from dmrkit.tl._cohorts.disclosure import Groups, Verdict, without_genotypes
+from dmrkit.io._summaries import KEY, check_table_path, probe_tests, without_samples, write_table
+from dmrkit.tl._cohorts.disclosure import Groups, Verdict, shared_params, without_genotypes
+
+
+class _Moments(NamedTuple):
+    """The betas' descriptive statistics, each as probes x (all samples, then each level of the variable)."""
+
+    n: Floats
+    mean: Floats
+    sd: Floats
 
 
 class _Described(NamedTuple):
+    """What one pass over the data finds for each probe."""
+
     fit: LinearFit
     effects: ProbeEffects
-    moments: Floats
-    """Probes x (count, mean, SD) x (all samples, then each group)."""
+    moments: _Moments
     strengths: Strengths | None
+    """The observed and the permuted statistics, if the p-values are calibrated."""
     verdict: Verdict
 
 
-def _moments(betas: Floats, depth: Floats | None, members: Floats) -> Floats:
-    seen, centre = ~np.isnan(betas), np.nan_to_num(np.fmax.reduce(betas, axis=1, keepdims=True))
-    away, count = np.where(seen, betas - centre, 0.0), seen @ members
+def _moments(chunk: Chunk, members: Floats) -> _Moments:
+    """Describe a chunk's betas in the groups of ``members``, which is samples x groups of 0 and 1."""
+    betas, depth = sample_betas(chunk)
+    seen = ~np.isnan(betas)
+    # Deviations from one of the probe's own values keep the sum of squares of a constant probe at exactly 0.
+    origin = np.nan_to_num(np.fmax.reduce(betas, axis=1, keepdims=True))
+    deviations = np.where(seen, betas - origin, 0.0)
+    n = seen @ members
     with np.errstate(invalid="ignore", divide="ignore"):
-        mean = away @ members / count
-        sd = np.sqrt((away**2 @ members - count * mean**2).clip(0) / np.where(count > 1, count - 1, np.nan))
+        mean = deviations @ members / n
+        sum_of_squares = (deviations**2 @ members - n * mean**2).clip(0)
+        sd = np.sqrt(sum_of_squares / np.where(n > 1, n - 1, np.nan))
         if depth is not None:
             # As in every table of counts, and as the effect has it, a mean is that of the reads.
             reads = np.where(seen, depth, 0.0)
-            mean = away * reads @ members / (reads @ members)
-    return np.stack([count, centre + mean, sd], axis=1)
+            mean = deviations * reads @ members / (reads @ members)
+    return _Moments(n, origin + mean, sd)
 
 
-def _withhold(moments: Floats, verdict: Verdict) -> None:
+def _describe(
+    study: Study, engine: Resampling | None, groups: Groups, members: Floats, chunk: Chunk, *, on_betas: bool
+) -> _Described:
+    """Fit, test and describe the probes of a chunk, and say what may be shared of each."""
+    values = chunk.linear_betas if on_betas else chunk.m_values
+    fit = with_finite_t(least_squares(study.model, values, chunk.betas_if_any), chunk.sds)
+    effects = own_effects(study.model, chunk, fit, on_betas=on_betas)
+    strengths = None if engine is None else Scores.of(engine, chunk.scores).test_each()
+    return _Described(fit, effects, _moments(chunk, members), strengths, groups.judge(chunk, fit.df))
+
+
+def _tests(described: _Described) -> tuple[pd.DataFrame, float]:
+    """Return the table of the tests that may be shared, and the inflation factor of least squares."""
+    fit, effects, _, strengths, verdict = described
+    state = fit.status
+    state[~verdict.test] = status.TOO_FEW
+    if strengths is not None:
+        state[(state == status.OK) & np.isnan(strengths.observed)] = status.NOT_ESTIMABLE
+    estimate = np.where(state == status.OK, effects.estimate[:, 0], np.nan)
+    delta_beta = np.where(verdict.test, effects.delta_beta[:, 0], np.nan)
+
+    # The t test of least squares, as in R's lm.
+    ols_error = np.where(state == status.OK, effects.error, np.nan)
+    ols_log_p = tails.log_f_tail((estimate / ols_error) ** 2, 1, fit.df)
+
+    if strengths is None:
+        error = ols_error
+        log_p = ols_log_p
+        margin = tails.t_critical(fit.df.clip(1)) * error
+    else:
+        # A meta-analysis takes estimate / error for a z, so the error is scaled until that gives the calibrated p.
+        calibrated_log_p = strengths.null.p_values(strengths.observed, "fdr_bh").log_p
+        error = agreeing_errors(estimate, ols_error, calibrated_log_p)
+        log_p = tails.log_chi2_tail((estimate / error) ** 2, 1)
+        margin = tails.Z_CRITICAL * error
+
+    tests = probe_tests(estimate, error, estimate / error, log_p, delta_beta, state)
+    tests = tests.assign(ci_low=estimate - margin, ci_high=estimate + margin, se_ols=ols_error)
+    return tests, tails.inflation(ols_log_p, 1)
+
+
+def _withhold(moments: _Moments, verdict: Verdict) -> None:
     """Blank the means and SDs that may not be shared."""
-    means, sds = moments[:, 1], moments[:, 2]
-    means[~verdict.test] = np.nan
-    means[~verdict.unadjusted, 1:] = np.nan
-    sds[~verdict.unadjusted] = np.nan
-    if n_withheld := np.sum(~verdict.test):
+    moments.mean[~verdict.test] = np.nan
+    moments.mean[~verdict.unadjusted, 1:] = np.nan
+    moments.sd[~verdict.unadjusted] = np.nan
+
+    n_withheld = np.sum(~verdict.test)
+    if n_withheld:
         logger.info("%d probes have values for too few people, and are shared without results.", n_withheld)
-    if n_bare := np.sum(verdict.test & ~verdict.unadjusted):
+    n_bare = np.sum(verdict.test & ~verdict.unadjusted)
+    if n_bare:
         logger.info("%d probes are shared without SDs or levels' means, which would show people's values.", n_bare)
 
 
-@dataclass(kw_only=True)
-class CohortSummary(Fitted):
-    """To be removed."""
-
-    name = "cohort_summary"
-    needs_coordinates = False
-    inference: Inference = "calibrated"
-    effect: Literal["beta", "m"] = "beta"
-    path: str | PathLike[str] | None = None
-
-    @property
-    def calibrated(self) -> bool:
-        """Whether p-values have to hold their error rate."""
-        return check_inference(self.inference)
-
-    def run(self) -> AnnData:
-        """Return the summary, and write it if asked to."""
-        check_choice("effect", self.effect, ("beta", "m"))
-        if self.path is not None:
-            check_table_path(self.path)
-        sizes = Groups.of(self, with_means=True)
-        columns = without_genotypes(self.adata.var_names, np.arange(self.adata.n_vars))
-        engine = self.make_engine(enough_permutations(self.probe_sample.n_testable), 0) if self.calibrated else None
-        groups = group_members(self.design)
-        groups = groups.drop(columns=sizes.too_small(groups))
-        members = np.c_[np.ones(len(groups)), groups]
-
-        def work(chunk: Chunk) -> _Described:
-            on_betas = self.effect == "beta"
-            values = chunk.linear_betas if on_betas else chunk.m_values
-            fit = with_finite_t(least_squares(self.model, values, chunk.betas_if_any), chunk.sds)
-            effects = own_effects(self.model, chunk, fit, on_betas=on_betas)
-            strengths = Scores.of(engine, chunk.scores).test_each() if engine else None
-            moments = _moments(*sample_betas(chunk), members)
-            return _Described(fit, effects, moments, strengths, sizes.judge(chunk, fit.df))
-
-        fit, effects, moments, strengths, verdict = self.map_chunks(columns, work)
-        state = fit.status
-        state[~verdict.test] = status.TOO_FEW
-        _withhold(moments, verdict)
-        if strengths is not None:
-            state[(state == status.OK) & np.isnan(strengths.observed)] = status.NOT_ESTIMABLE
-        estimate = np.where(state == status.OK, effects.estimate[:, 0], np.nan)
-        ols = np.where(state == status.OK, effects.error, np.nan)
-        log_p = plain = tails.log_f_tail((estimate / ols) ** 2, 1, fit.df)
-        error, margin = ols, tails.t_critical(fit.df.clip(1)) * ols
-        if strengths is not None:
-            error = agreeing_errors(estimate, ols, strengths.null.p_values(strengths.observed, "fdr_bh").log_p)
-            log_p, margin = tails.log_chi2_tail((estimate / error) ** 2, 1), tails.Z_CRITICAL * error
-        delta_beta = np.where(verdict.test, effects.delta_beta[:, 0], np.nan)
-        tests = probe_tests(estimate, error, estimate / error, log_p, delta_beta, state)
-        tests = tests.assign(ci_low=estimate - margin, ci_high=estimate + margin, se_ols=ols)
-        unit = "" if self.values.scale == "linear" else "_beta"
-        for suffix, (count, mean, sd) in zip(["", *groups.add_prefix("_")], moments.T, strict=True):
-            own = {f"n{suffix}": count.astype(np.int64), f"mean{unit}{suffix}": mean, f"sd{unit}{suffix}": sd}
-            tests[list(own)] = pd.DataFrame(own)
-        params = {name: self.params[name] for name in (*SHARED_PARAMS, "inference", "effect")}
-        params |= {"n_samples": len(self.design.rows)} | ({} if unit else {"effect": "linear"})
-        var = placed_var(self.adata).filter(COLUMNS).iloc[columns]
-        summary = without_samples(var, tests, build_of(self.adata), params)
-        summary.uns[KEY]["inflation_ols"] = tails.inflation(plain, 1)
-        lambdas = summary.uns[KEY]["inflation"], summary.uns[KEY]["inflation_ols"]
-        logger.info("cohort_summary: lambda is %.3f, and %.3f by least squares.", *lambdas)
-        if self.path is not None:
-            write_table(summary, self.path)
-        return summary
+def _descriptive_columns(moments: _Moments, levels: pd.Index, scale: Scale) -> dict[str, np.ndarray]:
+    """Return the columns of ``n``, the mean and the SD: for all samples, and then for each level."""
+    unit = "" if scale == "linear" else "_beta"
+    suffixes = ["", *(f"_{level}" for level in levels)]
+    columns: dict[str, np.ndarray] = {}
+    for j, suffix in enumerate(suffixes):
+        columns[f"n{suffix}"] = moments.n[:, j].astype(np.int64)
+        columns[f"mean{unit}{suffix}"] = moments.mean[:, j]
+        columns[f"sd{unit}{suffix}"] = moments.sd[:, j]
+    return columns
 
 
 def cohort_summary(
@@ -166,11 +172,11 @@ def cohort_summary(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -209,4 +215,33 @@ def cohort_summary(
                 estimate    se   n  n_case  mean_beta_case
     cg00000391      0.12  0.01  60      30            0.23
     """
-    return CohortSummary(**locals()).run()
+    check_choice("effect", effect, ("beta", "m"))
+    if path is not None:
+        check_table_path(path)
+    source = Source("cohort_summary", data, mod, layer, scale, n_jobs)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    study = prepare(source, question, Procedure(inference), needs_coordinates=False)
+    adata = study.adata
+
+    groups = Groups.of(study, with_means=True)
+    columns = without_genotypes(adata.var_names, np.arange(adata.n_vars))
+    levels = group_members(study.design)
+    levels = levels.drop(columns=groups.too_small(levels))
+    members = np.c_[np.ones(len(levels)), levels]
+
+    engine = study.make_engine(enough_permutations(study.probe_sample.n_testable)) if study.calibrated else None
+    describe = partial(_describe, study, engine, groups, members, on_betas=effect == "beta")
+    described = study.map_chunks(columns, describe)
+    tests, inflation_ols = _tests(described)
+    _withhold(described.moments, described.verdict)
+    tests = tests.assign(**_descriptive_columns(described.moments, levels.columns, study.values.scale))
+
+    params = shared_params(study)
+    params["effect"] = "linear" if study.values.scale == "linear" else effect
+    var = placed_var(adata).filter(COLUMNS).iloc[columns]
+    summary = without_samples(var, tests, build_of(adata), params, details={"inflation_ols": inflation_ols})
+    inflation = Result.read(summary, KEY).details["inflation"]
+    logger.info("cohort_summary: lambda is %.3f, and %.3f by least squares.", inflation, inflation_ols)
+    if path is not None:
+        write_table(summary, path)
+    return summary

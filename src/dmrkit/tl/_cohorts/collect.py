@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import anndata
 import numpy as np
@@ -15,7 +15,9 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from dmrkit._core.container import build_of, placed_var
-from dmrkit._core.results import Result
+from dmrkit._core.params import Params
+from dmrkit._core.results import Result, result_keys
+from dmrkit._core.tables import log_p_of
 from dmrkit._genome.builds import check_same_build
 from dmrkit._genome.coordinates import COLUMNS, base_ids, canonical
 from dmrkit._inference.selection import selection_among
@@ -27,6 +29,7 @@ from dmrkit.io._read_sumstats import read_tests
 from dmrkit.io._summaries import KEY, tests_key
 from dmrkit.tl._cohorts.effects import Effects, stated
 
+# Fewer p-values than this cannot show that they are a selection.
 _FEWEST_TO_TELL = 3
 
 type Table = AnnData | pd.DataFrame | str | PathLike[str]
@@ -37,7 +40,8 @@ def named_cohorts[T](cohorts: Sequence[T] | Mapping[str, T], tool: str) -> dict[
     if isinstance(cohorts, AnnData | pd.DataFrame | str | PathLike) or len(cohorts) < 2:
         raise ValueError(f"{tool} needs a list or a dict of at least two cohorts.")
     named = cohorts if isinstance(cohorts, Mapping) else {f"cohort{i + 1}": one for i, one in enumerate(cohorts)}
-    check_unique(names := pd.Index([str(name).replace("/", "_") for name in named]), "The names of cohorts")
+    names = pd.Index([str(name).replace("/", "_") for name in named])
+    check_unique(names, "The names of cohorts")
     return dict(zip(names, named.values(), strict=True))
 
 
@@ -50,7 +54,10 @@ def by_file_name[T](cohorts: Sequence[T] | Mapping[str, T]) -> Sequence[T] | Map
 
 
 class _Cohort(NamedTuple):
+    """What is kept of a cohort's table, with one entry for each of its CpGs."""
+
     rows: Ints
+    """Their positions among the probes of all cohorts."""
     estimate: Floats
     error: Floats
     null_error: Floats | None
@@ -67,25 +74,40 @@ class Matrices(NamedTuple):
     """None if they are the errors."""
 
 
+def _sample_counts(result: Result) -> Floats:
+    """Return the samples behind each probe's test: as its table says, or else the study's; NaN if neither does."""
+    if "n" in result.probes:
+        return result.probes["n"].to_numpy(float)
+    n_used = len(result.params.get("samples_used", ()))
+    size = result.params.get("n_samples", n_used or np.nan)
+    return np.full(len(result.probes), size, float)
+
+
 @dataclass
 class Collection:
-    """The cohorts so far."""
+    """The cohorts that have been read so far."""
 
     key: str
+    """The result to take from a study."""
     genome: str | None
     placed: bool
     """Whether their own positions are used."""
     candidates: bool
     """Whether their probes were chosen beforehand, and so may all be significant."""
     ids: pd.Index = field(default_factory=lambda: pd.Index([], dtype="str"))
-    params: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The probes of any cohort, in the order in which they came."""
+    params: dict[str, Params] = field(default_factory=dict)
+    """What each cohort says it has estimated, by its name."""
     sizes: list[float] = field(default_factory=list)
+    """Each cohort's median number of samples; NaN if it does not say."""
     dfs: list[float] = field(default_factory=list)
+    """The degrees of freedom of each cohort's t statistics."""
     n: Floats = field(default_factory=lambda: np.zeros(0))
     """Each probe's samples in all cohorts; NaN if one does not say."""
     chromosomes: dict[str, str] = field(default_factory=dict)
+    """The first spelling of each chromosome, by its canonical name."""
     places: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=COLUMNS))
-    """By the probes' positions in ``ids``."""
+    """The coordinates that are known, indexed by the probes' positions in ``ids``."""
     _cohorts: list[_Cohort] = field(default_factory=list)
     _assumed: list[Ints] = field(default_factory=list)
     """The probes at which each cohort has only its typical error."""
@@ -95,10 +117,11 @@ class Collection:
         if adata.n_obs or self.key in adata.uns:
             return self.key
         own = tests_key(adata)
-        was_read = adata.uns.get(own, {}).get("params", {}).get("tool") == "read_sumstats"
+        was_read = own in result_keys(adata, "read_sumstats")
         return own if was_read or self.key == KEY else self.key
 
     def _open(self, table: Table) -> tuple[AnnData, Result]:
+        """Return a cohort as an object, and its tests of single probes."""
         if isinstance(table, str | PathLike) and Path(table).suffix.lower() == ".h5ad":
             table = anndata.read_h5ad(Path(table).expanduser())
         if isinstance(table, AnnData):
@@ -111,6 +134,7 @@ class Collection:
         return summary, Result.read(summary, KEY)
 
     def _rows_of(self, ids: pd.Index) -> Ints:
+        """Return the positions of a cohort's probes in ``self.ids``, to which the new ones are added."""
         text = pa.array(ids, pa.large_string())
         known = pa.array(self.ids, pa.large_string())
         rows = pc.index_in(text, value_set=known).fill_null(-1).to_numpy().astype(np.int64)
@@ -129,31 +153,36 @@ class Collection:
         return self.chromosomes.setdefault(canonical(chromosome), str(chromosome))
 
     def _place(self, adata: AnnData, rows: Ints) -> None:
-        if not (self.placed and set(COLUMNS) <= set(placed_var(adata))):
+        """Take a cohort's coordinates, and raise if they contradict those of the cohorts before it."""
+        var = placed_var(adata)
+        if not set(COLUMNS) <= set(var):
             return
-        check_same_build(self.genome, build := build_of(adata), "It")
-        own = placed_var(adata)[COLUMNS].set_axis(rows).dropna().astype({"Start": np.int64, "End": np.int64})
+        build = build_of(adata)
+        check_same_build(self.genome, build, "It")
+        own = var[COLUMNS].set_axis(rows).dropna().astype({"Start": np.int64, "End": np.int64})
         own = own[~own.index.duplicated()]
         own["Chromosome"] = own["Chromosome"].astype("category").map(self._first_spelling)
+
         known = own.index.isin(self.places.index)
-        before, now = self.places.loc[own.index[known]], own[known]
-        moved = (before["Start"] != now["Start"]) | (
-            before["Chromosome"].astype("str") != now["Chromosome"].astype("str")
-        )
+        now = own[known]
+        before = self.places.loc[now.index]
+        other_chromosome = before["Chromosome"].astype("str") != now["Chromosome"].astype("str")
+        moved = other_chromosome | (before["Start"] != now["Start"])
         if moved.any():
             raise ValueError(
                 f"{moved.sum():,} of its probes lie elsewhere than in the cohorts before it, such as "
                 f"{listing(self.ids[now.index[moved]], limit=3)}, as on another genome build. For arrays, place all "
                 "probes by one manifest with probes= and genome=."
             )
-        self.genome, self.places = (
-            self.genome or build,
-            pd.concat([self.places, own[~known]]) if len(self.places) else own,
-        )
+        self.genome = self.genome or build
+        self.places = pd.concat([self.places, own[~known]]) if len(self.places) else own
 
     def _check_whole(self, result: Result) -> None:
-        log_p = -np.log(10) * result.probes["neg_log10_p"].to_numpy()
-        if not self.candidates and (selection := selection_among(log_p, _FEWEST_TO_TELL)):
+        """Raise if a table has only hits."""
+        if self.candidates:
+            return
+        selection = selection_among(log_p_of(result.probes), _FEWEST_TO_TELL)
+        if selection:
             raise ValueError(
                 f"{selection}. Hits alone exaggerate every effect, so use the table of all probes. If these CpGs were "
                 "chosen without looking at this cohort's results, call dmrkit.tl.meta with candidates=True."
@@ -172,15 +201,15 @@ class Collection:
             self._check_whole(result)
             owner, cpgs = base_ids(adata.var_names).factorize()
             rows = self._rows_of(cpgs)
-            self._place(adata, rows[owner])
+            if self.placed:
+                self._place(adata, rows[owner])
         except (ValueError, KeyError) as problem:
             raise ValueError(f"The cohort {name!r} cannot be combined. {problem.args[0]}") from problem
         untested = np.isnan(effects.estimate)
         if untested.any():
             logger.info("The cohort %r has no effect, error or p-value for %d of its probes.", name, untested.sum())
 
-        size = result.params.get("n_samples", len(result.params.get("samples_used", ())) or np.nan)
-        n = result.probes.get("n", pd.Series(size, range(adata.n_vars))).to_numpy(float)
+        n = _sample_counts(result)
         self.sizes.append(float(pd.Series(n[~untested]).median()))
         n = np.where(untested, 0, n)
         if len(cpgs) < len(owner):
@@ -189,6 +218,7 @@ class Collection:
             n = pd.Series(n).groupby(owner).max(skipna=False).to_numpy()
         self.n = np.pad(self.n, (0, len(self.ids) - len(self.n)))
         self.n[rows] += n
+
         self.params[name] = stated(result)
         self.dfs.append(effects.df)
         is_normal = np.allclose(effects.null_error, effects.error, atol=0, equal_nan=True)
@@ -205,8 +235,9 @@ class Collection:
 
     def matrices(self) -> Matrices:
         """Return the cohorts side by side, and let go of their own arrays."""
-        shape = len(self.ids), len(self.params)
-        estimates, errors = np.full((2, *shape), np.nan)
+        shape = (len(self.ids), len(self.params))
+        estimates = np.full(shape, np.nan)
+        errors = np.full(shape, np.nan)
         all_normal = all(cohort.null_error is None for cohort in self._cohorts)
         null_errors = None if all_normal else np.full(shape, np.nan)
         for c in range(len(self.params)):
@@ -225,8 +256,9 @@ class Collection:
             return
         assumed = np.column_stack([np.isin(rows, own) for own in self._assumed])
         typical = np.array([np.nanmedian(own) for own in errors.T])
-        relative = pd.DataFrame(errors[rows] / typical).mask(assumed).median(axis=1).fillna(1).to_numpy()
-        factors = np.where(assumed, relative[:, None], 1.0)
+        relative_errors = pd.DataFrame(errors[rows] / typical).mask(assumed)
+        noisiness = relative_errors.median(axis=1).fillna(1).to_numpy()
+        factors = np.where(assumed, noisiness[:, None], 1.0)
         errors[rows] *= factors
         if null_errors is not None:
             null_errors[rows] *= factors
@@ -236,6 +268,8 @@ class Collection:
         """The probes, with the coordinates that any cohort has for them."""
         if not len(self.places):
             return pd.DataFrame(index=self.ids)
-        kinds = {"Chromosome": "category", "Start": "Int64", "End": "Int64"}
-        whole = self.places.astype(kinds) if len(self.places) < len(self.ids) else self.places
-        return whole.reindex(range(len(self.ids))).astype({"Chromosome": "category"}).set_axis(self.ids)
+        places = self.places
+        if len(places) < len(self.ids):
+            # These types can hold missing values.
+            places = places.astype({"Chromosome": "category", "Start": "Int64", "End": "Int64"})
+        return places.reindex(range(len(self.ids))).astype({"Chromosome": "category"}).set_axis(self.ids)

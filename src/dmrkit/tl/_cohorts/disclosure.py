@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._analysis.levels import sample_betas
+from dmrkit._analysis.study import Study
+from dmrkit._core.params import Params
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design
-from dmrkit._design.study import Study
 from dmrkit._design.terms import read_side
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
@@ -30,7 +31,9 @@ SMALLEST_GROUP = 5
 _MOST_LEVERAGE = 0.9
 # Above this, the adjusted effect less the unadjusted one shows much of one sample's value.
 _HIGH_LEVERAGE = 0.7
-_NEARLY_ALL, _MOST = 0.99, 0.9
+# The shares of an effect's weight that may not lie with too few people: for its test, and for unadjusted numbers.
+_NEARLY_ALL = 0.99
+_MOST = 0.9
 
 
 class Verdict(NamedTuple):
@@ -42,12 +45,27 @@ class Verdict(NamedTuple):
     """Also its means by level, SDs and raw correlations: every other group of the model is large enough, or absent."""
 
 
+def shared_params(study: Study) -> Params:
+    """Return the only parameters that leave a cohort. ``study.params`` must not: it names the samples."""
+    design = study.design
+    return {
+        "tool": study.tool,
+        "contrast": design.contrast,
+        "covariates": design.covariates,
+        "comparison": design.comparison,
+        "scale": study.values.scale,
+        "inference": study.procedure.inference,
+        "n_samples": len(design.rows),
+    }
+
+
 def without_genotypes(ids: pd.Index, columns: Ints) -> Ints:
     """Return ``columns`` of ``var`` without the probes of SNPs and of EPIC v2's nucleotide variants."""
     genotypes = is_snp(ids) | np.asarray(ids.astype("str").str.match(r"nv[-_.\d]"))
     if genotypes.all():
         raise ValueError("All of these probes measure genotypes, which a summary must not hold.")
-    if n_left_out := genotypes[columns].sum():
+    n_left_out = genotypes[columns].sum()
+    if n_left_out:
         logger.info("Leaving out %d probes that measure genotypes.", n_left_out)
     return columns[~genotypes[columns]]
 
@@ -63,7 +81,8 @@ def _levels(table: pd.DataFrame) -> dict[str, Bools]:
 
 def _exceptions(term: Floats) -> Bools:
     """Return the samples that differ from a term's most common value, as the exposed do in a dose that is mostly 0."""
-    _, value, counts = np.unique(np.round(term / (np.ptp(term) or 1), 9), return_inverse=True, return_counts=True)
+    rounded = np.round(term / (np.ptp(term) or 1), 9)
+    _, value, counts = np.unique(rounded, return_inverse=True, return_counts=True)
     return np.asarray(value != counts.argmax())
 
 
@@ -77,43 +96,49 @@ def _carriers(model: Model, share: float) -> dict[str, Bools]:
 
     Covariates can leave that to a few of a large group, as when only two cases share a plate with the controls.
     """
+    # The estimate is in proportion to the sum of these weights times the samples' values.
     weights = complete_basis(model).q[-1]
     groups = {}
     for side, sign in (("upper", 1), ("lower", -1)):
-        own = (sign * weights).clip(0).round(9)
-        descending = np.sort(own)[::-1]
-        least = descending[np.searchsorted(descending.cumsum(), share * own.sum())]
-        groups[f"those on the {side} side of the effect, given the covariates"] = own >= least
+        on_side = (sign * weights).clip(0).round(9)
+        descending = np.sort(on_side)[::-1]
+        least = descending[np.searchsorted(descending.cumsum(), share * on_side.sum())]
+        groups[f"those on the {side} side of the effect, given the covariates"] = on_side >= least
     return groups
 
 
 def _compared_groups(design: Design, variables: pd.DataFrame) -> dict[str, Bools]:
     """Return the groups of samples that the tested effect rests on."""
-    tested, levels = design.independent.columns[-1], _levels(variables)
-    if variables.shape[1] == 1 and len(levels) > 2:
+    tested = design.independent.columns[-1]
+    groups = _levels(variables)
+    if variables.shape[1] == 1 and len(groups) > 2:
         # Of several levels, one is compared with the reference.
         reference = f"{variables.columns[0]} = {design.variables.iloc[:, 0].cat.categories[0]}"
-        levels = {name: has for name, has in levels.items() if name == reference or tested[has].min() > tested.min()}
-    groups = levels | {"those in which the variable has another than its usual value": _exceptions(tested)}
+        groups = {name: has for name, has in groups.items() if name == reference or tested[has].min() > tested.min()}
+    groups["those in which the variable has another than its usual value"] = _exceptions(tested)
     if variables.shape[1] > 1:
-        cells = design.groups
-        groups |= {f"combination {cell + 1} of the variables' levels": cells == cell for cell in np.unique(cells)}
-    if (extreme := _leverages(design.independent, slice(-1, None)) > _MOST_LEVERAGE).any():
+        for cell in np.unique(design.groups):
+            groups[f"combination {cell + 1} of the variables' levels"] = design.groups == cell
+    extreme = _leverages(design.independent, slice(-1, None)) > _MOST_LEVERAGE
+    if extreme.any():
         groups["those with an extreme value of the variable"] = extreme
     return groups | _carriers(design.independent, _NEARLY_ALL)
 
 
 def _other_groups(design: Design, columns: pd.DataFrame) -> dict[str, Bools]:
     """Return the groups of samples that the model fits apart from the others."""
-    model, groups = design.independent, _levels(columns)
-    groups |= {f"those who differ in term {j} of the model": _exceptions(term) for j, term in enumerate(model.columns)}
+    model = design.independent
+    groups = _levels(columns)
+    for j, term in enumerate(model.columns):
+        groups[f"those who differ in term {j} of the model"] = _exceptions(term)
     groups["those with extreme values of the covariates"] = _leverages(model, slice(None)) > _HIGH_LEVERAGE
     return groups | _carriers(model, _MOST)
 
 
 def _seen(chunk: Chunk) -> Floats:
     """Return probes x samples: 1 where there is a value, and else 0."""
-    return (~np.isnan(sample_betas(chunk)[0])).astype(float)
+    betas, _ = sample_betas(chunk)
+    return (~np.isnan(betas)).astype(float)
 
 
 def _has_rare_value(codes: Ints) -> Bools:
@@ -128,9 +153,11 @@ class Groups:
     """The groups of a design, as samples x groups, and whose samples they are."""
 
     compared: pd.DataFrame
+    """The groups that the tested effect rests on."""
     others: pd.DataFrame
+    """All groups that the model fits apart from the rest."""
     levels: pd.DataFrame
-    """Those of the variable, which have means and SDs of their own."""
+    """The levels of the variable, which have means and SDs of their own."""
     first_samples: Ints
     """Where each person's samples start."""
     within_people: bool
@@ -143,8 +170,9 @@ class Groups:
         """Find a study's groups, and raise if one that is compared is too small at every probe."""
         study.require_one_term()
         design = study.design
-        variables = read_side(study.samples, study.variable).table.iloc[design.rows]
-        covariates = read_side(study.samples, design.covariates).table.iloc[design.rows]
+        samples = study.source.samples
+        variables = read_side(samples, study.question.variable).table.iloc[design.rows]
+        covariates = read_side(samples, design.covariates).table.iloc[design.rows]
         if variables.shape[1] == 1 and design.variables.iloc[:, 0].dtype == "category":
             # With the levels as the design names them.
             variables = design.row_variables
@@ -157,13 +185,16 @@ class Groups:
             within_people=design.comparison == "within subjects",
             with_means=with_means,
         )
-        if small := groups.too_small(groups.compared):
+
+        small = groups.too_small(groups.compared)
+        if small:
             raise ValueError(
                 f"A summary of fewer than {SMALLEST_GROUP} people would give away their values, and this effect rests "
                 f"on so few: {small[0]}. Merge small levels, or compare larger ones with group= and reference=. "
                 "Studies that need not be sent away can be combined as they are: run ewas in each, then meta."
             )
-        if small := groups.too_small(groups.others):
+        small = groups.too_small(groups.others)
+        if small:
             logger.warning(
                 "Unadjusted means, SDs and correlations are withheld, since they would give away the values of a group "
                 "of fewer than %d people: %s. The tests are complete.",
@@ -208,6 +239,13 @@ class Groups:
             found[shared] |= (n_others > 0) & (n_others < SMALLEST_GROUP)
         return found
 
+    def _sample_patterns(self, seen: Floats) -> Ints:
+        """Return probes x people: a code with a digit for a person's number of samples, in all and in each group."""
+        # In base 64, a float holds eight digits exactly. Further groups share them.
+        place_values = 64.0 ** (1 + np.arange(self.compared.shape[1]) % 7)
+        sample_codes = 1 + self.compared.to_numpy(float) @ place_values
+        return self._per_person(seen * sample_codes).astype(np.int64)
+
     def judge(self, chunk: Chunk, residual_df: Floats) -> Verdict:
         """Apply the rule to the people who have a value at each probe."""
         seen = _seen(chunk)
@@ -220,7 +258,7 @@ class Groups:
         test &= residual_df >= SMALLEST_GROUP - 1
 
         # Counts are often 0 or 1 in nearly everyone. A mean then is the few others' values, and an SD shows how few.
-        betas = sample_betas(chunk)[0]
+        betas, _ = sample_betas(chunk)
         test &= ~self._has_few_exceptions(betas, np.ones(betas.shape[1], bool))
 
         sizes = self._sizes(seen, self.others)
@@ -229,7 +267,6 @@ class Groups:
             unadjusted &= ~self._has_few_exceptions(betas, level)
         if len(self.first_samples) < seen.shape[1]:
             # A mean counts every sample alike, and the test does not. So people with an odd set of samples, such as
-            # half a pair, are a group too. A person's code has a digit for their number of samples in each group.
-            digits = self.compared.to_numpy(float) @ 64.0 ** (1 + np.arange(self.compared.shape[1]) % 7)
-            unadjusted &= ~_has_rare_value(self._per_person(seen * (1 + digits)).astype(np.int64))
+            # half a pair, are a group too.
+            unadjusted &= ~_has_rare_value(self._sample_patterns(seen))
         return Verdict(test, unadjusted)

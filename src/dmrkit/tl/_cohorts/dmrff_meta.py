@@ -2,48 +2,132 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._analysis.arguments import Inference, check_inference
 from dmrkit._analysis.registry import tool
-from dmrkit._core.call import Call
 from dmrkit._core.container import build_of
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result, check_key
-from dmrkit._core.tables import result_table, status_labels
+from dmrkit._core.source import Source
+from dmrkit._core.tables import log_p_of, result_table, status_labels
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import with_intervals
 from dmrkit._inference.pooling import Pooled
 from dmrkit._kernels import status
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
 from dmrkit._kernels.meta import Cohorts
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, span_means
-from dmrkit._methods.shared.method import Inference, check_inference, span_result
-from dmrkit._utils.checks import as_gap, check_between
+from dmrkit._regions.tables import span_result
+from dmrkit._utils.checks import as_gap, check_between, check_choice
 from dmrkit._utils.log import logger
-from dmrkit._utils.text import found_among, listing
+from dmrkit._utils.text import found_among
 from dmrkit.io._summaries import KEY, keep_cohorts, probe_tests, without_samples
-from dmrkit.tl._cohorts import combine as method
 from dmrkit.tl._cohorts.agreement import check_factors, check_stated, check_units
+from dmrkit.tl._cohorts.combine import (
+    Estimates,
+    Tests,
+    combine_probes,
+    combine_regions,
+    find_regions,
+    mean_effects,
+    per_cohort,
+)
 from dmrkit.tl._cohorts.effects import Effects, stated
 from dmrkit.tl._cohorts.independence import check_distinct
-from dmrkit.tl._cohorts.matching import Summary, align_cohorts, open_cohorts
+from dmrkit.tl._cohorts.matching import Summary, align_cohorts, analysed_probes, open_cohorts
 from dmrkit.tl._dmrff import count_tests
 
-_LEAST_SHARED = 0.25
+
+class _Stacked(NamedTuple):
+    """The probes of all cohorts, one cohort after another, with their effects rescaled."""
+
+    cohorts: Cohorts
+    """What the tests are made from."""
+    estimate: Floats
+    error: Floats
+    """The standard error with which the estimate gives the cohort's calibrated p-value."""
+    delta_beta: Floats
+    df: Ints
+    """The degrees of freedom of a correlation in the probe's cohort."""
 
 
-def _stack(table: pd.DataFrame, correlation: Floats, rows: Ints, sizes: Ints) -> Cohorts:
-    """Lay out the cohorts' probes, for the analysed ones at ``rows`` of each."""
-    t, precision = table["statistic"].to_numpy(copy=True), (table["sd"] / table["se"]).to_numpy(copy=True)
-    z = np.copysign(tails.normal_deviate(-np.log(10) * table["neg_log10_p"].to_numpy()), t)
-    stops = np.ascontiguousarray(np.maximum.accumulate(rows, axis=1) + 1 + bounds_from_sizes(sizes)[:-1, None])
-    return Cohorts(precision, t, z, correlation, stops - (rows >= 0), stops)
+def _stack(summaries: dict[str, AnnData], factors: Mapping[str, float], rows: Ints, *, calibrated: bool) -> _Stacked:
+    """Lay out the cohorts' probes. ``rows`` is cohorts x the analysed probes: where each has them, or -1."""
+    results = [Result.read(one, KEY) for one in summaries.values()]
+    cohort_factors = [factors.get(name, 1.0) for name in summaries]
+    sizes = np.array([len(result.probes) for result in results])
+    table = pd.concat([result.probes for result in results], ignore_index=True)
+    factor = np.repeat(cohort_factors, sizes)
+
+    t = np.sign(factor) * table["statistic"].to_numpy()
+    precision = table["sd"].to_numpy() / (np.abs(factor) * table["se"].to_numpy())
+    calibrated_z = np.copysign(tails.normal_deviate(log_p_of(table)), t)
+    # The probes' tests are correlated as their residuals are. dmrff takes the correlations of their values.
+    kind = "partial_correlation" if calibrated else "correlation"
+    correlation = np.vstack([np.asarray(one.varm[kind]) for one in summaries.values()])
+
+    # A run up to an analysed probe stops after the last probe, at or before it, that the cohort has.
+    offsets = bounds_from_sizes(sizes)[:-1, None]
+    stops = np.ascontiguousarray(offsets + np.maximum.accumulate(rows, axis=1) + 1)
+    starts = np.where(rows >= 0, stops - 1, stops)
+
+    effects = [Effects.of(result).rescaled(own) for result, own in zip(results, cohort_factors, strict=True)]
+    return _Stacked(
+        Cohorts(precision, t, calibrated_z, correlation, np.ascontiguousarray(starts), stops),
+        estimate=np.concatenate([own.estimate for own in effects]),
+        error=np.concatenate([own.error for own in effects]),
+        delta_beta=factor * table["delta_beta"].to_numpy(),
+        df=np.repeat([result.params["n_samples"] - 2 for result in results], sizes),
+    )
 
 
-def _columns(combined: method.Combined) -> dict[str, Floats]:
-    return {"se": combined.pooled.error, **combined.pooled.heterogeneity}
+def _check_agreement(
+    summaries: dict[str, AnnData], t: Floats, effects: Estimates, factors: Mapping[str, float]
+) -> Params:
+    """Raise unless the cohorts are distinct and estimate the same thing, and return what that is."""
+    results = {name: Result.read(one, KEY) for name, one in summaries.items()}
+    said = {name: stated(result) for name, result in results.items()}
+    n_samples = np.array([result.params["n_samples"] for result in results.values()])
+    check_stated(said)
+    check_distinct(list(summaries), t.T)
+    check_units(said, effects.estimates, effects.errors, n_samples, factors)
+    return next(iter(said.values()))
+
+
+def _probe_table(tests: Tests, effects: Estimates, delta_beta: Floats, state: Codes) -> pd.DataFrame:
+    """Return a row for each probe of any cohort, of which those whose ``state`` is OK were analysed."""
+    analysed = np.flatnonzero(state == status.OK)
+    pooled = effects.pooled
+    table = probe_tests(pooled.estimate, pooled.error, tests.statistic, tests.log_p, delta_beta, state[analysed])
+    table = table.assign(**pooled.heterogeneity).set_axis(analysed).reindex(range(len(state)))
+    return table.assign(status=status_labels(state))
+
+
+def _for_all_probes(values: Floats, analysed: Bools) -> Floats:
+    """Return the analysed probes x cohorts with a row of NaN for each other probe."""
+    every = np.full((len(analysed), values.shape[1]), np.nan)
+    every[analysed] = values
+    return every
+
+
+def _region_table(
+    tests: Tests, effects: Estimates, delta_beta: Floats, correction: tails.Correction, n_tests: int, names: list[str]
+) -> pd.DataFrame:
+    """Return the regions' tests, their heterogeneity, and each cohort's effect."""
+    pooled = effects.pooled
+    p_values = tails.corrected(tests.log_p, correction, n_tests)
+    p_values = with_intervals(p_values, pooled.estimate, tails.Z_CRITICAL * pooled.error)
+    table = result_table(pooled.estimate, delta_beta, tests.statistic, p_values)
+    table = table.assign(se=pooled.error, **pooled.heterogeneity)
+    for c, name in enumerate(names):
+        table[f"estimate_{name}"] = effects.estimates[:, c]
+        table[f"se_{name}"] = effects.errors[:, c]
+    return table
 
 
 @tool("other", "dmrff's meta-analysis (Suderman et al. 2018, doi:10.1101/508556)", settings=["max_gap", "p_cutoff"])
@@ -63,6 +147,11 @@ def dmrff_meta(
     cohort has. A region has at most 20 probes of each cohort. The cohorts' units and contrasts are checked as by
     :func:`meta`, and so is that none is given twice.
 
+    Summaries have no samples, so there is nothing to permute, and the p-values are not made as those of :func:`dmrff`
+    are. By default each cohort's calibrated p-values of single probes are turned into z-scores, which are combined with
+    dmrff's weights and referred to the normal distribution. A p-value is never smaller than that of the region's
+    ``statistic``. It is corrected for every run of close probes that the search could have chosen.
+
     Parameters
     ----------
     summaries
@@ -71,7 +160,7 @@ def dmrff_meta(
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
         ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
-        ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
+        ``fdr``.
     max_gap
         The largest distance, in bases, between neighbouring significant probes of a candidate.
     p_cutoff
@@ -97,69 +186,52 @@ def dmrff_meta(
     >>> len(dk.get.regions(meta, "dmrff_meta", alpha=0.05, min_cpgs=2))
     3
     """
-    calibrated, cohorts = check_inference(inference, correction), open_cohorts(summaries)
-    params = {"correction": correction, "max_gap": max_gap, "p_cutoff": p_cutoff, "key_added": key_added}
-    max_gap = as_gap("max_gap", max_gap)
+    calibrated = check_inference(inference)
+    check_choice("correction", correction, ("bonferroni", "fdr_bh"))
+    gap = as_gap("max_gap", max_gap)
     check_between("p_cutoff", p_cutoff, 1e-100, 1)
     check_key(key_added, reserved=KEY)
-    var, rows = align_cohorts(cohorts)
-    everywhere, sizes = (rows >= 0).all(axis=0), np.array([one.n_vars for one in cohorts.values()])
-    shared_with_any = ((rows >= 0) & ((rows >= 0).sum(axis=0) > 1)).sum(axis=1).min()
-    if (n_shared := shared_with_any if calibrated else everywhere.sum()) < _LEAST_SHARED * sizes.min():
-        raise ValueError(
-            f"The cohorts share only {n_shared:,} positions, of {listing(sizes)} probes. Are they on the same "
-            "genome build?"
-        )
-    analysed, names = everywhere | calibrated, list(cohorts)
-    if not analysed.all():
-        logger.warning("Leaving out %d probes that are not in every cohort.", (~analysed).sum())
-    results, factors = {name: Result.read(one, KEY) for name, one in cohorts.items()}, check_factors(rescale, names)
-    factor = np.repeat([factors.get(name, 1.0) for name in names], sizes)
-    table = pd.concat([result.probes for result in results.values()], ignore_index=True)
-    table[["delta_beta", "se", "statistic"]] *= np.c_[factor, np.abs(factor), np.sign(factor)]
-    rescaled = [Effects.of(result).rescaled(factors.get(name, 1.0)) for name, result in results.items()]
-    effects, errors, t = np.hstack([(own.estimate, own.error, own.t) for own in rescaled])
-    correlation: Floats = np.vstack(
-        [np.asarray(one.varm["partial_" * calibrated + "correlation"]) for one in cohorts.values()]
-    )
-    stacked = _stack(table, correlation, rows[:, analysed], sizes)
-    each = method.per_cohort(stacked, effects), method.per_cohort(stacked, errors)
-    check_stated(said := {name: stated(result) for name, result in results.items()})
-    check_distinct(names, method.per_cohort(stacked, t).T)
-    check_units(said, *each, np.array([result.params["n_samples"] for result in results.values()]), factors)
 
-    probes = method.combine_probes(stacked, calibrated=calibrated)
-    shown = method.Combined(Pooled.of(*each), probes.z, *each) if calibrated else probes
-    delta_beta = Pooled.of(method.per_cohort(stacked, table["delta_beta"].to_numpy()), shown.errors).estimate
+    # Match the cohorts' probes, and check that they can be combined.
+    opened = open_cohorts(summaries)
+    names = list(opened)
+    factors = check_factors(rescale, names)
+    var, rows = align_cohorts(opened)
+    analysed = analysed_probes(rows, calibrated=calibrated)
+    stacked = _stack(opened, factors, rows[:, analysed], calibrated=calibrated)
+    cohorts = stacked.cohorts
+    in_m_values = Estimates.of(per_cohort(cohorts, stacked.estimate), per_cohort(cohorts, stacked.error))
+    params: Params = {"tool": "dmrff_meta", "cohorts": names, "inference": inference}
+    params |= _check_agreement(opened, per_cohort(cohorts, cohorts.t), in_m_values, factors)
+    if not calibrated:
+        params["effect"] = "sd"
+
+    # Single probes.
+    probes = combine_probes(cohorts, calibrated=calibrated)
+    probe_effects = in_m_values if calibrated else probes.in_sds
+    delta_beta = Pooled.of(per_cohort(cohorts, stacked.delta_beta), probe_effects.errors).estimate
     state = np.where(analysed, status.OK, status.NOT_SHARED).astype(np.int8)
-    log_p = tails.log_chi2_tail(probes.z**2, 1)
-    tests = probe_tests(shown.pooled.estimate, shown.pooled.error, probes.pooled.z, log_p, delta_beta, state[analysed])
-    tests = tests.assign(**_columns(shown)).set_axis(np.flatnonzero(analysed)).reindex(range(len(var)))
-    shared = {"tool": "dmrff_meta", **said[names[0]], "cohorts": names, "inference": inference}
-    shared |= {} if calibrated else {"effect": "sd"}
-    build = next((named for one in cohorts.values() if (named := build_of(one))), None)
-    adata = without_samples(var, tests.assign(status=status_labels(state)), build, shared)
-    kept = np.where(analysed, np.cumsum(analysed) - 1, -1)
-    keep_cohorts(adata, names, *(np.vstack([part, np.full(len(names), np.nan)])[kept] for part in shown[2:]))
-
-    call = Call(adata)
-    positions = call.places.offsets[analysed]
-    spans, candidates = method.find_regions(stacked, probes, positions, max_gap, p_cutoff)
-    tested = found = method.combine_regions(stacked, spans, calibrated=calibrated)
-    if calibrated:
-        df = np.repeat([result.params["n_samples"] - 2 for result in results.values()], sizes)
-        means = method.mean_effects(stacked, shown, errors, df, spans)
-        found = method.Combined(Pooled.of(*means), tested.z, *means)
-    clusters, (estimate, error, *_) = np.diff(bounds_of(np.diff(positions) <= max_gap)), found.pooled
-    n_tests, log_p = (
-        count_tests(clusters, candidates, p_cutoff, calibrated=calibrated),
-        tails.log_chi2_tail(found.z**2, 1),
+    build = next(filter(None, map(build_of, opened.values())), None)
+    adata = without_samples(var, _probe_table(probes, probe_effects, delta_beta, state), build, params)
+    keep_cohorts(
+        adata,
+        names,
+        _for_all_probes(probe_effects.estimates, analysed),
+        _for_all_probes(probe_effects.errors, analysed),
     )
-    p_values = with_intervals(tails.corrected(log_p, correction, n_tests), estimate, tails.Z_CRITICAL * error)
-    regions = result_table(estimate, span_means(delta_beta, spans), tested.pooled.z, p_values).assign(**_columns(found))
-    for name, own, own_error in zip(names, found.estimates.T, found.errors.T, strict=True):
-        regions[f"estimate_{name}"], regions[f"se_{name}"] = own, own_error
-    result = span_result(call, state, spans, regions, n_tests=n_tests)
-    replace(result, params=shared | params).write(adata, key_added)
-    logger.info("dmrff_meta: %d cohorts: %s.", len(names), found_among(regions["padj"], "regions", correction))
+
+    # Regions.
+    source = Source("dmrff_meta", adata)
+    positions = source.places.offsets[analysed]
+    spans, candidate_sizes = find_regions(cohorts, probes.statistic, positions, gap, p_cutoff)
+    regions = combine_regions(cohorts, spans, calibrated=calibrated)
+    effects = mean_effects(cohorts, in_m_values, stacked.error, stacked.df, spans) if calibrated else regions.in_sds
+    cluster_sizes = np.diff(bounds_of(np.diff(positions) <= gap))
+    n_tests = count_tests(cluster_sizes, candidate_sizes, p_cutoff, calibrated=calibrated)
+    table = _region_table(regions, effects, span_means(delta_beta, spans), correction, n_tests, names)
+
+    options: Params = {"correction": correction, "max_gap": max_gap, "p_cutoff": p_cutoff, "key_added": key_added}
+    result = span_result(source, state, spans, table, n_tests=n_tests)
+    replace(result, params=params | options).write(adata, key_added)
+    logger.info("dmrff_meta: %d cohorts: %s.", len(names), found_among(table["padj"], "regions", correction))
     return adata

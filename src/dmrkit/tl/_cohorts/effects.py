@@ -1,21 +1,24 @@
 """What a meta-analysis takes from one cohort's table of probes."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result
+from dmrkit._core.tables import log_p_of
 from dmrkit._inference import tails
 from dmrkit._inference.student import error_of, normal_errors
 from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._tuning import cohorts as tuning
 from dmrkit._utils.text import listing
 from dmrkit.io._summaries import UNKNOWN_CONTRAST
 
 STANDARDISED = "z per root of n"
 """The scale of a table that has only statistics and sample sizes, as METAL's default scheme writes it."""
-_LOG_NOTABLE = np.log(0.01)
-_LOG_NEARLY_ONE = np.log(0.9)
+# Below this p-value, an effect that is written as 0 cannot have been 0.
+_NOTABLE = 0.01
 
 
 def _column(tests: pd.DataFrame, *names: str) -> Floats:
@@ -25,20 +28,28 @@ def _column(tests: pd.DataFrame, *names: str) -> Floats:
 
 
 def _is_standardised(result: Result) -> bool:
-    estimate, statistic, n = (_column(result.probes, name) for name in ("estimate", "statistic", "n"))
-    return bool(result.tool == "read_sumstats" and np.isnan(estimate).all() and np.isfinite(statistic * n).any())
+    """Say whether a table that was read from a file has statistics and sample sizes, but no effects."""
+    if result.tool != "read_sumstats":
+        return False
+    tests = result.probes
+    has_effects = not np.isnan(_column(tests, "estimate")).all()
+    has_sized_statistics = np.isfinite(_column(tests, "statistic") * _column(tests, "n")).any()
+    return bool(has_sized_statistics and not has_effects)
 
 
-def stated(result: Result) -> dict[str, Any]:
-    """Return what a result says it has estimated."""
-    own = {"contrast": result.params.get("contrast", UNKNOWN_CONTRAST), "effect": result.effect_scale}
-    if _is_standardised(result):
-        own["effect"] = STANDARDISED
-    return {name: value for name, value in own.items() if value is not None}
+def stated(result: Result) -> Params:
+    """Return what a result says it has estimated: its ``contrast``, and its scale as ``effect`` if that is known."""
+    params: Params = {"contrast": result.params.get("contrast", UNKNOWN_CONTRAST)}
+    scale = STANDARDISED if _is_standardised(result) else result.effect_scale
+    if scale is not None:
+        params["effect"] = scale
+    return params
 
 
 def _check_signs(tests: pd.DataFrame, log_p: Floats) -> None:
-    lost = (_column(tests, "estimate") == 0) & np.isnan(_column(tests, "statistic")) & (log_p < _LOG_NOTABLE)
+    """Raise if nothing shows the direction of some notable effects."""
+    unsigned = (_column(tests, "estimate") == 0) & np.isnan(_column(tests, "statistic"))
+    lost = unsigned & (log_p < np.log(_NOTABLE))
     if lost.any():
         raise ValueError(
             f"The effects of {lost.sum():,} probes with small p-values, such as {listing(tests.index[lost], limit=3)}, "
@@ -48,7 +59,8 @@ def _check_signs(tests: pd.DataFrame, log_p: Floats) -> None:
 
 def _check_tests_are_of_no_effect(tests: pd.DataFrame, log_p: Floats) -> None:
     """Raise for tests against a threshold, whose statistic is 0 wherever the effect is below it."""
-    below = (_column(tests, "statistic") == 0) & (np.abs(_column(tests, "estimate")) > 0) & (log_p < _LOG_NEARLY_ONE)
+    has_effect = np.abs(_column(tests, "estimate")) > 0
+    below = has_effect & (_column(tests, "statistic") == 0) & (log_p < np.log(tuning.NEARLY_ONE))
     if below.sum() > 1:
         raise ValueError(
             f"{below.sum():,} probes with an effect have a statistic of 0, such as "
@@ -57,52 +69,69 @@ def _check_tests_are_of_no_effect(tests: pd.DataFrame, log_p: Floats) -> None:
         )
 
 
+def _written_effects(tests: pd.DataFrame, log_p: Floats) -> tuple[Floats, Floats]:
+    """Return a table's estimates, and their errors as it gives them or as its statistics imply."""
+    _check_signs(tests, log_p)
+    _check_tests_are_of_no_effect(tests, log_p)
+    estimate = _column(tests, "estimate")
+    return estimate, error_of(estimate, _column(tests, "se", "se_ols"), _column(tests, "statistic"))
+
+
+def _standardised_effects(tests: pd.DataFrame, log_p: Floats) -> tuple[Floats, Floats]:
+    """Return z / sqrt(n) and 1 / sqrt(n). Weighted by inverse variances, these give METAL's z by sample sizes."""
+    n = _column(tests, "n")
+    statistic = _column(tests, "statistic")
+    error = np.where(n > 0, n, np.nan) ** -0.5
+    z = np.copysign(tails.normal_deviate(log_p), statistic)
+    return np.where(np.isfinite(statistic), z * error, np.nan), error
+
+
 def _rounding_of_errors(tests: pd.DataFrame) -> Floats | float:
     """Return each error as it was written, over what it was restored to with the help of the p-value."""
     if "se_written" not in tests:
         return 1.0
-    written, restored = _column(tests, "se_written"), _column(tests, "se")
-    if (zero := (written == 0) & (restored > 0)).any():
-        written[zero] = np.median(restored[zero])
+    written = _column(tests, "se_written")
+    restored = _column(tests, "se")
+    rounded_to_zero = (written == 0) & (restored > 0)
+    if rounded_to_zero.any():
+        written[rounded_to_zero] = np.median(restored[rounded_to_zero])
     return written / np.where(restored > 0, restored, np.nan)
 
 
 class Effects(NamedTuple):
-    """One entry per probe; NaN where the cohort has no test."""
+    """A cohort's effects, with one entry per probe; NaN where it has no test."""
 
     estimate: Floats
     error: Floats
-    """Such that ``estimate / error`` is the normal deviate of the cohort's own p-value."""
+    """The standard error with which ``estimate / error`` is the normal deviate of the cohort's own p-value."""
     null_error: Floats
-    """What weighs that deviate. Where there is no effect, the two are independent."""
+    """The error in the model without the effect, which weighs that deviate. Under the null, they are independent."""
     t: Floats
     """The estimate over its plain error. Between independent cohorts, this varies by at least 1."""
     df: float
-    """Of that t, as its p-values show; infinite if it is normal."""
+    """The degrees of freedom of that t, as its p-values show; infinite if it is normal."""
     assumed: Bools
     """Where the error is only the cohort's typical one. An effect of exactly 0 with a t of 0 does not show its own."""
 
     @classmethod
     def of(cls, result: Result) -> Self:
-        """Return those of a table of probes."""
+        """Return the effects in a table of probes."""
         tests = result.probes
-        log_p = -np.log(10) * _column(tests, "neg_log10_p")
-        estimate, statistic = _column(tests, "estimate"), _column(tests, "statistic")
+        log_p = log_p_of(tests)
         if _is_standardised(result):
-            n = _column(tests, "n")
-            error = np.where(n > 0, n, np.nan) ** -0.5
-            estimate = error * np.copysign(tails.normal_deviate(log_p), statistic) + 0 * statistic
+            estimate, error = _standardised_effects(tests, log_p)
         else:
-            _check_signs(tests, log_p)
-            _check_tests_are_of_no_effect(tests, log_p)
-            error = error_of(estimate, _column(tests, "se", "se_ols"), statistic)
+            estimate, error = _written_effects(tests, log_p)
         error[np.isnan(estimate + log_p) | ~(error > 0)] = np.nan
+
         # Left out, such probes would have only the other cohorts' effects, and those would look too large.
-        assumed = np.isnan(error) & (estimate == 0) & (log_p >= _LOG_NEARLY_ONE)
+        assumed = np.isnan(error) & (estimate == 0) & (log_p >= np.log(tuning.NEARLY_ONE))
         error[assumed] = pd.Series(error).median()
         estimate[np.isnan(error)] = np.nan
-        is_calibrated = result.tool == "cohort_summary"
-        t = estimate / (_column(tests, "se_ols") if is_calibrated else error)
+
+        # cohort_summary has scaled its errors to its p-values, and keeps the plain ones beside them.
+        plain_error = _column(tests, "se_ols") if result.tool == "cohort_summary" else error
+        t = estimate / plain_error
         if "se_wald" in tests:
             # cox and logistic have fitted their errors to their p-values, as far as the estimates allow.
             return cls(estimate, error, error, t, np.inf, assumed)
@@ -125,7 +154,14 @@ class Effects(NamedTuple):
 
         Replicates measure the same DNA, so their mean is taken to be no more precise than each.
         """
-        parts = (self.estimate, self.error, self.null_error, self.t)
-        estimate, error, null_error, t = (pd.Series(part).groupby(owner).mean().to_numpy() for part in parts)
-        assumed = pd.Series(self.assumed).groupby(owner).all().to_numpy()
-        return type(self)(estimate, error, null_error, t, self.df, assumed)
+
+        def mean(values: Floats) -> Floats:
+            return pd.Series(values).groupby(owner).mean().to_numpy()
+
+        return self._replace(
+            estimate=mean(self.estimate),
+            error=mean(self.error),
+            null_error=mean(self.null_error),
+            t=mean(self.t),
+            assumed=pd.Series(self.assumed).groupby(owner).all().to_numpy(),
+        )

@@ -1,8 +1,7 @@
 """Meta-analysis of cohorts' tables of probes."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ import pyarrow as pa
 from anndata import AnnData
 
 from dmrkit._analysis.registry import tool
+from dmrkit._core.params import Params
 from dmrkit._core.tables import result_table, status_labels
 from dmrkit._inference import tails
 from dmrkit._inference.empirical_null import EmpiricalNull
@@ -27,32 +27,101 @@ from dmrkit.tl._cohorts.collect import Collection, Matrices, Table, by_file_name
 from dmrkit.tl._cohorts.independence import check_distinct
 
 
+class _Diagnostics(NamedTuple):
+    """How far a study's z-scores are from standard normal. The fields are the columns of the table of cohorts."""
+
+    n_probes: int
+    inflation: float
+    """The genomic inflation factor, lambda."""
+    null_bias: float
+    null_inflation: float
+
+    @property
+    def null(self) -> EmpiricalNull:
+        """The mean and SD of the z-scores that have no effect."""
+        return EmpiricalNull(self.null_bias, self.null_inflation)
+
+
+def _diagnose(estimates: Floats, errors: Floats) -> _Diagnostics:
+    z = (estimates / errors)[~np.isnan(estimates)]
+    null = EmpiricalNull.fit(z)
+    inflation = tails.inflation(tails.log_chi2_tail(z**2, 1), 1)
+    return _Diagnostics(len(z), inflation, null.bias, null.inflation)
+
+
+def _correct_cohorts(cohorts: Matrices, diagnostics: list[_Diagnostics]) -> None:
+    """Remove each cohort's bias and inflation, in place."""
+    estimates, errors, null_errors = cohorts
+    for c, own in enumerate(diagnostics):
+        corrected, widened = own.null.correct(estimates[:, c], errors[:, c])
+        if null_errors is not None:
+            null_errors[:, c] *= widened / errors[:, c]
+        estimates[:, c] = corrected
+        errors[:, c] = widened
+
+
+def _variance_inflation(cohorts: Matrices, smallest_df: float) -> Floats:
+    """Return the null variance of each probe's combined z, which is above 1 only for cohorts of t statistics."""
+    if cohorts.null_errors is None:
+        return np.ones(len(cohorts.estimates))
+    return moderation_inflation(cohorts.estimates / cohorts.errors, cohorts.null_errors, smallest_df)
+
+
+def _pool(cohorts: Matrices, inflation: Floats, between: Between | None, without: int = -1) -> Pooled:
+    """Combine the cohorts, or all but one: by fixed effects, unless the variance ``between`` them is estimated."""
+    return Pooled.of(cohorts.estimates, cohorts.errors, between, without, cohorts.null_errors, inflation)
+
+
 def _directions(estimates: Floats) -> pd.api.extensions.ExtensionArray:
     """Return a sign for each cohort, as METAL writes them."""
     signs = np.full(estimates.shape, b"?", "S1")
-    signs[estimates > 0], signs[estimates < 0], signs[estimates == 0] = b"+", b"-", b"0"
-    return pd.array(pa.array(signs.view(f"S{estimates.shape[1]}")[:, 0]).cast(pa.large_string()), dtype="str")
+    signs[estimates > 0] = b"+"
+    signs[estimates < 0] = b"-"
+    signs[estimates == 0] = b"0"
+    # A row of single bytes is read as one string, which saves a loop over the probes.
+    words = signs.view(f"S{estimates.shape[1]}")[:, 0]
+    return pd.array(pa.array(words).cast(pa.large_string()), dtype="str")
+
+
+def _model_columns(model: str, pooled: Pooled) -> dict[str, Floats]:
+    return {f"estimate_{model}": pooled.estimate, f"se_{model}": pooled.error, f"pvalue_{model}": np.exp(pooled.log_p)}
 
 
 def _leave_one_out(
     cohorts: Matrices, inflation: Floats, between: Between | None, names: list[str]
-) -> dict[str, object]:
+) -> dict[str, Floats | pd.Categorical]:
     """Return each probe's largest p-value without one cohort, and which that is."""
-    estimates, errors, null_errors = cohorts
-    weakest, cohort = np.full(len(estimates), np.inf), np.full(len(estimates), -1)
+    weakest_z = np.full(len(cohorts.estimates), np.inf)
+    left_out = np.full(len(cohorts.estimates), -1)
     for c in range(len(names)):
-        z = np.abs(Pooled.of(estimates, errors, between, c, null_errors, inflation).z)
-        weaker = (z < weakest) & ~np.isnan(estimates[:, c])
-        weakest[weaker], cohort[weaker] = z[weaker], c
-    p = np.where(cohort < 0, np.nan, np.exp(tails.log_chi2_tail(weakest**2, 1)))
-    return {"pvalue_leave_one_out": p, "left_out": pd.Categorical.from_codes(cohort, pd.Index(names))}
+        z = np.abs(_pool(cohorts, inflation, between, without=c).z)
+        weaker = (z < weakest_z) & ~np.isnan(cohorts.estimates[:, c])
+        weakest_z[weaker] = z[weaker]
+        left_out[weaker] = c
+    p = np.where(left_out < 0, np.nan, np.exp(tails.log_chi2_tail(weakest_z**2, 1)))
+    return {"pvalue_leave_one_out": p, "left_out": pd.Categorical.from_codes(left_out, pd.Index(names))}
 
 
-def _describe(estimates: Floats, errors: Floats) -> dict[str, float]:
-    z = (estimates / errors)[~np.isnan(estimates)]
-    null = EmpiricalNull.fit(z)
-    inflation = tails.inflation(tails.log_chi2_tail(z**2, 1), 1)
-    return {"n_probes": len(z), "inflation": inflation, "null_bias": null.bias, "null_inflation": null.inflation}
+def _wald_tests(
+    estimate: Floats, error: Floats, correction: tails.Correction, n_tests: int, *, on_betas: bool
+) -> pd.DataFrame:
+    """Return the columns that all results have, for z = estimate / error."""
+    z = estimate / error
+    p_values = tails.corrected(tails.log_chi2_tail(z**2, 1), correction, n_tests)
+    p_values = p_values._replace(margin=tails.Z_CRITICAL * error)
+    delta_beta = estimate if on_betas else np.full(len(estimate), np.nan)
+    return result_table(estimate, delta_beta, z, p_values).assign(se=error)
+
+
+def _stated_by_any(cohorts: Iterable[Params]) -> Params:
+    """Return the contrast and the scale, from the cohorts that state them. Those are known to agree."""
+    params: Params = {"contrast": UNKNOWN_CONTRAST}
+    for own in cohorts:
+        if own["contrast"] != UNKNOWN_CONTRAST:
+            params["contrast"] = own["contrast"]
+        if "effect" in own:
+            params["effect"] = own["effect"]
+    return params
 
 
 @tool("other", "inverse-variance meta-analysis", settings=["model", "tau2", "empirical_null"])
@@ -128,54 +197,66 @@ def meta(
     check_choice("tau2", tau2, ("REML", "DL"))
     check_choice("correction", correction, ("bonferroni", "fdr_bh"))
     named = named_cohorts(by_file_name(tables), "meta")
-    names, factors = list(named), check_factors(rescale, list(named))
+    names = list(named)
+    factors = check_factors(rescale, names)
     build = genome if probes is None else build_for(probes, genome)
-    cohorts = Collection(key, build, placed=probes is None, candidates=candidates)
-    for name in progress(names, "Reading cohorts", len(names)):
-        cohorts.add(name, named[name], factors.get(name, 1))
-    check_stated(cohorts.params)
-    check_distinct(names, cohorts.statistics())
-    matrices = cohorts.matrices()
-    estimates, errors, null_errors = matrices
-    check_units(cohorts.params, estimates, errors, np.array(cohorts.sizes), factors)
-    each = pd.DataFrame(map(_describe, estimates.T, errors.T), names).assign(n_samples=cohorts.sizes, df=cohorts.dfs)
-    for c, null in enumerate(each[["null_bias", "null_inflation"]].to_numpy()) if empirical_null else ():
-        corrected, widened = EmpiricalNull(*null).correct(estimates[:, c], errors[:, c])
-        if null_errors is not None:
-            null_errors[:, c] *= widened / errors[:, c]
-        estimates[:, c], errors[:, c] = corrected, widened
 
-    inflation = np.ones(len(estimates))
-    if null_errors is not None:
-        inflation = moderation_inflation(estimates / errors, null_errors, min(cohorts.dfs))
-    pool = partial(Pooled.of, estimates, errors, null_errors=null_errors, inflation=inflation)
-    both = {"fixed": pool(), "random": pool(tau2)}
-    chosen, overall = both[model], _describe(both[model].estimate, both[model].error)
-    estimate, error = chosen.estimate, chosen.error
+    # Read the cohorts, and check that they can be combined.
+    collection = Collection(key, build, placed=probes is None, candidates=candidates)
+    for name in progress(names, "Reading cohorts", len(names)):
+        collection.add(name, named[name], factors.get(name, 1))
+    check_stated(collection.params)
+    check_distinct(names, collection.statistics())
+    cohorts = collection.matrices()
+    check_units(collection.params, cohorts.estimates, cohorts.errors, np.array(collection.sizes), factors)
+    stated = _stated_by_any(collection.params.values())
+
+    diagnostics = [_diagnose(cohorts.estimates[:, c], cohorts.errors[:, c]) for c in range(len(names))]
     if empirical_null:
-        estimate, error = EmpiricalNull(overall["null_bias"], overall["null_inflation"]).correct(estimate, error)
-    said = {name: value for own in cohorts.params.values() for name, value in own.items() if value != UNKNOWN_CONTRAST}
-    p_values = tails.corrected(tails.log_chi2_tail((estimate / error) ** 2, 1), correction, int(overall["n_probes"]))
-    delta_beta = estimate if said.get("effect") == "beta" else np.full(len(estimate), np.nan)
-    tests = result_table(estimate, delta_beta, estimate / error, p_values._replace(margin=tails.Z_CRITICAL * error))
-    tests = tests.assign(se=error, n_cohorts=chosen.df.astype(np.int64) + 1, n=cohorts.n)
-    tests = tests.assign(direction=_directions(estimates), **chosen.heterogeneity, tau2=both["random"].tau2)
-    for name, pooled in both.items():
-        own = {"estimate": pooled.estimate, "se": pooled.error, "pvalue": np.exp(pooled.log_p)}
-        tests = tests.assign(**{f"{column}_{name}": values for column, values in own.items()})
-    tests = tests.assign(**_leave_one_out(matrices, inflation, tau2 if model == "random" else None, names))
-    if null_errors is not None:
+        _correct_cohorts(cohorts, diagnostics)
+
+    # The weights are 1 / se^2 for fixed effects, and 1 / (se^2 + tau^2) for random effects.
+    inflation = _variance_inflation(cohorts, min(collection.dfs))
+    fixed = _pool(cohorts, inflation, None)
+    random = _pool(cohorts, inflation, tau2)
+    chosen = random if model == "random" else fixed
+    estimate = chosen.estimate
+    error = chosen.error
+    overall = _diagnose(estimate, error)
+    if empirical_null:
+        estimate, error = overall.null.correct(estimate, error)
+
+    tests = _wald_tests(estimate, error, correction, overall.n_probes, on_betas=stated.get("effect") == "beta")
+    tests = tests.assign(
+        n_cohorts=chosen.df.astype(np.int64) + 1,
+        n=collection.n,
+        direction=_directions(cohorts.estimates),
+        **chosen.heterogeneity,
+        tau2=random.tau2,
+        **_model_columns("fixed", fixed),
+        **_model_columns("random", random),
+        **_leave_one_out(cohorts, inflation, tau2 if model == "random" else None, names),
+    )
+    if cohorts.null_errors is not None:
         tests["variance_inflation"] = inflation
     tests["status"] = status_labels(np.where(np.isnan(estimate), status.NO_STATISTIC, status.OK).astype(np.int8))
 
-    var = cohorts.var if probes is None else with_coordinates(cohorts.var, probes, str(cohorts.genome))
-    params = {"tool": "meta", "contrast": UNKNOWN_CONTRAST, **said, "cohorts": names, "inference": "as given"}
-    params |= {"model": model, "tau2": tau2, "empirical_null": empirical_null, "correction": correction}
-    adata = without_samples(var, tests, cohorts.genome, params, META)
-    each["rescale"] = [float(factors.get(name, 1)) for name in names]
-    adata.uns[META] |= {"cohorts": each, **{name: overall[name] for name in ("null_bias", "null_inflation")}}
-    keep_cohorts(adata, names, *matrices)
-    logger.info(
-        "meta: %d cohorts, %s effects: %s.", len(names), model, found_among(tests["padj"], "probes", correction)
+    params: Params = {
+        "tool": "meta",
+        "cohorts": names,
+        "inference": "as given",
+        "model": model,
+        "tau2": tau2,
+        "empirical_null": empirical_null,
+        "correction": correction,
+    }
+    cohort_table = pd.DataFrame(diagnostics, names).assign(
+        n_samples=collection.sizes, df=collection.dfs, rescale=[float(factors.get(name, 1)) for name in names]
     )
+    details = {"cohorts": cohort_table, "null_bias": overall.null_bias, "null_inflation": overall.null_inflation}
+    var = collection.var if probes is None else with_coordinates(collection.var, probes, str(collection.genome))
+    adata = without_samples(var, tests, collection.genome, params | stated, META, details)
+    keep_cohorts(adata, names, cohorts.estimates, cohorts.errors, cohorts.null_errors)
+    found = found_among(tests["padj"], "probes", correction)
+    logger.info("meta: %d cohorts, %s effects: %s.", len(names), model, found)
     return adata
