@@ -1,166 +1,103 @@
 """A discovery study's hits, tested in another study."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from dmrkit._analysis import registry
-from dmrkit._analysis.arguments import Inference
-from dmrkit._analysis.levels import Unit, replace_effect
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.finish import store_tests
+from dmrkit._analysis.levels import replace_effect
 from dmrkit._analysis.means import level_means
+from dmrkit._analysis.moderated import Tests, moderated_tests
 from dmrkit._analysis.registry import tool
-from dmrkit._core.container import Data, build_of, modality, placed_var
-from dmrkit._core.hits import region_members, significant
+from dmrkit._analysis.study import Study, prepare
+from dmrkit._core.container import Data, modality
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
+from dmrkit._core.source import Source
+from dmrkit._core.tables import PValues, log_p_of
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
-from dmrkit._design.provenance import current_result
 from dmrkit._design.terms import Names
-from dmrkit._genome.coordinates import COLUMNS, base_ids, canonical, region_text
 from dmrkit._inference import tails
-from dmrkit._inference.linear import fitted_slopes
 from dmrkit._inference.read_effects import Effect, read_effects
 from dmrkit._inference.single import Rows
 from dmrkit._inference.tails import Correction
-from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.basis import Model
+from dmrkit._kernels.jit import Bools, Floats
 from dmrkit._kernels.runs import run_ids
-from dmrkit._methods.shared.fitted import Fitted
-from dmrkit._methods.shared.moderated import Moderated
 from dmrkit._regions.given import Given
-from dmrkit._utils.log import logger, quietly
+from dmrkit._utils.log import logger
 from dmrkit._utils.seeds import Seed
-from dmrkit._utils.text import listing
-from dmrkit.io._summaries import tests_key
+from dmrkit.tl._cohorts.discovery import Hits, match_members, read_hits
 from dmrkit.tl._cohorts.validity import check_contrasts, check_directions, check_other_samples
 
 
-class _Hits(NamedTuple):
-    table: pd.DataFrame
-    members: pd.DataFrame
-    """Each probe of each hit: its ``owner`` among them, its ``id``, its coordinates, and the ``sign`` of its change."""
-    contrast: str
-
-
 class _OfReads(NamedTuple):
+    """The effects in a study of counts, for each hit."""
+
     effect: Effect
-    """In the direction of the discovery."""
+    """The change in M-values, in the direction of the discovery."""
     delta_beta: Floats
 
 
-def _hits(data: Data, key: str, alpha: float) -> _Hits:
-    adata = modality(data, None, key)
-    result, var = current_result(data, adata, key), placed_var(adata).reindex(columns=COLUMNS)
-    if len(result.params.get("terms", ())) > 1 or (adata.n_obs and result.tool not in registry.tools("method")):
-        raise ValueError(
-            f"{key!r} is a joint test, or one of an outcome, so its hits have no direction of change in methylation. "
-            "Test one contrast with ewas or a caller of regions, or combine the studies with tl.meta."
-        )
-    chosen = np.flatnonzero(significant(result.tests, key, alpha))
-    if not len(chosen):
-        raise ValueError(f"{key!r} has no hit with padj below {alpha:g} to replicate.")
-    if result.has_regions:
-        row, column = region_members(result)
-        table, (row, column) = result.regions.iloc[chosen], (part[np.isin(row, chosen)] for part in (row, column))
-    else:
-        table, row, column = var.iloc[chosen].join(result.probes.iloc[chosen]).assign(n_cpgs=1), chosen, chosen
-        table = table.assign(name=table.index).reset_index(drop=True)
-    if adata.n_obs:
-        with quietly():
-            call = Fitted.again(adata if data is adata else data, result.params, mod=result.params.get("mod"))
-            effects = call.map_chunks(column, lambda chunk: fitted_slopes(call.model, chunk.m_values))[:, 0]
-    else:
-        effects = Result.read(adata, tests_key(adata)).probes["estimate"].to_numpy()[column]
-    members = var.iloc[column].assign(owner=np.searchsorted(chosen, row), sign=np.sign(effects))
-    members = members.assign(id=base_ids(members.index)).dropna(subset="sign")
-    return _Hits(table, members, str(result.params["contrast"]))
+def _regions_of(hits: Hits, study: Study) -> tuple[Given, Floats]:
+    """Return the hits as regions of a study's probes, and the sign of each of those probes' change in the discovery."""
+    members = match_members(hits, study)
+    matched_hits, owner = np.unique(members["owner"], return_inverse=True)
+    probe = members["probe"].to_numpy(np.int64)
+    given = Given.of_members(study.source, hits.table["name"].iloc[matched_hits], owner, probe)
+    given.keep_observed(study, study.model)
+
+    signs = members["sign"].set_axis([owner, probe])
+    kept = list(zip(given.owner, given.probe, strict=True))
+    return given, signs[kept].to_numpy(float)
 
 
-def _matched(members: pd.DataFrame, build: str | None, adata: AnnData, columns: np.ndarray) -> pd.DataFrame:
-    """Give members their ``probe`` among ``columns``: by id for arrays, and on the same build by position too."""
-    var, same = placed_var(adata).iloc[columns], build == build_of(adata)
-    own = pd.DataFrame({"id": base_ids(var.index), "probe": np.arange(len(var))})
-    # An id that is a position means another CpG on another build.
-    found = [members[same | ~members["id"].str.contains(":")].merge(own, on="id")]
-    if same:
-        places = [
-            part[COLUMNS[:2]].assign(Chromosome=part["Chromosome"].map(canonical).astype("str"))
-            for part in (members, var)
-        ]
-        ours = places[1].assign(probe=own["probe"].to_numpy())
-        found.append(members.assign(**places[0]).dropna(subset="Start").merge(ours, on=COLUMNS[:2]))
-    return pd.concat(found).drop_duplicates(["owner", "probe"]).sort_values(["owner", "probe"])
+def _aligned_means(model: Model, signs: Floats, chunk: Chunk) -> Rows:
+    """Return each hit's mean M-value, with the sign reversed for the CpGs that decreased in the discovery study."""
+    weights = np.ones(len(chunk.columns))
+    if chunk.sds is not None:
+        # Sites from sequencing count by their precision, with a mean weight of 1 in each hit.
+        precision = chunk.sds**-2
+        mean_precision = np.add.reduceat(precision, chunk.bounds[:-1]) / np.diff(chunk.bounds)
+        weights = precision / mean_precision[run_ids(chunk.bounds)]
+    aligned = signs[chunk.span, None] * chunk.m_values * weights[:, None]
+
+    # Missing values are predicted with the effect for the estimate, and without it for the permutations.
+    return Rows(
+        level_means(model, aligned, chunk.bounds, with_effect=True),
+        level_means(model, chunk.linear_betas, chunk.bounds, with_effect=True),
+        stand_in=level_means(model, aligned, chunk.bounds),
+    )
 
 
-@dataclass(kw_only=True)
-class Replicate(Moderated):
-    """To be removed."""
+def _effects_of_reads(model: Model, signs: Floats, chunk: Chunk) -> _OfReads:
+    aligned = read_effects(model, chunk, chunk.bounds, signs[chunk.span] < 0)
+    as_measured = read_effects(model, chunk, chunk.bounds)
+    return _OfReads(aligned.m_values, as_measured.betas.estimate[:, 0])
 
-    name = "replicate"
-    citation = "a one-sided test of the mean over each hit's CpGs"
-    key_added: str = "replicate"
-    discovery: Data
-    key: str
-    alpha: float = 0.05
-    same_coding: bool = False
 
-    @property
-    def unit(self) -> Unit:
-        return "other"
+def _two_sided_tests(study: Study, given: Given, signs: Floats) -> Tests:
+    """Test each hit's aligned mean as ``region_mean`` tests a region's mean."""
+    tests = moderated_tests(study, given.columns, partial(_aligned_means, study.model, signs), given.bounds)
+    if study.values.coverage is not None:
+        of_reads = study.map_chunks(given.columns, partial(_effects_of_reads, study.model, signs), given.bounds)
+        tests.table["delta_beta"] = of_reads.delta_beta
+        replace_effect(tests.table, of_reads.effect, signed=True)
+    return tests
 
-    def compute(self) -> Result:
-        self.require_one_term()
-        discovery = modality(self.discovery, None, self.key)
-        hits, build = _hits(self.discovery, self.key, self.alpha), build_of(discovery)
-        self.params["discovery"] = hits.contrast
-        names_agree = check_contrasts(self.design.contrast, hits.contrast)
-        check_other_samples(self, discovery, self.key)
-        members = _matched(hits.members, build, self.adata, self.places.columns)
-        if members.empty:
-            raise ValueError(
-                f"None of the hits' CpGs, such as {listing(hits.members['id'][:2])}, is in this study. It is on build "
-                f"{build_of(self.adata)} and they are on {build}; between builds, only probe ids can be matched."
-            )
-        found = hits.table.assign(place=list(map(region_text, *(hits.table[name] for name in COLUMNS))))
-        found = found.assign(name=found.get("name", found["place"]))
-        owners, owner = np.unique(members["owner"], return_inverse=True)
-        given = Given.of_members(self, found["name"].iloc[owners], owner, members["probe"].to_numpy(np.int64))
-        given.keep_observed(self, self.model)
-        signs = members["sign"].set_axis([owner, members["probe"]])[list(zip(given.owner, given.probe, strict=True))]
-        turned: Floats = signs.to_numpy()[:, None]
 
-        def scores(chunk: Chunk) -> Rows:
-            weights = np.ones(len(chunk.columns)) if chunk.sds is None else chunk.sds**-2
-            weights /= (np.add.reduceat(weights, chunk.bounds[:-1]) / np.diff(chunk.bounds))[run_ids(chunk.bounds)]
-            m_values = turned[chunk.span] * chunk.m_values * weights[:, None]
-            means = partial(level_means, self.model, bounds=chunk.bounds)
-            return Rows(
-                means(m_values, with_effect=True), means(chunk.linear_betas, with_effect=True), stand_in=means(m_values)
-            )
+def _one_sided(log_half_p: Floats, same_direction: Bools, correction: Correction) -> PValues:
+    """Return p / 2 for a hit that goes the way of the discovery, and 1 - p / 2 for one that does not."""
+    log_p = np.where(same_direction, log_half_p, np.log1p(-np.exp(log_half_p)))
+    return tails.corrected(log_p, correction, len(log_p))
 
-        def of_reads(chunk: Chunk) -> _OfReads:
-            aligned = read_effects(self.model, chunk, chunk.bounds, turned[chunk.span, 0] < 0)
-            return _OfReads(aligned.m_values, read_effects(self.model, chunk, chunk.bounds).betas.estimate[:, 0])
 
-        tests, _ = self.moderated_tests(given.columns, scores, given.bounds)
-        if self.values.coverage is not None:
-            effect, tests["delta_beta"] = self.map_chunks(given.columns, of_reads, given.bounds)
-            replace_effect(tests, effect, signed=True)
-        half, same = -np.log(10) * tests["neg_log10_p"].to_numpy() - np.log(2), tests["estimate"].to_numpy() > 0
-        if not (names_agree or self.same_coding):
-            check_directions(tests["estimate"].to_numpy(), half, self.design.contrast, hits.contrast)
-        p_values = tails.corrected(np.where(same, half, np.log1p(-np.exp(half))), self.error_rate, len(tests))
-        tests = tests.assign(**p_values.columns, same_direction=same, replicated=p_values.columns["padj"] < self.alpha)
-        before = found.filter(["place", "n_cpgs", "delta_beta", "pvalue", "padj"]).add_suffix("_discovery")
-        result = given.result(tests, members=given.members, unmatched=before.drop(before.index[owners]))
-        result.regions = result.regions.join(before)
-        if len(owners) < len(found):
-            logger.warning("%d of the %d hits have no CpG in this study.", len(found) - len(owners), len(found))
-        return result
+def _discovery_columns(hits: Hits) -> pd.DataFrame:
+    return hits.table.filter(["place", "n_cpgs", "delta_beta", "pvalue", "padj"]).add_suffix("_discovery")
 
 
 @tool("other", "a one-sided test of the mean over each hit's CpGs")
@@ -199,13 +136,13 @@ def replicate(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     key
-        Its result, of regions or of single probes.
+        The result of ``discovery`` that has the hits, of regions or of single probes.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -214,7 +151,7 @@ def replicate(
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
         subjects' means. By default all samples are used, with standard errors clustered by subject.
     inference
-        ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
+        ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for limma's.
     correction
         ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
         ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
@@ -224,10 +161,10 @@ def replicate(
         The variable is known to be coded as in the discovery study. Otherwise it is an error if nearly all hits are
         reversed, unless the names of the levels show that the coding is the same.
     alpha
-        Its hits are those with a ``padj`` below this, and a hit is replicated if the new ``padj`` is too.
+        The discovery's hits are those with a ``padj`` below this, and a hit is replicated if the new ``padj`` is too.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations; by default 999. All hits contribute to the null distribution, so many need fewer,
+        down to 199 from 20,000 hits on. ``inference="published"`` does not permute.
     layer
         The layer to use instead of ``X``.
     scale
@@ -247,8 +184,8 @@ def replicate(
     -------
     A copy if ``copy=True``, otherwise None. Writes ``varm[key_added]`` (each probe's best ``region``, its results
     and ``status``) and ``uns[key_added]``: ``params``, ``n_tests``, each region's probes in ``members``, and
-    ``regions``, with their ``name``. Regions from a table keep its index as their ids; others are numbered from 0. The
-    regions keep their ids, and have this study's coordinates, ``n_cpgs``, ``delta_beta``, one-sided ``pvalue`` and
+    ``regions``, with their ``name``. Regions keep their ids from the discovery study, and single probes are numbered
+    from 0. They have this study's coordinates, ``n_cpgs``, ``delta_beta``, one-sided ``pvalue`` and
     ``padj``; ``same_direction`` and ``replicated``; and the discovery study's ``place``, ``n_cpgs``, ``delta_beta``,
     ``pvalue`` and ``padj``, each with ``_discovery``. ``estimate`` is positive in the direction of the discovery.
     ``uns[key_added]["unmatched"]`` lists the hits that have no CpG here.
@@ -262,4 +199,34 @@ def replicate(
     >>> dk.get.regions(validation, "replicate")["replicated"].tolist()
     [True, True, True]
     """
-    return Replicate(**locals()).run()
+    source = Source("replicate", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure, consensus_as_published=True)
+    study.require_one_term()
+
+    hits = read_hits(discovery, key, alpha)
+    names_agree = check_contrasts(study.design.contrast, hits.contrast)
+    check_other_samples(study, modality(discovery, None, key), key)
+    given, signs = _regions_of(hits, study)
+
+    tests = _two_sided_tests(study, given, signs)
+    estimate = tests.table["estimate"].to_numpy()
+    log_half_p = log_p_of(tests.table) - np.log(2)
+    if not (names_agree or same_coding):
+        check_directions(estimate, log_half_p, study.design.contrast, hits.contrast)
+    same_direction = estimate > 0
+    p_values = _one_sided(log_half_p, same_direction, study.error_rate)
+    table = tests.table.assign(**p_values.columns, same_direction=same_direction)
+    table["replicated"] = table["padj"] < alpha
+
+    as_discovered = _discovery_columns(hits)
+    unmatched = as_discovered.drop(given.ids)
+    if len(unmatched):
+        logger.warning("%d of the %d hits have no CpG in this study.", len(unmatched), len(hits.table))
+    result = given.result(table, members=given.members, unmatched=unmatched)
+    result.regions = result.regions.join(as_discovered)
+    result.params = result.params | tests.params
+    options = {"discovery": hits.contrast, "key": key, "alpha": alpha, "same_coding": same_coding}
+    return store_tests(study, result, output, options, unit="other", signed=True)

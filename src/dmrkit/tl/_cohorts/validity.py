@@ -1,11 +1,15 @@
 """Whether a study can replicate another: it has other samples, and its variable is coded in the same direction."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._analysis.probes import fit_chunk
+from dmrkit._analysis.study import Study
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result
 from dmrkit._core.sampling import some_columns
 from dmrkit._core.values import Values, read_probes
@@ -15,8 +19,6 @@ from dmrkit._inference import tails
 from dmrkit._inference.linear import statistic
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._methods.shared.fitted import Fitted
-from dmrkit._methods.shared.method import fit_chunk
 from dmrkit._utils.text import listing
 from dmrkit.io._summaries import COHORT_ERRORS, COHORT_ESTIMATES, tests_key
 from dmrkit.tl._cohorts.effects import Effects
@@ -24,7 +26,8 @@ from dmrkit.tl._cohorts.independence import are_same_cohort
 from dmrkit.tl._cohorts.overlap import N_PROBES, shared_samples
 
 # A coding is in doubt if this share of the hits go the other way, and this share do so significantly.
-_OPPOSITE, _SIGNIFICANTLY_OPPOSITE = 0.8, 0.25
+_OPPOSITE = 0.8
+_SIGNIFICANTLY_OPPOSITE = 0.25
 
 
 def _sides(contrast: str) -> list[str]:
@@ -35,7 +38,8 @@ def _sides(contrast: str) -> list[str]:
 
 def check_contrasts(ours: str, theirs: str) -> bool:
     """Raise if a level is on opposite sides of two contrasts. Return whether their names show that they agree."""
-    our_sides, their_sides = _sides(ours), _sides(theirs)
+    our_sides = _sides(ours)
+    their_sides = _sides(theirs)
     if any(one == other for one, other in zip(our_sides, reversed(their_sides), strict=False)):
         raise ValueError(f"The discovery study compared {theirs}, but this is {ours}. Swap them with reference=.")
     # Codes such as 0 and 1 may stand for anything.
@@ -47,7 +51,9 @@ def check_directions(estimates: Floats, one_sided_log_p: Floats, ours: str, thei
     """Raise if the hits are plainly reversed. The p-values are those in the direction of each estimate."""
     tested = ~np.isnan(one_sided_log_p)
     opposite = estimates[tested] < 0
-    fdr = tails.adjust(np.where(opposite, one_sided_log_p[tested], 0.0), "fdr_bh", len(opposite))
+    # A hit that goes the same way has a p-value of 1 for being reversed.
+    reversed_log_p = np.where(opposite, one_sided_log_p[tested], 0.0)
+    fdr = tails.adjust(reversed_log_p, "fdr_bh", len(opposite))
     n_significant = np.sum(fdr < tails.ALPHA)
     if n_significant >= max(2, _SIGNIFICANTLY_OPPOSITE * len(opposite)) and opposite.mean() >= _OPPOSITE:
         raise ValueError(
@@ -59,7 +65,8 @@ def check_directions(estimates: Floats, one_sided_log_p: Floats, ours: str, thei
 
 def _shared_probes(ours: AnnData, theirs: AnnData) -> tuple[Ints, Ints]:
     """Return where some CpGs that both studies have are in the ``var`` of each."""
-    our_ids, their_ids = base_ids(ours.var_names), base_ids(theirs.var_names)
+    our_ids = base_ids(ours.var_names)
+    their_ids = base_ids(theirs.var_names)
     shared = np.flatnonzero(our_ids.isin(their_ids) & ~our_ids.duplicated())
     if not len(shared):
         return shared, shared
@@ -68,11 +75,10 @@ def _shared_probes(ours: AnnData, theirs: AnnData) -> tuple[Ints, Ints]:
     return columns, others[their_ids[others].get_indexer(our_ids[columns])]
 
 
-def _betas(adata: AnnData, params: dict[str, object], columns: Ints) -> pd.DataFrame:
-    """Return probes x the samples that a call has used."""
+def _betas(adata: AnnData, params: Params, columns: Ints) -> pd.DataFrame:
+    """Return probes x the samples that the analysis with these ``params`` has used."""
     used = pd.Index(np.asarray(params["samples_used"]))
-    layer, scale = params.get("layer"), params.get("scale")
-    values = Values(adata, layer, scale, adata.obs_names.get_indexer(used))  # type: ignore[arg-type]
+    values = Values(adata, params.get("layer"), params.get("scale"), adata.obs_names.get_indexer(used))
     return pd.DataFrame(read_probes(values, columns).betas, columns=used)
 
 
@@ -84,25 +90,30 @@ def _cohort_statistics(summary: AnnData) -> Iterator[Floats]:
         yield from (np.asarray(summary.varm[COHORT_ESTIMATES]) / np.asarray(summary.varm[COHORT_ERRORS])).T
 
 
-def check_other_samples(call: Fitted, discovery: AnnData, key: str) -> None:
+def _check_values_differ(ours: pd.DataFrame, theirs: pd.DataFrame) -> None:
+    """Raise if two tables of the same probes x their samples have a sample in common."""
+    pairs = shared_samples(ours, theirs)
+    if pairs:
+        names = list(dict.fromkeys(own for own, _ in pairs))
+        raise ValueError(
+            f"{len(names):,} of this study's samples have the values of samples of the discovery study: "
+            f"{listing(names)}. There, the first is called {pairs[0][1]!r}. Hits cannot be replicated in the same "
+            "samples that gave them, so leave those out."
+        )
+
+
+def check_other_samples(study: Study, discovery: AnnData, key: str) -> None:
     """Raise if a study has samples of the discovery study, as their values or else their statistics show."""
-    ours, theirs = _shared_probes(call.adata, discovery)
+    ours, theirs = _shared_probes(study.adata, discovery)
     if not len(ours):
         return
     if discovery.n_obs:
-        params = call.params | {"scale": call.values.scale}
-        pairs = shared_samples(
-            _betas(call.adata, params, ours), _betas(discovery, Result.read(discovery, key).params, theirs)
-        )
-        if pairs:
-            names = list(dict.fromkeys(own for own, _ in pairs))
-            raise ValueError(
-                f"{len(names):,} of this study's samples have the values of samples of the discovery study: "
-                f"{listing(names)}. There, the first is called {pairs[0][1]!r}. Hits cannot be replicated in the same "
-                "samples that gave them, so leave those out."
-            )
+        our_betas = _betas(study.adata, study.params, ours)
+        their_betas = _betas(discovery, Result.read(discovery, key).params, theirs)
+        _check_values_differ(our_betas, their_betas)
         return
-    fit = call.map_chunks(ours, lambda chunk: fit_chunk(call, chunk))
+
+    fit = study.map_chunks(ours, partial(fit_chunk, study))
     t = np.where(fit.status == status.OK, statistic(fit), np.nan)
     if any(are_same_cohort(t, other[theirs]) for other in _cohort_statistics(discovery)):
         raise ValueError(
