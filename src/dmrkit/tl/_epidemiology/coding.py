@@ -15,7 +15,9 @@ def coded_events(levels: Iterable[object]) -> dict[str, bool] | None:
     words = {label(level): label(level).strip().casefold() for level in levels}
     used = set(words.values())
     letters = {word for word in used if len(word) == 1 and word.isalpha()}
-    if not used <= _CASE_WORDS | _CONTROL_WORDS or not any(letters <= pair for pair in _LETTER_PAIRS):
+    all_known = used <= _CASE_WORDS | _CONTROL_WORDS
+    letters_are_paired = any(letters <= pair for pair in _LETTER_PAIRS)
+    if not (all_known and letters_are_paired):
         return None
     return {level: word in _CASE_WORDS for level, word in words.items()}
 

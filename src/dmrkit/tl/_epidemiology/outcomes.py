@@ -1,351 +1,267 @@
-"""Methylation as the predictor of a disease, or of the time to an event."""
+"""What ``logistic`` and ``cox`` share: methylation as the predictor of a disease, or of the time to an event.
+
+The estimate is that of maximum likelihood. The calibrated p-value is that of the score test, which relates methylation
+to the residuals of the outcome's model without it. So those residuals take the variable's place in the design, and are
+permuted as any variable is in ``ewas``.
+"""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from dmrkit._analysis.levels import Unit
 from dmrkit._analysis.means import level_means, m_value_means
-from dmrkit._core.container import Samples
+from dmrkit._analysis.moderated import Tests, moderated_tests
+from dmrkit._analysis.study import Study, values_for
+from dmrkit._core.params import Params
 from dmrkit._core.results import Result
-from dmrkit._core.tables import PValues, result_table, status_labels
+from dmrkit._core.tables import PValues, log_p_of, result_table, status_labels
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design
-from dmrkit._design.terms import as_list, read_side
-from dmrkit._design.variables import blank_as_missing
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import agreeing_errors, with_intervals
 from dmrkit._inference.single import Rows
 from dmrkit._kernels import likelihood, status
 from dmrkit._kernels.basis import complete_basis
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Codes, Floats, Ints
 from dmrkit._kernels.runs import bounds_of, row_means, run_ids
 from dmrkit._kernels.values import CLIP
-from dmrkit._methods.shared.moderated import Moderated
 from dmrkit._regions.given import Given, GivenLike
-from dmrkit._utils.checks import check_choice
-from dmrkit._utils.text import label, listing
-from dmrkit.tl._epidemiology.coding import coded_case, coded_events
 
-_UNITS = {"sd": "SD of M-values", "m": "unit of M-value", "percent": "percentage point of methylation"}
+type Per = Literal["sd", "m", "percent"]
+
+UNITS = {"sd": "SD of M-values", "m": "unit of M-value", "percent": "percentage point of methylation"}
+DIFFERS_WITHIN_SUBJECTS = "The outcome differs within subjects, so comparison='between' has none for them."
+# If no residual is larger than this, the covariates have separated the outcomes.
+_SMALLEST_RESIDUAL = 1e-4
+# The exponential of more than about 709 overflows.
+_LARGEST_LOG_RATIO = 700
 
 
-class _Baseline(NamedTuple):
+@dataclass(frozen=True)
+class Outcome:
+    """What is predicted, for each of the model's samples."""
+
+    words: str
+    """How a result's contrast names it."""
+    ratio: str
+    """What the exponential of a coefficient is called."""
+    event: Floats
+    """1 for a case or an event, and else 0."""
+    time: Floats | None = None
+    """When the event came or the follow-up ended, for Cox's model."""
+
+    def testable(self, values: Floats) -> Floats:
+        """Blank the rows that have fewer than two values from an outcome. Its residuals would vary all the same."""
+        # A test needs values from samples with an event and, unless it is of times, from samples without.
+        needed = [self.event > 0]
+        if self.time is None:
+            needed.append(self.event == 0)
+        observed = ~np.isnan(values)
+        enough = np.all([observed[:, own].sum(axis=1) >= min(own.sum(), 2) for own in needed], axis=0)
+        return values if enough.all() else np.where(enough[:, None], values, np.nan)
+
+
+class _Fit(NamedTuple):
+    """The outcome's model with methylation, for each probe or region."""
+
+    coefficient: Floats
+    """The log ratio for one SD of the predictor."""
+    wald_error: Floats
+    sd: Floats
+    """The SD of the predictor; NaN if it is constant."""
+
+
+def _orthogonal_covariates(design: Design) -> Floats:
+    """Return terms x samples, the intercept first: a basis with mean squares of 1, which suits Newton's method."""
+    model = design.model
+    n = model.columns.shape[1]
+    if design.comparison != "within subjects":
+        model = model._replace(subjects=model.subjects[:0], correlation=0.0)
+    basis = complete_basis(model._replace(root_weights=np.ones(n)))
+    return np.asarray(basis.q[: -model.n_tested] * np.sqrt(n))
+
+
+def _arranged(design: Design, outcome: Outcome) -> tuple[Ints, likelihood.Outcome]:
+    """Return the order in which the likelihood takes the samples, and the outcome in that order.
+
+    Within subjects, each is a stratum, which makes logistic regression conditional.
+    """
+    n = len(outcome.event)
+    matched = design.comparison == "within subjects"
+    none = np.empty(0, np.int64)
+    if outcome.time is None:
+        sets = design.model.subjects if matched else none
+        return np.arange(n), likelihood.Outcome(outcome.event, ties=none, strata=none, sets=sets)
+
+    # From the latest time down, a stratum's risk set only grows.
+    stratum = run_ids(design.model.subjects) if matched else np.zeros(n)
+    order = np.lexsort((-outcome.time, stratum))
+    ties = bounds_of((np.diff(stratum[order]) == 0) & (np.diff(outcome.time[order]) == 0))
+    stratum_of_tie = stratum[order][ties[:-1]]
+    strata = bounds_of(np.diff(stratum_of_tie) == 0)
+    return order, likelihood.Outcome(outcome.event[order], ties=ties, strata=strata, sets=none)
+
+
+class _NullModel(NamedTuple):
     """The outcome's model without methylation, on the samples in ``order``."""
 
     order: Ints
     covariates: Floats
     outcome: likelihood.Outcome
-    predictor: Floats
+    linear_predictor: Floats
     residuals: Floats
-    """In the design's order."""
+    """The observed less the expected events, in the design's order. For Cox's model, the martingale residuals."""
 
     @classmethod
-    def of(cls, design: Design, event: Floats, time: Floats | None) -> "_Baseline":
-        """Fit it. Within subjects, each is a stratum, which makes logistic regression conditional."""
-        model, n, matched = design.model, len(event), design.comparison == "within subjects"
-        if not matched:
-            model = model._replace(subjects=model.subjects[:0], correlation=0.0)
-        covariates = complete_basis(model._replace(root_weights=np.ones(n))).q[: -model.n_tested] * np.sqrt(n)
-        order = np.arange(n)
-        ties = strata = sets = np.empty(0, np.int64)
-        if time is not None:
-            stratum = run_ids(model.subjects) if matched else np.zeros(n)
-            order = np.lexsort((-time, stratum))
-            ties = bounds_of((np.diff(stratum[order]) == 0) & (np.diff(time[order]) == 0))
-            strata = bounds_of(np.diff(stratum[order][ties[:-1]]) == 0)
-        elif matched:
-            sets = model.subjects
-        if time is not None or matched:
-            # These likelihoods have no intercept.
+    def of(cls, design: Design, outcome: Outcome) -> Self:
+        """Fit the outcome to the design's covariates."""
+        covariates = _orthogonal_covariates(design)
+        if outcome.time is not None or design.comparison == "within subjects":
+            # The partial and the conditional likelihood have no intercept.
             covariates = covariates[1:]
-        covariates = np.ascontiguousarray(covariates[covariates.any(axis=1)][:, order])
-        outcome = likelihood.Outcome(event[order], ties, strata, sets)
-        predictor, residuals = likelihood.fit_covariates(covariates, outcome)
-        return cls(order, covariates, outcome, predictor, residuals[np.argsort(order)])
+        # A covariate that is constant within the strata has become a row of zeros.
+        covariates = covariates[covariates.any(axis=1)]
 
-    def fit(self, values: Floats) -> Floats:
-        """Return rows x (coefficient of one SD, its error, that SD)."""
-        return likelihood.fit_probes(self.covariates, self.outcome, self.predictor, values.take(self.order, 1)).T
+        order, arranged = _arranged(design, outcome)
+        covariates = np.ascontiguousarray(covariates[:, order])
+        linear_predictor, residuals = likelihood.fit_covariates(covariates, arranged)
+        if np.abs(residuals).max() < _SMALLEST_RESIDUAL:
+            raise ValueError(f"The covariates alone predict {outcome.words} perfectly, which leaves nothing to test.")
+        return cls(order, covariates, arranged, linear_predictor, residuals[np.argsort(order)])
+
+    def fit(self, values: Floats) -> _Fit:
+        """Add each row of ``values`` to the model in turn."""
+        ordered = values.take(self.order, axis=1)
+        return _Fit(*likelihood.fit_probes(self.covariates, self.outcome, self.linear_predictor, ordered))
 
 
-@dataclass(kw_only=True)
-class _OutcomeModel(Moderated):
-    """The score test of such a model relates methylation to the outcome's residuals, so those are what is permuted."""
+def _testable_scores(outcome: Outcome, chunk: Chunk) -> Floats:
+    return outcome.testable(chunk.scores)
 
-    needs_coordinates = False
-    ratio: ClassVar[str]
-    correction: tails.Correction = "fdr_bh"
-    region: GivenLike | None = None
-    per: Literal["sd", "m", "percent"] = "sd"
 
-    @property
-    def unit(self) -> Unit:
-        return "other"
+def _study_of_residuals(study: Study, outcome: Outcome, residuals: Floats, per: Per) -> Study:
+    """Return the study in which the outcome's residuals are the tested term."""
+    model = study.design.model
+    columns = np.vstack([model.columns[:-1], residuals - residuals.mean()])
+    contrast = f"{outcome.words}, per {UNITS[per]}"
+    design = replace(study.design, model=model._replace(columns=columns), contrast=contrast)
+    values = values_for(study.source, design)
+    return replace(study, design=design, values=values, scores=partial(_testable_scores, outcome))
 
-    def design_options(self) -> dict[str, Any]:
-        return {}
 
-    def _complete_call(self) -> None:
-        """Fill in the arguments that were left out, and that the samples settle."""
+@dataclass(frozen=True)
+class _Regression:
+    """The regression of an outcome on each probe, or on the mean of each region."""
 
-    def outcome(self, design: Design) -> tuple[str, Floats, Floats | None]:
-        """Return the outcome in words, and for the model's samples whether they had the event, and when."""
-        raise NotImplementedError
+    study: Study
+    """The study of the null model's residuals."""
+    outcome: Outcome
+    null_model: _NullModel
+    per: Per
+    of_regions: bool
 
-    @cached_property
-    def design(self) -> Design:
-        """With the outcome's residuals as the tested term."""
-        check_choice("per", self.per, _UNITS)
-        self._complete_call()
-        design = super().design
-        if design.comparison == "within and between subjects" and not self.calibrated:
-            raise ValueError(
-                "As published, the samples have to be independent or matched. Use inference='calibrated', or "
-                "comparison='within'."
-            )
-        words, event, time = self.outcome(design)
-        self._baseline = _Baseline.of(design, event, time)
-        # A test needs values from samples with an event and, unless it is of times, from samples without.
-        self._needed = [event > 0] if time is not None else [event > 0, event == 0]
-        if np.abs(residuals := self._baseline.residuals).max() < 1e-4:
-            raise ValueError(f"The covariates alone predict {words} perfectly, which leaves nothing to test.")
-        contrast = f"{words}, per {_UNITS[self.per]}"
-        self.params |= {"contrast": contrast, "n_events": int(event.sum()), "effect": f"log {self.ratio}"}
-        columns = np.vstack([design.model.columns[:-1], residuals - residuals.mean()])
-        return replace(design, model=design.model._replace(columns=columns), contrast=contrast)
-
-    def _testable(self, values: Floats) -> Floats:
-        """Blank the rows that have fewer than two values from an outcome. Its residuals would vary all the same."""
-        observed = ~np.isnan(values)
-        enough = np.all([observed[:, own].sum(axis=1) >= min(own.sum(), 2) for own in self._needed], axis=0)
-        return values if enough.all() else np.where(enough[:, None], values, np.nan)
-
-    def scores(self, chunk: Chunk) -> Floats:
-        return self._testable(chunk.scores)
-
-    def _scores(self, chunk: Chunk) -> Rows:
-        rows = Rows(chunk.m_values, sds=chunk.sds) if self.region is None else m_value_means(self.model, chunk)
-        return rows._replace(values=self._testable(rows.values))
+    def scores(self, chunk: Chunk) -> Rows:
+        """Return what the score test relates to the residuals."""
+        rows = m_value_means(self.study.model, chunk) if self.of_regions else Rows(chunk.m_values, sds=chunk.sds)
+        return rows._replace(values=self.outcome.testable(rows.values))
 
     def _predictor(self, chunk: Chunk) -> Floats:
         """Return what the ratio is for. Of counts that is the plain proportion, which depth does not bias."""
         reads = chunk.pooled_reads
         if self.per != "percent" and reads is None:
-            return self._scores(chunk).values
+            return self.scores(chunk).values
         betas = chunk.betas if reads is None else reads.proportions
-        if self.region is not None:
-            betas = level_means(self.model, betas, chunk.bounds)
+        if self.of_regions:
+            betas = level_means(self.study.model, betas, chunk.bounds)
         if self.per == "percent":
             return 100 * betas
-        # A proportion of 0 or 1 has no M-value, so take the slope of the logit at the mean.
-        level = row_means(betas).clip(CLIP, 1 - CLIP)[:, None]
-        return betas / (level * (1 - level) * np.log(2))
+        # A proportion of 0 or 1 has no M-value, so take the slope at the mean: dM / dp = 1 / (p (1 - p) log 2).
+        mean = row_means(betas).clip(CLIP, 1 - CLIP)[:, None]
+        return betas / (mean * (1 - mean) * np.log(2))
 
-    def _fit(self, chunk: Chunk) -> Floats:
-        return self._baseline.fit(self._predictor(chunk))
-
-    def _tests(self, columns: Ints, bounds: Ints | None = None) -> tuple[pd.DataFrame, dict[str, Any]]:
-        estimate, wald, sd = self.map_chunks(columns, self._fit, bounds).T
-        if self.per != "sd":
-            estimate, wald = estimate / sd, wald / sd
-        if self.calibrated:
-            scored, details = self.moderated_tests(columns, self._scores, bounds)
-            log_p, state = -np.log(10) * scored["neg_log10_p"].to_numpy(), scored["status"].cat.codes.to_numpy()
-            rates = scored["fwer"].to_numpy(), scored["fdr"].to_numpy()
-            p_values = PValues(log_p, *rates, self.error_rate, details["n_tests"], scored["extrapolated"].to_numpy())
-            # The score test of a large effect is stronger than Wald's, but its estimate is no more precise for that.
-            error = np.maximum(agreeing_errors(estimate, wald, log_p), wald)
-            estimate = np.where(state == status.OK, estimate, np.nan)
-        else:
-            log_p, error = tails.log_chi2_tail((estimate / wald) ** 2, 1), wald
-            state = np.where(np.isnan(sd), status.CONSTANT, status.OK)
-            p_values = tails.corrected(log_p, self.error_rate, int(np.sum(~np.isnan(log_p))))
-        state = np.where((state == status.OK) & np.isnan(estimate), status.NOT_CONVERGED, state).astype(np.int8)
-        p_values = with_intervals(p_values, estimate, tails.Z_CRITICAL * error)
-        table = result_table(estimate, np.full(len(sd), np.nan), estimate / error, p_values)
-        name = self.ratio.replace(" ", "_")
-        ends = {name: "estimate", f"{name}_low": "ci_low", f"{name}_high": "ci_high"}
-        ratios = {name: np.exp(table[column].clip(upper=700)) for name, column in ends.items()}
-        table = table.assign(**ratios, se=error, se_wald=wald, status=status_labels(state))
-        return table, {"n_tests": p_values.n_tests, "inflation": tails.inflation(log_p, 1)}
-
-    def compute(self) -> Result:
-        if self.region is None:
-            del self.params["region"]
-            table, details = self._tests(np.arange(self.adata.n_vars))
-            return Result(table.set_axis(self.adata.var_names), details=details)
-        given = Given(self, self.region)
-        given.keep_observed(self)
-        table, details = self._tests(given.columns, given.bounds)
-        return given.result(table, members=given.members, **details)
+    def fit(self, chunk: Chunk) -> _Fit:
+        """Fit the probes or regions of a chunk by maximum likelihood."""
+        return self.null_model.fit(self._predictor(chunk))
 
 
-@dataclass(kw_only=True)
-class Logistic(_OutcomeModel):
-    """To be removed."""
-
-    name = "logistic"
-    citation = "logistic regression of the outcome on methylation"
-    ratio = "odds ratio"
-    key_added: str = "logistic"
-
-    def _complete_call(self) -> None:
-        """Take the case from the outcome's coding, and compare within matched sets."""
-        side = read_side(self.samples, self.variable)
-        if side.table.shape[1] != 1:
-            return
-        outcome = side.table.iloc[:, 0].dropna()
-        if self.group is None and self.reference is None and not side.has_formula:
-            self.params["group"] = self.group = coded_case(outcome.unique())
-        if self.subject is not None and self.comparison is None:
-            subjects = blank_as_missing(self.samples.column(self.subject))[outcome.index]
-            n_outcomes_in_set = outcome.groupby(subjects, observed=True).transform("nunique").dropna()
-            # Sets of unequal make-up differ in their share of cases, but by design: that says nothing of methylation.
-            if (n_outcomes_in_set > 1).mean() > 0.5:
-                self.comparison = "within"
-
-    def _check_case_is_known(self, outcome: pd.Series) -> None:
-        """Raise unless the call or the coding says that the design's second level is the case."""
-        levels = outcome.cat.categories if outcome.dtype == "category" else sorted(outcome.unique())
-        first, second = map(label, levels)
-        if self.group is None and self.reference is None and coded_case(levels) != second:
-            by_name = "" if as_list(self.variable) == [outcome.name] else " Give the column's name, not a formula."
-            raise ValueError(
-                f"{outcome.name!r} has the levels {first!r} and {second!r}. Say which is the case, with "
-                f"group={first!r} or group={second!r}: the odds of one are the inverse of the other's.{by_name}"
-            )
-
-    def outcome(self, design: Design) -> tuple[str, Floats, None]:
-        """Take the design's second level for the event."""
-        if design.variables.shape[1] > 1 or design.variables.iloc[:, 0].nunique() != 2 or len(design.terms) > 1:
-            raise ValueError(
-                f"logistic needs an outcome of two levels, but {listing(design.variables)} has "
-                f"{len(design.variables.drop_duplicates())}. Leave the samples of the other levels out, or merge them."
-            )
-        if design.pools is not None and len(np.unique(design.model.columns[-1].round(9))) > 2:
-            raise ValueError("The outcome differs within subjects, so comparison='between' has none for them.")
-        self._check_case_is_known(design.variables.iloc[:, 0])
-        low, high = map(label, sorted(design.variables.iloc[:, 0].unique()))
-        numbered = design.variables.iloc[:, 0].dtype != "category"
-        words = f"{design.variables.columns[0]}: {high} vs {low}" if numbered else design.contrast
-        return words, (design.model.columns[-1] > 0).astype(float), None
+def _score_tests(regression: _Regression, columns: Ints, bounds: Ints | None) -> tuple[PValues, Codes]:
+    """Return the calibrated p-values, and each test's status."""
+    study = regression.study
+    tests = moderated_tests(study, columns, regression.scores, bounds)
+    table = tests.table
+    p_values = PValues(
+        log_p=log_p_of(table),
+        fwer=table["fwer"].to_numpy(),
+        fdr=table["fdr"].to_numpy(),
+        correction=study.error_rate,
+        n_tests=tests.details["n_tests"],
+        extrapolated=table["extrapolated"].to_numpy(),
+    )
+    return p_values, table["status"].cat.codes.to_numpy()
 
 
-@dataclass(frozen=True)
-class _WithTiesApart(Samples):
-    """Has different times for the members of a stratum who all share one.
-
-    A design within subjects leaves out those in which its variable is constant. But a twin who has the event in the
-    year in which the other is censored does count. The times that are fitted are the real ones.
-    """
-
-    time: str
-    subject: str
-
-    def column(self, name: str) -> pd.Series:
-        column = super().column(name)
-        if name != self.time or not pd.api.types.is_numeric_dtype(column):
-            return column
-        times = column.astype(float).sort_index()
-        strata = times.groupby(super().column(self.subject), observed=True)
-        steps = strata.cumcount().where(strata.transform("nunique") == 1, 0)
-        return (times + steps * times.std())[column.index].rename(name)
+def _ratio_columns(table: pd.DataFrame, ratio: str) -> dict[str, Floats]:
+    """Return the odds or hazard ratio, and the ends of its interval."""
+    name = ratio.replace(" ", "_")
+    logs = {name: "estimate", f"{name}_low": "ci_low", f"{name}_high": "ci_high"}
+    return {column: np.exp(table[log].to_numpy().clip(max=_LARGEST_LOG_RATIO)) for column, log in logs.items()}
 
 
-@dataclass(kw_only=True)
-class Cox(_OutcomeModel):
-    """To be removed."""
+def _tests(regression: _Regression, columns: Ints, bounds: Ints | None = None) -> Tests:
+    """Estimate and test the probes at ``columns``, or their runs between ``bounds``."""
+    study = regression.study
+    outcome = regression.outcome
+    estimate, wald_error, sd = study.map_chunks(columns, regression.fit, bounds)
+    if regression.per != "sd":
+        estimate = estimate / sd
+        wald_error = wald_error / sd
 
-    name = "cox"
-    citation = "Cox's regression of the time to the event on methylation"
-    ratio = "hazard ratio"
-    key_added: str = "cox"
-    event: str
+    if study.calibrated:
+        p_values, state = _score_tests(regression, columns, bounds)
+        # The score test of a large effect is stronger than Wald's, but its estimate is no more precise for that.
+        error = np.maximum(agreeing_errors(estimate, wald_error, p_values.log_p), wald_error)
+        estimate = np.where(state == status.OK, estimate, np.nan)
+    else:
+        error = wald_error
+        log_p = tails.log_chi2_tail((estimate / error) ** 2, 1)
+        p_values = tails.corrected(log_p, study.error_rate, int(np.sum(~np.isnan(log_p))))
+        state = np.where(np.isnan(sd), status.CONSTANT, status.OK)
+    state = np.where((state == status.OK) & np.isnan(estimate), status.NOT_CONVERGED, state).astype(np.int8)
 
-    def design_options(self) -> dict[str, Any]:
-        return {"also": [self.event]}
+    p_values = with_intervals(p_values, estimate, tails.Z_CRITICAL * error)
+    no_delta_beta = np.full(len(estimate), np.nan)
+    table = result_table(estimate, no_delta_beta, estimate / error, p_values)
+    table = table.assign(**_ratio_columns(table, outcome.ratio))
+    table = table.assign(se=error, se_wald=wald_error, status=status_labels(state))
+    details = {"n_tests": p_values.n_tests, "inflation": tails.inflation(p_values.log_p, 1)}
+    params: Params = {"n_events": int(outcome.event.sum()), "effect": f"log {outcome.ratio}"}
+    return Tests(table, details, params)
 
-    @cached_property
-    def design(self) -> Design:
-        """With the real times, and every stratum that has any."""
-        design = super().design
-        return replace(design, variables=self._real_times(design).to_frame())
 
-    @property
-    def samples(self) -> Samples:
-        """Where the design looks up the times and the covariates."""
-        if self.comparison == "within" and self.subject is not None and isinstance(self.variable, str):
-            return _WithTiesApart(self.data, self.adata, self.variable, self.subject)
-        return super().samples
+def require_independent_or_matched_if_published(study: Study) -> None:
+    """Raise for correlated samples, which Wald's test has no place for."""
+    if study.design.comparison == "within and between subjects" and not study.calibrated:
+        raise ValueError(
+            "As published, the samples have to be independent or matched. Use inference='calibrated', or "
+            "comparison='within'."
+        )
 
-    def _real_times(self, design: Design) -> pd.Series:
-        time = design.variables.iloc[:, 0]
-        if design.comparison != "within subjects":
-            return time
-        return super().samples.column(str(time.name)).iloc[design.rows].astype(float)
 
-    def _events(self, design: Design) -> Floats:
-        """Return 1 for each of the design's samples that had the event, and 0 for each that was censored."""
-        written = blank_as_missing(self.samples.column(self.event)).astype(object).map(label, na_action="ignore")
-        used = written.iloc[design.rows]
-        coding = coded_events(used.unique())
-        counts = listing(f"{value} ({count})" for value, count in used.value_counts().items())
-        if coding is None:
-            raise ValueError(
-                f"event={self.event!r} has to be true or 1 for an event, and false or 0 for a censored sample, but "
-                f"holds {counts}. Say which level is the event, as in "
-                "obs['died'] = obs['status'].map({'Dead': 1, 'Alive': 0})."
-            )
-        event = used.map(coding).to_numpy(float)
-        if event.sum() < 2:
-            raise ValueError(f"cox needs at least two events, but in the usable samples {self.event!r} holds {counts}.")
-        # A study in which everyone had the event is fine. One that lost all the others is not.
-        dropped = written.drop(used.index)
-        lost = dropped.index[~dropped.isin(list(coding))]
-        if event.all() and len(lost):
-            raise ValueError(
-                f"No censored sample is left: all {len(used)} usable samples had the event, and the {len(lost)} "
-                f"without one, such as {listing(lost[:3])}, were dropped. A censored sample needs the time of its last "
-                f"follow-up in {design.variables.columns[0]!r}, 0 in {self.event!r}, and the covariates. If these "
-                "samples were never followed up, leave them out first."
-            )
-        self._check_times_of_censored(written, int(np.sum(event == 0)), str(design.variables.columns[0]))
-        return event
+def regress_outcome(study: Study, outcome: Outcome, region: GivenLike | None, per: Per) -> tuple[Study, Result]:
+    """Regress an outcome on each probe or region. Return the study as it was tested, and the result."""
+    null_model = _NullModel.of(study.design, outcome)
+    study = _study_of_residuals(study, outcome, null_model.residuals, per)
+    regression = _Regression(study, outcome, null_model, per, of_regions=region is not None)
+    if region is None:
+        every_probe = np.arange(study.adata.n_vars)
+        return study, _tests(regression, every_probe).of_probes(study.adata.var_names)
 
-    def _check_times_of_censored(self, written: pd.Series, n_kept: int, time: str) -> None:
-        """Raise if most censored samples lack a time or an event, while most of those with an event have both."""
-        if not self.samples.has_column(time):
-            return
-        timed = blank_as_missing(self.samples.column(time)).notna()
-        event = written.map(coded_events(written.dropna().unique()) or {})
-        lost = ((event == 0) & ~timed) | (written.isna() & timed)
-        if lost.sum() > n_kept and timed[event == 1].mean() > 0.5:
-            raise ValueError(
-                f"Only {n_kept} censored samples are left: {lost.sum()} without an event, such as "
-                f"{listing(lost.index[lost][:3])}, were dropped, which would bias the hazard ratios. A censored sample "
-                f"needs the time of its last follow-up in {time!r}, and 0 in {self.event!r}. If these samples were "
-                "never followed up, leave them out first."
-            )
-
-    def outcome(self, design: Design) -> tuple[str, Floats, Floats]:
-        """Read the events beside the times."""
-        time, samples = design.variables.iloc[:, 0], self.samples
-        if design.variables.shape[1] > 1 or time.dtype == "category" or (time < 0).any():
-            raise ValueError(
-                f"cox takes a column of times from 0 up, without group= or reference=, which "
-                f"{listing(design.variables)}"
-                " is not. The events go in event=."
-            )
-        event = self._events(design)
-        time = self._real_times(design)
-        if design.pools is not None:
-            starts, owner = design.pools.bounds[:-1], run_ids(design.pools.bounds)
-            own = np.c_[event, samples.column(str(time.name)).iloc[design.rows].to_numpy(float)]
-            if (own != own[starts][owner]).any():
-                raise ValueError("The outcome differs within subjects, so comparison='between' has none for them.")
-            event = event[starts]
-        return f"{self.event} over {time.name}", event, time.to_numpy(float)
+    given = Given(study.source, region)
+    given.keep_observed(study)
+    result = given.tested_result(_tests(regression, given.columns, given.bounds))
+    if isinstance(region, str):
+        result.params["region"] = region
+    return study, result
