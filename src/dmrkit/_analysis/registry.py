@@ -76,6 +76,7 @@ def repeat(stored: Result, data: Data, **changes: object) -> Result:
     known = tools()[stored.tool]
     arguments = {name: value for name, value in stored.params.items() if name in known.arguments}
     arguments["mod"] = None
+    arguments["copy"] = False
     arguments["comparison"] = level_of(stored.params["comparison"])
     arguments |= changes
 
@@ -89,4 +90,8 @@ def repeat(stored: Result, data: Data, **changes: object) -> Result:
         known.function(data, **arguments)
 
     # One call of cell_type_effects has a result for each cell type.
-    return next(each for each in results if each.params.get("cell_type") == stored.params.get("cell_type"))
+    cell_type = stored.params.get("cell_type")
+    for result in results:
+        if result.params.get("cell_type") == cell_type:
+            return result
+    raise ValueError(f"Too few samples have {cell_type} to test within it.")
