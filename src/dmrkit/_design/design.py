@@ -1,4 +1,8 @@
-"""The one design builder: which samples, which contrast, and whether it can be tested."""
+"""The one design builder: which samples, which contrast, and whether it can be tested.
+
+A design need not have a tested term. A tool whose predictor changes from one test to the next, such as ``eqtm``, builds
+one of the covariates and subjects alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,20 +10,21 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from dmrkit._core.codes import check_column
 from dmrkit._core.container import Samples, taken_as_is
 from dmrkit._core.params import Params
 from dmrkit._core.values import Pools
+from dmrkit._design.matrix import check_rank
 from dmrkit._design.terms import Columns, Names, as_list, build_columns, read_side
-from dmrkit._design.variables import blank_as_missing, check_spelling
+from dmrkit._design.usable import complete_rows, ordered_by_subject, read_weights, without_empty
+from dmrkit._design.variables import blank_as_missing
 from dmrkit._kernels.basis import DF, N_ESTIMABLE, N_EXACT, Model, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import bounds_of, row_classes, run_ids, run_means
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
-from dmrkit._utils.text import label, listing
+from dmrkit._utils.text import listing
 
 type Level = Literal["within", "between"]
 type Comparison = Literal[
@@ -28,6 +33,8 @@ type Comparison = Literal[
 
 _LEVELS: dict[str | None, Level] = {"within subjects": "within", "between subjects": "between"}
 _INDEPENDENT = np.empty(0, np.int64)
+# The correlation within subjects that a model has until it is estimated from the values.
+_PROVISIONAL_CORRELATION = 0.5
 
 
 class Contrast(NamedTuple):
@@ -51,7 +58,9 @@ class Design:
     """Between subjects, how ``rows`` are averaged into the model's samples."""
     comparison: Comparison
     terms: list[str]
+    """The names of the tested columns. There may be none."""
     contrast: str
+    """What is tested, in words."""
     variables: pd.DataFrame
     """The tested variables, one row for each of the model's samples."""
     row_variables: pd.DataFrame
@@ -79,23 +88,14 @@ class Design:
         return params
 
 
-def _check_rank(matrix: pd.DataFrame) -> None:
-    """Raise if no residual degree of freedom is left, or if a column is a combination of those before it."""
-    n, width = matrix.shape
-    if n <= width:
-        raise ValueError(
-            f"The model has {width} columns ({listing(matrix.columns, limit=10)}) and only {n} usable samples, which "
-            "leaves no residual degrees of freedom. Use fewer covariates or levels."
-        )
-    centred = matrix.to_numpy()[:, 1:] - matrix.to_numpy()[:, 1:].mean(axis=0)
-    r = np.linalg.qr(centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300), mode="r")
-    if len(aliased := np.flatnonzero(np.abs(np.diag(r)) < 1e-6)):
-        j, names = aliased[0], matrix.columns[1:]
-        partners = names[:j][np.abs(linalg.solve_triangular(r[:j, :j], r[:j, j])) > 1e-6]
-        raise ValueError(
-            f"{names[j]!r} is aliased with {listing(partners, limit=10) or 'the intercept'}: it follows from them, as "
-            "when batches are nested in the phenotype, so their effects cannot be told apart. Leave one of them out."
-        )
+def level_of(comparison: str | None) -> Level | None:
+    """Return the ``comparison=`` that repeats a stored one."""
+    return _LEVELS.get(comparison)
+
+
+def _tested_rows(rows: Floats, n_tested: int) -> Floats:
+    """Return the last ``n_tested`` rows, which may be none, of an array that has a row for each term."""
+    return rows[len(rows) - n_tested :]
 
 
 def _model(
@@ -103,13 +103,17 @@ def _model(
 ) -> Model:
     """Centre the columns and scale the nuisance ones, which changes no test and keeps the kernels well conditioned."""
     columns = np.ascontiguousarray((matrix - matrix.mean(axis=0)).T)
-    columns[np.ptp(columns, axis=1) <= 1e-12 * np.abs(matrix).max(axis=0)] = 0.0
-    columns[0] = 1.0
-    columns[:-n_tested] /= np.maximum(np.linalg.norm(columns[:-n_tested], axis=1, keepdims=True), 1e-300)
+    constant = np.ptp(columns, axis=1) <= 1e-12 * np.abs(matrix).max(axis=0)
+    columns[constant] = 0.0
+    columns[0] = 1.0  # the intercept
+
+    nuisance = columns[: len(columns) - n_tested]
+    nuisance /= np.maximum(np.linalg.norm(nuisance, axis=1, keepdims=True), 1e-300)
     return Model(columns, n_tested, np.sqrt(weights / weights.mean()), subjects, correlation)
 
 
 def _groups(variables: pd.DataFrame) -> Ints:
+    """Return a number for each combination of levels. Without a categorical variable, all samples are one group."""
     codes = [column.cat.codes for _, column in variables.select_dtypes("category").items()]
     return row_classes(np.array([np.zeros(len(variables)), *codes]))
 
@@ -120,98 +124,136 @@ def is_testable(model: Model) -> bool:
     return bool(counts[N_ESTIMABLE] == model.n_tested and counts[DF] > 0 and not counts[N_EXACT])
 
 
-def _with_subjects(
-    design: Design, columns: Columns, weights: Floats, subjects: pd.Series, bounds: Ints, level: Level | None
-) -> Design:
-    """Compare samples at the ``level`` that is asked for, or else at every level at which the tested terms vary."""
-    matrix, k = columns.matrix.to_numpy(), len(design.terms)
-    within = _model(matrix, k, weights, bounds, 1.0)
-    between = _model(run_means(matrix, bounds), k, 1 / run_means(1 / weights, bounds))
-    if level is None:
-        tested, starts = matrix[:, -k:], bounds[:-1]
-        varies_within = not np.allclose(tested, tested[starts][run_ids(bounds)], 0, 1e-9 * np.abs(tested).max())
-        level = "between" if not varies_within else None if between.columns[-k:].any() else "within"
-    # The correlation is a stand-in, until it has been estimated from the values.
-    model = {"within": within, "between": between, None: _model(matrix, k, weights, bounds, 0.5)}[level]
-    if not is_testable(model) or len(bounds) < 3:
-        raise ValueError(
-            f"With subject={subjects.name!r}, {design.contrast} cannot be tested {level or 'within and between'} "
-            f"subjects: it has to vary {level or 'among'} them, and each group needs at least two of the "
-            f"{len(bounds) - 1} subjects. Test one contrast at a time, or use fewer covariates."
-        )
-    if level is None:
-        return replace(design, model=model, comparison="within and between subjects")
-    if level == "between":
-        variables = design.variables.iloc[bounds[:-1]].set_axis(subjects.iloc[bounds[:-1]].to_numpy())
-        mixed = (np.maximum.reduceat(matrix, bounds[:-1]) != np.minimum.reduceat(matrix, bounds[:-1])).any(axis=1)
-        return replace(
-            design, model=between, pools=Pools(bounds, mixed), comparison="between subjects", variables=variables
-        )
-    share = np.add.reduceat((complete_basis(within).q[-k:] ** 2).sum(axis=0), bounds[:-1])
-    kept = (share > 1e-14)[run_ids(bounds)]
-    model = _model(matrix[kept], k, weights[kept], bounds_of(np.diff(run_ids(bounds)[kept]) == 0), 1.0)
-    if not kept.all():
-        logger.warning(
-            "Comparing within %d subjects; the %d samples of the others say nothing about that.",
-            len(model.subjects) - 1,
-            (~kept).sum(),
-        )
-    return replace(
-        design,
-        model=model,
-        rows=design.rows[kept],
-        comparison="within subjects",
-        variables=design.variables[kept],
-        row_variables=design.variables[kept],
-        independent=_model(matrix[kept], k, weights[kept]),
-        groups=_groups(design.variables[kept]),
+def _refuse_single_samples(design: Design) -> None:
+    """Raise if a tested term rests on a sample with a leverage of 1, which has no residual."""
+    basis = complete_basis(design.model)
+    if not basis.counts[N_EXACT]:
+        return
+    in_contrast = (np.abs(_tested_rows(basis.q, design.model.n_tested)) > 1e-6).any(axis=0)
+    alone = in_contrast & (basis.inflation == 0)
+    raise ValueError(
+        f"{design.contrast} rests on the single samples {listing(design.variables.index[alone])}, and one sample "
+        "does not show how much its group varies. Drop or merge that level, or choose two others with group= and "
+        "reference=."
     )
 
 
-def _usable_rows(table: pd.DataFrame) -> Ints:
-    """Return the samples that have every column, by id."""
-    missing = table.isna().to_numpy()
-    complete = ~missing.any(axis=1)
-    lacking = listing(table.columns[missing.any(axis=0)].unique())
-    if not complete.any():
-        raise ValueError(f"No sample is left after dropping those with a missing value in {lacking}.")
-    if not complete.all():
+@dataclass(frozen=True)
+class _Repeats:
+    """A design matrix in which some subjects have several samples, side by side."""
+
+    matrix: Floats
+    n_tested: int
+    weights: Floats
+    subjects: pd.Series
+    """The subject of each sample."""
+    bounds: Ints
+    """Where each subject's samples start, and the last one's end."""
+
+    def model(self, level: Level | None) -> Model:
+        """Return the model that compares samples at a level, or with None at both."""
+        if level == "between":
+            # The variance of a subject's mean is taken as proportional to its samples' mean variance, 1 / weight.
+            weights = 1 / run_means(1 / self.weights, self.bounds)
+            return _model(run_means(self.matrix, self.bounds), self.n_tested, weights)
+        # At a correlation of 1, each subject has an intercept of its own.
+        correlation = 1.0 if level == "within" else _PROVISIONAL_CORRELATION
+        return _model(self.matrix, self.n_tested, self.weights, self.bounds, correlation)
+
+    def only_level(self) -> Level | None:
+        """Return the level at which the tested terms vary, if they do at just one."""
+        tested = _tested_rows(self.matrix.T, self.n_tested)
+        of_first_sample = tested[:, self.bounds[:-1]][:, run_ids(self.bounds)]
+        tolerance = 1e-9 * np.abs(tested).max(initial=0.0)
+        varies_within = not np.allclose(tested, of_first_sample, rtol=0, atol=tolerance)
+        varies_between = bool(_tested_rows(self.model("between").columns, self.n_tested).any())
+        if varies_within == varies_between:
+            return None
+        return "within" if varies_within else "between"
+
+
+def _between_subjects(design: Design, repeats: _Repeats, model: Model) -> Design:
+    """Return the design that has one sample for each subject: the mean of its own."""
+    starts = repeats.bounds[:-1]
+    variables = design.variables.iloc[starts].set_axis(repeats.subjects.iloc[starts].to_numpy())
+    differs = np.maximum.reduceat(repeats.matrix, starts) != np.minimum.reduceat(repeats.matrix, starts)
+    pools = Pools(repeats.bounds, mixed=differs.any(axis=1))
+    return replace(design, model=model, pools=pools, comparison="between subjects", variables=variables)
+
+
+def _informative_subjects(model: Model) -> Bools:
+    """Say which subjects bear on a comparison within subjects."""
+    if not model.n_tested:
+        # Whatever is compared later, it takes two samples.
+        return np.diff(model.subjects) > 1
+    leverage = (_tested_rows(complete_basis(model).q, model.n_tested) ** 2).sum(axis=0)
+    return np.add.reduceat(leverage, model.subjects[:-1]) > 1e-14
+
+
+def _within_subjects(design: Design, repeats: _Repeats, model: Model) -> Design:
+    """Return the design with an intercept for each subject, without the subjects that say nothing of the contrast."""
+    subject_of = run_ids(repeats.bounds)
+    kept = _informative_subjects(model)[subject_of]
+    bounds = bounds_of(np.diff(subject_of[kept]) == 0)
+    if not kept.all():
         logger.warning(
-            "Dropping %d samples with a missing value in %s: %s.",
-            (~complete).sum(),
-            lacking,
-            listing(table.index[~complete]),
+            "Comparing within %d subjects; the %d samples of the others say nothing about that.",
+            len(bounds) - 1,
+            (~kept).sum(),
         )
-    rows = np.flatnonzero(complete)
-    return rows[np.argsort(table.index[rows].to_numpy(str))]
+    independent = _model(repeats.matrix[kept], repeats.n_tested, repeats.weights[kept])
+    variables = design.variables[kept]
+    return replace(
+        design,
+        model=independent._replace(subjects=bounds, correlation=1.0),
+        rows=design.rows[kept],
+        comparison="within subjects",
+        variables=variables,
+        row_variables=variables,
+        independent=independent,
+        groups=_groups(variables),
+    )
 
 
-def _with_values(rows: Ints, empty: Bools, names: pd.Index) -> Ints:
-    """Drop the samples that have no value. In the design, they would be permuted like any other."""
-    dropped = names[rows[empty[rows]]]
-    if len(dropped) == len(rows):
-        raise ValueError("No sample has any value: all are missing, failed detection or have no reads.")
-    if len(dropped):
-        logger.warning("Dropping %d samples that have no value at any probe: %s.", len(dropped), listing(dropped))
-    return rows[~empty[rows]]
-
-
-def _read_weights(samples: Samples, name: str | None) -> pd.Series:
-    if name is None:
-        return pd.Series(1.0, index=samples.adata.obs_names)
-    column = samples.column(name)
-    weights = pd.to_numeric(column, errors="coerce").astype(float)
-    if (invalid := column.notna() & ~weights.between(0, np.inf, inclusive="left")).any():
+def _with_subjects(design: Design, repeats: _Repeats, comparison: Level | None) -> Design:
+    """Compare samples at the level that is asked for, or else at every level at which the tested terms vary."""
+    level = comparison or repeats.only_level()
+    model = repeats.model(level)
+    n_subjects = len(repeats.bounds) - 1
+    if not is_testable(model) or n_subjects < 2:
         raise ValueError(
-            f"The weights in {name!r} must be finite numbers of at least 0; they are not for "
-            f"{listing(column.index[invalid])}."
+            f"With subject={repeats.subjects.name!r}, {design.contrast or 'a variable'} cannot be tested "
+            f"{level or 'within and between'} subjects: it has to vary {level or 'among'} them, and each group needs "
+            f"at least two of the {n_subjects} subjects. Test one contrast at a time, or use fewer covariates."
         )
-    return weights.where(weights > 0)
+    if level == "between":
+        return _between_subjects(design, repeats, model)
+    if level == "within":
+        return _within_subjects(design, repeats, model)
+    return replace(design, model=model, comparison="within and between subjects")
 
 
-def level_of(comparison: str | None) -> Level | None:
-    """Return the ``comparison=`` that repeats a stored one."""
-    return _LEVELS.get(comparison)
+def _of_independent_samples(columns: Columns, rows: Ints, weights: Floats, covariates: list[str]) -> Design:
+    """Return the design that takes no account of subjects, and say how it differs from what the call names."""
+    if columns.added:
+        logger.warning("Adjusting for %s too, as the test of an interaction has to.", listing(columns.added))
+    for sentence in columns.coded:
+        logger.warning("%s. If they are groups, make it a factor with .astype('category'), or --factor.", sentence)
+    model = _model(columns.matrix.to_numpy(), len(columns.tested), weights)
+    return Design(
+        model=model,
+        rows=rows,
+        pools=None,
+        comparison="samples",
+        terms=columns.tested,
+        contrast=columns.contrast,
+        variables=columns.variables,
+        row_variables=columns.variables,
+        independent=model,
+        groups=_groups(columns.variables),
+        covariates=covariates + columns.added,
+        coded=columns.coded,
+    )
 
 
 def build_design(
@@ -228,53 +270,70 @@ def build_design(
     correlated: bool = False,
     screen: bool = True,
     empty: Bools | None = None,
+    needs_variable: bool = True,
 ) -> Design:
-    """Build a design. With ``correlated``, subjects stay in the model, for the caller to fit their correlation.
+    """Choose the samples, code the terms, and check that the model can be fitted and tested.
 
-    A sample needs the columns in ``also`` too, and is dropped if it is ``empty`` of values. ``screen`` looks for
-    missing-value codes, which is of no use for a design that has been tested already.
+    Parameters
+    ----------
+    samples
+        Where columns are looked up.
+    variable, covariates, contrast, subject, weights, comparison
+        A tool's arguments.
+    also
+        Further ``obs`` columns that a sample has to have.
+    calibrated
+        Whether the test needs each group's own variance, which a single sample does not show.
+    correlated
+        Whether the caller fits the correlation within subjects. The model then only marks them.
+    screen
+        Whether to look for missing-value codes, which is of no use for a design that has been tested already.
+    empty
+        Which samples have no value at any probe.
+    needs_variable
+        If False, ``variable`` may be empty, for a design of the covariates and subjects alone.
     """
     check_choice("comparison", comparison or "within", ("within", "between"))
-    tested, adjusted = read_side(samples, variable), read_side(samples, covariates)
-    sample_weights = _read_weights(samples, weights)
+
+    # Look up every column that a sample has to have.
+    tested = read_side(samples, variable)
+    adjusted = read_side(samples, covariates)
+    if needs_variable and not tested.terms:
+        raise ValueError("Give a variable to test.")
+    sample_weights = read_weights(samples, weights)
     subjects = None if subject is None else blank_as_missing(samples.column(subject))
-    others = [blank_as_missing(samples.column(name)) for name in also] + ([] if subjects is None else [subjects])
-    table = pd.concat([tested.table, adjusted.table, sample_weights, *others], axis=1)
-    rows = _usable_rows(table)
-    if empty is not None:
-        rows = _with_values(rows, empty, table.index)
+    others = [blank_as_missing(samples.column(name)) for name in also]
     if subjects is not None:
-        check_spelling(subjects.iloc[rows])
-        subjects = subjects.astype(object).map(label)
-        rows = rows[np.argsort(subjects.to_numpy(str)[rows], kind="stable")]
-        subjects = subjects.iloc[rows]
+        others.append(subjects)
+    required = pd.concat([tested.table, adjusted.table, sample_weights, *others], axis=1)
 
-    columns, row_weights = build_columns(tested, adjusted, rows, *contrast), sample_weights.to_numpy()[rows]
-    for _, column in table.iloc[rows].items() if screen else ():
-        check_column(column, list(dict.fromkeys(taken_as_is(samples.adata, samples.data))))
-    _check_rank(columns.matrix)
-    model = _model(columns.matrix.to_numpy(), len(columns.tested), row_weights)
-    variables, named = columns.variables, as_list(covariates) + columns.added
-    if columns.added:
-        logger.warning("Adjusting for %s too, as the test of an interaction has to.", listing(columns.added))
-    for coded in columns.coded:
-        logger.warning("%s. If they are groups, make it a factor with .astype('category'), or --factor.", coded)
-    described = columns.tested, columns.contrast, variables, variables
-    design = Design(model, rows, None, "samples", *described, model, _groups(variables), named, columns.coded)
-    if subjects is not None and not subjects.is_unique:
-        bounds = bounds_of(np.diff(pd.factorize(subjects)[0]) == 0)
-        if correlated and comparison is None:
-            return replace(design, model=model._replace(subjects=bounds), comparison="correlated samples")
-        return _with_subjects(design, columns, row_weights, subjects, bounds, comparison)
-    if comparison == "within" or (comparison and subject is None):
-        raise ValueError(f"comparison={comparison!r} needs subject=, and subjects that have several samples.")
+    # Keep the samples that have them all.
+    rows = complete_rows(required)
+    if empty is not None:
+        rows = without_empty(rows, empty, required.index)
+    if subjects is not None:
+        rows, subjects = ordered_by_subject(rows, subjects)
+    row_weights = sample_weights.to_numpy()[rows]
 
-    basis = complete_basis(model)
-    if calibrated and basis.counts[N_EXACT]:
-        alone = (basis.inflation == 0) & (np.abs(basis.q[-model.n_tested :]) > 1e-6).any(axis=0)
-        raise ValueError(
-            f"{design.contrast} rests on the single samples {listing(design.variables.index[alone])}, and one sample "
-            "does not show how much its group varies. Drop or merge that level, or choose two others with group= and "
-            "reference=."
-        )
-    return design
+    # Code the terms on those samples, as if they were independent.
+    columns = build_columns(tested, adjusted, rows, contrast.group, contrast.reference)
+    if screen:
+        real_values = list(dict.fromkeys(taken_as_is(samples.adata, samples.data)))
+        for _, column in required.iloc[rows].items():
+            check_column(column, real_values)
+    check_rank(columns.matrix)
+    design = _of_independent_samples(columns, rows, row_weights, as_list(covariates))
+
+    if subjects is None or subjects.is_unique:
+        # Subjects of one sample each can still be compared with each other.
+        if comparison == "within" or (comparison == "between" and subjects is None):
+            raise ValueError(f"comparison={comparison!r} needs subject=, and subjects that have several samples.")
+        if calibrated:
+            _refuse_single_samples(design)
+        return design
+
+    bounds = bounds_of(np.diff(pd.factorize(subjects)[0]) == 0)
+    if correlated and comparison is None:
+        return replace(design, model=design.model._replace(subjects=bounds), comparison="correlated samples")
+    repeats = _Repeats(columns.matrix.to_numpy(), len(columns.tested), row_weights, subjects, bounds)
+    return _with_subjects(design, repeats, comparison)

@@ -10,7 +10,11 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Term
 from formulaic.utils.code import sanitize_variable_names
 
-MAX_LENGTH, MAX_TERMS, MAX_DEGREE, MAX_BASIS = 2000, 1000, 6, 100
+# The limits on a formula's characters, its terms, the variables of an interaction, and the columns of a spline.
+MAX_LENGTH = 2000
+MAX_TERMS = 1000
+MAX_DEGREE = 6
+MAX_BASIS = 100
 
 _BASES = ("bs", "cr", "cc", "poly")
 _FUNCTIONS = (
@@ -23,15 +27,23 @@ _ARITHMETIC = (
 )
 
 
+def is_column(factor: Factor) -> bool:
+    """Say whether a factor is a column's name, and not an expression such as ``log(age)``."""
+    return factor.eval_method is Factor.EvalMethod.LOOKUP
+
+
 def _size(node: ast.AST) -> float:
     """Bound the constants of an expression and what arithmetic makes of them. A variable, being floats, counts as 1."""
     if isinstance(node, ast.Constant):
         return abs(node.value) if isinstance(node.value, int | float) else 1.0
     if isinstance(node, ast.BinOp):
-        left, right = (max(_size(side), 1.0) for side in (node.left, node.right))
-        if isinstance(node.op, ast.LShift) or any(map(_repeats, (node.left, node.right))):
+        left = max(_size(node.left), 1.0)
+        right = max(_size(node.right), 1.0)
+        if isinstance(node.op, ast.LShift) or _repeats(node.left) or _repeats(node.right):
             return math.inf
-        return math.pow(left, right) if isinstance(node.op, ast.Pow) else max(float(left) * right, left + right)
+        if isinstance(node.op, ast.Pow):
+            return math.pow(left, right)
+        return max(float(left) * right, left + right)
     return max(map(_size, ast.iter_child_nodes(node)), default=1.0)
 
 
@@ -52,33 +64,42 @@ def _names_in(node: ast.AST, formula: str) -> list[str]:
         raise ValueError(
             f"{formula!r} uses {ast.unparse(node)}; a formula may use arithmetic and {', '.join(_FUNCTIONS)}."
         )
-    return (
-        [node.id] if isinstance(node, ast.Name) else [name for child in children for name in _names_in(child, formula)]
-    )
+    if isinstance(node, ast.Name):
+        return [node.id]
+    return [name for child in children for name in _names_in(child, formula)]
 
 
 def _count_terms(node: Any) -> float:
     """Bound the terms that formulaic would make of a parsed formula, before it merges those that are the same."""
     if not isinstance(node, ASTNode):
         return 1.0
-    counts, symbol = [_count_terms(part) for part in node.args], node.operator.symbol
+    counts = [_count_terms(part) for part in node.args]
+    symbol = node.operator.symbol
     if symbol in ("**", "^"):
         power = str(node.args[1])
         return math.pow(max(counts[0], 2), int(power) if power.isdigit() else 1)
-    return math.prod(counts) * (symbol in (":", "*")) + sum(counts) * (symbol != ":")
+    if symbol == ":":
+        return math.prod(counts)
+    if symbol == "*":
+        # a * b is a + b + a:b.
+        return sum(counts) + math.prod(counts)
+    return sum(counts)
 
 
 def _terms(text: str) -> tuple[list[Term], list[str]]:
+    """Parse a formula, and raise OverflowError if it is past a limit."""
     if _count_terms(DefaultFormulaParser().get_ast(text)) > MAX_TERMS:
         raise OverflowError
     formula = Formula(text)
     if not isinstance(formula, SimpleFormula):
         raise ValueError(f"{text!r} must be one sum of terms, such as '~ age + sex'.")
-    terms, names = [term for term in formula if term.degree], []
+    terms = [term for term in formula if term.degree]
     if max((term.degree for term in terms), default=0) > MAX_DEGREE:
         raise OverflowError
+
+    names = []
     for factor in (factor for term in terms for factor in term.factors):
-        if factor.eval_method is Factor.EvalMethod.LOOKUP:
+        if is_column(factor):
             names.append(factor.expr)
         else:
             aliases: dict[str, str] = {}

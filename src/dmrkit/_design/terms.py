@@ -1,38 +1,33 @@
 """Turn the names and formulas of a call into the columns of a design matrix."""
 
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from formulaic import SimpleFormula
-from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
-from scipy import linalg
 
 from dmrkit._core.container import Samples
-from dmrkit._design.formulas import parse
+from dmrkit._design.formulas import is_column, parse
+from dmrkit._design.fractions import exact_fractions, implied_fractions
+from dmrkit._design.matrix import check_widths, evaluate, new_directions
 from dmrkit._design.variables import as_variable, blank_as_missing, find_level
+from dmrkit._kernels.jit import Ints
 from dmrkit._utils.checks import check_unique
 from dmrkit._utils.text import listing
 
 type Names = str | Sequence[str]
 
-# Keeps a column's name from being taken for the intercept, a number or a function.
-_MARK = "\N{INVISIBLE SEPARATOR}"
-_INTERCEPT = Term([Factor("1", eval_method="literal")])
-# Fractions that were saved with three decimals still sum to 1 within this.
-_ROUNDED_SUM = 0.005
-_ROUNDED_ZERO = 1e-7
 _MOST_CODES = 9
 
 
 def as_list(names: Names | None) -> list[str]:
     """Return one name, several or none as a list."""
-    listed = [] if names is None else [names] if isinstance(names, str) else list(names)
+    if names is None:
+        return []
+    listed = [names] if isinstance(names, str) else list(names)
     if isinstance(names, pd.Series | pd.DataFrame) or not all(isinstance(name, str) for name in listed):
         raise TypeError("Variables and covariates are given by name. Put the values in obs first.")
     return [str(name) for name in listed]
@@ -46,80 +41,49 @@ class Side:
     table: pd.DataFrame
     has_formula: bool
     sources: list[list[str]]
-    """The columns that were given by name: those of each ``obsm`` entry, and those of ``obs``."""
+    """The columns that were given by name: those of each ``obsm`` entry, and those of ``obs``.
 
-
-def _exact_fractions(table: pd.DataFrame) -> pd.DataFrame:
-    """Return any fractions in which a solver has left traces of zeros, without them. They would pass for variation."""
-    numbers = table.select_dtypes("floating")
-    traces = (numbers.abs() < _ROUNDED_ZERO) & (numbers != 0)
-    if not traces.any(axis=None):
-        return table[[]]
-    cleaned = table.assign(**numbers.mask(traces, 0.0))
-    # A measurement may well be this small.
-    return cleaned[_fractions_among(cleaned.dropna())]
+    Fractions of a whole are sought within each of these sets.
+    """
 
 
 def read_side(samples: Samples, names: Names | None) -> Side:
     """Look up names, and parse the entries that start with ``~``."""
     terms: list[Term] = []
     columns: dict[str, pd.Series] = {}
-    sources: dict[str | None, list[str]] = {}
-    formulas = [name for name in as_list(names) if name.startswith("~") and not samples.has_column(name)]
+    by_source: dict[str | None, list[str]] = {}
+    has_formula = False
     for name in as_list(names):
-        if name in formulas:
+        in_obs = samples.has_column(name)
+        if name.startswith("~") and not in_obs:
+            has_formula = True
             parsed, used = parse(name)
             terms += parsed
             columns |= {column: samples.column(column) for column in used}
         else:
-            table = samples.table(name)
-            terms += [Term([Factor(column, eval_method="lookup")]) for column in table]
-            columns |= {str(column): values for column, values in table.items()}
-            sources.setdefault(None if samples.has_column(name) else name, []).extend(table)
-    table = pd.DataFrame(
-        {name: blank_as_missing(column) for name, column in columns.items()}, index=samples.adata.obs_names
-    )
-    for source in filter(lambda names: len(names) > 1, sources.values()):
-        table = table.assign(**_exact_fractions(table[list(dict.fromkeys(source))]))
-    return Side(list(dict.fromkeys(terms)), table, bool(formulas), list(sources.values()))
+            named = samples.table(name)
+            terms += [Term([Factor(column, eval_method="lookup")]) for column in named]
+            columns |= {str(column): values for column, values in named.items()}
+            by_source.setdefault(None if in_obs else name, []).extend(named)
 
-
-def _are_fractions(parts: pd.DataFrame) -> bool:
-    """Say whether columns sum to 1 or to 100, and are not just the indicators of a factor."""
-    whole = any(np.allclose(parts.sum(axis=1), total, rtol=_ROUNDED_SUM) for total in (1, 100))
-    return whole and parts.any().sum() > 1 and not parts.isin([0, 1]).all(axis=None)
-
-
-def _fractions_among(table: pd.DataFrame) -> list[str]:
-    """Return the columns that are fractions of a whole, if there are any."""
-    parts = table.select_dtypes("number").astype(float)
-    parts = parts.loc[:, ((parts >= 0) & (parts <= 100)).all()]
-    if not parts.empty and not _are_fractions(parts):
-        # Among other covariates, the fractions are those that a fit of the constant needs.
-        weights = np.linalg.lstsq(parts.to_numpy(), np.ones(len(parts)))[0]
-        parts = parts.loc[:, (weights > weights.max() / 2) | ~parts.any()]
-    return list(parts) if _are_fractions(parts) else []
-
-
-def _implied_fractions(table: pd.DataFrame) -> list[str]:
-    """If columns are fractions of a whole, return the largest, and any that are too rare to add to the others."""
-    if table.shape[1] < 2 or not (fractions := _fractions_among(table)):
-        return []
-    parts = table[fractions].astype(float)
-    largest = parts.mean().idxmax()
-    others = parts.drop(columns=largest)
-    r, order = linalg.qr(others - others.mean(), mode="r", pivoting=True)
-    return [largest, *others.columns[order[np.count_nonzero(np.abs(np.diag(r)) > 1e-9) :]]]
+    cleaned = {name: blank_as_missing(column) for name, column in columns.items()}
+    table = pd.DataFrame(cleaned, index=samples.adata.obs_names)
+    sources = [list(dict.fromkeys(source)) for source in by_source.values()]
+    for source in sources:
+        if len(source) > 1:
+            table = table.assign(**exact_fractions(table[source]))
+    return Side(list(dict.fromkeys(terms)), table, has_formula, sources)
 
 
 @dataclass(frozen=True)
 class Columns:
-    """A design matrix whose last ``len(tested)`` columns are tested."""
+    """A design matrix: the intercept, the other nuisance columns, and last the tested ones, if there are any."""
 
     matrix: pd.DataFrame
     tested: list[str]
     """Short names of the tested columns."""
     contrast: str
+    """What is tested, in words."""
     variables: pd.DataFrame
     """The tested variables, as numbers or levels."""
     added: list[str]
@@ -129,93 +93,54 @@ class Columns:
 
 
 def _codes(column: pd.Series) -> str:
-    """List the values of a column that has only a few whole numbers, as a category's codes are."""
-    values = np.unique(column) if column.dtype == float else np.empty(0)
-    few = 2 < len(values) <= min(_MOST_CODES, len(column) / 2) and values[0] >= 0 and values[-1] <= _MOST_CODES
-    return ", ".join(f"{value:g}" for value in values) if few and not (values % 1).any() else ""
+    """List the values of a column that has only a few small whole numbers, as a category's codes are."""
+    if column.dtype != float:
+        return ""
+    values = np.unique(column)
+    few = 2 < len(values) <= min(_MOST_CODES, len(column) / 2)
+    if not few or values[0] < 0 or values[-1] > _MOST_CODES or (values % 1).any():
+        return ""
+    return ", ".join(f"{value:g}" for value in values)
 
 
 def without_codes(contrast: str) -> str:
-    """Return a contrast as it is in any sample of the variable."""
+    """Return a contrast without its list of a variable's values, which may differ between sets of samples."""
     return re.sub(r" \([\d, ]+ as a number\)", "", contrast)
 
 
-def _describe(variables: pd.DataFrame, terms: list[Term], group: str | None) -> str:
-    words = []
-    for term in map(str, terms):
-        name = term.strip("`")
-        if name not in variables:
-            words.append(term)
-        elif isinstance(variables[name].dtype, pd.CategoricalDtype):
-            baseline, *others = variables[name].cat.categories
-            words.append(f"{name}: {group or ', '.join(others)} vs {baseline}")
-        else:
-            codes = _codes(variables[name])
-            words.append(f"per unit of {name}" + f" ({codes} as a number)" * bool(codes))
-    return "; ".join(words)
+def _coded_as_numbers(terms: list[Term], data: pd.DataFrame) -> list[str]:
+    """Return a sentence for each column that may be a category, and is fitted as a number."""
+    names = [factor.expr for term in terms for factor in term.factors if is_column(factor)]
+    codes = {name: _codes(data[name]) for name in names}
+    return [f"{name} has the values {values}, and is fitted as a number" for name, values in codes.items() if values]
+
+
+def _in_words(term: Term, variables: pd.DataFrame, group: str | None) -> str:
+    """Describe the contrast that a tested term makes."""
+    name = str(term).strip("`")
+    if name not in variables:
+        return str(term)
+    if isinstance(variables[name].dtype, pd.CategoricalDtype):
+        baseline, *others = variables[name].cat.categories
+        return f"{name}: {group or ', '.join(others)} vs {baseline}"
+    codes = _codes(variables[name])
+    return f"per unit of {name} ({codes} as a number)" if codes else f"per unit of {name}"
 
 
 def _lower_orders(tested: list[Term], covariates: list[Term]) -> list[Term]:
     """Return the terms that the tested interactions are built from, and that the model lacks."""
-    parts = (
-        Term(list(factors))
-        for term in tested
-        for degree in range(1, term.degree)
-        for factors in combinations(term.factors, degree)
-    )
+    parts: list[Term] = []
+    for term in tested:
+        for degree in range(1, term.degree):
+            parts += [Term(list(factors)) for factors in combinations(term.factors, degree)]
     return [term for term in dict.fromkeys(parts) if term not in tested and term not in covariates]
 
 
 def _as_argument(term: Term) -> str:
-    looked_up = [factor.eval_method is Factor.EvalMethod.LOOKUP for factor in term.factors]
-    if looked_up == [True]:
+    """Return a term as it would be written in ``covariates=``."""
+    if len(term.factors) == 1 and is_column(term.factors[0]):
         return str(term.factors[0].expr)
-    return "~ " + ":".join(f"`{f.expr}`" if quote else f.expr for f, quote in zip(term.factors, looked_up, strict=True))
-
-
-def _marked(factor: Factor) -> Factor:
-    looked_up = factor.eval_method is Factor.EvalMethod.LOOKUP
-    return Factor(_MARK + factor.expr + _MARK, eval_method="lookup") if looked_up else factor
-
-
-def _evaluate(terms: list[Term], data: pd.DataFrame) -> tuple[pd.DataFrame, list[list[int]]]:
-    """Return the design matrix, which starts with the intercept, and the positions of each term's columns."""
-    marked = [Term([_marked(factor) for factor in term.factors]) for term in terms]
-    formula = SimpleFormula([_INTERCEPT, *marked], _ordering="degree")
-    try:
-        with np.errstate(all="ignore"):
-            matrix = formula.get_model_matrix(
-                data.join(data.add_prefix(_MARK).add_suffix(_MARK)), context={}, na_action="ignore"
-            )
-    except FormulaicError as error:
-        raise ValueError(f"Cannot evaluate the formula: {str(error).replace(_MARK, '')}") from error
-    table = pd.DataFrame(matrix.to_numpy(float), data.index, matrix.columns.str.replace(_MARK, ""))
-    if not (finite := np.isfinite(table.to_numpy())).all():
-        raise ValueError(
-            f"{listing(table.columns[~finite.all(axis=0)])} is not finite for "
-            f"{listing(data.index[~finite.all(axis=1)])}."
-        )
-    return table, [list(matrix.model_spec.term_indices[term]) for term in marked]
-
-
-def _check_widths(terms: list[Term], data: pd.DataFrame) -> None:
-    """Refuse an interaction that has more columns than there are samples, before it is built."""
-    for term in terms:
-        widths = (len(_evaluate([Term([factor])], data)[1][0]) for factor in term.factors)
-        if term.degree > 1 and (width := math.prod(widths)) >= len(data):
-            raise ValueError(
-                f"{str(term)!r} has {width:,} columns and there are only {len(data)} usable samples, which leaves no "
-                "residual degrees of freedom."
-            )
-
-
-def _new_directions(matrix: pd.DataFrame, given: list[int], extra: list[int]) -> list[int]:
-    """Return those of the ``extra`` columns that the ``given`` ones do not span, as a spline spans its variable."""
-    columns, kept = matrix.to_numpy() / np.linalg.norm(matrix, axis=0).clip(1e-300), list(given)
-    for j in extra:
-        left = columns[:, j] - columns[:, kept] @ np.linalg.lstsq(columns[:, kept], columns[:, j])[0]
-        kept += [j] * bool(np.linalg.norm(left) > 1e-9)
-    return kept[len(given) :]
+    return "~ " + ":".join(f"`{factor.expr}`" if is_column(factor) else factor.expr for factor in term.factors)
 
 
 def _declared_factors(terms: list[Term]) -> set[str]:
@@ -224,69 +149,98 @@ def _declared_factors(terms: list[Term]) -> set[str]:
     return {match[1].strip() for match in matches if match}
 
 
-def build_columns(variable: Side, covariates: Side, rows: np.ndarray, group: object, reference: object) -> Columns:
+def _numbers_and_levels(
+    variable: Side, covariates: Side, rows: Ints, implied: list[str], *, levels_are_named: bool
+) -> pd.DataFrame:
+    """Return each sample column that the terms use, as floats or as a categorical."""
+    declared = _declared_factors([*covariates.terms, *variable.terms])
+
+    def is_declared(column: pd.Series) -> bool:
+        # Numbers stay numbers here, since another term of the formula may use them so.
+        return column.name in declared and not pd.api.types.is_numeric_dtype(column)
+
+    typed: dict[Hashable, pd.Series] = {}
+    for name, column in covariates.table.iloc[rows].items():
+        if name in implied:
+            # It is not fitted, so it may be constant.
+            typed[name] = column.astype(float)
+        else:
+            typed[name] = as_variable(column, tested=False, as_levels=is_declared(column))
+
+    for name, column in variable.table.iloc[rows].items():
+        # A tested column of zeros and ones marks two groups, unless another term may need it as a number.
+        is_indicator = not variable.has_formula and name not in typed and bool(column.isin([0, 1]).all())
+        as_levels = levels_are_named or is_indicator or is_declared(column)
+        typed[name] = as_variable(column, tested=True, as_levels=as_levels)
+    return pd.DataFrame(typed, index=covariates.table.index[rows])
+
+
+def _order_levels(column: pd.Series, group: object, reference: object) -> tuple[pd.Series, str | None]:
+    """Put the baseline first, and the level of ``group`` last, where the tested columns are. Return that level too."""
+    levels = list(column.cat.categories)
+    tested_level = None if group is None else find_level(column, "group", group)
+    if reference is None:
+        reference = next(level for level in levels if level != tested_level)
+    baseline = find_level(column, "reference", reference)
+    if tested_level == baseline:
+        raise ValueError(f"group= and reference= are both {tested_level!r}.")
+
+    order = [baseline, *(level for level in levels if level not in (baseline, tested_level))]
+    if tested_level is not None:
+        order.append(tested_level)
+    return column.cat.reorder_categories(order), tested_level
+
+
+def build_columns(variable: Side, covariates: Side, rows: Ints, group: object, reference: object) -> Columns:
     """Code the terms on the samples in ``rows``. With ``group``, the variable's other levels become covariates."""
-    if shared := [term for term in variable.terms if term in covariates.terms]:
+    shared = [term for term in variable.terms if term in covariates.terms]
+    if shared:
         raise ValueError(f"{listing(shared)} cannot be both tested and a covariate.")
-    if not variable.terms:
-        raise ValueError("Give a variable to test.")
-    plain = not variable.has_formula
-    chosen = group is not None or reference is not None
-    if chosen and not (plain and len(variable.terms) == 1):
+    levels_are_named = group is not None or reference is not None
+    if levels_are_named and (variable.has_formula or len(variable.terms) != 1):
         raise ValueError(
             "group= and reference= apply to a single variable. For several, order each one's categories, baseline "
             "first."
         )
 
+    # Fractions of a whole sum to the intercept, so those that the others imply are left out of the matrix.
     adjusted = covariates.table.iloc[rows]
-    implied = [
-        name for source in covariates.sources for name in _implied_fractions(adjusted[list(dict.fromkeys(source))])
-    ]
-    factors = _declared_factors([*covariates.terms, *variable.terms])
+    implied = [name for source in covariates.sources for name in implied_fractions(adjusted[source])]
 
-    def is_factor(column: pd.Series) -> bool:
-        # Numbers stay numbers here, since another term of the formula may use them so.
-        return column.name in factors and not pd.api.types.is_numeric_dtype(column)
+    data = _numbers_and_levels(variable, covariates, rows, implied, levels_are_named=levels_are_named)
+    tested_level = None
+    if levels_are_named:
+        name = variable.table.columns[0]
+        data[name], tested_level = _order_levels(data[name], group, reference)
 
-    frame = {
-        name: column.astype(float)
-        if name in implied
-        else as_variable(column, tested=False, as_levels=is_factor(column))
-        for name, column in adjusted.items()
-    }
-    for name, column in variable.table.iloc[rows].items():
-        indicator = plain and name not in frame and column.isin([0, 1]).all()
-        frame[name] = as_variable(column, tested=True, as_levels=chosen or bool(indicator) or is_factor(column))
-    first = variable.table.columns[0]
-    if chosen:
-        levels = list(frame[first].cat.categories)
-        level = None if group is None else find_level(frame[first], "group", group)
-        default = next(x for x in levels if x != level)
-        baseline = find_level(frame[first], "reference", default if reference is None else reference)
-        if level == baseline:
-            raise ValueError(f"group= and reference= are both {level!r}.")
-        # The chosen level goes last, where the tested columns are.
-        frame[first] = frame[first].cat.reorder_categories(sorted(levels, key=lambda x: (x != baseline) + (x == level)))
-        group = level
+    # An interaction is tested given its main effects, whether or not they were named as covariates.
+    lower_terms = _lower_orders(variable.terms, covariates.terms)
+    terms = [*covariates.terms, *lower_terms, *variable.terms]
+    check_widths(terms, data)
+    matrix, positions = evaluate(terms, data)
 
-    data, lower = pd.DataFrame(frame), _lower_orders(variable.terms, covariates.terms)
-    terms = [*covariates.terms, *lower, *variable.terms]
-    _check_widths(terms, data)
-    matrix, positions = _evaluate(terms, data)
-    of_term = dict(zip(terms, positions, strict=True))
-    tested = [index for term in variable.terms for index in of_term[term]]
-    tested = tested if group is None else tested[-1:]
-    if not tested:
+    # Sort the matrix's columns into three sets: tested, of the lower-order terms, and given as covariates.
+    tested = [position for term in variable.terms for position in positions[term]]
+    if tested_level is not None:
+        tested = tested[-1:]
+    if variable.terms and not tested:
         raise ValueError(f"The covariates already span {listing(variable.terms)}, so nothing is left to test.")
-    extra = [index for term in lower for index in of_term[term]]
-    given = [j for j, name in enumerate(matrix.columns) if j not in tested + extra and not (j and name in implied)]
-    extra = _new_directions(matrix, given, extra)
-    added = [_as_argument(term) for term in lower if set(of_term[term]) & set(extra)]
-    names = [str(name).replace("[T.", "[").replace("/", "_") for name in matrix.columns[tested]]
-    check_unique(pd.Index(names), "The tested terms, in which '/' is stored as '_',")
+    lower = [position for term in lower_terms for position in positions[term]]
+    given = [0]  # the intercept
+    for position in range(1, matrix.shape[1]):
+        if position not in tested + lower and matrix.columns[position] not in implied:
+            given.append(position)
+    lower = new_directions(matrix, given, lower)
+
+    # formulaic writes a level as "er[T.positive]", and a stored column's name cannot have a slash.
+    tested_names = [str(name).replace("[T.", "[").replace("/", "_") for name in matrix.columns[tested]]
+    check_unique(pd.Index(tested_names), "The tested terms, in which '/' is stored as '_',")
     variables = data[variable.table.columns]
-    contrast = _describe(variables, variable.terms, None if group is None else str(group))
-    plainly = [f.expr for term in terms for f in term.factors if f.eval_method is Factor.EvalMethod.LOOKUP]
-    codes = {name: _codes(data[name]) for name in plainly}
-    coded = [f"{name} has the values {own}, and is fitted as a number" for name, own in codes.items() if own]
-    return Columns(matrix.iloc[:, given + extra + tested], names, contrast, variables, added, coded)
+    return Columns(
+        matrix=matrix.iloc[:, given + lower + tested],
+        tested=tested_names,
+        contrast="; ".join(_in_words(term, variables, tested_level) for term in variable.terms),
+        variables=variables,
+        added=[_as_argument(term) for term in lower_terms if set(positions[term]) & set(lower)],
+        coded=_coded_as_numbers(terms, data),
+    )

@@ -63,16 +63,12 @@ def _are_labels(column: pd.Series, levels: pd.Series) -> bool:
     return are_plain_labels(str(column.name), levels)
 
 
-def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> None:
-    """Raise for a measurement that would be fitted as a factor. ``as_levels`` says that the call asks for one."""
-    labels = [label(level) for level in column.unique()]
-    if not any(re.search(r"\d", text) for text in labels):
-        return
-    levels = pd.Series(labels)
-    numeric = pd.to_numeric(levels.str.strip().str.replace(",", "."), errors="coerce").notna()
-    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
-        return
-    first = ", after replacing its decimal commas by points" if levels[numeric].str.contains(",").any() else ""
+def _check_bare_numbers(
+    column: pd.Series, levels: pd.Series, numeric: pd.Series, *, tested: bool, as_levels: bool
+) -> None:
+    """Raise for numbers that are stored as text, or that a few stray words have made text."""
+    has_commas = levels[numeric].str.contains(",").any()
+    first = ", after replacing its decimal commas by points" if has_commas else ""
     fix = (
         f"If it is a measurement, convert it with pandas.to_numeric{first}. If these are labels, as of pairs or doses, "
         "make it an ordered Categorical."
@@ -82,33 +78,60 @@ def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> N
             f"{column.name!r} holds numbers, but is text because of {listing(levels[~numeric])}. Set that to NaN. {fix}"
         )
     are_labels = as_levels or _are_labels(column, levels)
-    if numeric.all() and (not are_labels or (tested and len(levels) > _MAX_NUMBERED_LEVELS)):
+    too_many_to_test = tested and len(levels) > _MAX_NUMBERED_LEVELS
+    if numeric.all() and (not are_labels or too_many_to_test):
         raise ValueError(
             f"{column.name!r} holds {len(levels)} different numbers as text or categories, such as {levels[0]!r}. {fix}"
         )
-    # GEO writes a characteristic with its name, as in "age: 50".
+
+
+def _check_named_numbers(column: pd.Series, levels: pd.Series) -> None:
+    """Raise for numbers that follow their name, as GEO writes a characteristic: "age: 50"."""
     named = levels.str.extract(_NAMED_NUMBER).dropna()
-    if len(named) > len(levels) / 2 and named["name"].nunique() == 1:
-        name = named["name"].iloc[0]
-        if not (as_levels or are_plain_labels(name, named["number"])):
-            raise ValueError(
-                f"{column.name!r} holds numbers after a name, such as {levels[named.index[0]]!r}, and would be a "
-                f"factor of {len(levels)} levels. Use a column of the numbers alone, as GEOquery's {name + ':ch1'!r} "
-                "is, or make it an ordered Categorical if these are labels."
-            )
-    # A few dates or doses can be batches or groups, but those have several samples each.
-    sparse, many = 2 * len(levels) > len(column), len(levels) > _MAX_NUMBERED_LEVELS
-    for pattern, what, suspect, conversion in (
-        (_DATE, "dates", sparse or (many and tested), "days or years, with pandas.to_datetime"),
-        (_QUANTITY, "numbers with units or signs", sparse or many, "plain numbers"),
-    ):
+    if len(named) <= len(levels) / 2 or named["name"].nunique() != 1:
+        return
+    name = named["name"].iloc[0]
+    if not are_plain_labels(name, named["number"]):
+        raise ValueError(
+            f"{column.name!r} holds numbers after a name, such as {levels[named.index[0]]!r}, and would be a "
+            f"factor of {len(levels)} levels. Use a column of the numbers alone, as GEOquery's {name + ':ch1'!r} "
+            "is, or make it an ordered Categorical if these are labels."
+        )
+
+
+def _check_dates_and_quantities(column: pd.Series, levels: pd.Series, numeric: pd.Series, *, tested: bool) -> None:
+    """Raise for dates, or numbers with units. A few can be batches or doses, but those have several samples each."""
+
+    def refuse(pattern: str, what: str, conversion: str) -> None:
         written = levels[~numeric & levels.str.strip().str.fullmatch(pattern)]
-        if suspect and len(written) + numeric.sum() > len(levels) / 2 and len(written):
+        if len(written) and len(written) + numeric.sum() > len(levels) / 2:
             raise ValueError(
                 f"{column.name!r} holds {what} as text, such as {written.iloc[0]!r}, and would be a factor of "
                 f"{len(levels)} levels. Convert it to {conversion}, or make it an ordered Categorical if these are "
                 "labels."
             )
+
+    few_samples_each = 2 * len(levels) > len(column)
+    many_levels = len(levels) > _MAX_NUMBERED_LEVELS
+    if few_samples_each or (many_levels and tested):
+        refuse(_DATE, "dates", "days or years, with pandas.to_datetime")
+    if few_samples_each or many_levels:
+        refuse(_QUANTITY, "numbers with units or signs", "plain numbers")
+
+
+def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> None:
+    """Raise for a measurement that would be fitted as a factor. ``as_levels`` says that the call asks for one."""
+    labels = [label(level) for level in column.unique()]
+    if not any(re.search(r"\d", text) for text in labels):
+        return
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
+        return
+    levels = pd.Series(labels)
+    numeric = pd.to_numeric(levels.str.strip().str.replace(",", "."), errors="coerce").notna()
+    _check_bare_numbers(column, levels, numeric, tested=tested, as_levels=as_levels)
+    if not as_levels:
+        _check_named_numbers(column, levels)
+    _check_dates_and_quantities(column, levels, numeric, tested=tested)
 
 
 def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> pd.Series:
@@ -123,7 +146,8 @@ def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> 
         )
     if types.is_numeric_dtype(column) and not types.is_bool_dtype(column):
         numbers = column.astype(float)
-        if not (finite := np.isfinite(numbers)).all():
+        finite = np.isfinite(numbers)
+        if not finite.all():
             raise ValueError(
                 f"{column.name!r} is infinite for {listing(column.index[~finite])}. Set it to NaN to drop them."
             )
@@ -142,7 +166,8 @@ def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> 
 
 def find_level(column: pd.Series, argument: str, value: object) -> str:
     """Return the level that ``group=`` or ``reference=`` names."""
-    if (level := label(_composed(value))) not in column.cat.categories:
+    level = label(_composed(value))
+    if level not in column.cat.categories:
         raise ValueError(
             f"{argument}={value!r} is not a level of {column.name!r} among the usable samples: "
             f"{listing(column.cat.categories, limit=12)}."
