@@ -225,6 +225,7 @@ def prepare(
     weights: str | None = None,
     also: Sequence[str] = (),
     samples: Samples | None = None,
+    needs_variable: bool = True,
 ) -> Study:
     """Choose the samples, build and check the design, and return the study.
 
@@ -244,6 +245,8 @@ def prepare(
         Further ``obs`` columns that a sample has to have.
     samples
         Where columns are looked up, if not in the source.
+    needs_variable
+        If False, the question's variable may be empty, for a study of the covariates and subjects alone.
     """
     if not permutes_as_published:
         procedure.refuse_permutations_if_published(source.tool)
@@ -264,6 +267,7 @@ def prepare(
         calibrated=procedure.calibrated,
         correlated=consensus_as_published and not procedure.calibrated,
         empty=source.values(np.arange(source.adata.n_obs)).empty_samples(),
+        needs_variable=needs_variable,
     )
     logger.debug(
         "%s: %s, comparing %s (%d samples).", source.tool, design.contrast, design.comparison, len(design.rows)
