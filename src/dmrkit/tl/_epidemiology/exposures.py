@@ -1,19 +1,35 @@
-"""Many exposures against all probes: one pass finds the pairs that are worth a test, and each is then tested."""
+"""Many exposures against all probes: one pass finds the pairs that are worth a test, and each is then tested.
+
+The statistic of a pair is that of ``ewas``. Its null distribution need not be, because permuting all probes for each of
+a hundred exposures would take a hundred times as long as ``ewas``, and most exposures have no hit.
+
+1. Each exposure gets a first null distribution, from a few permutations of the study's sample of probes.
+2. The screen sets aside the pairs that are far from significant. The others are judged by that distribution.
+3. It shows the far tail only roughly, which would cost hits. So an exposure that may have any is permuted on all
+   probes, just as ``ewas`` does it, and gets the same p-values.
+4. The permutations of different exposures are unrelated, and so give no error rate for all of them together. The
+   p-values of all pairs are corrected by Bonferroni's or by Benjamini and Hochberg's rule.
+
+As published, there are no permutations, and the p-values are those of least squares.
+"""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.call import OnValues, Tool
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.study import Study, prepare, values_for
 from dmrkit._core.chunks import threads
-from dmrkit._core.container import Data, Samples, placed_var
+from dmrkit._core.container import Data, placed_var
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
 from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk
-from dmrkit._design.design import Level
+from dmrkit._design.design import Design, Level
 from dmrkit._design.terms import Names, as_list
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._inference import tails
@@ -24,199 +40,170 @@ from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scheme import enough_permutations
 from dmrkit._inference.scores import Scores
 from dmrkit._inference.tails import Correction
+from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import LinearFit
-from dmrkit._methods.shared.fitted import Fitted
-from dmrkit._methods.shared.method import Inference, check_inference
+from dmrkit._tuning import exposures as tuning
 from dmrkit._utils.checks import check_between, check_unique
 from dmrkit._utils.log import logger, progress, quietly
-from dmrkit._utils.seeds import Seed, as_seed
+from dmrkit._utils.seeds import Seed
 from dmrkit._utils.text import found_among
 from dmrkit.tl._epidemiology.screen import FullTests, Screen
 
-_STAND_IN = "\N{INVISIBLE SEPARATOR}"
-_FIRST_PERMUTATIONS = 63
 # Every pair with a false discovery rate below this is listed, whatever its p-value.
 _LISTED_FDR = 0.2
 
 
-class _WithStandIn(Samples):
-    """Has one more variable, which every sample has and which varies within and between subjects."""
+class _Exposure(NamedTuple):
+    """What the tests of one exposure need. It holds no values, since all exposures wait for the screen at once."""
 
-    def has_column(self, name: str) -> bool:
-        return name == _STAND_IN or super().has_column(name)
+    design: Design
+    model: Model
+    """The design's model, with any correlation within subjects."""
+    n_testable: int
+    """About how many probes can be tested."""
+    engine: Resampling | None = None
+    null: Null | None = None
+    """What the engine's permutations showed. As published, there is neither."""
 
-    def column(self, name: str) -> pd.Series:
-        if name != _STAND_IN:
-            return super().column(name)
-        names = self.adata.obs_names
-        return pd.Series(np.random.default_rng(0).random(len(names)), names.sort_values(), name=name)[names]
 
+class _Fits(NamedTuple):
+    """One exposure against some probes."""
 
-class _Tested(NamedTuple):
     fit: LinearFit
     z: Floats | None
+    """The size of the engine's statistic, if there is an engine."""
     effects: ProbeEffects
 
 
-@dataclass
-class _One(Fitted):
-    """One exposure's own samples and model."""
-
-    name = "exposures"
-    needs_coordinates = False
-    _: KW_ONLY
-    inference: Inference = "calibrated"
-    rng: int = 0
-
-    @property
-    def calibrated(self) -> bool:
-        return self.inference == "calibrated"
-
-    @property
-    def samples(self) -> Samples:
-        return _WithStandIn(self.data, self.adata)
-
-    def learn_null(self) -> FullTests:
-        """Learn the null distribution from the sampled probes, and return their tests.
-
-        The probes that pass the screen could not show it, as they are chosen for their tests.
-        """
-        self._engine: Resampling | None = None
-        self._null: Null | None = None
-        z = None
-        if self.calibrated:
-            self._engine = self.make_engine(_FIRST_PERMUTATIONS, self.rng)
-            z, self._null = Scores.of(self._engine, self.sample).test_each()
-        log_p = self._log_p(least_squares(self.model, self.sample), z)
-        columns, _, self._n_testable = self.probe_sample
-        # All exposures wait for the screen at once, and these would fill the memory.
-        del self.probe_sample, self.values
-        return FullTests(columns, log_p)
-
-    def _learn_whole_null(self) -> Floats:
-        """Learn the null distribution from all probes, just as ewas does, and return their log p-values."""
-        n_perms = enough_permutations(self._n_testable * self.model.n_tested)
-        self._engine = engine = self.make_engine(n_perms, self.rng)
-        columns = np.arange(self.adata.n_vars)
-        z, self._null = self.map_chunks(columns, lambda chunk: Scores.of(engine, chunk.scores).test_each())
-        return self._null.p_values(z, "fdr_bh").log_p
-
-    def _log_p(self, fit: LinearFit, z: Floats | None) -> Floats:
-        t = statistic(fit)
-        if self._null is None or z is None:
-            n_terms = self.model.n_tested
-            return tails.log_f_tail(t if n_terms > 1 else t**2, n_terms, fit.df)
-        return self._null.p_values(np.where(np.isnan(t), np.nan, z), "fdr_bh", 1).log_p
-
-    def _fit(self, columns: Ints) -> _Tested:
-        engine = self._engine
-
-        def work(chunk: Chunk) -> _Tested:
-            fit = least_squares(self.model, chunk.m_values, chunk.betas_if_any)
-            if chunk.reads:
-                fit = with_finite_t(fit, chunk.sds)
-            z = np.abs(Scores.of(engine, chunk.scores).observed.z[:, 0]) if engine else None
-            return _Tested(fit, z, own_effects(self.model, chunk, fit))
-
-        return self.map_chunks(columns, work)
-
-    def _may_have_hits(self, z: Floats) -> bool:
-        """Say whether ewas could find a hit among these. Far out, its p-values are no smaller than the normal tail."""
-        least_log_p = tails.log_chi2_tail(z**2, self.model.n_tested)
-        return bool((tails.adjust(least_log_p, "fdr_bh", self._n_testable) < tails.ALPHA).any())
-
-    def test(self, candidates: Ints, cut: float) -> pd.DataFrame:
-        """Test the probes whose p-value may be within ``cut``."""
-        # The first probe is always taken, so that there is a table even without candidates.
-        columns = np.union1d(candidates, [0])
-        tested = self._fit(columns)
-        if tested.z is not None and self._may_have_hits(tested.z):
-            # A sample of probes shows the far tail only roughly, which would cost hits.
-            columns = np.union1d(columns, np.flatnonzero(self._learn_whole_null() <= np.log(cut)))
-            tested = self._fit(columns)
-        fit, z, effects = tested
-        table = pd.DataFrame(
-            {"estimate": effects.estimate[:, 0], "se_ols": effects.error, "delta_beta": effects.delta_beta[:, 0]}
-        )
-        if self.model.n_tested > 1:
-            # A joint test has no single effect.
-            table[:] = np.nan
-        return table.assign(statistic=statistic(fit), log_p=self._log_p(fit, z), probe_id=self.adata.var_names[columns])
+def _design_of(base: Study, exposure: str) -> Design:
+    """Return the design of one exposure and the covariates, on the samples that have them."""
+    question = replace(base.question, variable=exposure)
+    try:
+        return prepare(base.source, question, base.procedure, needs_coordinates=False).design
+    except ValueError as error:
+        raise ValueError(f"For the exposure {exposure!r}: {error}") from error
 
 
-@dataclass
-class Exposures(OnValues, Tool):
-    """To be removed."""
+def _with_design(base: Study, design: Design) -> Study:
+    """Return the study of one exposure. What it reads is freed with it."""
+    study = replace(base, design=design, values=values_for(base.source, design))
+    # These are the same for any design, and finding them takes a pass over all probe ids.
+    study.sampled_columns = base.sampled_columns
+    return study
 
-    name = "exposures"
-    variables: Sequence[str]
-    _: KW_ONLY
-    key_added: str = "exposures"
-    covariates: Names = ()
-    subject: str | None = None
-    comparison: Level | None = None
-    inference: Inference = "calibrated"
-    correction: tails.Correction = "fdr_bh"
-    max_p: float = 0.001
-    rng: Seed = 0
 
-    def _call(self, variable: str, seed: int) -> _One:
-        names = ("covariates", "subject", "comparison", "inference", "layer", "scale", "mod", "n_jobs")
-        shared: dict[str, Any] = {name: getattr(self, name) for name in names}
-        call = _One(self.data, variable, rng=seed, **shared)
-        try:
-            with quietly():
-                _ = call.design
-        except ValueError as error:
-            raise ValueError(f"For the exposure {variable!r}: {error}" if variable != _STAND_IN else error) from error
-        return call
+def _log_p(exposure: _Exposure, fit: LinearFit, z: Floats | None) -> Floats:
+    """Return the log p-values of some probes: from the exposure's null distribution, or else of least squares."""
+    t_or_f = statistic(fit)
+    if exposure.null is None or z is None:
+        n_terms = exposure.model.n_tested
+        f = t_or_f if n_terms > 1 else t_or_f**2
+        return tails.log_f_tail(f, n_terms, fit.df)
+    # These probes were chosen for their tests, so their number says nothing of how many chances the null had.
+    return exposure.null.p_values(np.where(np.isnan(t_or_f), np.nan, z), "fdr_bh", n_places=1).log_p
 
-    def _test_pairs(self, calls: dict[str, _One], base: _One) -> tuple[pd.DataFrame, int]:
-        """Test every pair that may belong in the table. Return their tests, and the number of all pairs."""
-        sampled = []
-        for call in progress(calls.values(), "exposures", len(calls)):
-            call.sampled_columns = base.sampled_columns
-            sampled.append(call.learn_null())
-        screen = Screen.of(base, [call.design for call in calls.values()])
-        cut, candidates = screen.candidates(sampled, self.max_p, _LISTED_FDR)
 
-        tables = {}
-        n_failed = 0
-        for name, columns in progress(zip(list(calls), candidates, strict=True), "exposures", len(calls)):
-            # What a call has read is freed with it.
-            tables[name] = table = calls.pop(name).test(columns, cut)
-            failed = table.loc[table["log_p"].isna(), "probe_id"]
-            n_failed += int(failed.isin(self.adata.var_names[columns]).sum())
-        pairs = pd.concat(tables, names=["exposure"]).reset_index("exposure")
-        n_tests = screen.n_pairs - n_failed
-        return pairs.dropna(subset="log_p").sort_values(["log_p", "probe_id"], ignore_index=True), n_tests
+def _learn_from_sample(study: Study) -> tuple[_Exposure, FullTests]:
+    """Learn an exposure's first null distribution from the sampled probes, and return their tests too.
 
-    def compute(self) -> Result:
-        check_inference(self.inference, self.correction)
-        check_between("max_p", self.max_p, 1e-100, 1)
-        check_unique(pd.Index(names := as_list(self.variables)), "The exposures")
-        if not names:
-            raise ValueError("Name at least one exposure.")
-        seed = as_seed(self.rng)
-        base = self._call(_STAND_IN, seed)
-        calls = {name: self._call(name, seed) for name in names}
-        summary = pd.DataFrame({"contrast": [call.design.contrast for call in calls.values()]}, names)
-        summary["n_samples"] = [len(call.design.rows) for call in calls.values()]
-        # Each exposure's products are small, and BLAS's own threads would only wait for each other.
-        with threads(self.n_jobs):
-            pairs, n_tests = self._test_pairs(calls, base)
-        p_values = tails.corrected(pairs.pop("log_p").to_numpy(copy=True), self.correction, n_tests)
-        pairs.insert(1, "probe_id", pairs.pop("probe_id"))
-        pairs = pairs.assign(**p_values.columns).astype({"exposure": pd.CategoricalDtype(names)})
-        pairs = pairs[(pairs["pvalue"] <= self.max_p) | (pairs["fdr"] <= _LISTED_FDR)]
-        pairs = pairs.join(placed_var(self.adata).filter(COLUMNS), on="probe_id")
-        summary["n_hits"] = pairs["exposure"][pairs["padj"] < tails.ALPHA].value_counts()[names].to_numpy()
-        logger.info(
-            "exposures: %d tested: %s.", len(names), found_among(pairs["padj"], "pairs", self.correction, n_tests)
-        )
-        self.params |= {"rng": seed, "scale": base.values.scale}
-        return Result(details={"pairs": pairs, "exposures": summary, "n_tests": n_tests})
+    The probes that pass the screen could not show it, as they are chosen for their tests.
+    """
+    sample = study.probe_sample
+    exposure = _Exposure(study.design, study.model, sample.n_testable)
+    z = None
+    if study.calibrated:
+        engine = study.make_engine(tuning.FIRST_PERMUTATIONS)
+        z, null = Scores.of(engine, sample.rows).test_each()
+        exposure = exposure._replace(engine=engine, null=null)
+    log_p = _log_p(exposure, least_squares(study.model, sample.rows), z)
+    return exposure, FullTests(sample.columns, log_p)
+
+
+def _learn_from_all(study: Study, exposure: _Exposure) -> tuple[_Exposure, Floats]:
+    """Learn the null distribution from all probes, just as ewas does, and return their log p-values too."""
+    engine = study.make_engine(enough_permutations(exposure.n_testable * exposure.model.n_tested))
+    every_probe = np.arange(study.adata.n_vars)
+    z, null = study.map_chunks(every_probe, lambda chunk: Scores.of(engine, chunk.scores).test_each())
+    return exposure._replace(engine=engine, null=null), null.p_values(z, "fdr_bh").log_p
+
+
+def _fit(study: Study, exposure: _Exposure, columns: Ints) -> _Fits:
+    model = exposure.model
+    engine = exposure.engine
+
+    def fit_chunk(chunk: Chunk) -> _Fits:
+        fit = least_squares(model, chunk.m_values, chunk.betas_if_any)
+        if chunk.reads:
+            fit = with_finite_t(fit, chunk.sds)
+        z = None if engine is None else np.abs(Scores.of(engine, chunk.scores).observed.z[:, 0])
+        return _Fits(fit, z, own_effects(model, chunk, fit))
+
+    return study.map_chunks(columns, fit_chunk)
+
+
+def _may_have_hits(exposure: _Exposure, z: Floats) -> bool:
+    """Say whether ewas could find a hit among these. Far out, its p-values are no smaller than the normal tail."""
+    least_log_p = tails.log_chi2_tail(z**2, exposure.model.n_tested)
+    return bool((tails.adjust(least_log_p, "fdr_bh", exposure.n_testable) < tails.ALPHA).any())
+
+
+def _test_exposure(study: Study, exposure: _Exposure, candidates: Ints, cut: float) -> pd.DataFrame:
+    """Test the probes whose p-value may be within ``cut``."""
+    # The first probe is always taken, so that there is a table even without candidates.
+    columns = np.union1d(candidates, [0])
+    fit, z, effects = _fit(study, exposure, columns)
+    if z is not None and _may_have_hits(exposure, z):
+        exposure, log_p_of_all = _learn_from_all(study, exposure)
+        columns = np.union1d(columns, np.flatnonzero(log_p_of_all <= np.log(cut)))
+        fit, z, effects = _fit(study, exposure, columns)
+
+    table = pd.DataFrame(
+        {"estimate": effects.estimate[:, 0], "se_ols": effects.error, "delta_beta": effects.delta_beta[:, 0]}
+    )
+    if exposure.model.n_tested > 1:
+        # A joint test has no single effect.
+        table[:] = np.nan
+    table.insert(0, "probe_id", study.adata.var_names[columns])
+    return table.assign(statistic=statistic(fit), log_p=_log_p(exposure, fit, z))
+
+
+def _test_pairs(base: Study, designs: dict[str, Design], max_p: float) -> tuple[pd.DataFrame, int]:
+    """Test every pair that may belong in the table. Return their tests, best first, and the number of all pairs."""
+    learnt = {}
+    sampled = []
+    for name, design in progress(designs.items(), "exposures", len(designs)):
+        learnt[name], tests = _learn_from_sample(_with_design(base, design))
+        sampled.append(tests)
+
+    screen = Screen.of(base, list(designs.values()))
+    cut, candidates = screen.candidates(sampled, max_p, _LISTED_FDR)
+
+    tables = {}
+    n_tests = screen.n_pairs
+    for name, columns in progress(zip(designs, candidates, strict=True), "exposures", len(designs)):
+        # Taking an exposure out frees its permutations.
+        table = _test_exposure(_with_design(base, designs[name]), learnt.pop(name), columns, cut)
+        tables[name] = table
+        # The screen counted its candidates as tests, and some turn out to have none.
+        untested = table.loc[table["log_p"].isna(), "probe_id"]
+        n_tests -= int(untested.isin(base.adata.var_names[columns]).sum())
+
+    pairs = pd.concat(tables, names=["exposure"]).reset_index("exposure")
+    pairs = pairs.dropna(subset="log_p").sort_values(["log_p", "probe_id"], ignore_index=True)
+    return pairs.astype({"exposure": pd.CategoricalDtype(list(designs))}), n_tests
+
+
+def _summarise(designs: dict[str, Design], pairs: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each exposure."""
+    names = list(designs)
+    hits = pairs[pairs["padj"] < tails.ALPHA]
+    columns = {
+        "contrast": [design.contrast for design in designs.values()],
+        "n_samples": [len(design.rows) for design in designs.values()],
+        "n_hits": hits["exposure"].value_counts()[names].to_numpy(),
+    }
+    return pd.DataFrame(columns, index=names)
 
 
 def exposures(
@@ -240,8 +227,9 @@ def exposures(
     """Test many exposures against every probe, with one correction for all the pairs.
 
     Each exposure has a model of its own, with the covariates, on the samples that have it. The levels of a factor are
-    tested jointly. A quick screen sets aside the pairs of an exposure and a probe that are far from significant. The
-    others are tested as in :func:`ewas`, and an exposure that has hits there gets just the same p-values.
+    tested jointly. A quick screen sets aside the pairs of an exposure and a probe that are far from significant. By
+    default the others get the statistic of :func:`ewas`, and an exposure that has hits there gets just the same
+    p-values. Those of any other exposure may come from fewer permutations, of a sample of the probes.
 
     Parameters
     ----------
@@ -295,4 +283,39 @@ def exposures(
     >>> adata.uns["exposures"]["pairs"]["exposure"].iloc[0]  # of the most significant pair
     'group'
     """
-    return Exposures(**locals()).run()
+    check_between("max_p", max_p, 1e-100, 1)
+    names = as_list(variables)
+    check_unique(pd.Index(names), "The exposures")
+    if not names:
+        raise ValueError("Name at least one exposure.")
+    source = Source("exposures", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable=(), covariates=covariates, subject=subject, comparison=comparison)
+    procedure = Procedure(inference, correction, rng=rng)
+
+    # Each design would repeat the same warnings.
+    with quietly():
+        base = prepare(source, question, procedure, needs_coordinates=False, needs_variable=False)
+        designs = {name: _design_of(base, name) for name in names}
+
+    # Each exposure's products are small, and BLAS's own threads would only wait for each other.
+    with threads(n_jobs):
+        pairs, n_tests = _test_pairs(base, designs, max_p)
+
+    log_p = pairs.pop("log_p").to_numpy(copy=True)
+    pairs = pairs.assign(**tails.corrected(log_p, correction, n_tests).columns)
+    pairs = pairs[(pairs["pvalue"] <= max_p) | (pairs["fdr"] <= _LISTED_FDR)]
+    pairs = pairs.join(placed_var(source.adata).filter(COLUMNS), on="probe_id")
+    logger.info("exposures: %d tested: %s.", len(names), found_among(pairs["padj"], "pairs", correction, n_tests))
+
+    details = {"pairs": pairs, "exposures": _summarise(designs, pairs), "n_tests": n_tests}
+    params = source.params | {
+        "covariates": covariates,
+        "subject": subject,
+        "comparison": comparison,
+        "inference": inference,
+        "correction": correction,
+        "rng": procedure.seed,
+        "scale": base.values.scale,
+    }
+    return output.store(Result(details=details, params=params), {"variables": variables, "max_p": max_p})

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from dmrkit._analysis.study import Study
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design
 from dmrkit._inference import tails
@@ -20,19 +21,17 @@ from dmrkit._kernels.basis import DF, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import reduced_residuals
 from dmrkit._kernels.runs import bounds_from_sizes
-from dmrkit._methods.shared.fitted import Fitted
+from dmrkit._tuning import exposures as tuning
 
 # A pair's strength is the root of its chi-squared. It is rounded up to a grade, which takes one byte.
 _GRADE_WIDTH = 1 / 16
 _NO_TEST = 0
 _ALWAYS_TESTED = 255
-# A probe that misses more of its values is always tested, since the screen takes missing residuals for zeros.
-_MOST_MISSING = 0.1
-# The largest shortfall among all probes exceeds that among the sampled ones.
-_SAFETY = 1.5
+# A sum of squares this small is only rounding.
+_CONSTANT = 1e-18
 
 
-def _terms_of(design: Design, base: Fitted) -> Floats:
+def _terms_of(design: Design, base: Study) -> Floats:
     """Return an exposure's terms x the samples of ``base``, NaN where it was not measured."""
     n_terms = len(design.terms)
     terms = np.full((n_terms, base.adata.n_obs), np.nan)
@@ -41,7 +40,7 @@ def _terms_of(design: Design, base: Fitted) -> Floats:
     return terms if base.design.pools is None else base.design.pools.average(terms)
 
 
-def _direction(terms: Floats, base: Fitted) -> Floats:
+def _directions(terms: Floats, base: Study) -> Floats:
     """Return the terms orthonormal, free of the covariates, and zero where they are missing."""
     residuals = np.nan_to_num(reduced_residuals(base.model, terms))
     return np.linalg.qr(residuals.T)[0].T
@@ -71,28 +70,33 @@ class Screen:
     """Of each exposure."""
 
     @classmethod
-    def of(cls, base: Fitted, designs: Sequence[Design]) -> Self:
-        """Screen the exposures of ``designs`` in one pass. ``base`` has the covariates, and all samples."""
+    def of(cls, base: Study, designs: Sequence[Design]) -> Self:
+        """Screen the exposures of ``designs`` in one pass. ``base`` has the covariates and no tested term."""
         model = base.model
         terms = [_terms_of(design, base) for design in designs]
         n_terms = np.array([len(own) for own in terms])
         first_terms = bounds_from_sizes(n_terms)[:-1]
-        directions = np.vstack([_direction(own, base) for own in terms])
-        subsets, subset_of = np.unique([~np.isnan(own[0]) for own in terms], axis=0, return_inverse=True)
+        directions = np.vstack([_directions(own, base) for own in terms])
+        # Exposures that were measured in the same samples share a total sum of squares.
+        is_measured = [~np.isnan(own[0]) for own in terms]
+        subsets, subset_of = np.unique(is_measured, axis=0, return_inverse=True)
+        # The degrees of freedom that the covariates alone leave, on each exposure's samples.
         df = np.array([complete_basis(design.model).counts[DF] for design in designs]) + n_terms
 
         def grade(chunk: Chunk) -> NDArray[np.uint8]:
             residuals = reduced_residuals(model, chunk.scores)
-            gappy = np.isnan(chunk.scores).mean(axis=1) > _MOST_MISSING
             np.nan_to_num(residuals, copy=False)
+
+            # Probes x exposures: the squared partial correlation r^2, and its likelihood ratio -df log(1 - r^2).
             explained = np.add.reduceat((residuals @ directions.T) ** 2, first_terms, axis=1)
             total = _sums_of_squares(residuals, subsets)[:, subset_of]
-            share = np.minimum(explained / total.clip(1e-18), 1 - 1e-15)
-            # The likelihood ratio statistic of a partial correlation r is -df log(1 - r^2).
-            strength = np.sqrt(-df * np.log1p(-share))
+            r_squared = np.minimum(explained / total.clip(_CONSTANT), 1 - 1e-15)
+            strength = np.sqrt(-df * np.log1p(-r_squared))
+
             grades = np.ceil(strength / _GRADE_WIDTH).clip(_NO_TEST + 1, _ALWAYS_TESTED).astype(np.uint8)
-            grades[gappy] = _ALWAYS_TESTED
-            grades[total <= 1e-18] = _NO_TEST
+            missing_share = np.isnan(chunk.scores).mean(axis=1)
+            grades[missing_share > tuning.MAX_MISSING_SHARE] = _ALWAYS_TESTED
+            grades[total <= _CONSTANT] = _NO_TEST
             return grades
 
         grades = base.map_chunks(np.arange(base.adata.n_vars), grade)
@@ -107,12 +111,17 @@ class Screen:
         """Return, for each grade, the smallest p-value that an exposure's full test may give."""
         n_terms = self.n_terms[exposure]
         grades = self.grades[exposure, sampled.columns]
-        # A pair has only to pass the strictest cut, so what it has beyond that is no shortfall.
-        full = np.sqrt(special.chdtri(n_terms, np.exp(sampled.log_p).clip(strictest, 1)))
-        compared = ~np.isnan(full) & (grades != _NO_TEST)
-        shortfall = np.max(full - grades * _GRADE_WIDTH, where=compared, initial=0.0)
-        strengths = np.arange(_ALWAYS_TESTED + 1) * _GRADE_WIDTH + _SAFETY * (shortfall + _GRADE_WIDTH)
-        least = np.exp(tails.log_chi2_tail(strengths**2, n_terms))
+
+        # The strengths that the full tests' p-values stand for. A pair has only to pass the strictest cut, so what it
+        # has beyond that is no shortfall.
+        full_strengths = np.sqrt(special.chdtri(n_terms, np.exp(sampled.log_p).clip(strictest, 1)))
+        comparable = ~np.isnan(full_strengths) & (grades != _NO_TEST)
+        shortfall = np.max(full_strengths - grades * _GRADE_WIDTH, where=comparable, initial=0.0)
+
+        # The largest shortfall among all probes exceeds that among the sampled ones.
+        allowance = tuning.SHORTFALL_FACTOR * (shortfall + _GRADE_WIDTH)
+        largest_strengths = np.arange(_ALWAYS_TESTED + 1) * _GRADE_WIDTH + allowance
+        least = np.exp(tails.log_chi2_tail(largest_strengths**2, n_terms))
         least[_NO_TEST] = np.inf
         least[_ALWAYS_TESTED] = 0.0
         return least
@@ -124,11 +133,17 @@ class Screen:
         """
         n_pairs = max(self.n_pairs, 1)
         strictest = max(max_p, max_fdr / n_pairs)
+
+        # Exposures x grades: the smallest p-value that a pair may have, and the number of such pairs.
         least_p = np.array([self._least_p(number, own, strictest) for number, own in enumerate(sampled)])
         counts = np.array([np.bincount(own, minlength=_ALWAYS_TESTED + 1) for own in self.grades])
 
         # Benjamini and Hochberg's cut, if every pair had its smallest p-value. The true cut is no higher.
         order = np.argsort(least_p, axis=None)
-        cuts = max_fdr * counts.ravel()[order].cumsum() / n_pairs
+        ranks = counts.ravel()[order].cumsum()
+        cuts = max_fdr * ranks / n_pairs
         cut = float(np.max(cuts, where=least_p.ravel()[order] <= cuts, initial=strictest))
-        return cut, (np.flatnonzero((least <= cut)[grades]) for grades, least in zip(self.grades, least_p, strict=True))
+
+        may_reach = least_p <= cut
+        probes = (np.flatnonzero(by_grade[grades]) for by_grade, grades in zip(may_reach, self.grades, strict=True))
+        return cut, probes
