@@ -1,112 +1,180 @@
-"""Redundancy analysis of given regions."""
+"""Redundancy analysis of given regions (Ruiz-Arenas and González 2017)."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dmrkit._analysis.arguments import Inference
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import Study, prepare
 from dmrkit._core.container import Data
-from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
+from dmrkit._core.output import Output
+from dmrkit._core.params import Params, Scale
+from dmrkit._core.source import Source
 from dmrkit._core.tables import PValues, result_table
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._inference import tails
+from dmrkit._inference.null import TIE
 from dmrkit._inference.permutations import sample_orders
 from dmrkit._inference.scores import Scores, Strengths
 from dmrkit._inference.sums import square_sums, standardise
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
-from dmrkit._kernels.runs import run_ids
-from dmrkit._methods.shared.method import Method
+from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.runs import run_ids, run_means
 from dmrkit._regions.given import Given, GivenLike
-from dmrkit._regions.ordination import Rda, RegionFits, genome_share
+from dmrkit._regions.ordination import Rda, RegionFits, SumsOfSquares
+from dmrkit._regions.rda_probes import ProbeTests, each_probe_alone
 from dmrkit._utils.seeds import Seed
 
-_N_TOP, _PUBLISHED_PERMUTATIONS = 5, 9999
+_N_TOP_CPGS = 5
+_PUBLISHED_PERMUTATIONS = 9999
 
 
-def _loadings(given: Given, fits: RegionFits, axes: list[str], n_terms: int) -> pd.DataFrame:
+class _Fits(NamedTuple):
+    """The given regions' analyses, and the tests of their probes."""
+
+    regions: RegionFits
+    probes: ProbeTests
+
+
+def _fit(study: Study, given: Given, rda: Rda, sums: SumsOfSquares) -> _Fits:
+    """Ordinate each region, and test each of its probes alone."""
+    totals = sums.total[given.probe]
+    calibrated = study.calibrated
+
+    def fit_chunk(chunk: Chunk) -> _Fits:
+        regions = rda.fit(chunk.m_values, totals[chunk.span], chunk.bounds)
+        probes = each_probe_alone(rda.model, chunk.m_values, chunk.betas_if_any, calibrated=calibrated)
+        return _Fits(regions, probes)
+
+    return study.map_chunks(given.columns, fit_chunk, given.bounds)
+
+
+def _calibrated_p_values(study: Study, given: Given) -> PValues:
+    """Test each region's weighted sum of squared z against the permutations."""
+    engine = study.engine()
+
+    def test(chunk: Chunk) -> Strengths:
+        scores = Scores.of(engine, chunk.scores)
+
+        # A probe weighs as much as it varies, as in the pseudo-F. Each region's weights add up to 1, since running
+        # sums keep their precision only if all regions have about the same total.
+        variation = (scores.residuals**2).sum(axis=1)
+        region_totals = np.add.reduceat(variation, chunk.bounds[:-1]).clip(1e-300)
+        weights = variation / region_totals[run_ids(chunk.bounds)]
+        sums = square_sums(scores, sparse.diags_array(np.sqrt(weights)), chunk.bounds)
+
+        null = engine.empty_null()
+        return Strengths(standardise(sums, null), null)
+
+    observed, null = study.map_chunks(given.columns, test, given.bounds)
+    return null.p_values(observed, study.error_rate)
+
+
+def _published_p_values(study: Study, given: Given, rda: Rda) -> tuple[PValues, Params]:
+    """Test each region's pseudo-F by permuting the reduced model's residuals, as vegan does, and say how often."""
+    n_perms = study.procedure.n_perms or _PUBLISHED_PERMUTATIONS
+    orders = sample_orders(study.model, n_perms, study.procedure.seed).each
+
+    def test(chunk: Chunk) -> Floats:
+        return rda.permutation_p_values(chunk.m_values, chunk.bounds, orders)
+
+    p = study.map_chunks(given.columns, test, given.bounds)
+    p_values = tails.corrected(np.log(p), study.error_rate, len(p))
+    return p_values, {"null": "permutations", "n_arrangements": len(orders)}
+
+
+def _share_of_genome_reaching(r2: Floats, sizes: Ints, sums: SumsOfSquares, chromosomes: Ints) -> Floats:
+    """Return for each region the share of runs of as many usable probes, within a chromosome, that reach its R2."""
+    usable = sums.status == status.OK
+    running_fitted = np.r_[0.0, sums.fitted[usable].cumsum()]
+    running_total = np.r_[0.0, sums.total[usable].cumsum()]
+    chromosomes = chromosomes[usable]
+
+    shares = np.empty(len(r2))
+    for size in np.unique(sizes):
+        fitted = running_fitted[size:] - running_fitted[:-size]
+        total = running_total[size:] - running_total[:-size]
+        on_one_chromosome = chromosomes[: len(total)] == chromosomes[size - 1 :]
+        r2_of_runs = np.sort((fitted / total)[on_one_chromosome])
+
+        # A region that is no run of neighbours can beat them all. It then counts itself, so that no share is zero.
+        of_this_size = sizes == size
+        n_reaching = len(r2_of_runs) - np.searchsorted(r2_of_runs, TIE * r2[of_this_size])
+        shares[of_this_size] = np.maximum(n_reaching, 1) / len(r2_of_runs)
+    return shares
+
+
+def _region_table(
+    study: Study, given: Given, rda: Rda, sums: SumsOfSquares, fits: _Fits, p_values: PValues
+) -> pd.DataFrame:
+    """Return a row for each region that was tested."""
+    terms = study.design.terms
+    regions = fits.regions
+    usable = sums.status == status.OK
+    chromosomes = study.places.chromosome.codes.astype(np.int64)
+
+    estimate = run_means(fits.probes.estimate, given.bounds)
+    delta_beta = run_means(fits.probes.beta_estimate, given.bounds)
+    table = result_table(estimate, delta_beta, regions.pseudo_f, p_values, terms).assign(
+        r2=regions.r2,
+        r2_adj=regions.r2_adj,
+        r2_genome=sums.fitted[usable].sum() / sums.total[usable].sum(),
+        pvalue_genome=_share_of_genome_reaching(regions.r2, np.diff(given.bounds), sums, chromosomes),
+        df=len(terms),
+        df_resid=rda.df_residual,
+        total_inertia=regions.total_inertia,
+    )
+    names = [f"eig{axis + 1}" for axis in range(len(terms))] + ["resid_eig1"]
+    return table.join(pd.DataFrame(regions.eigenvalues, columns=names))
+
+
+def _loadings_table(given: Given, fits: _Fits, axes: list[str], n_terms: int) -> pd.DataFrame:
     """Return a row for each probe of each region, ranked by its correlation with the fitted axes."""
+    correlations = fits.regions.correlations
     table = given.members
-    for name, values in (("loading", fits.loadings), ("correlation", fits.correlations)):
-        table = table.join(pd.DataFrame(values, table.index, [f"{name}_{axis}" for axis in axes]))
-    table["probe_pvalue"] = np.exp(fits.probe_log_p)
-    closeness = pd.Series((fits.correlations[:, :n_terms] ** 2).sum(axis=1))
+    table[[f"loading_{axis}" for axis in axes]] = fits.regions.loadings
+    table[[f"correlation_{axis}" for axis in axes]] = correlations
+    table["probe_pvalue"] = np.exp(fits.probes.log_p)
+    closeness = pd.Series((correlations[:, :n_terms] ** 2).sum(axis=1))
     table["rank"] = closeness.groupby(given.owner).rank(method="first", ascending=False).astype(np.int64)
     return table
 
 
-@dataclass(kw_only=True)
-class RdaRegion(Method):
-    """To be removed."""
+def _ordination(study: Study, given: Given, fits: _Fits) -> dict[str, Any]:
+    """Return what a biplot is drawn from, as it is stored."""
+    n_terms = len(study.design.terms)
+    axes = [f"RDA{axis + 1}" for axis in range(n_terms)]
+    if n_terms == 1:
+        axes.append("PC1")
 
-    name = "rda_region"
-    citation = "redundancy analysis (Ruiz-Arenas and González 2017, doi:10.1186/s12859-017-1986-0)"
-    permutes_as_published = True
-    key_added: str = "rda"
-    region: GivenLike
+    def for_all_given(of_tested: Floats) -> Floats:
+        filled = np.full((len(given.ids), *of_tested.shape[1:]), np.nan)
+        filled[given.tested] = of_tested
+        return filled
 
-    def _calibrated_p_values(self, given: Given) -> PValues:
-        engine = self.engine()
+    # A column with a slash in its name could not be saved.
+    samples = study.design.variables.rename(columns=lambda name: name.replace("/", "_")).rename_axis(None)
+    return {
+        "loadings": _loadings_table(given, fits, axes, n_terms),
+        "scores": for_all_given(fits.regions.scores),
+        "arrows": for_all_given(fits.regions.arrows),
+        "samples": samples,
+        "axes": np.array(axes, dtype=object),
+    }
 
-        def work(chunk: Chunk) -> Strengths:
-            scores, null = Scores.of(engine, chunk.scores), engine.empty_null()
-            # Running sums keep their precision if all regions have about the same total.
-            weights = (scores.residuals**2).sum(axis=1)
-            weights /= np.add.reduceat(weights, chunk.bounds[:-1]).clip(1e-300)[run_ids(chunk.bounds)]
-            return Strengths(
-                standardise(square_sums(scores, sparse.diags_array(np.sqrt(weights)), chunk.bounds), null), null
-            )
 
-        observed, null = self.map_chunks(given.columns, work, given.bounds)
-        return null.p_values(observed, self.error_rate)
-
-    def _published_p_values(self, given: Given, rda: Rda) -> PValues:
-        orders = sample_orders(self.model, self.n_perms or _PUBLISHED_PERMUTATIONS, self.seed).each
-        self.params |= {"null": "permutations", "n_arrangements": len(orders)}
-        p = self.map_chunks(
-            given.columns, lambda chunk: rda.permutation_p_values(chunk.m_values, chunk.bounds, orders), given.bounds
-        )
-        return tails.corrected(np.log(p), self.error_rate, len(p))
-
-    def compute(self) -> Result:
-        rda, terms = Rda(self.model, self.calibrated), self.design.terms
-        given, genome = Given(self, self.region), self.places
-        sums = self.map_chunks(genome.columns, lambda chunk: rda.sums(chunk.m_values))
-        given.keep(sums.status)
-        kept, tested, totals = sums.status == status.OK, given.tested, sums.total[given.probe]
-
-        def work(chunk: Chunk) -> RegionFits:
-            return rda.fit(chunk.m_values, chunk.betas_if_any, totals[chunk.span], chunk.bounds)
-
-        fits = self.map_chunks(given.columns, work, given.bounds)
-        p_values = self._calibrated_p_values(given) if self.calibrated else self._published_p_values(given, rda)
-        tests = result_table(fits.estimate, fits.delta_beta, fits.statistic, p_values, terms).assign(
-            r2=fits.r2,
-            r2_adj=fits.r2_adj,
-            r2_genome=sums.fitted[kept].sum() / sums.total[kept].sum(),
-            pvalue_genome=genome_share(sums, genome.chromosome.codes.astype(np.int64), np.diff(given.bounds), fits.r2),
-            df=len(terms),
-            df_resid=rda.df_residual,
-            total_inertia=fits.total_inertia,
-        )
-        names = [*(f"eig{axis + 1}" for axis in range(len(terms))), "resid_eig1"]
-        tests = tests.join(pd.DataFrame(fits.eigenvalues, columns=names))
-        axes = [f"RDA{axis + 1}" for axis in range(len(terms))] + ["PC1"] * (len(terms) == 1)
-        loadings = _loadings(given, fits, axes, len(terms))
-        scores, arrows = (np.full((len(given.ids), *part.shape[1:]), np.nan) for part in (fits.scores, fits.arrows))
-        scores[tested], arrows[tested] = fits.scores, fits.arrows
-        samples = self.design.variables.rename(columns=lambda name: name.replace("/", "_")).rename_axis(None)
-        ordination = {"scores": scores, "arrows": arrows, "samples": samples, "axes": np.array(axes, dtype=object)}
-        result = given.result(tests, loadings=loadings, **ordination)
-        top = loadings[loadings["rank"] <= _N_TOP].sort_values("rank").groupby("region")["probe_id"].agg(",".join)
-        result.regions["top_cpgs"] = top.reindex(given.ids, fill_value="")
-        return result
+def _top_cpgs(loadings: pd.DataFrame, region_ids: pd.Index) -> pd.Series:
+    """Return the ids of each region's best-ranked probes, joined by commas."""
+    top = loadings[loadings["rank"] <= _N_TOP_CPGS].sort_values("rank")
+    return top.groupby("region")["probe_id"].agg(",".join).reindex(region_ids, fill_value="")
 
 
 @tool("method", "redundancy analysis (Ruiz-Arenas and González 2017, doi:10.1186/s12859-017-1986-0)")
@@ -186,6 +254,7 @@ def rda_region(
     ``status``) and ``uns[key_added]``: ``params``; ``regions``, under their given ids, with ``r2``, ``r2_adj``,
     ``r2_genome``, ``pvalue_genome``, eigenvalues and ``top_cpgs``; ``loadings``, with a row for each probe of each
     region; ``scores`` (regions x ``samples`` x ``axes``) and ``arrows`` (regions x terms x ``axes``).
+    ``probe_pvalue`` in ``loadings`` tests a probe on its own values alone, and can differ from that of :func:`ewas`.
 
     Examples
     --------
@@ -196,4 +265,29 @@ def rda_region(
     1       chr5      28  0.3
     0       chr1      12  0.0
     """
-    return RdaRegion(**locals()).run()
+    source = Source("rda_region", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure, permutes_as_published=True)
+    rda = Rda(study.model)
+    given = Given(source, region)
+
+    # All probes are read, since a region's R2 is compared with the genome's. vegan takes no missing values.
+    complete_only = not study.calibrated
+    sums = study.map_chunks(
+        study.places.columns, lambda chunk: rda.sums_of_squares(chunk.m_values, complete_only=complete_only)
+    )
+    given.keep(sums.status)
+    fits = _fit(study, given, rda, sums)
+
+    params: Params = {}
+    if study.calibrated:
+        p_values = _calibrated_p_values(study, given)
+    else:
+        p_values, params = _published_p_values(study, given, rda)
+
+    ordination = _ordination(study, given, fits)
+    result = given.result(_region_table(study, given, rda, sums, fits, p_values), **ordination)
+    result.regions["top_cpgs"] = _top_cpgs(ordination["loadings"], given.ids)
+    return store_tests(study, replace(result, params=result.params | params), output, {"region": region})

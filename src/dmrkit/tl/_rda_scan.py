@@ -1,221 +1,88 @@
 """A scan of large windows for changes in any direction, and for more of them than the genome has."""
 
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dmrkit._analysis.arguments import Inference
+from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._analysis.finish import store_tests
+from dmrkit._analysis.probes import usable
 from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import Study, prepare
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
+from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
-from dmrkit._inference import tails
 from dmrkit._inference.linear import least_squares
-from dmrkit._inference.null import TIE, Null
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scores import Scores, Strengths
+from dmrkit._inference.null import Null
+from dmrkit._inference.scores import Scores
 from dmrkit._inference.sums import square_sums, standardise
 from dmrkit._inference.tails import Correction
-from dmrkit._kernels.jit import Bools, Floats, Ints
-from dmrkit._kernels.runs import bounds_of, members_of, observed_spans, span_means
-from dmrkit._kernels.spans import Spans, running_sums
-from dmrkit._methods.shared.method import Method, span_result, usable
+from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.runs import span_means
+from dmrkit._kernels.spans import running_sums
+from dmrkit._regions.large_regions import choose_regions, excess_over_genome
 from dmrkit._regions.ordination import Rda
-from dmrkit._utils.checks import as_gap, check_count
+from dmrkit._regions.tables import span_result
+from dmrkit._regions.window_grid import Grid, lay_grid
+from dmrkit._utils.checks import as_gap, check_choice, check_count
 from dmrkit._utils.seeds import Seed
 
-# Windows grow by about this factor, and move by a quarter of their size or by one tile.
-_GROWTH = 1.5
 _WINDOWS_AT_ONCE = 256
-# The genome is scanned a stretch of about this many tiles at a time, which bounds the memory.
-_STRETCH = 2000
-_N_SHUFFLES = 199
-_CLUSTER_GAP = 1000
-# For the comparison with the genome, no probe counts for more than this quantile, so that it takes many.
-_CAP = 0.99
-_LEVELS = (0.5, 0.8, 0.95, 0.99)
-_NOTABLE = 2.0
-_N_REFINEMENTS = 4
 
 
-class TileSums(NamedTuple):
-    """The squared z of all tested terms."""
+class _Squares(NamedTuple):
+    """The squared z of the tested terms."""
 
-    probes: Floats
-    """Observed."""
-    tiles: Floats
-    """Tiles x arrangements, the observed one first."""
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Tiles of half the smallest window that hold a probe, and the windows as spans of them."""
-
-    tiles: Ints
-    first: Ints
-    last: Ints
-
-    @property
-    def stretches(self) -> list[tuple[slice, slice]]:
-        """Parts of the genome that no window leaves: the tiles and the windows of each."""
-        crossing = np.zeros(len(self.tiles) + 1, np.int64)
-        np.add.at(crossing, self.first + 1, 1)
-        np.add.at(crossing, self.last, -1)
-        free = np.flatnonzero(crossing.cumsum()[:-1] == 0)
-        bounds = np.unique(np.r_[free[np.searchsorted(free, np.arange(0, free[-1], _STRETCH))], free[-1]])
-        cuts = np.searchsorted(self.first, bounds)
-        return [(slice(*a), slice(*b)) for a, b in zip(pairwise(bounds), pairwise(cuts), strict=True)]
+    of_probes: Floats
+    """Each probe's, in the observed design."""
+    of_tiles: Floats
+    """Tiles x arrangements of their sums, with the observed design first."""
 
 
-def lay_grid(positions: Ints, min_size: int, max_size: int, min_cpgs: int) -> Grid:
-    """Return the distinct windows of at least ``min_cpgs`` probes, sorted."""
-    width = max(min_size // 2, 1)
-    tiles = bounds_of(np.diff(positions // width) == 0)
-    number, ratio = positions[tiles[:-1]] // width, max_size // width / 2
-    spans = []
-    for size in np.unique(
-        np.geomspace(2, 2 * ratio, 1 + int(np.ceil(np.log(ratio) / np.log(_GROWTH)))).round().astype(int)
-    ):
-        step = max(size // 4, 1)
-        starts = np.unique((number // step - np.arange(-(-size // step))[:, None]) * step)
-        spans.append(np.searchsorted(number, starts) * len(tiles) + np.searchsorted(number, starts + size))
-    first, last = np.divmod(np.unique(np.concatenate(spans)), len(tiles))
-    enough = tiles[last] - tiles[first] >= min_cpgs
-    return Grid(tiles, first[enough], last[enough])
+class _Scan(NamedTuple):
+    """What one pass over the genome gives."""
+
+    squares: Floats
+    """Each probe's observed squared z."""
+    strength: Floats
+    """Each window's sum of those, as a z-score among its permutations."""
+    null: Null
+    """The strengths of all windows in the permutations."""
 
 
-def tile_sums(scores: Scores, tiles: Ints) -> TileSums:
-    """Sum the squared z over each tile's probes, in every arrangement."""
-    return TileSums(scores.observed.z[:, 0] ** 2, square_sums(scores, None, tiles))
+def _window_strengths(tile_sums: Floats, grid: Grid, null: Null) -> Floats:
+    """Return the strength of each window, and add those of its permutations to ``null``."""
+    running = running_sums(tile_sums)
+    strength = np.empty(len(grid.first))
+    for start in range(0, len(strength), _WINDOWS_AT_ONCE):
+        batch = slice(start, start + _WINDOWS_AT_ONCE)
+        window_sums = running[grid.last[batch]] - running[grid.first[batch]]
+        strength[batch] = standardise(window_sums, null)
+    # A sum below its mean is no evidence.
+    return strength.clip(0)
 
 
-def association(tiles: Floats, first: Ints, last: Ints, null: Null) -> Floats:
-    """Return the strength of each window of tiles, and add those of its permutations to ``null``."""
-    running, observed = running_sums(tiles), np.empty(len(first))
-    for low in range(0, len(first), _WINDOWS_AT_ONCE):
-        part = slice(low, low + _WINDOWS_AT_ONCE)
-        observed[part] = standardise(running[last[part]] - running[first[part]], null)
-    return observed.clip(0)
+def _scan_windows(study: Study, columns: Ints, grid: Grid) -> _Scan:
+    """Sum the squared z of the probes at ``columns`` over each window, in the observed design and its permutations."""
+    engine = study.engine()
 
+    def sum_tiles(chunk: Chunk) -> _Squares:
+        scores = Scores.of(engine, chunk.scores)
+        return _Squares(scores.observed.z[:, 0] ** 2, square_sums(scores, None, chunk.bounds))
 
-def excess(squares: Floats, positions: Ints, first: Ints, last: Ints, seed: int) -> tuple[Floats, Floats]:
-    """Return how far windows of probes stand above the genome, and the family-wise p-value of that.
-
-    The null distribution is the best window of genomes whose clusters of close probes are put in a random order.
-    """
-    values, clusters = np.minimum(squares, np.quantile(squares, _CAP)), bounds_of(np.diff(positions) <= _CLUSTER_GAP)
-    mean, size = max(values.mean(), 1e-9), last - first
-    variance = max(np.sum(np.add.reduceat(values - mean, clusters[:-1]) ** 2) / len(values), 1e-12)
-    df = np.maximum(2 * size * mean**2 / variance, 1)
-
-    def strengths(order: Ints) -> Floats:
-        running = np.r_[0, values[members_of(clusters[order], clusters[order + 1])].cumsum()]
-        return tails.chi2_deviate(running[last] - running[first], size * mean, df)
-
-    rng, observed = np.random.default_rng([seed, 2]), strengths(np.arange(len(clusters) - 1))
-    best = np.sort([strengths(rng.permutation(len(clusters) - 1)).max() for _ in range(_N_SHUFFLES)])
-    return observed, 1 - np.searchsorted(best, observed - (1 - TIE)) / (_N_SHUFFLES + 1)
-
-
-def _refine(level: Ints, background: Floats, free: Bools, first: int, last: int) -> tuple[int, int]:
-    """Move a window's ends to where its probes stop looking like those in it, and start looking like the genome's."""
-    blocked = np.r_[-1, np.flatnonzero(~free), len(free)]
-    low, high = blocked[blocked < first][-1] + 1, blocked[blocked >= last][0]
-    for _ in range(_N_REFINEMENTS):
-        inside = (np.bincount(level[first:last], minlength=len(background)) + 4 * background) / (last - first + 4)
-        running = np.r_[0, np.log(inside / background)[level[low:high]].cumsum()]
-        # The new span overlaps the old one, so that it stays the same region.
-        lowest = np.minimum.accumulate(running[: last - low])
-        ends = np.arange(first + 1, high + 1) - low
-        end = ends[np.argmax(running[ends] - lowest[np.minimum(ends, last - low) - 1])]
-        first, last = low + int(np.argmin(running[: min(end, last - low)])), low + int(end)
-    return first, last
-
-
-def choose(
-    squares: Floats, positions: Ints, windows: Spans, strength: Floats, standing: tuple[Floats, Floats], reach: int
-) -> tuple[Spans, Ints]:
-    """Return regions that do not overlap, and the window that each grew from.
-
-    Windows that stand out from the genome come first. Only those above it have ends to refine, by up to ``reach``.
-    """
-    height, padj = standing
-    order = np.lexsort((-strength, np.where(padj < tails.ALPHA, -height, np.inf)))
-    level = np.searchsorted(np.quantile(squares, _LEVELS), squares)
-    background = (np.bincount(level, minlength=len(_LEVELS) + 1) + 0.5) / (len(level) + 0.5 * (len(_LEVELS) + 1))
-    free, unseen, found = np.ones(len(squares), bool), np.ones(len(squares), bool), []
-    for window in order[strength[order] > _NOTABLE]:
-        first, last = int(windows.first[window]), int(windows.last[window])
-        if not (unseen[first] and unseen[last - 1] and unseen[first:last].all()):
-            continue
-        unseen[first:last] = False
-        if height[window] > _NOTABLE:
-            low, high = np.searchsorted(positions, [positions[first] - reach, positions[last - 1] + reach + 1])
-            ends = _refine(level[low:high], background, free[low:high], first - low, last - low)
-            first, last = low + ends[0], low + ends[1]
-        free[first:last] = unseen[first:last] = False
-        found.append((first, last, window))
-    starts, stops, seeds = np.array(sorted(found), np.int64).reshape(-1, 3).T
-    return observed_spans(starts, stops), seeds
-
-
-@dataclass(kw_only=True)
-class RdaScan(Method):
-    """To be removed."""
-
-    name = "rda_scan"
-    citation = "dmrkit's scan for large regions"
-    has_published_form = False
-    key_added: str = "rda_scan"
-    min_size: int = 50_000
-    max_size: int = 1_000_000
-    min_cpgs: int = 5
-
-    def _scan_windows(self, engine: Resampling, columns: Ints, grid: Grid) -> tuple[Floats, Strengths]:
-        """Return each probe's squared z, and each window's association."""
-        null, squares, strengths = engine.empty_null(), [], []
-        for tiles, windows in grid.stretches:
-            bounds = grid.tiles[tiles.start : tiles.stop + 1]
-            own, bounds = columns[bounds[0] : bounds[-1]], bounds - bounds[0]
-            sums = self.map_chunks(own, lambda chunk: tile_sums(Scores.of(engine, chunk.scores), chunk.bounds), bounds)
-            first, last = grid.first[windows] - tiles.start, grid.last[windows] - tiles.start
-            squares.append(sums.probes)
-            strengths.append(association(sums.tiles, first, last, null))
-        return np.concatenate(squares), Strengths(np.concatenate(strengths), null)
-
-    def compute(self) -> Result:
-        check_count("min_cpgs", self.min_cpgs, 1)
-        min_size, max_size = as_gap("min_size", self.min_size, 2), as_gap("max_size", self.max_size, self.min_size)
-        model, genome = self.model, self.places
-        fit = self.map_chunks(
-            genome.columns, lambda chunk: least_squares(model, chunk.m_values, chunk.betas_if_any, robust=True)
-        )
-        kept = usable(self, fit.status)
-        columns, positions = genome.columns[kept], genome.offsets[kept]
-        grid, engine = lay_grid(positions, min_size, max_size, self.min_cpgs), self.engine()
-        if not len(grid.first):
-            raise ValueError(
-                f"No window of up to {max_size:,} bases holds min_cpgs={self.min_cpgs} probes that can be tested."
-            )
-        squares, (strength, null) = self._scan_windows(engine, columns, grid)
-        windows = observed_spans(grid.tiles[grid.first], grid.tiles[grid.last])
-        height, padj_genome = excess(squares, positions, windows.first, windows.last, self.seed)
-        spans, seeds = choose(squares, positions, windows, strength, (height, padj_genome), max_size)
-        p_values = null.p_values(strength[seeds], self.error_rate, len(grid.first))
-        sums = self.map_chunks(columns, lambda chunk: Rda(model, True).sums(chunk.m_values))
-        estimate, delta_beta = span_means(fit.estimate[kept], spans), span_means(fit.beta_estimate[kept], spans)
-        tests = result_table(estimate, delta_beta, strength[seeds], p_values, self.design.terms).assign(
-            r2=span_means(sums.fitted, spans) / span_means(sums.total, spans),
-            r2_genome=sums.fitted.sum() / sums.total.sum(),
-            statistic_genome=height[seeds],
-            padj_genome=padj_genome[seeds],
-        )
-        return span_result(self, fit.status, spans, tests, n_tests=len(grid.first))
+    null = engine.empty_null()
+    squares = []
+    strengths = []
+    for stretch in grid.stretches():
+        summed = study.map_chunks(columns[stretch.probes], sum_tiles, stretch.grid.tiles)
+        squares.append(summed.of_probes)
+        strengths.append(_window_strengths(summed.of_tiles, stretch.grid, null))
+    return _Scan(np.concatenate(squares), np.concatenate(strengths), null)
 
 
 @tool("method", "dmrkit's scan for large regions")
@@ -228,10 +95,10 @@ def rda_scan(
     reference: object = None,
     subject: str | None = None,
     comparison: Level | None = None,
-    inference: Inference = "calibrated",
+    inference: Literal["calibrated"] = "calibrated",
     correction: Correction | None = None,
-    min_size: int = 50000,
-    max_size: int = 1000000,
+    min_size: int = 50_000,
+    max_size: int = 1_000_000,
     min_cpgs: int = 5,
     n_perms: int | None = None,
     layer: str | None = None,
@@ -278,8 +145,8 @@ def rda_scan(
     min_cpgs
         The minimum number of probes in a window.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations; by default 999. If the design has no more distinct permutations than that, each is
+        used once.
     layer
         The layer to use instead of ``X``.
     scale
@@ -309,4 +176,44 @@ def rda_scan(
     >>> dk.get.regions(adata, "rda_scan", alpha=0.001)["Chromosome"].tolist()
     ['chr1']
     """
-    return RdaScan(**locals()).run()
+    check_choice("inference", inference, ("calibrated",))
+    check_count("min_cpgs", min_cpgs, 1)
+    smallest = as_gap("min_size", min_size, 2)
+    largest = as_gap("max_size", max_size, min_size)
+    source = Source("rda_scan", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    study = prepare(source, question, Procedure(inference, correction, n_perms, rng))
+
+    # Windows are laid over the probes that can be tested.
+    model = study.model
+    fit = study.map_chunks(
+        study.places.columns, lambda chunk: least_squares(model, chunk.m_values, chunk.betas_if_any, robust=True)
+    )
+    kept = usable(study.tool, fit.status)
+    columns = study.places.columns[kept]
+    positions = study.places.offsets[kept]
+    grid = lay_grid(positions, smallest, largest, min_cpgs)
+    n_windows = len(grid.first)
+    if not n_windows:
+        raise ValueError(f"No window of up to {largest:,} bases holds min_cpgs={min_cpgs} probes that can be tested.")
+
+    # Each window is tested twice: against permutations of the samples, and against the rest of the genome.
+    scan = _scan_windows(study, columns, grid)
+    excess = excess_over_genome(scan.squares, positions, grid.windows, study.procedure.seed)
+
+    # A region keeps the tests of the window that it grew from. Its effects and R2 are those of its own probes.
+    regions, origins = choose_regions(scan.squares, positions, grid.windows, scan.strength, excess, reach=largest)
+    strength = scan.strength[origins]
+    p_values = scan.null.p_values(strength, study.error_rate, n_windows)
+    estimate = span_means(fit.estimate[kept], regions)
+    delta_beta = span_means(fit.beta_estimate[kept], regions)
+    sums = study.map_chunks(columns, lambda chunk: Rda(model).sums_of_squares(chunk.m_values))
+    tests = result_table(estimate, delta_beta, strength, p_values, study.design.terms).assign(
+        r2=span_means(sums.fitted, regions) / span_means(sums.total, regions),
+        r2_genome=sums.fitted.sum() / sums.total.sum(),
+        statistic_genome=excess.z[origins],
+        padj_genome=excess.padj[origins],
+    )
+    result = span_result(source, fit.status, regions, tests, n_tests=n_windows)
+    return store_tests(study, result, output, {"min_size": min_size, "max_size": max_size, "min_cpgs": min_cpgs})

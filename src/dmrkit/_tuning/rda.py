@@ -1,0 +1,46 @@
+"""The tuned constants of ``rda_region`` and ``rda_scan``.
+
+The scan's were set by judgement. Its error rate with all of them is in docs/benchmarks/error_rates.md, and its power
+and the overlap of its regions with planted ones are in docs/benchmarks/papers.md.
+"""
+
+# The p-values of single probes in rda_region
+
+UNEQUAL_VARIANCE_Z = 3.0
+"""By how many standard errors a probe's robust variance has to exceed its pooled one to show unequal variances.
+
+Its permutation tail is then not trusted alone. Set by judgement, for 75 cases with 1.5 times the controls' SD.
+"""
+
+# The windows of rda_scan
+
+WINDOW_GROWTH = 1.5
+"""The factor between one size of window and the next. A smaller one fits regions better, and makes more tests."""
+
+STEPS_PER_WINDOW = 4
+"""A window moves by its size over this number, and by at least one tile."""
+
+# The comparison with the rest of the genome, which gives padj_genome
+
+N_GENOME_SHUFFLES = 199
+"""How many genomes with shuffled clusters make the null distribution. The smallest ``padj_genome`` is 1 / 200."""
+
+CLUSTER_GAP = 1000
+"""Neighbours up to this many bases apart are shuffled together, so that their correlation is in the null too."""
+
+CAP_QUANTILE = 0.99
+"""No squared z counts for more than this quantile of the genome's, so that a few strong probes make no large region."""
+
+# From windows to regions. These decide which regions are reported and where they end, and change no window's p-value.
+
+NOTABLE_Z = 2.0
+"""A window is reported if its ``statistic`` is above this, and its ends are refined if ``statistic_genome`` is too."""
+
+GRADE_QUANTILES = (0.5, 0.8, 0.95, 0.99)
+"""The quantiles of the genome's squared z that sort probes into grades, whose frequencies tell a region's ends."""
+
+PRIOR_PROBES = 4
+"""How many probes with the genome's frequencies of the grades are added to a region's, so that none is zero."""
+
+N_REFINEMENTS = 4
+"""How often a region's frequencies of the grades, and then its ends, are estimated."""
