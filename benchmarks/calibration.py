@@ -13,8 +13,10 @@ from scipy import optimize, special
 from studies import load
 
 import dmrkit as dk
-from dmrkit._analysis import registry
-from dmrkit._design.study import Study
+from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._analysis.study import prepare
+from dmrkit._core.output import withheld
+from dmrkit._core.source import Source
 from dmrkit._inference.linear import least_squares
 
 FIRST = ["ewas", "scan", "dmrff", "gbdmr"]
@@ -68,21 +70,16 @@ class Run:
             return done.varm["result"]["padj"].to_numpy() < 0.05
         regions = {"region": "stretch"} if tool in ("globalp", "region_mean", "rda_region") else {}
         regions |= {"open_sea": "sea"} if tool == "blockfinder" else {}
-        call = registry.get(tool)(self.study, "x", **self.design, **self.settings, **own, **regions)
-        first = self.shared.setdefault((bool(own), type(call).scores), call)
-        if call.calibrated:
-            if call is first:
-                engine = first.engine()
-                first.engine = lambda *_: engine
-            call.design, call.places, call.model, call.engine = first.design, first.places, first.model, first.engine
-        probes = call.compute().probes
-        return probes["fwer" if familywise and first.params["smallest_p"] < 0.02 else "padj"].to_numpy() < 0.05
+        with withheld() as results:
+            getattr(dk.tl, tool)(self.study, "x", **self.design, **self.settings, **own, **regions)
+        (result,) = results
+        rate = "fwer" if familywise and result.params["smallest_p"] < 0.02 else "padj"
+        return result.probes[rate].to_numpy() < 0.05
 
     @cached_property
     def whole_design(self):
         """The design that tests all levels."""
-        made = [call for (one_level, _), call in self.shared.items() if not one_level]
-        return (made[0] if made else Study(self.study, "x", **self.design)).design
+        return prepare(Source("calibration", self.study), Question("x", **self.design), Procedure()).design
 
 
 def t_test(drawn, design):

@@ -1,16 +1,18 @@
 """The design of a stored result, applied again to single probes."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._analysis.arguments import Question
+from dmrkit._analysis.study import values_for
 from dmrkit._core.chunks import map_chunks
 from dmrkit._core.container import Data, Samples
 from dmrkit._core.params import Params
-from dmrkit._core.values import Chunk, Values
-from dmrkit._design.design import Contrast, build_design, level_of
+from dmrkit._core.source import Source
+from dmrkit._core.values import Chunk
+from dmrkit._design.design import Contrast, build_design
+from dmrkit._design.terms import as_list
 from dmrkit._inference.analytic import Analytic
 from dmrkit._inference.linear import least_squares, with_finite_t
 from dmrkit._inference.read_effects import own_effects
@@ -28,13 +30,20 @@ def probe_effects(data: Data, adata: AnnData, params: Params, columns: Ints) -> 
 
     In a joint test the first two have a column for each term. On the linear scale they are the same.
     """
-    options: dict[str, Any] = {name: params.get(name) for name in ("subject", "weights")}
-    options |= {"comparison": level_of(params["comparison"]), "calibrated": False, "screen": False}
-    contrast = Contrast(params.get("group"), params.get("reference"))
+    question = Question.of(params)
     with quietly():
-        design = build_design(Samples(data, adata), params["variable"], params["covariates"], contrast, **options)
-    weighed = design.model if design.comparison == "within subjects" else design.independent
-    values = Values(adata, params["layer"], params["scale"], design.rows, design.pools, weighed)
+        design = build_design(
+            Samples(data, adata),
+            as_list(question.variable),
+            question.covariates,
+            Contrast(question.group, question.reference),
+            subject=question.subject,
+            weights=params.get("weights"),
+            comparison=question.comparison,
+            calibrated=False,
+            screen=False,
+        )
+    values = values_for(Source("probes", adata, None, params["layer"], params["scale"]), design)
     if "dispersion" in params:
         values.dispersion = params["dispersion"]
     mixed = design.comparison == "within and between subjects"

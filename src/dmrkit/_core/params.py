@@ -94,7 +94,7 @@ class Params(TypedDict, total=False):
     # Cohorts.
     cohorts: Sequence[str]
     model: str
-    tau2: str
+    tau2: Literal["REML", "DL"]
     discovery: str
     """The contrast of the study whose hits were replicated."""
 

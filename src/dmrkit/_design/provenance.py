@@ -21,10 +21,15 @@ _N_SPOT_CHECKS = 16
 
 
 def _design_table(samples: Samples, params: Params) -> pd.DataFrame:
-    roles = ("variable", "covariates", "subject", "weights", "event")
-    return (
-        read_side(samples, [name for role in roles for name in as_list(params.get(role))]).table.dropna().sort_index()
-    )
+    """Return every column that the design was built from, for the samples that have them all."""
+    names = [
+        *as_list(params.get("variable")),
+        *as_list(params.get("covariates")),
+        *as_list(params.get("subject")),
+        *as_list(params.get("weights")),
+        *as_list(params.get("event")),
+    ]
+    return read_side(samples, names).table.dropna().sort_index()
 
 
 def _digests(table: pd.DataFrame) -> dict[str, str]:

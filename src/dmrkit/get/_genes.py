@@ -39,11 +39,19 @@ def _listed(adata: AnnData, result: Result, hits: pd.DataFrame) -> pd.DataFrame:
 def _with_expression(
     table: pd.DataFrame, data: Data, adata: AnnData, result: Result, measured: Expression, **choice: Any
 ) -> pd.DataFrame:
-    """Add the correlation of each pair, and each gene's own test."""
+    """Add the correlation of each pair, and each gene's own test. ``choice`` has the arguments that pick the pairs."""
     params = result.params
-    shared = {name: params[name] for name in ("covariates", "subject", "inference", "layer", "scale")}
     with quietly(), withheld() as results:
-        eqtm(data, **choice, **shared, expression=measured.name)
+        eqtm(
+            data,
+            covariates=params["covariates"],
+            subject=params["subject"],
+            inference="published" if params["inference"] == "published" else "calibrated",
+            layer=params["layer"],
+            scale=params["scale"],
+            expression=measured.name,
+            **choice,
+        )
     pairs = results[0].details["pairs"]
     ids = measured.ids_of(table)
     unit = "region" if result.has_regions else "probe_id"

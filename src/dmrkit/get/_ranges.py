@@ -1,11 +1,8 @@
 """The probes' coordinates."""
 
-import pandas as pd
-
-from dmrkit._core.container import Data, modality, placed_var
-from dmrkit._genome.coordinates import Genome
+from dmrkit._core.container import Data, modality
 from dmrkit._genome.ranges import PyRanges
-from dmrkit.get._tables import on_build
+from dmrkit.get._tables import probe_ranges
 
 
 def ranges(data: Data, *, mod: str | None = None) -> PyRanges:
@@ -31,10 +28,4 @@ def ranges(data: Data, *, mod: str | None = None) -> PyRanges:
     >>> len(probes[probes["Chromosome"] == "chr2"])
     100
     """
-    adata = modality(data, mod)
-    var = placed_var(adata)
-    genome = Genome.of(var)
-    located = {"Chromosome": genome.chromosome, "Start": genome.start, "End": genome.end}
-    located["probe_id"] = var.index[genome.columns]
-    others = var.drop(columns=list(located), errors="ignore").reset_index(drop=True)
-    return on_build(pd.DataFrame(located, index=genome.columns).sort_index().join(others), adata)
+    return probe_ranges(modality(data, mod))

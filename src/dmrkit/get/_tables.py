@@ -7,10 +7,9 @@ from anndata import AnnData
 from dmrkit._core.container import build_of, placed_var
 from dmrkit._core.hits import region_members, significant
 from dmrkit._core.results import Result
-from dmrkit._genome.coordinates import COLUMNS, lettered
+from dmrkit._genome.coordinates import COLUMNS, Genome, lettered
 from dmrkit._genome.links import join_lists
 from dmrkit._genome.ranges import PyRanges, Table
-from dmrkit.get._ranges import ranges
 
 
 def on_build(table: pd.DataFrame, adata: AnnData, result: Result | None = None) -> PyRanges:
@@ -27,12 +26,22 @@ def on_build(table: pd.DataFrame, adata: AnnData, result: Result | None = None) 
     return located
 
 
+def probe_ranges(adata: AnnData) -> PyRanges:
+    """Return the probes that have coordinates, indexed by their position in ``var``."""
+    var = placed_var(adata)
+    genome = Genome.of(var)
+    located = {"Chromosome": genome.chromosome, "Start": genome.start, "End": genome.end}
+    located["probe_id"] = var.index[genome.columns]
+    others = var.drop(columns=list(located), errors="ignore").reset_index(drop=True)
+    return on_build(pd.DataFrame(located, index=genome.columns).sort_index().join(others), adata)
+
+
 def ranked(adata: AnnData, result: Result, key: str, alpha: float | None = None) -> pd.DataFrame:
     """Return a result's regions, or else its probes with coordinates, best first; with ``alpha``, only the hits."""
     table = result.regions
     if not result.has_regions:
         Result.with_probes(adata, key)
-        located, tests = pd.DataFrame(ranges(adata)), result.probes.reset_index(drop=True)
+        located, tests = pd.DataFrame(probe_ranges(adata)), result.probes.reset_index(drop=True)
         table = located[COLUMNS].assign(n_cpgs=1).join(tests).assign(probe_id=located["probe_id"])
     if alpha is not None:
         table = table[significant(table, key, alpha)]

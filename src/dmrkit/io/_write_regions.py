@@ -15,6 +15,8 @@ from dmrkit._utils.files import replacing
 from dmrkit.io._table.tables import File
 from dmrkit.io._write_text import write_text
 
+_MAX_SHEET_ROWS = 1_048_575
+
 
 def _for_browsers(chromosome: str, build: str | None) -> str:
     """Name a chromosome as UCSC does, on one of its builds. Scaffolds and other genomes keep their names."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-_MAX_SHEET_ROWS, _ROWS = 1_048_575, 2**16
+_ROWS = 2**16
 
 
 def _cells(column: pd.Series) -> pa.Array:

@@ -117,7 +117,7 @@ def probe(
     measurements = variables.select_dtypes(float)
     if measurements.empty:
         x, colours = as_groups(data, adata, variables)
-        _strips(ax, x, y, colours, samples.column(params["subject"]) if params.get("subject") else None)
+        _strips(ax, x, y, colours, samples.column(subject) if (subject := params.get("subject")) else None)
     else:
         x = measurements.iloc[:, 0]
         others = variables.drop(columns=x.name)

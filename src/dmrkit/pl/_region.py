@@ -208,7 +208,7 @@ def region(
     if adata.n_obs:
         values = Values(adata, params["layer"], params["scale"], adata.obs_names.get_indexer(groups.index))
         betas = pd.DataFrame(read_probes(values, columns).betas.T, groups.index)
-        subjects = Samples(data, adata).column(params["subject"]) if params.get("subject") else None
+        subjects = Samples(data, adata).column(subject) if (subject := params.get("subject")) else None
         depth = None
         if is_sequenced(adata):
             depth = pd.DataFrame(depth_at(adata, columns), adata.obs_names).loc[groups.index]

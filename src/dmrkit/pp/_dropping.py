@@ -19,12 +19,13 @@ MAX_MISSING_ON_ARRAYS = {"probes": 0.05, "samples": 0.1}
 
 
 def most_missing(adata: AnnData, what: str, given: float | None) -> float:
+    """Return the share of its values that a probe or a sample may miss: as ``given``, or the default for the data."""
     limit = (MAX_MISSING if is_sequenced(adata) else MAX_MISSING_ON_ARRAYS)[what] if given is None else given
     check_between("max_missing", limit, 0, 1)
     return float(limit)
 
 
-def drop(
+def drop_failing(
     data: Data,
     mod: str | None,
     copy: bool,
@@ -65,6 +66,7 @@ def drop(
 def unusable(
     adata: AnnData, what: Literal["probes", "samples"], max_missing: float | None, max_detection_p: float | None
 ) -> dict[str, Bools]:
+    """Return which probes or samples have too few values, by the reason."""
     max_missing = most_missing(adata, what, max_missing)
     missing, undetected = n_unusable(adata, max_detection_p, by_probe=what == "probes")
     most = (max_missing + 1e-12) * adata.shape[what == "samples"]

@@ -12,7 +12,7 @@ from dmrkit._genome.probe_ids import as_ids, named_by
 from dmrkit._kernels.jit import Bools
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
-from dmrkit.pp._dropping import drop, unusable
+from dmrkit.pp._dropping import drop_failing, unusable
 
 # Illumina's ids for non-CpG cytosines, SNPs, somatic variants and controls.
 _NON_CPG = r"ch[.\d]|rs\d|nv-|ctl_"
@@ -131,4 +131,4 @@ def filter_probes(
         reasons["sex chromosome"] = _on_sex_chromosomes(adata)
     if mask is not None:
         reasons["masked"] = _masked(adata, mask)
-    return drop(data, mod, copy, "probes", reasons, max_missing, max_detection_p)
+    return drop_failing(data, mod, copy, "probes", reasons, max_missing, max_detection_p)

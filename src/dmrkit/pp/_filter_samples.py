@@ -1,7 +1,7 @@
 """Drop the samples that should not be analysed."""
 
 from dmrkit._core.container import Data, modality
-from dmrkit.pp._dropping import drop, unusable
+from dmrkit.pp._dropping import drop_failing, unusable
 
 
 def filter_samples(
@@ -40,4 +40,4 @@ def filter_samples(
     (19, ['sample0000'])
     """
     reasons = unusable(modality(data, mod), "samples", max_missing, max_detection_p)
-    return drop(data, mod, copy, "samples", reasons, max_missing, max_detection_p)
+    return drop_failing(data, mod, copy, "samples", reasons, max_missing, max_detection_p)

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.chunks import map_chunks
-from dmrkit._core.container import Data, modality, record, set_metadata
+from dmrkit._core.container import Data, metadata, modality, record, set_metadata
 from dmrkit._core.params import Scale
 from dmrkit._core.values import DEFAULT_DETECTION_P, Values
 from dmrkit._kernels.runs import filled

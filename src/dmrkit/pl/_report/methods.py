@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from dmrkit._analysis import registry
-from dmrkit._core.params import Params
+from dmrkit._core.params import Params, as_params
 from dmrkit._core.results import Result
 
 _COVARIATES = {"sva": "surrogate variables", "cell_fractions": "cell fractions", "control_pcs": "control components"}
@@ -22,7 +22,7 @@ _NULLS = {
 def _method(params: Params) -> str:
     known = registry.tools()[params["tool"]]
     values = {name: params.get(name) for name in [*known.settings, "layer"]}
-    settings = [f"{name} = {value}" for name, value in values.items() if np.isscalar(value) and value is not False]
+    settings = [f"{name} = {value!s}" for name, value in values.items() if np.isscalar(value) and value is not False]
     return f"{known.citation} with {', '.join(settings)}" if settings else known.citation
 
 
@@ -75,7 +75,7 @@ def paragraph(steps: Iterable[Result], alpha: float) -> list[str]:
     for result in steps:
         params = result.params
         if params["tool"] == "sva":
-            sentences += _surrogates(params | {"n_sv": result.details["n_sv"]})
+            sentences += _surrogates(as_params({**params, "n_sv": result.details["n_sv"]}))
             continue
         if params["tool"] not in registry.tools():
             sentences.append("The tests of single probes were given as summary statistics.")

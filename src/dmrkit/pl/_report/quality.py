@@ -9,16 +9,19 @@ from anndata import AnnData
 from matplotlib.figure import Figure
 
 from dmrkit._core.container import metadata
-from dmrkit.pl import _checks
+from dmrkit.pl._controls import controls
+from dmrkit.pl._densities import densities
+from dmrkit.pl._identity import identity
 from dmrkit.pl._report.tables import as_table
+from dmrkit.pl._sex import sex
 from dmrkit.pp._checks.findings import KEY
 
 # Each with the metric that it needs.
 _PANELS = {
-    "outcome": _checks.densities,
-    "conversion": _checks.controls,
-    "predicted_sex": _checks.sex,
-    "foreign_dna": _checks.identity,
+    "outcome": densities,
+    "conversion": controls,
+    "predicted_sex": sex,
+    "foreign_dna": identity,
 }
 _STEPS = {
     "noob": "Background and dye bias were corrected by noob (Triche et al. 2013, doi:10.1093/nar/gkt090).",

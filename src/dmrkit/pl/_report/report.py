@@ -93,9 +93,9 @@ class _Builder:
         if min(used.sum(), self.adata.n_vars) < 4:
             return None
         samples = Samples(self.data, self.adata)
-        modelled = pd.concat(
-            [read_side(samples, params.get(side)).table for side in ("variable", "covariates")], axis=1
-        )
+        tested = read_side(samples, params.get("variable")).table
+        adjusted = read_side(samples, params.get("covariates")).table
+        modelled = pd.concat([tested, adjusted], axis=1)
         if modelled.empty:
             return None
         values = Values(self.adata, params["layer"], params["scale"], used.nonzero()[0])

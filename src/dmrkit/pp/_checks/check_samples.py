@@ -139,7 +139,7 @@ def check_samples(
             f"That would drop all samples, as {found[0].sample!r}: {found[0].detail}. Pass drop='none' to look at them."
         )
     data = data.copy() if copy else data
-    drop(data, mod, False, "samples", {**reasons, "none": np.zeros(len(ids), bool)}, max_missing, None)
+    drop_failing(data, mod, False, "samples", {**reasons, "none": np.zeros(len(ids), bool)}, max_missing, None)
     adata = modality(data, mod)
     adata.uns[KEY] = {
         "findings": _as_table(found),
