@@ -55,10 +55,10 @@ def from_summaries(tool, study, design, settings):
 
 
 class Run:
-    """The tools on one study. They share the design and the engine, which each would set up alike."""
+    """The tools on one study."""
 
     def __init__(self, study, design, options, seed):
-        self.study, self.design, self.shared = study, design, {}
+        self.study, self.design = study, design
         self.settings = {"inference": options.inference, "key_added": "result", "rng": seed, "n_jobs": 1}
         self.settings |= {"n_perms": options.perms} if options.inference == "calibrated" else {}
 

@@ -52,6 +52,27 @@ def test_shuffles_follow_the_subjects(within):
     assert study.uns["null_check"]["n_false_alarms"] <= 4
 
 
+def test_a_time_is_shuffled_with_its_event(study, monkeypatch):
+    study.obs["months"] = np.arange(study.n_obs) + 1.0
+    study.obs["died"] = study.obs["group"] == "case"
+    dk.tl.cox(study, "months", event="died", inference="published")
+    seen = []
+
+    def watched(stored, shuffled, repeat=registry.repeat, **changes):
+        seen.append(shuffled.obs[["months", "died"]].copy())
+        return repeat(stored, shuffled, **changes)
+
+    monkeypatch.setattr(registry, "repeat", watched)
+    dk.tl.null_check(study, "cox", n_shuffles=2)
+    for obs, min_padj in zip(seen, study.uns["null_check"]["shuffles"]["min_padj"], strict=True):
+        assert (obs["months"] != study.obs["months"]).mean() > 0.8
+        assert obs.sort_values("months")["died"].tolist() == study.obs["died"].tolist()
+        by_hand = study.copy()
+        by_hand.obs[["months", "died"]] = obs
+        dk.tl.cox(by_hand, "months", event="died", inference="published")
+        assert min_padj == pytest.approx(by_hand.varm["cox"]["padj"].min())
+
+
 def test_only_tests_can_be_checked(study):
     dk.tl.segment_blocks(study)
     with pytest.raises(ValueError, match="is from segment_blocks"):

@@ -19,7 +19,7 @@ from dmrkit.pp._checks.identity import check_identity
 from dmrkit.pp._checks.likeness import check_likeness
 from dmrkit.pp._checks.sex import SEXES, check_sex
 from dmrkit.pp._distributions import Strata, autosomal, histograms
-from dmrkit.pp._dropping import MAX_MISSING_ON_ARRAYS
+from dmrkit.pp._dropping import MAX_MISSING_ON_ARRAYS, drop_failing
 
 OUTCOMES = ("passed", "flagged", "failed")
 _N_BINS = 100
