@@ -245,7 +245,7 @@ def test_order_threads_chunks_and_dropped_samples(inference, monkeypatch):
     design = {"variable": "x", "covariates": ["age"], "n_sv": 3, "inference": inference}
     expected = dk.pp.sva(study[study.obs["age"].notna()], **design, n_jobs=1, copy=True).obsm["sva"]
     shuffled = study[rng.permutation(40), rng.permutation(500)].copy()
-    monkeypatch.setattr(_sva, "CHUNK_PROBES", 37)
+    monkeypatch.setattr("dmrkit.pp._confounders.probes.CHUNK_PROBES", 37)
     dk.pp.sva(shuffled, **design, n_jobs=3)
     assert_allclose(shuffled.obsm["sva"].loc[study.obs_names], expected.reindex(study.obs_names), atol=1e-4)
     assert list(shuffled.uns["sva"]["params"]["samples_dropped"]) == ["s0003"]

@@ -89,7 +89,9 @@ class Params(TypedDict, total=False):
     # Surrogate variables.
     method: str
     batch: str | Sequence[str]
-    controls: object
+    controls: str | Sequence[str] | None
+    tied: Literal["remove", "keep"] | None
+    n_sv: int | None
 
     # Cohorts.
     cohorts: Sequence[str]

@@ -64,7 +64,7 @@ class RegionFits(NamedTuple):
     correlations: Floats
 
 
-def _largest_entries(matrix: Floats) -> Floats:
+def largest_entries(matrix: Floats) -> Floats:
     """Return the entry of largest magnitude in each column."""
     return matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])]
 
@@ -174,7 +174,7 @@ class Rda:
         arrows = (rotation @ terms / np.linalg.norm(terms, axis=0)).T
 
         # The sign of an axis is arbitrary. A fitted one points with the term that it follows most.
-        orientation = _largest_entries(arrows)
+        orientation = largest_entries(arrows)
 
         unexplained = residuals - coefficients @ self._tested
         ss_component, component = _first_component(unexplained)
@@ -183,7 +183,7 @@ class Rda:
             loadings = np.hstack([loadings, component])
             scores = np.hstack([scores, unexplained.T @ component])
             arrows = np.hstack([arrows, [[0.0]]])
-            orientation = np.append(orientation, _largest_entries(component))
+            orientation = np.append(orientation, largest_entries(component))
 
         signs = np.where(orientation < 0, -1.0, 1.0)
         scores = scores * signs

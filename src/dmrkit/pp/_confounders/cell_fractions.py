@@ -1,16 +1,16 @@
-"""Cell fractions by robust partial correlations (Teschendorff et al. 2017, doi 10.1186/s12859-017-1511-5)."""
+"""Cell fractions by robust partial correlations (Teschendorff et al. 2017, doi:10.1186/s12859-017-1511-5)."""
 
-from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from dmrkit._core.call import Tool
 from dmrkit._core.container import Data
-from dmrkit._core.params import Scale
+from dmrkit._core.output import Output
+from dmrkit._core.params import Params, Scale
 from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._core.values import Values
 from dmrkit._genome.coordinates import base_ids
 from dmrkit._genome.probe_ids import matching_pairs
@@ -21,11 +21,13 @@ from dmrkit._utils.text import described, listing
 from dmrkit.io._examples import example_table
 from dmrkit.io._matrix import read_matrix
 from dmrkit.io._table.columns import storable
-from dmrkit.io._table.tables import Source, open_table
+from dmrkit.io._table.tables import Source as TableSource
+from dmrkit.io._table.tables import open_table
 from dmrkit.pp._confounders.huber import huber
 
-_PROBES_PER_TYPE = 3
-CELL_REFERENCES: dict[str, tuple[str, *tuple[str | int, ...]]] = {
+_FEWEST_PROBES_PER_TYPE = 3
+# The file of each built-in reference, and the way to its table within that file.
+_REFERENCES: dict[str, tuple[str, *tuple[str | int, ...]]] = {
     "blood": ("centDHSbloodDMC.m.rda",),
     "blood12_epic": ("cent12CT.m.rda",),
     "blood12_450k": ("cent12CT450k.m.rda",),
@@ -34,22 +36,25 @@ CELL_REFERENCES: dict[str, tuple[str, *tuple[str | int, ...]]] = {
 }
 
 
-def _read_reference(source: Source) -> pd.DataFrame:
-    """Return probes x cell types."""
-    if isinstance(source, str) and source in CELL_REFERENCES:
-        source = example_table(*CELL_REFERENCES[source])
-    elif isinstance(source, str) and not Path(source).expanduser().exists():
-        raise ValueError(f"reference={source!r} is neither a file nor one of {listing(CELL_REFERENCES)}.")
-    matrix = read_matrix(open_table(source, "cell types"), None, float, None)
+def _read_reference(reference: TableSource) -> pd.DataFrame:
+    """Return probes x cell types of mean betas."""
+    if isinstance(reference, str) and reference in _REFERENCES:
+        reference = example_table(*_REFERENCES[reference])
+    elif isinstance(reference, str) and not Path(reference).expanduser().exists():
+        raise ValueError(f"reference={reference!r} is neither a file nor one of {listing(_REFERENCES)}.")
+    matrix = read_matrix(open_table(reference, "cell types"), None, float, None)
     table = pd.DataFrame(matrix.values.T, matrix.var.index, storable(matrix.obs.index))
-    if (outside := ((table < 0) | (table > 1)).any()).any():
+
+    not_betas = ((table < 0) | (table > 1)).any()
+    if not_betas.any():
         raise ValueError(
-            f"A reference holds betas in [0, 1], but {listing(table.columns[outside])} of {matrix.source} has values "
+            f"A reference holds betas in [0, 1], but {listing(table.columns[not_betas])} of {matrix.source} has values "
             f"from {table.min(axis=None):.4g} to {table.max(axis=None):.4g}."
         )
     if table.shape[1] < 2:
         raise ValueError(f"A reference needs at least two cell types; {matrix.source} has {listing(table.columns)}.")
-    if len(incomplete := table.index[table.isna().any(axis=1)]):
+    incomplete = table.index[table.isna().any(axis=1)]
+    if len(incomplete):
         logger.warning("Leaving out %d reference probes with missing values: %s.", len(incomplete), listing(incomplete))
     return table.dropna().rename_axis(columns=None)
 
@@ -59,87 +64,48 @@ def _by_cpg(table: pd.DataFrame) -> pd.DataFrame:
     return table.groupby(base_ids(table.index)).mean()
 
 
-def with_intercept(profiles: Floats) -> Floats:
+def _read_betas(source: Source, values: Values, columns: Ints) -> pd.DataFrame:
+    """Return CpGs x samples for those of the probes at ``columns`` that have any value."""
+    if values.scale == "linear":
+        raise ValueError("Cell fractions need methylation, as betas or M-values, but these data have scale='linear'.")
+    betas: Floats = values.read(columns)
+    if values.scale == "m":
+        betas = special.expit(np.log(2) * betas)  # 2^M / (1 + 2^M)
+    table = pd.DataFrame(betas, source.adata.var_names[columns], source.adata.obs_names)
+    return _by_cpg(table).dropna(how="all")
+
+
+def _with_intercept(profiles: Floats) -> Floats:
     """Return the design of a regression on probes x cell types."""
     return np.c_[np.ones(len(profiles)), profiles]
 
 
-def fractions(profiles: Floats, betas: Floats) -> Floats:
-    """Return one sample's fractions from its observed probes; NaN if they fit no cell type, or tell none apart."""
-    seen = ~np.isnan(betas)
-    design = with_intercept(profiles[seen])
-    if np.linalg.matrix_rank(design) == design.shape[1]:
-        shares = huber(design, betas[seen])[1:].clip(0)
-        if shares.sum() > 1e-8:
-            return shares / shares.sum()
-    return np.full(profiles.shape[1], np.nan)
+def _check_distinct(profiles: Floats, cell_types: pd.Index) -> None:
+    """Raise if probes x cell types do not tell all the types apart."""
+    n_distinct = np.linalg.matrix_rank(_with_intercept(profiles)) - 1
+    if n_distinct < len(cell_types):
+        raise ValueError(
+            f"The {len(profiles):,} shared probes tell only {n_distinct} of the {len(cell_types)} cell types apart "
+            f"({listing(cell_types, limit=20)}): one is constant, or a copy or a mixture of others. Leave it out."
+        )
 
 
-@dataclass
-class CellFractions(Tool):
-    """To be removed."""
+def _fractions(profiles: Floats, betas: Floats) -> Floats:
+    """Return one sample's fractions from its observed probes: NaN if they tell no types apart, or fit none."""
+    unknown = np.full(profiles.shape[1], np.nan)
+    observed = ~np.isnan(betas)
+    design = _with_intercept(profiles[observed])
+    if np.linalg.matrix_rank(design) < design.shape[1]:
+        return unknown
 
-    name = "cell_fractions"
-    reference: Source = "blood"
-    _: KW_ONLY
-    key_added: str = "cell_fractions"
-    min_match: float = 0.5
-    layer: str | None = None
-    scale: Scale | None = None
-
-    def _betas(self, columns: Ints) -> pd.DataFrame:
-        """Return CpGs x samples for those of some probes that have values."""
-        adata = self.adata
-        values = Values(adata, self.layer, self.scale, np.arange(adata.n_obs))
-        if values.scale == "linear":
-            raise ValueError(
-                "Cell fractions need methylation, as betas or M-values, but these data have scale='linear'."
-            )
-        stored: Floats = values.read(columns)
-        betas = stored if values.scale == "beta" else special.expit(np.log(2) * stored)
-        self.params["scale"] = values.scale
-        return _by_cpg(pd.DataFrame(betas, adata.var_names[columns], adata.obs_names)).dropna(how="all")
-
-    def compute(self) -> Result:
-        check_between("min_match", self.min_match, 0, 1)
-        profiles = _read_reference(self.reference)
-        rows, columns = matching_pairs(profiles.index, self.adata.var_names)
-        betas = self._betas(np.unique(columns))
-        n_probes, n_types = _by_cpg(profiles).shape
-        needed = max(int(np.ceil(self.min_match * n_probes)), _PROBES_PER_TYPE * n_types)
-        enough = betas.count() >= needed
-        if not enough.any():
-            raise ValueError(
-                f"Too few reference probes: the data have {betas.count().max():,} of the reference's {n_probes:,}, "
-                f"and {needed:,} are needed for its {n_types} cell types with min_match={self.min_match}. The "
-                f"reference has ids such as {listing(profiles.index[:2])}, and the data "
-                f"{listing(self.adata.var_names[:2])}. Estimate fractions before filtering probes, with a reference "
-                "for this array."
-            )
-        shared = _by_cpg(profiles.iloc[np.unique(rows)]).loc[betas.index].to_numpy()
-        if (rank := np.linalg.matrix_rank(with_intercept(shared)) - 1) < n_types:
-            raise ValueError(
-                f"The {len(shared):,} shared probes tell only {rank} of the {n_types} cell types apart "
-                f"({listing(profiles.columns, limit=20)}): one is constant, or a copy or a mixture of others. Leave it "
-                "out."
-            )
-        estimates = {sample: fractions(shared, betas[sample].to_numpy()) for sample in betas.columns[enough]}
-        table = pd.DataFrame(estimates, profiles.columns).T.reindex(self.adata.obs_names)
-        if len(failed := table.index[table.isna().any(axis=1)]):
-            logger.warning(
-                "%d samples get no fractions, having fewer than %d reference probes or resembling no cell type: %s.",
-                len(failed),
-                needed,
-                listing(failed),
-            )
-        logger.info("cell_fractions: %d cell types, from %d of %d reference probes.", n_types, len(shared), n_probes)
-        self.params |= {"reference": described(self.reference), "samples_dropped": failed}
-        return Result(covariates=table, details={"n_probes": len(shared)})
+    # The regression has no constraints. Afterwards, negative weights become 0 and the rest are scaled to sum to 1.
+    weights = huber(design, betas[observed])[1:].clip(0)
+    return weights / weights.sum() if weights.sum() > 1e-8 else unknown
 
 
 def cell_fractions(
     data: Data,
-    reference: Source = "blood",
+    reference: TableSource = "blood",
     *,
     min_match: float = 0.5,
     layer: str | None = None,
@@ -166,7 +132,7 @@ def cell_fractions(
     layer
         The layer to use instead of ``X``.
     scale
-        ``"beta"``, ``"m"`` or ``"linear"``; by default as recorded in ``uns["dmrkit"]``, else betas.
+        ``"beta"`` or ``"m"``; by default as recorded in ``uns["dmrkit"]``, else betas.
     mod
         The modality of a MuData; by default the only one that has the result, or else methylation.
     key_added
@@ -192,4 +158,40 @@ def cell_fractions(
     sample0002  0.5  0.5
     sample0003  0.9  0.1
     """
-    return CellFractions(**locals()).run()
+    check_between("min_match", min_match, 0, 1)
+    source = Source("cell_fractions", data, mod, layer, scale)
+    output = Output(source, key_added, copy)
+    adata = source.adata
+    profiles = _read_reference(reference)
+
+    reference_rows, columns = matching_pairs(profiles.index, adata.var_names)
+    values = source.values(np.arange(adata.n_obs))
+    betas = _read_betas(source, values, np.unique(columns))
+    n_probes, n_types = _by_cpg(profiles).shape
+    n_needed = max(int(np.ceil(min_match * n_probes)), _FEWEST_PROBES_PER_TYPE * n_types)
+    has_enough = betas.count() >= n_needed
+    if not has_enough.any():
+        raise ValueError(
+            f"Too few reference probes: the data have {betas.count().max():,} of the reference's {n_probes:,}, "
+            f"and {n_needed:,} are needed for its {n_types} cell types with min_match={min_match}. The "
+            f"reference has ids such as {listing(profiles.index[:2])}, and the data {listing(adata.var_names[:2])}. "
+            "Estimate fractions before filtering probes, with a reference for this array."
+        )
+    shared = _by_cpg(profiles.iloc[np.unique(reference_rows)]).loc[betas.index].to_numpy()
+    _check_distinct(shared, profiles.columns)
+
+    estimates = {sample: _fractions(shared, betas[sample].to_numpy()) for sample in betas.columns[has_enough]}
+    table = pd.DataFrame(estimates, profiles.columns).T.reindex(adata.obs_names)
+    failed = table.index[table.isna().any(axis=1)]
+    if len(failed):
+        logger.warning(
+            "%d samples get no fractions, having fewer than %d reference probes or resembling no cell type: %s.",
+            len(failed),
+            n_needed,
+            listing(failed),
+        )
+    logger.info("cell_fractions: %d cell types, from %d of %d reference probes.", n_types, len(shared), n_probes)
+
+    params: Params = {"scale": values.scale, "samples_dropped": failed}
+    result = Result(covariates=table, details={"n_probes": len(shared)}, params=params)
+    return output.store(result, {"reference": described(reference), "min_match": min_match, "layer": layer})

@@ -1,205 +1,181 @@
 """Surrogate variables for batches and other causes of variation that were not recorded."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from threadpoolctl import threadpool_limits
 
+from dmrkit._analysis.arguments import Inference, Question, check_inference
 from dmrkit._analysis.registry import tool
-from dmrkit._core.call import OnValues, Tool
-from dmrkit._core.chunks import CHUNK_PROBES, map_chunks, n_threads
 from dmrkit._core.container import Data, Samples
-from dmrkit._core.params import Scale
+from dmrkit._core.output import Output
+from dmrkit._core.params import Params, Scale
 from dmrkit._core.results import Result, result_keys
-from dmrkit._core.sampling import some_columns
-from dmrkit._core.values import Chunk, Values
-from dmrkit._design.design import Design, Level, build_design, level_of
+from dmrkit._core.source import Source
+from dmrkit._design.design import Design, Level, build_design
 from dmrkit._design.terms import Names, as_list
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import run_means
-from dmrkit._methods.shared.method import Inference, check_inference
 from dmrkit._utils.checks import check_choice, check_count
 from dmrkit._utils.log import logger
 from dmrkit._utils.seeds import Seed, as_seed
-from dmrkit.pp._confounders.surrogates import (
-    UNRELATED,
-    Surrogates,
-    Tied,
-    consequences,
-    control_components,
-    loses_most,
-    new_columns,
-    surrogates,
-)
-from dmrkit.pp._confounders.technical import batch_columns, control_probes
-from dmrkit.pp._confounders.ties import adjusted_for
-
-_N_SAMPLED = 20_000
+from dmrkit.pp._confounders.frames import Frame, adjusted_for
+from dmrkit.pp._confounders.probes import CentredProbes, HitCounts, count_hits
+from dmrkit.pp._confounders.surrogates import UNRELATED, Surrogates, Tied, surrogates
+from dmrkit.pp._confounders.technical import batch_columns, control_components, control_probes, new_columns
 
 
 @dataclass(frozen=True)
-class _Chunks:
-    """The chunks of probes, as the decomposition asks for it."""
+class _Options:
+    """The arguments of :func:`sva` that say how the variables are estimated."""
 
-    values: Values
-    ids: pd.Index
-    n_jobs: int | None
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def _rows(self, columns: Ints, work: Callable[[Floats], Floats]) -> Floats:
-        return map_chunks(self.values, columns, lambda chunk: work(chunk.m_values), label="sva", n_jobs=self.n_jobs)
-
-    def each(self, work: Callable[[Floats], Floats]) -> Floats:
-        return self._rows(np.arange(len(self)), work)
-
-    def some(self, work: Callable[[Floats], Floats]) -> Floats:
-        return self._rows(some_columns(self.ids, _N_SAMPLED), work)
-
-    def total(self, work: Callable[[Floats, Floats], Floats], weights: Floats) -> Floats:
-        """Hold one term per thread. Terms and their order are the same for any number of threads."""
-
-        def term(chunk: Chunk) -> list[Floats]:
-            return [work(chunk.m_values, weights[chunk.columns])]
-
-        def terms(columns: Ints) -> list[Floats]:
-            bounds = np.r_[0 : len(columns) : CHUNK_PROBES, len(columns)]
-            return map_chunks(self.values, columns, term, label="sva", n_jobs=self.n_jobs, bounds=bounds)
-
-        used = np.flatnonzero(weights) if weights.any() else np.arange(1)
-        step = CHUNK_PROBES * n_threads(self.n_jobs)
-        return np.asarray(
-            sum(part for first in range(0, len(used), step) for part in terms(used[first : first + step]))
-        )
-
-
-@dataclass
-class Sva(OnValues, Tool):
-    """To be removed."""
-
-    name = "sva"
-    variable: Names
-    _: KW_ONLY
-    key_added: str = "sva"
-    covariates: Names = ()
-    subject: str | None = None
-    comparison: Level | None = None
-    batch: Names = ()
-    controls: str | Sequence[str] | None = None
-    tied: Tied | None = None
-    n_sv: int | None = None
-    inference: Inference = "calibrated"
-    rng: Seed = 0
+    calibrated: bool
+    batch: Names
+    controls: str | Sequence[str] | None
+    tied: Tied | None
+    n_sv: int | None
+    seed: int
 
     @property
-    def _informed(self) -> bool:
+    def informed(self) -> bool:
+        """Whether the user has said what is technical."""
         return bool(as_list(self.batch)) or self.controls is not None
 
-    def _find(self, samples: Samples, design: Design, probes: _Chunks) -> tuple[pd.DataFrame, Surrogates]:
-        """Return the columns to adjust for, for the design's rows, and the hidden ones among them."""
-        model, bounds = design.model, np.arange(len(design.rows) + 1) if design.pools is None else design.pools.bounds
-        batch, control = batch_columns(samples, self.batch, design.rows), np.empty((len(bounds) - 1, 0))
-        if batch.size:
-            pooled = run_means(np.ascontiguousarray(batch), bounds)
-            new = new_columns(model, pooled)
-            batch, model = batch[:, new], adjusted_for(model, pooled[:, new])
-        if self.controls is not None:
-            control = control_components(model, probes, control_probes(self.adata, self.controls))
-            control = control[:, new_columns(model, control)]
-            model = adjusted_for(model, control)
-        calibrated, seed = self.inference == "calibrated", self.params["rng"]
-        found = surrogates(
-            model, probes, self.n_sv, calibrated=calibrated, seed=seed, tied=self.tied, informed=self._informed
+
+def _design_for(samples: Samples, question: Question) -> Design:
+    """Return the design of the analysis that will follow. One that uses all samples takes them as independent here."""
+    if question.variable is None:
+        raise ValueError("Name the variable to test: a column of obs.")
+    design = build_design(
+        samples,
+        question.variable,
+        question.covariates,
+        subject=question.subject,
+        comparison=question.comparison,
+        calibrated=False,
+    )
+    if design.comparison == "within and between subjects":
+        return replace(design, model=design.independent)
+    return design
+
+
+def _unit_bounds(design: Design) -> Ints:
+    """Return where the samples of each unit of the model start. A unit is a sample, or the mean of a subject's."""
+    return np.arange(len(design.rows) + 1) if design.pools is None else design.pools.bounds
+
+
+def _estimate(
+    samples: Samples, design: Design, probes: CentredProbes, options: _Options
+) -> tuple[pd.DataFrame, Surrogates]:
+    """Return the columns to adjust for, with a row for each of the design's samples, and the hidden ones among them."""
+    adata = probes.source.adata
+    model = design.model
+    bounds = _unit_bounds(design)
+
+    # What is known to be technical enters the model first, and the hidden variables are sought beside it.
+    batch = batch_columns(samples, options.batch, design.rows)
+    if batch.size:
+        batch_of_units = run_means(np.ascontiguousarray(batch), bounds)
+        new = new_columns(model, batch_of_units)
+        batch = batch[:, new]
+        model = adjusted_for(model, batch_of_units[:, new])
+
+    control = np.empty((len(bounds) - 1, 0))
+    if options.controls is not None:
+        control = control_components(model, probes, control_probes(adata, options.controls))
+        control = control[:, new_columns(model, control)]
+        model = adjusted_for(model, control)
+
+    hidden = surrogates(
+        model,
+        probes,
+        options.n_sv,
+        calibrated=options.calibrated,
+        seed=options.seed,
+        tied=options.tied,
+        informed=options.informed,
+    )
+
+    # Each sample gets its unit's value.
+    sizes = np.diff(bounds)
+    parts = {"batch": batch, "control": control.repeat(sizes, axis=0), "sv": hidden.variables.repeat(sizes, axis=0)}
+    names = [f"{kind}{i + 1}" for kind, part in parts.items() for i in range(part.shape[1])]
+    table = pd.DataFrame(np.hstack(list(parts.values())), adata.obs_names[design.rows], pd.Index(names, dtype="str"))
+    return table, hidden
+
+
+def _consequences(design: Design, probes: CentredProbes, columns: Floats) -> tuple[float, HitCounts]:
+    """Return the share of the tested terms that samples x ``columns`` explain, and the hits without and with them."""
+    if design.pools is not None:
+        columns = run_means(columns, design.pools.bounds)
+    crude = Frame.of(design.model)
+    adjusted = Frame.of(adjusted_for(design.model, columns))
+    added_terms = adjusted.nuisance[len(crude.nuisance) :]
+    return crude.overlap(added_terms.T), count_hits(probes, crude, before=crude, after=adjusted)
+
+
+def _report_or_refuse(contrast: str, hidden: Surrogates, overlap: float, hits: HitCounts, options: _Options) -> None:
+    """Raise if the variables are in doubt, and otherwise log what was done."""
+    loss = (
+        f"The surrogate variables explain {overlap:.0%} of the tested variable ({contrast}), and adjusting for "
+        f"them leaves {hits.after:,} of {hits.before:,} associated probes."
+    )
+    if hidden.in_doubt:
+        raise ValueError(
+            f"{loss} The data cannot tell whether they are a confounder or that variable's own biology. If they "
+            "are biology, as a tumour's subtype is, pass tied='keep' to adjust only for the unrelated ones. If "
+            "they are a batch or another confounder, pass tied='remove' to adjust for all. Or say what is "
+            "technical, with batch= or controls=."
         )
-        sizes = np.diff(bounds)
-        parts = {"batch": batch, "control": control.repeat(sizes, axis=0), "sv": found.variables.repeat(sizes, axis=0)}
-        names = [f"{kind}{i + 1}" for kind, part in parts.items() for i in range(part.shape[1])]
-        ids = self.adata.obs_names[design.rows]
-        return pd.DataFrame(np.hstack(list(parts.values())), ids, pd.Index(names, dtype="str")), found
-
-    def _setting(self, samples: Samples) -> tuple[Design, _Chunks]:
-        options: dict[str, Any] = {"subject": self.subject, "comparison": self.comparison, "calibrated": False}
-        design = build_design(samples, self.variable, self.covariates, **options)
-        if design.comparison == "within and between subjects":
-            design = replace(design, model=design.independent)
-        values = Values(self.adata, self.layer, self.scale, design.rows, design.pools)
-        self.params |= design.describe(self.adata.obs_names) | {"scale": values.scale, "rng": as_seed(self.rng)}
-        return design, _Chunks(values, self.adata.var_names, self.n_jobs)
-
-    def columns(self, samples: Samples) -> pd.DataFrame:
-        """Return the columns for these values, given what is known of their ``samples``. Doubt does not stop it."""
-        with threadpool_limits(1, user_api="blas"):
-            return self._find(samples, *self._setting(samples))[0].reindex(self.adata.obs_names)
-
-    def _check(self) -> None:
-        if self.n_sv is not None:
-            check_count("n_sv", self.n_sv, 0)
-        if self.tied is not None:
-            check_choice("tied", self.tied, ("remove", "keep"))
-        if not check_inference(self.inference) and (self._informed or self.tied):
-            raise ValueError("sva as published takes no batch=, controls= or tied=. Use inference='calibrated'.")
-        if self.key_added in as_list(self.covariates) + as_list(self.batch):
-            raise ValueError(
-                f"key_added={self.key_added!r} is among the covariates or batches and would be overwritten."
-            )
-
-    def _tell(self, found: Surrogates, overlap: float, crude: int, left: int) -> None:
-        """Raise if the variables are in doubt, and otherwise log what was done."""
-        contrast = self.params["contrast"]
-        loss = (
-            f"The surrogate variables explain {overlap:.0%} of the tested variable ({contrast}), and adjusting for "
-            f"them leaves {left:,} of {crude:,} associated probes."
+    logger.info("sva: %d surrogate variables for %s.", hidden.variables.shape[1], contrast)
+    if hidden.method == UNRELATED and options.tied is None:
+        logger.warning(
+            "Not adjusting for the hidden variation that is tied to the tested variable (%s): that would remove "
+            "most hits, and the batches or control probes do not account for it. If it is a confounder all the "
+            "same, pass tied='remove'.",
+            contrast,
         )
-        if found.in_doubt:
-            raise ValueError(
-                f"{loss} The data cannot tell whether they are a confounder or that variable's own biology. If they "
-                "are biology, as a tumour's subtype is, pass tied='keep' to adjust only for the unrelated ones. If "
-                "they are a batch or another confounder, pass tied='remove' to adjust for all. Or say what is "
-                "technical, with batch= or controls=."
-            )
-        logger.info("sva: %d surrogate variables for %s.", found.variables.shape[1], contrast)
-        if found.method == UNRELATED and self.tied is None:
-            logger.warning(
-                "Not adjusting for the hidden variation that is tied to the tested variable (%s): that would remove "
-                "most hits, and the batches or control probes do not account for it. If it is a confounder all the "
-                "same, pass tied='remove'.",
-                contrast,
-            )
-        if loses_most(crude, left):
-            can_keep = self.inference == "calibrated" and self.tied is None and not self._informed
-            remedy = "; then pass tied='keep'" * can_keep
-            logger.warning("%s That is right for a batch, but not if they are its own biology%s.", loss, remedy)
-
-    def compute(self) -> Result:
-        self._check()
-        samples = Samples(self.data, self.adata)
-        design, probes = self._setting(samples)
-        with threadpool_limits(1, user_api="blas"):
-            table, found = self._find(samples, design, probes)
-            columns = np.ascontiguousarray(table)
-            columns = columns if design.pools is None else run_means(columns, design.pools.bounds)
-            overlap, crude, left = consequences(design.model, probes, columns)
-        self._tell(found, overlap, crude, left)
-        self.params |= {"method": found.method, "batch": as_list(self.batch)}
-        details = {"n_sv": found.variables.shape[1], "overlap": overlap, "crude_hits": crude, "adjusted_hits": left}
-        return Result(covariates=table.reindex(self.adata.obs_names), details=details)
+    if hits.most_are_lost:
+        undecided = options.calibrated and options.tied is None and not options.informed
+        remedy = "; then pass tied='keep'" if undecided else ""
+        logger.warning("%s That is right for a batch, but not if they are its own biology%s.", loss, remedy)
 
 
 def refresh_surrogates(study: AnnData, source: Samples, covariates: Names, n_jobs: int | None) -> None:
-    """Estimate again those of ``covariates`` that :class:`Sva` wrote to ``source``, for the ``obs`` of its stand-in."""
+    """Estimate again those ``covariates`` that :func:`sva` wrote to ``source``, for the ``obs`` of a stand-in.
+
+    The methylation is that of ``source``, and the columns go to ``study.obsm``. Doubt about them does not stop it.
+    """
     for key in result_keys(source.adata):
-        params = source.adata.uns[key]["params"]
-        if params["tool"] == "sva" and key in as_list(covariates):
-            for name in as_list(params["covariates"]) + as_list(params.get("batch")):
-                if name not in study.obs and name not in study.obsm and not name.startswith("~"):
-                    study.obsm[name] = source.table(name)
-            again = Sva.again(source.adata, params, comparison=level_of(params["comparison"]), n_jobs=n_jobs)
-            study.obsm[key] = again.columns(Samples(study, study))
+        if key not in as_list(covariates):
+            continue
+        stored = Result.read(source.adata, key)
+        if stored.tool != "sva":
+            continue
+        params = stored.params
+        options = _Options(
+            calibrated=params["inference"] == "calibrated",
+            batch=params.get("batch", ()),
+            controls=params.get("controls"),
+            tied=params.get("tied"),
+            n_sv=params["n_sv"],
+            seed=as_seed(params["rng"]),
+        )
+
+        # The stand-in has what its own analysis uses, and sva may have been given more.
+        for name in as_list(params["covariates"]) + as_list(options.batch):
+            if name not in study.obs and name not in study.obsm and not name.startswith("~"):
+                study.obsm[name] = source.table(name)
+
+        samples = Samples(study, study)
+        design = _design_for(samples, Question.of(params))
+        probes = CentredProbes(Source("sva", source.adata, None, params["layer"], params["scale"], n_jobs), design)
+        with threadpool_limits(1, user_api="blas"):
+            table, _ = _estimate(samples, design, probes, options)
+        study.obsm[key] = table.reindex(source.adata.obs_names)
 
 
 @tool(
@@ -249,7 +225,7 @@ def sva(
         subjects, between them or both, whichever the tools compare.
     comparison
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
-        subjects' means. By default all samples are used, with standard errors clustered by subject.
+        subjects' means. Give what the analysis will be given.
     inference
         ``"calibrated"`` estimates how each surrogate variable is associated with ``variable`` by robust regression, or
         takes principal components if ``variable`` has no detectable effect on the data as a whole. ``"published"``
@@ -299,4 +275,45 @@ def sva(
     ['sv1']
     >>> dk.tl.ewas(adata, "group", covariates=["sva"])
     """
-    return Sva(**locals()).run()
+    options = _Options(check_inference(inference), batch, controls, tied, n_sv, as_seed(rng))
+    if n_sv is not None:
+        check_count("n_sv", n_sv, 0)
+    if tied is not None:
+        check_choice("tied", tied, ("remove", "keep"))
+    if not options.calibrated and (options.informed or tied is not None):
+        raise ValueError("sva as published takes no batch=, controls= or tied=. Use inference='calibrated'.")
+    source = Source("sva", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    if key_added in as_list(covariates) + as_list(batch):
+        raise ValueError(f"key_added={key_added!r} is among the covariates or batches and would be overwritten.")
+
+    design = _design_for(source.samples, Question(variable, covariates, subject=subject, comparison=comparison))
+    probes = CentredProbes(source, design)
+    # BLAS gets one thread, so that its rounding does not depend on the number of cores.
+    with threadpool_limits(1, user_api="blas"):
+        table, hidden = _estimate(source.samples, design, probes, options)
+        overlap, hits = _consequences(design, probes, np.ascontiguousarray(table))
+    _report_or_refuse(design.contrast, hidden, overlap, hits, options)
+
+    sample_ids = source.adata.obs_names
+    decided: Params = {"scale": probes.values.scale, "rng": options.seed, "method": hidden.method}
+    result = Result(
+        covariates=table.reindex(sample_ids),
+        details={
+            "n_sv": hidden.variables.shape[1],
+            "overlap": overlap,
+            "crude_hits": hits.before,
+            "adjusted_hits": hits.after,
+        },
+        params=source.params | design.describe(sample_ids) | decided,
+    )
+    arguments = {
+        "variable": variable,
+        "subject": subject,
+        "inference": inference,
+        "batch": as_list(batch),
+        "controls": controls,
+        "tied": tied,
+        "n_sv": n_sv,
+    }
+    return output.store(result, arguments)

@@ -10,9 +10,13 @@ from dmrkit._core.container import Samples
 from dmrkit._design.terms import Names, as_list
 from dmrkit._design.variables import as_variable, blank_as_missing
 from dmrkit._genome.probe_ids import as_ids, named_by
+from dmrkit._kernels.basis import DF, N_ESTIMABLE, Model, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
+from dmrkit.pp._confounders.components import all_components, count_above_noise, residual_gram, with_fixed_signs
+from dmrkit.pp._confounders.frames import Frame, adjusted_for
+from dmrkit.pp._confounders.probes import CentredProbes
 
 _FEWEST_CONTROLS = 10
 
@@ -33,7 +37,9 @@ def batch_columns(samples: Samples, names: Names, rows: Ints) -> Floats:
                     f"The batch {column.name!r} is missing for {listing(column.index[column.isna()])}. Fill it in, "
                     "or drop those samples."
                 )
-            coded = as_variable(column, tested=False, as_levels=samples.has_column(name) and _are_labels(column))
+            # Numbers in obsm are always measures, such as principal components.
+            as_levels = samples.has_column(name) and _are_labels(column)
+            coded = as_variable(column, tested=False, as_levels=as_levels)
             parts.append(pd.get_dummies(coded.to_frame(), drop_first=True).to_numpy(float))
     return np.hstack(parts)
 
@@ -60,3 +66,28 @@ def control_probes(adata: AnnData, controls: str | Sequence[str]) -> Bools:
             "some hundreds, to show a batch."
         )
     return chosen
+
+
+def control_components(model: Model, probes: CentredProbes, controls: Bools) -> Floats:
+    """Return those principal components of the control probes that stand out from their noise, as RUV-2 does."""
+    frame = Frame.of(model)
+    gram = probes.gram(controls.astype(float))
+    # The tested terms are not fitted: whatever the controls share with them is technical too.
+    eigenvalues, components = all_components(residual_gram(gram, frame.nuisance))
+    if eigenvalues[0] <= 0:
+        raise ValueError("The control probes do not vary between the samples, so they show nothing.")
+    n_components = count_above_noise(eigenvalues, int(controls.sum()), frame.df + model.n_tested)
+    return with_fixed_signs(components[:, :n_components])
+
+
+def new_columns(model: Model, columns: Floats) -> Bools:
+    """Say which technical columns add to the model. Raise if they leave nothing to test."""
+    basis = complete_basis(adjusted_for(model, columns))
+    if basis.counts[N_ESTIMABLE] < model.n_tested or basis.counts[DF] < 1:
+        raise ValueError(
+            "The batches or control probes account for all of the tested variable, as when each batch holds one group, "
+            "or leave no degrees of freedom. No adjustment can then tell their effects from the variable's."
+        )
+    # The columns follow the model's own nuisance terms. An aliased one has a row of zeros.
+    n_nuisance = len(model.columns) - model.n_tested
+    return np.asarray(basis.q[n_nuisance : -model.n_tested].any(axis=1))

@@ -5,81 +5,75 @@ a hidden variable is not just the tested one over again: most of its variation i
 samples into sharp groups that cut across it, as a batch does and a tumour's purity or a mixture of cells does not.
 """
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy import special
 
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Floats
-
-_SHARP = 0.9
-# Groups that follow the variable more closely than this are the variable, with a few samples mislabelled.
-_SAME = 0.8
-_MAX_STEPS = 20
+from dmrkit._tuning import confounders as tuning
+from dmrkit.pp._confounders.frames import Frame, adjusted_for
+from dmrkit.pp._confounders.probes import CentredProbes, count_hits
 
 
-def adjusted_for(model: Model, columns: Floats) -> Model:
-    """Return the model with samples x ``columns`` as its last nuisance terms."""
-    centred = columns - columns.mean(axis=0)
-    scaled = centred / np.linalg.norm(centred, axis=0).clip(1e-300)
-    nuisance, tested = np.vsplit(model.columns, [-model.n_tested])
-    return model._replace(columns=np.ascontiguousarray(np.vstack([nuisance, scaled.T, tested])))
+def _best_split(scores: Floats) -> Floats:
+    """Return 0 and 1 for the lower and the higher scores, cut where that leaves the least variance within the two."""
+    order = np.argsort(scores)
+    n_lower = np.arange(1, len(scores))
+    n_higher = len(scores) - n_lower
+    # Up to a constant, the sum of squares between the groups is (sum of the lower deviations)^2 / (n_lower n_higher).
+    lower_sums = np.cumsum(scores[order] - scores.mean())[:-1]
+    between = lower_sums**2 / (n_lower * n_higher)
+    cut = scores[order[between.argmax()]]
+    return (scores > cut).astype(float)
 
 
-class Frame(NamedTuple):
-    """A model as orthonormal rows, and the degrees of freedom that it leaves."""
-
-    nuisance: Floats
-    tested: Floats
-    df: int
-
-    def beyond(self, variables: Floats) -> Floats:
-        """Return orthonormal columns for what ``variables`` add to the nuisance terms."""
-        vectors, lengths, _ = np.linalg.svd(variables - self.nuisance.T @ (self.nuisance @ variables), False)
-        return vectors[:, lengths > 1e-8]
-
-    def overlap(self, variables: Floats) -> float:
-        """Return the share of the tested terms that ``variables`` explain."""
-        return float(np.sum((self.tested @ self.beyond(variables)) ** 2) / len(self.tested))
-
-    def tie(self, variables: Floats) -> float:
-        """Return that share for the closest contrast, less what chance explains, as an adjusted R squared does."""
-        n_tested = len(self.tested)
-        closest = np.linalg.norm(self.tested @ self.beyond(variables), 2) ** 2
-        chance = (np.sqrt(variables.shape[1]) + np.sqrt(n_tested - 1)) ** 2 / (self.df + n_tested)
-        return float((closest - chance) / (1 - chance)) if chance < 1 else 0.0
-
-    def p_values(self, variables: Floats) -> Floats:
-        """Test whether each of the variables follows the tested terms."""
-        shares = np.sum((self.tested @ variables) ** 2, axis=0) / np.sum(variables**2, axis=0)
-        return np.asarray(special.betaincc(len(self.tested) / 2, self.df / 2, shares.clip(0, 1)))
-
-
-def _split(scores: Floats) -> Floats:
-    """Return 0 and 1 for the two runs of scores that leave the least variance within them."""
-    order, sizes = np.argsort(scores), np.arange(1, len(scores))
-    between = np.cumsum(scores[order] - scores.mean())[:-1] ** 2 / (sizes * sizes[::-1])
-    return (scores > scores[order[between.argmax()]]).astype(float)
-
-
-def sharp_groups(model: Model, frame: Frame, variables: Floats) -> Floats:
-    """Return a column that marks two sharp groups of samples behind the tie of ``variables``, or no column.
-
-    The search is two-means within the span of the variables, from their fit of the tested terms. It is judged on the
-    residuals, which the labels have no part in.
-    """
-    span, fitted = frame.beyond(variables), np.vstack([frame.nuisance, frame.tested])
-    groups = _split(span @ np.linalg.svd(frame.tested @ span)[2][0])
-    for _ in range(_MAX_STEPS):
-        before, groups = groups, _split(span @ (groups @ span) + frame.nuisance @ groups @ frame.nuisance)
-        if np.array_equal(before, groups):
+def _two_means(frame: Frame, span: Floats) -> Floats:
+    """Return 0 and 1 for two groups of samples that the orthonormal columns of ``span`` tell apart."""
+    # The search starts from the combination of the columns that follows the tested terms best.
+    _, _, combinations = np.linalg.svd(frame.tested @ span)
+    groups = _best_split(span @ combinations[0])
+    for _ in range(tuning.MOST_TWO_MEANS_STEPS):
+        fitted = span @ (groups @ span) + frame.nuisance @ groups @ frame.nuisance
+        regrouped = _best_split(fitted)
+        if np.array_equal(regrouped, groups):
             break
-    own = complete_basis(adjusted_for(model, groups[:, None])).q[-model.n_tested - 1]
-    crossing = own - fitted @ own @ fitted
-    size, df_left = crossing @ crossing, frame.df - span.shape[1]
-    if size < 1 - _SAME or df_left < 1:
-        return np.empty((len(groups), 0))
-    components = np.linalg.qr(span - fitted.T @ (fitted @ span))[0]
-    blur = (1 - np.sum((crossing @ components) ** 2) / size) * frame.df / df_left
-    return groups[:, None][:, : int(blur < 1 - _SHARP)]
+        groups = regrouped
+    return groups
+
+
+def _sharp_groups(model: Model, frame: Frame, variables: Floats) -> Floats | None:
+    """Return a column that marks two sharp groups of samples behind the tie of ``variables``, if there are such.
+
+    They are judged on the residuals of the whole model, in which the tested terms have no part.
+    """
+    span = frame.beyond_nuisance(variables)
+    groups = _two_means(frame, span)[:, None]
+
+    # The groups as a unit vector beside the nuisance terms, and the part of it that cuts across the tested terms.
+    terms = frame.all_terms
+    direction = complete_basis(adjusted_for(model, groups)).q[-model.n_tested - 1]
+    crossing = direction - terms @ direction @ terms
+    crossing_share = crossing @ crossing
+    df_left = frame.df - span.shape[1]
+    if crossing_share < 1 - tuning.SAME_GROUPS_R2 or df_left < 1:
+        return None
+
+    # The adjusted R2 of that part on the residuals of the variables.
+    residual_span, _ = np.linalg.qr(span - terms.T @ (terms @ span))
+    r2 = np.sum((crossing @ residual_span) ** 2) / crossing_share
+    adjusted_r2 = 1 - (1 - r2) * frame.df / df_left
+    return groups if adjusted_r2 > tuning.SHARP_GROUPS_R2 else None
+
+
+def may_be_biology(model: Model, probes: CentredProbes, variables: Floats) -> bool:
+    """Say whether, beyond any sharp groups, the variables are closely tied to the tested terms and take most hits."""
+    frame = Frame.of(model)
+    if frame.tie(variables) <= tuning.CLOSE_TIE:
+        return False
+
+    # Sharp groups are a batch. What counts is the tie that is left within them.
+    groups = _sharp_groups(model, frame, variables)
+    within_groups = frame if groups is None else Frame.of(adjusted_for(model, groups))
+    if within_groups.tie(variables) <= tuning.CLOSE_TIE:
+        return False
+    adjusted = Frame.of(adjusted_for(model, variables))
+    return count_hits(probes, frame, before=within_groups, after=adjusted).most_are_lost
