@@ -57,7 +57,10 @@ class Output:
         ``options`` are the tool's arguments. What ``result.params`` says it decided from them takes their place.
         """
         source = self.source
-        call: Params = {"tool": source.tool, "mod": source.mod, "key_added": self.key_added, "copy": self.copy}
+        call: Params = {"tool": source.tool, "key_added": self.key_added}
+        if not self.extends:
+            # An extended result keeps the arguments of the call that made it.
+            call |= {"mod": source.mod, "copy": self.copy}
         result = replace(result, params=call | as_params(options) | result.params)
         if self._collected is not None:
             self._collected.append(result)
