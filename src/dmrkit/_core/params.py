@@ -101,7 +101,7 @@ class Params(TypedDict, total=False):
     """The contrast of the study whose hits were replicated."""
 
     # Annotation, gene sets and expression.
-    annotated: str
+    annotated: str | None
     """The result that ``tl.annotate`` has added columns to."""
     annotation_genes: str | None
     annotation_features: Sequence[str]

@@ -1,17 +1,19 @@
 """Genes, islands and known traits of a result's probes and regions."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.call import FollowUp
 from dmrkit._core.container import Data, build_of, placed_var
 from dmrkit._core.depth import is_whole_genome
 from dmrkit._core.hits import region_members
+from dmrkit._core.output import Output
+from dmrkit._core.params import as_params
 from dmrkit._core.results import ANNOTATION, Result
+from dmrkit._core.source import Source
 from dmrkit._genome import links
 from dmrkit._genome.coordinates import COLUMNS, Genome
 from dmrkit._genome.overlaps import nearest, overlapping
@@ -20,144 +22,146 @@ from dmrkit._utils.log import logger
 from dmrkit._utils.text import described, listing
 from dmrkit.io._annotation.genes import features_for_probes, genes_for_probes
 from dmrkit.io._annotation.traits import read_traits
-from dmrkit.io._table.tables import File, Source
+from dmrkit.io._table.tables import File
+from dmrkit.io._table.tables import Source as TableSource
 
 type Features = File | pd.DataFrame
 
-_COLUMNS = {"genes": ANNOTATION[:5], "islands": ANNOTATION[5:6], "traits": ANNOTATION[6:]}
+# The parameter that names each kind of file, and the columns that come from it.
+_COLUMNS_FROM = {
+    "annotation_genes": ["gene", "gene_group", "gene_part", "nearest_gene", "tss_distance"],
+    "annotation_islands": ["island_relation"],
+    "annotation_traits": ["traits", "n_traits"],
+}
 
 
-def _overlapped(intervals: pd.DataFrame, features: pd.DataFrame) -> pd.Series:
+@dataclass(frozen=True)
+class _Annotation:
+    """What is known of the genome. The manifest in ``var`` stands in for genes and islands that were not given."""
+
+    var: pd.DataFrame
+    transcripts: pd.DataFrame | None
+    islands: pd.DataFrame | None
+    traits: pd.DataFrame | None
+    features: dict[str, pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The probes or the regions that are annotated."""
+
+    intervals: pd.DataFrame
+    members: pd.DataFrame | None = None
+    """For regions, the pairs of a ``row`` and the position of a ``probe`` in it."""
+
+    def __len__(self) -> int:
+        return len(self.intervals)
+
+    def inherit(self, of_probes: pd.DataFrame) -> pd.DataFrame:
+        """Turn a table whose ``row`` is a probe into one for these rows: a region has what any of its probes has."""
+        if self.members is None:
+            return of_probes
+        return self.members.merge(of_probes.rename(columns={"row": "probe"}))
+
+
+def _genes_from_manifest(rows: _Rows, var: pd.DataFrame) -> pd.DataFrame:
+    """Return the genes that ``var`` lists and, if it has their distances, the nearest transcription start."""
+    genes = links.describe_links(rows.inherit(links.listed_links(var)), len(rows))
+    distances = links.listed_distances(var)
+    if distances is None:
+        return genes
+    closest = rows.inherit(distances).sort_values("tss_distance", key=abs, kind="stable").drop_duplicates("row")
+    closest = closest.set_index("row").reindex(range(len(rows)))
+    return genes.assign(nearest_gene=closest["gene"].fillna(""), tss_distance=closest["tss_distance"])
+
+
+def _islands_from_manifest(rows: _Rows, relations: pd.Categorical) -> pd.Categorical:
+    """Return the relation of each row's probe that is closest to an island, which has the lowest code."""
+    of_probes = pd.DataFrame({"row": np.arange(len(relations)), "code": relations.codes})
+    known = rows.inherit(of_probes[relations.codes >= 0])
+    codes = known.groupby("row")["code"].min().reindex(range(len(rows)), fill_value=-1)
+    return pd.Categorical.from_codes(codes, links.ISLANDS)
+
+
+def _trait_columns(rows: _Rows, traits: pd.DataFrame) -> pd.DataFrame:
+    """Return each row's traits, the most often reported first, and their number."""
+    counted = rows.inherit(traits).groupby(["row", "trait"]).size().reset_index(name="n")
+    counted = counted.sort_values(["row", "n"], ascending=[True, False])
+    lists = links.join_lists(counted["row"].to_numpy(), counted["trait"], len(rows))
+    return pd.DataFrame({"traits": lists, "n_traits": np.bincount(counted["row"], minlength=len(rows))})
+
+
+def _overlapped_names(intervals: pd.DataFrame, features: pd.DataFrame) -> pd.Series:
     """Return the names of the features that each interval overlaps."""
     row, feature = overlapping(intervals, features)
     found = pd.DataFrame({"row": row, "name": features["name"].array[feature]}).drop_duplicates()
-    return links.join_lists(found["row"].to_numpy(), found["name"], len(intervals)).set_axis(intervals.index)
+    return links.join_lists(found["row"].to_numpy(), found["name"], len(intervals))
 
 
-def _describe(
-    intervals: pd.DataFrame,
-    members: pd.DataFrame | None,
-    var: pd.DataFrame,
-    transcripts: pd.DataFrame | None,
-    islands: pd.DataFrame | None,
-    traits: pd.DataFrame | None,
-) -> pd.DataFrame:
-    """Annotate probes or, given their ``members``, regions: by position where possible, else through ``var``."""
-    n_rows, parts = len(intervals), []
+def _describe(rows: _Rows, known: _Annotation) -> pd.DataFrame:
+    """Return the new columns: by position where a file was given, and otherwise through the manifest."""
+    intervals = rows.intervals
+    unplaced = intervals.reindex(columns=COLUMNS).isna().any(axis=1).to_numpy()
+    table = pd.DataFrame(index=range(len(rows)))
 
-    def lifted(of_probes: pd.DataFrame) -> pd.DataFrame:
-        return of_probes if members is None else members.merge(of_probes.rename(columns={"row": "probe"}))
+    if known.transcripts is not None:
+        table = table.join(links.describe_links(overlapped_parts(intervals, known.transcripts), len(rows)))
+        table = table.join(nearest_starts(intervals, known.transcripts))
+        table.loc[unplaced, "gene_part"] = np.nan
+    elif "gene" in known.var:
+        table = table.join(_genes_from_manifest(rows, known.var))
 
-    if transcripts is not None:
-        parts += [links.describe_links(overlapped_parts(intervals, transcripts), n_rows)]
-        parts += [nearest_starts(intervals, transcripts)]
-    elif "gene" in var:
-        parts += [links.describe_links(lifted(links.listed_links(var)), n_rows)]
-        if (listed := links.listed_distances(var)) is not None:
-            closest = lifted(listed).sort_values("tss_distance", key=abs, kind="stable").drop_duplicates("row")
-            closest = closest.set_index("row").reindex(range(n_rows)).fillna({"gene": ""})
-            parts += [closest[["gene", "tss_distance"]].rename(columns={"gene": "nearest_gene"})]
-    if islands is not None:
-        parts += [pd.DataFrame({"island_relation": links.islands_at(nearest(intervals, islands)[1])})]
-    elif (relation := links.listed_islands(var)) is not None:
-        known = lifted(pd.DataFrame({"row": np.arange(len(var)), "code": relation.codes})[relation.codes >= 0])
-        codes = known.groupby("row")["code"].min().reindex(range(n_rows), fill_value=-1)
-        parts += [pd.DataFrame({"island_relation": pd.Categorical.from_codes(codes, links.ISLANDS)})]
-    if traits is not None:
-        counted = lifted(traits).groupby(["row", "trait"]).size().reset_index(name="n")
-        counted = counted.sort_values(["row", "n"], ascending=[True, False])
-        lists = links.join_lists(counted["row"].to_numpy(), counted["trait"], n_rows)
-        parts += [pd.DataFrame({"traits": lists, "n_traits": np.bincount(counted["row"], minlength=n_rows)})]
-    table = pd.concat([pd.DataFrame(index=range(n_rows)), *parts], axis=1).set_axis(intervals.index)
-    placed = ["gene_part"] * (transcripts is not None) + ["island_relation"] * (islands is not None)
-    if placed:
-        table.loc[intervals[COLUMNS].isna().any(axis=1), placed] = np.nan
-    return table
+    if known.islands is not None:
+        _, distance = nearest(intervals, known.islands)
+        table["island_relation"] = links.islands_at(distance)
+        table.loc[unplaced, "island_relation"] = np.nan
+    elif (relations := links.listed_islands(known.var)) is not None:
+        table["island_relation"] = _islands_from_manifest(rows, relations)
+
+    if known.traits is not None:
+        table = table.join(_trait_columns(rows, known.traits))
+    for name, features in known.features.items():
+        table[name] = _overlapped_names(intervals, features)
+    return table.set_axis(intervals.index)
 
 
-@dataclass(kw_only=True)
-class Annotate(FollowUp):
-    """To be removed."""
+def _with_columns(table: pd.DataFrame, added: pd.DataFrame, kept: Collection[str]) -> pd.DataFrame:
+    """Return the table with ``added`` in place of any earlier annotation, apart from the columns to be ``kept``."""
+    added = added.drop(columns=list(kept), errors="ignore")
+    replaced = {*ANNOTATION, *added} - set(kept)
+    return pd.concat([table.drop(columns=list(replaced), errors="ignore"), added], axis=1)
 
-    name = "annotate"
-    extends_in_place = True
-    key_added: str = "annotate"
-    genes: Source | None = None
-    islands: File | pd.DataFrame | None = None
-    traits: Source | None = None
-    features: Features | Mapping[str, Features] | None = None
-    genome: str | None = None
 
-    def _features(self, var: pd.DataFrame, result: Result) -> dict[str, pd.DataFrame]:
-        if self.features is None:
-            return {}
-        named = self.features if isinstance(self.features, Mapping) else {"feature": self.features}
-        taken = {*ANNOTATION, *result.probes, *result.regions} - set(result.params.get("annotation_features", ()))
-        if clashing := [name for name in named if name in taken or "/" in name]:
-            raise ValueError(
-                f"features= cannot be named {listing(clashing)}: a column has that name, or it has a slash."
-            )
-        build = build_of(self.adata)
-        return {name: features_for_probes(one, var, build, self.genome, "features") for name, one in named.items()}
+def _named_features(features: Features | Mapping[str, Features] | None, result: Result) -> Mapping[str, Features]:
+    """Return the user's features by the names of their columns, which may replace only earlier features."""
+    if features is None:
+        return {}
+    named = features if isinstance(features, Mapping) else {"feature": features}
+    taken = {*ANNOTATION, *result.probes, *result.regions} - set(result.params.get("annotation_features", ()))
+    clashing = [name for name in named if name in taken or "/" in name]
+    if clashing:
+        raise ValueError(f"features= cannot be named {listing(clashing)}: a column has that name, or it has a slash.")
+    return named
 
-    def compute(self) -> Result:
-        var, build = placed_var(self.adata), build_of(self.adata)
-        result = Result(var[[]]) if self.key is None else deepcopy(Result.with_probes(self.adata, self.key))
-        if self.genes is not None or self.islands is not None or self.features is not None:
-            Genome.of(var)
-        elif self.traits is None and not {"gene", "island_relation", "CGIposition"} & set(var):
-            raise ValueError(
-                "var has no gene or island_relation column to annotate from. Pass a GTF as genes=, or add a manifest "
-                "that has them with dmrkit.pp.add_coordinates. An array's name gives them, if its annotation can be "
-                "downloaded."
-            )
-        features = self._features(var, result)
-        transcripts = None if self.genes is None else genes_for_probes(self.genes, var, build, genome=self.genome)
-        islands = None if self.islands is None else features_for_probes(self.islands, var, build, self.genome)
-        traits = None if self.traits is None else read_traits(self.traits, var.index)
 
-        # What an earlier call took from a file stays, unless this one names another.
-        earlier = {name: result.params.get(f"annotation_{name}") for name in _COLUMNS}
-        kept = [
-            column for name, own in _COLUMNS.items() if earlier[name] and self.params[name] is None for column in own
-        ]
-
-        def annotated(table: pd.DataFrame, intervals: pd.DataFrame, members: pd.DataFrame | None) -> pd.DataFrame:
-            added = _describe(intervals, members, var, transcripts, islands, traits)
-            added = added.assign(**{name: _overlapped(intervals, own) for name, own in features.items()})
-            added = added.drop(columns=kept, errors="ignore")
-            replaced = {*ANNOTATION, *added} - set(kept)
-            return pd.concat([table.drop(columns=list(replaced), errors="ignore"), added], axis=1)
-
-        if not (result.has_regions and is_whole_genome(self.adata)):
-            result.probes = annotated(result.probes, var, None)
-        if result.has_regions:
-            members = pd.DataFrame(dict(zip(("row", "probe"), region_members(result), strict=True)))
-            result.regions = annotated(result.regions, result.regions, members)
-        if "gene" in result.probes and "tss_distance" not in result.probes:
-            logger.debug("The manifest has no transcription starts. For the nearest one, pass a GTF as genes=.")
-        sources = {f"annotation_{name}": described(self.params[name]) or earlier[name] for name in _COLUMNS}
-        self.params = {
-            "tool": "annotate",
-            **result.params,
-            "key_added": self.key_added,
-            "annotated": self.key,
-            **sources,
-            "annotation_features": list(dict.fromkeys([*result.params.get("annotation_features", ()), *features])),
-        }
-        unit, genes = "regions" if result.has_regions else "probes", result.tests.get("gene")
-        in_genes = "" if genes is None else f", {(genes != '').sum():,} of them in genes"
-        logger.info("annotate: %s %s%s.", f"{len(result.tests):,}", unit, in_genes)
-        return result
+def _log_annotated(result: Result) -> None:
+    """Print the line that says what was annotated."""
+    if "gene" in result.probes and "tss_distance" not in result.probes:
+        logger.debug("The manifest has no transcription starts. For the nearest one, pass a GTF as genes=.")
+    unit = "regions" if result.has_regions else "probes"
+    in_genes = ""
+    if "gene" in result.tests:
+        in_genes = f", {(result.tests['gene'] != '').sum():,} of them in genes"
+    logger.info("annotate: %s %s%s.", f"{len(result.tests):,}", unit, in_genes)
 
 
 def annotate(
     data: Data,
     key: str | None = None,
     *,
-    genes: Source | None = None,
+    genes: TableSource | None = None,
     islands: File | pd.DataFrame | None = None,
-    traits: Source | None = None,
+    traits: TableSource | None = None,
     features: Features | Mapping[str, Features] | None = None,
     genome: str | None = None,
     mod: str | None = None,
@@ -211,4 +215,49 @@ def annotate(
     >>> dk.get.regions(adata, "scan", alpha=0.05).query("Chromosome == 'chr5'")["gene"].tolist()
     ['ABC1']
     """
-    return Annotate(**locals()).run()
+    source = Source("annotate", data, mod, key=key)
+    output = Output(source, key_added, copy, extends=True)
+    var = placed_var(source.adata)
+    build = build_of(source.adata)
+    result = Result(var[[]]) if key is None else deepcopy(Result.with_probes(source.adata, key))
+
+    if genes is not None or islands is not None or features is not None:
+        Genome.of(var)  # Files are matched by position, so this raises if the probes have none.
+    elif traits is None and not {"gene", "island_relation", "CGIposition"} & set(var):
+        raise ValueError(
+            "var has no gene or island_relation column to annotate from. Pass a GTF as genes=, or add a manifest "
+            "that has them with dmrkit.pp.add_coordinates. An array's name gives them, if its annotation can be "
+            "downloaded."
+        )
+    named = _named_features(features, result)
+    known = _Annotation(
+        var,
+        features={name: features_for_probes(each, var, build, genome, "features") for name, each in named.items()},
+        transcripts=None if genes is None else genes_for_probes(genes, var, build, genome=genome),
+        islands=None if islands is None else features_for_probes(islands, var, build, genome),
+        traits=None if traits is None else read_traits(traits, var.index),
+    )
+
+    # What an earlier call took from a file stays, unless this one names another.
+    files = {"annotation_genes": genes, "annotation_islands": islands, "annotation_traits": traits}
+    origins = {}
+    kept = []
+    for parameter, file in files.items():
+        earlier = result.params.get(parameter)
+        origins[parameter] = described(file) or earlier
+        if earlier and file is None:
+            kept += _COLUMNS_FROM[parameter]
+
+    # A whole genome has too many sites to annotate each beside the regions.
+    if not (result.has_regions and is_whole_genome(source.adata)):
+        result.probes = _with_columns(result.probes, _describe(_Rows(var), known), kept)
+    if result.has_regions:
+        row, probe = region_members(result)
+        regions = _Rows(result.regions, pd.DataFrame({"row": row, "probe": probe}))
+        result.regions = _with_columns(result.regions, _describe(regions, known), kept)
+    _log_annotated(result)
+
+    all_features = list(dict.fromkeys([*result.params.get("annotation_features", ()), *named]))
+    result.params |= as_params(origins)
+    result.params |= {"key_added": key_added, "annotated": key, "annotation_features": all_features}
+    return output.store(result, {})
