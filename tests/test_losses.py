@@ -105,6 +105,14 @@ def test_no_writer_loses_a_byte_of_its_input(originals, source, writer, data):
         assert contents(folder).items() >= before.items()
 
 
+def test_an_open_store_is_not_cleared_for_a_new_root(study, tmp_path):
+    dk.io.write_zarr(study, path := tmp_path / "study.zarr")
+    opened = dk.io.read_zarr(path)
+    with pytest.raises(FileExistsError, match="would erase"):
+        ad.io.write_elem(zarr.open_group(path, use_consolidated=False), "/", opened)
+    np.testing.assert_array_equal(opened.X, study.X)
+
+
 def test_a_store_can_be_replaced_once_nothing_reads_from_it(study, tmp_path):
     dk.io.write_zarr(study, tmp_path / "study.zarr")
     dk.io.read_zarr(tmp_path / "study.zarr")[:10].to_memory().write_zarr(tmp_path / "study.zarr")

@@ -1,7 +1,6 @@
 """The arrays of a zarr store that is open: never read as zeros, and never erased while a study needs them."""
 
 import gc
-from collections.abc import Awaitable, Callable
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
@@ -38,9 +37,9 @@ def check_chunks(root: Any, path: Path) -> None:
     for name, array in root.members(max_depth=None):
         if isinstance(array, zarr.Array) and array.ndim and _needs_all_chunks(root, name):
             files = (file for _, _, names in (path / name).walk() for file in names if file[-1].isdigit())
-            if sum(1 for _ in files) < np.prod(
-                np.ceil(np.divide(array.shape, np.maximum(array.shards or array.chunks, 1)))
-            ):
+            shape_of_file = np.maximum(array.shards or array.chunks, 1)
+            n_expected = np.prod(np.ceil(np.divide(array.shape, shape_of_file)))
+            if sum(1 for _ in files) < n_expected:
                 raise ValueError(f"{path} lacks chunks of {name}, as after a copy that was cut short. Copy it again.")
 
 
@@ -49,8 +48,11 @@ class StoredArray:
 
     def __init__(self, root: Any, name: str, path: Path) -> None:
         array = root[name]
-        self._array, self.path = array.with_config({"read_missing_chunks": not _needs_all_chunks(root, name)}), path
-        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+        self._array = array.with_config({"read_missing_chunks": not _needs_all_chunks(root, name)})
+        self.path = path
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.ndim = array.ndim
         self._header = path / name / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
         self._stamp = self._header.stat().st_mtime_ns
         _protect(self)
@@ -71,37 +73,45 @@ class StoredArray:
         return values
 
 
-def _guarded(delete: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
-    """Wrap the step with which every writer starts. A copy or a slice is anndata's own object, and cannot refuse."""
+def _is_in_use(folder: Path) -> bool:
+    """Say whether a folder holds an array that some study reads from."""
+    return any(array._header.is_relative_to(folder) and array._header.exists() for array in list(_open))
 
-    @wraps(delete)
-    async def delete_dir(store: LocalStore, prefix: str) -> None:
-        folder = (store.root / prefix).resolve()
 
-        def in_use() -> bool:
-            return any(array._header.is_relative_to(folder) and array._header.exists() for array in list(_open))
-
-        if in_use():
-            gc.collect()
-        if in_use():
-            raise FileExistsError(
-                f"A study's values are read from {folder}, and writing there would erase them. Write to a new path "
-                "with dmrkit.io.write_zarr."
-            )
-        await delete(store, prefix)
-
-    return delete_dir
+def _check_erasable(folder: Path) -> None:
+    if not _is_in_use(folder):
+        return
+    # A study that the user has dropped may live on in a reference cycle.
+    gc.collect()
+    if _is_in_use(folder):
+        raise FileExistsError(
+            f"A study's values are read from {folder}, and writing there would erase them. Write to a new path "
+            "with dmrkit.io.write_zarr."
+        )
 
 
 @cache
 def _guard_zarr() -> None:
-    """Add the check to zarr, once. This is the one thing that dmrkit changes in another library.
+    """Add a check to zarr's two ways of erasing a folder, once. This is all that dmrkit changes in another library.
 
-    anndata's ``write_zarr`` empties its target before it reads a value, and passes through no code of dmrkit's first.
-    Reading through hard links to the chunks would need no patch, but would not do: many shared and external disks have
-    no hard links, a pickled study outlives them, and a write that fails halfway would still have erased the store.
+    anndata's writers empty their target before they read a value. They pass through no code of dmrkit's first, since a
+    copy or a slice of a study is anndata's own object. docs/scale.md says why hard links or permissions would not do.
     """
-    LocalStore.delete_dir = _guarded(LocalStore.delete_dir)  # type: ignore[method-assign,assignment]
+    delete_dir = LocalStore.delete_dir
+    clear = LocalStore.clear
+
+    @wraps(delete_dir)
+    async def checked_delete_dir(store: LocalStore, prefix: str) -> None:
+        _check_erasable((store.root / prefix).resolve())
+        await delete_dir(store, prefix)
+
+    @wraps(clear)
+    async def checked_clear(store: LocalStore) -> None:
+        _check_erasable(store.root.resolve())
+        await clear(store)
+
+    LocalStore.delete_dir = checked_delete_dir  # type: ignore[method-assign,assignment]
+    LocalStore.clear = checked_clear  # type: ignore[method-assign,assignment]
 
 
 def _protect(array: StoredArray) -> None:

@@ -155,8 +155,8 @@ def read_zarr(path: File) -> AnnData:
     """Open a zarr store with ``X`` and the layers as dask arrays, which stay on disk. Needs the extra ``dask``.
 
     Save results to another path. Writing over the store would erase the values before they are read, so that is
-    refused for as long as the study exists, or a slice, a copy or an unpickled copy of it. A store that lacks chunks is
-    an error. Sparse matrices are loaded.
+    refused for as long as the study exists, or a slice, a copy or an unpickled copy of it. To refuse it, dmrkit adds a
+    check to zarr's ``LocalStore``. A store that lacks chunks is an error. Sparse matrices are loaded.
 
     Parameters
     ----------
