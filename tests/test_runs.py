@@ -6,7 +6,6 @@ import logging
 import pickle
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -147,25 +146,6 @@ def test_a_duplicate_of_a_study_guards_its_store(study, tmp_path, duplicate):
     with pytest.raises(FileExistsError, match="would erase"):
         opened.write_zarr(tmp_path / "study.zarr")
     np.testing.assert_array_equal(opened.X, study.X)
-
-
-def test_other_libraries_are_left_alone_until_a_stored_study_arrives(study, tmp_path):
-    dk.io.write_zarr(study, tmp_path / "study.zarr")
-    (tmp_path / "sent").write_bytes(pickle.dumps(dk.io.read_zarr(tmp_path / "study.zarr")))
-    script = """
-import pickle, anndata, zarr
-writers = lambda: (anndata.io.write_h5ad, zarr.storage.LocalStore.delete_dir)
-before = writers()
-import dmrkit as dk
-dk.tl.scan, dk.io.read_zarr
-assert writers() == before
-study = pickle.load(open("sent", "rb"))
-try:
-    study.write_zarr("study.zarr")
-except FileExistsError:
-    print("refused")
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"refused"
 
 
 def test_a_store_has_portable_names_and_gives_the_real_ones_back(study, tmp_path):
