@@ -28,12 +28,13 @@ def replaced():
     now = members()
     return sorted(name for name in before if now.get(name) is not before[name])
 
-before, seen = members(), {}
+# zarr sets up its own lock on first use.
+study = anndata.read_zarr("study.zarr")
+before = members()
+seen = {}
 import dmrkit as dk
 for module in pkgutil.walk_packages(dk.__path__, "dmrkit."):
     importlib.import_module(module.name)
-study = anndata.read_zarr("study.zarr")
-dk.tl.ewas(mudata.MuData({"meth": study}), "group", inference="published")
 dk.io.write_zarr(study, "second.zarr")
 seen["in memory"] = replaced()
 
@@ -43,14 +44,19 @@ try:
     received.write_zarr("study.zarr")
 except FileExistsError:
     seen["refused"] = True
-dk.tl.ewas(dk.io.read_zarr("second.zarr"), "group", inference="published")
+dk.tl.ewas(mudata.MuData({"meth": dk.io.read_zarr("second.zarr")}), "group", inference="published")
 seen["on disk"] = replaced()
 print(json.dumps(seen))
 """
 
 
 def test_nothing_is_replaced_but_zarrs_erasing_once_a_stored_study_arrives(tmp_path):
-    dk.io.write_zarr(dk.datasets.simulate(12, 40, n_regions=0)[:, :20].copy(), tmp_path / "study.zarr")
+    study = dk.datasets.simulate(12, 40, n_regions=0)
+    # Each column costs several files.
+    study.obs = study.obs[["group"]]
+    study.var = study.var[["Chromosome", "Start", "End"]]
+    study.uns = {}
+    dk.io.write_zarr(study, tmp_path / "study.zarr")
     (tmp_path / "sent").write_bytes(pickle.dumps(dk.io.read_zarr(tmp_path / "study.zarr")))
     seen = json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=tmp_path))
     assert seen == {"in memory": [], "refused": True, "on disk": ["LocalStore.clear", "LocalStore.delete_dir"]}
