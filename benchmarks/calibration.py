@@ -54,6 +54,10 @@ def from_summaries(tool, study, design, settings):
     return summaries
 
 
+def design_of(study, arguments):
+    return prepare(Source("calibration", study), Question("x", **arguments), Procedure()).design
+
+
 class Run:
     """The tools on one study."""
 
@@ -79,7 +83,7 @@ class Run:
     @cached_property
     def whole_design(self):
         """The design that tests all levels."""
-        return prepare(Source("calibration", self.study), Question("x", **self.design), Procedure()).design
+        return design_of(self.study, self.design)
 
 
 def t_test(drawn, design):
@@ -147,7 +151,7 @@ def power(runs, threshold, options):
     tests = []
     for drawn, regions, shifts in runs:
         try:
-            tests.append((t_test(drawn, Study(drawn.study(), "x", **drawn.design).design), drawn, regions, shifts))
+            tests.append((t_test(drawn, design_of(drawn.study(), drawn.design)), drawn, regions, shifts))
         except ValueError:
             continue
 

@@ -1,7 +1,7 @@
 """What a command is to do with a study."""
 
 from argparse import Namespace
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -55,9 +55,8 @@ class Plan:
     @classmethod
     def of(cls, options: Namespace) -> Self:
         """Take the options that a command has."""
-        given: dict[str, Any] = {
-            name: value for name, value in vars(options).items() if name in cls.__dataclass_fields__
-        }
+        known = {each.name for each in fields(cls)}
+        given: dict[str, Any] = {name: value for name, value in vars(options).items() if name in known}
         return cls(given.pop("variable", None), **given)
 
     def __post_init__(self) -> None:

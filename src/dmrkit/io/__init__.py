@@ -1,6 +1,6 @@
 """Readers that make an annotated AnnData from the files that a study comes in, and a writer of regions."""
 
-from dmrkit.io._annotation.manifest import read_manifest
+from dmrkit.io._annotation.read_manifest import read_manifest
 from dmrkit.io._read_betas import read_betas
 from dmrkit.io._read_bisulfite import read_bisulfite
 from dmrkit.io._read_expression import read_expression
@@ -8,8 +8,9 @@ from dmrkit.io._read_geo import read_geo
 from dmrkit.io._read_idats import read_idats
 from dmrkit.io._read_r import read_r
 from dmrkit.io._read_sumstats import read_sumstats
+from dmrkit.io._read_zarr import read_zarr
 from dmrkit.io._write_regions import write_regions
-from dmrkit.io._zarr import read_zarr, write_zarr
+from dmrkit.io._write_zarr import write_zarr
 
 __all__ = [
     "read_betas",

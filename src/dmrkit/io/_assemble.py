@@ -14,7 +14,7 @@ from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.arrays import array_named
-from dmrkit.io._annotation.manifest import read_manifest
+from dmrkit.io._annotation.read_manifest import read_manifest
 from dmrkit.io._matrix import Matrix
 from dmrkit.io._samples import SampleTable
 from dmrkit.io._sheets import open_sheets

@@ -10,8 +10,10 @@ from dmrkit._core.params import Scale
 from dmrkit._utils.files import blaming
 from dmrkit.io._assemble import assemble, check_options, open_samples, own_probes
 from dmrkit.io._matrix import Orientation, read_matrix
+from dmrkit.io._read_zarr import read_zarr
 from dmrkit.io._table.tables import File, Source, open_table
-from dmrkit.io._zarr import check_new, read_zarr, write_zarr
+from dmrkit.io._write_zarr import write_zarr
+from dmrkit.io._zarr import check_new
 
 
 def read_betas(

@@ -23,7 +23,7 @@ from dmrkit._kernels.jit import Floats
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.bed import bed_places, open_bed
-from dmrkit.io._annotation.manifest import cytosines
+from dmrkit.io._annotation.read_manifest import cytosines
 from dmrkit.io._assemble import build_for, with_coordinates
 from dmrkit.io._reconcile import ContradictionError, Significance, Tests, reconcile
 from dmrkit.io._summaries import UNKNOWN_CONTRAST, probe_tests, without_samples

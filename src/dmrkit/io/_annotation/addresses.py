@@ -13,7 +13,7 @@ from dmrkit._utils.text import listing
 from dmrkit.io import _download
 from dmrkit.io._annotation import zhou
 from dmrkit.io._annotation.arrays import ARRAYS, array_named
-from dmrkit.io._annotation.manifest import id_column
+from dmrkit.io._annotation.read_manifest import id_column
 from dmrkit.io._table import r_objects
 from dmrkit.io._table.streams import decode, line_blocks
 from dmrkit.io._table.tables import Source, open_table

@@ -23,7 +23,8 @@ from dmrkit.io._counts.likeness import Comparison
 from dmrkit.io._counts.loaded import Cytosines, as_calls
 from dmrkit.io._counts.sites import Chromosome, tally
 from dmrkit.io._counts.spool import Sample
-from dmrkit.io._zarr import new_store, read_zarr
+from dmrkit.io._read_zarr import read_zarr
+from dmrkit.io._zarr import new_store
 
 _BLOCK_VALUES = 2**21
 

@@ -20,7 +20,8 @@ from dmrkit.io._idat.layout import Layout, fitting
 from dmrkit.io._idat.pairs import Pair
 from dmrkit.io._idat.probes import FEWEST_FOR_SEX, Array, on_chromosome
 from dmrkit.io._idat.sample import SIGNALS, Correction, Row, measure
-from dmrkit.io._zarr import new_store, read_zarr
+from dmrkit.io._read_zarr import read_zarr
+from dmrkit.io._zarr import new_store
 
 _BLOCK_VALUES = 2**23
 
