@@ -49,11 +49,15 @@ def sample_betas(chunk: Chunk) -> tuple[Floats, Floats | None]:
 def _group_means(chunk: Chunk, members: Floats) -> Floats:
     """Return probes x groups of mean betas, and in one more column the mean depth."""
     betas, depth = sample_betas(chunk)
-    means = np.c_[betas @ members / members.sum(axis=0), np.ones(len(betas))]
+    plain_means = betas @ members / members.sum(axis=0)
+    means = np.c_[plain_means, np.ones(len(betas))]
+
+    # Where samples count unequally, a missing value has the weight 0, and a proportion that of its depth.
     uneven = np.isnan(means[:, 0]) | (depth is not None)
     weights = np.where(np.isnan(betas[uneven]), 0.0, 1.0 if depth is None else depth)
     with np.errstate(invalid="ignore"):
-        means[uneven] = np.c_[np.nan_to_num(betas[uneven]) * weights @ members / (weights @ members), weights.mean(1)]
+        weighted_means = np.nan_to_num(betas[uneven]) * weights @ members / (weights @ members)
+    means[uneven] = np.c_[weighted_means, weights.mean(axis=1)]
     return means
 
 
@@ -83,7 +87,7 @@ def _effects_of_values(study: Study, chunk: Chunk, unit: Unit) -> Floats:
 
 
 def _effects_of_reads(study: Study, chunk: Chunk, unit: Unit) -> Floats:
-    """Likewise for counts, with a column for each term in the first two, and last the standard error."""
+    """Return each run's estimates and changes in beta from its reads, half the interval's width, and the error."""
     effects = read_effects(study.model, chunk, chunk.bounds)
     own = effects.betas if unit == "beta" else effects.m_values
     factor = np.log(2) if unit == "logit" else 1.0

@@ -23,15 +23,22 @@ def predict_missing(model: Model, values: Floats, *, with_effect: bool = False) 
         return values
     gappy = values[rows]
     terms = unit_rows(model.columns) if with_effect else model.columns[: -model.n_tested]
-    seen, completed = ~np.isnan(gappy), values.copy()
-    gram = (seen @ (terms[:, None] * terms).reshape(-1, terms.shape[1]).T).reshape(len(rows), len(terms), len(terms))
+    seen = ~np.isnan(gappy)
+
+    # Least squares on each probe's own samples: its X'X is the sum of x x' over the samples that it has.
+    outer_products = (terms[:, None] * terms).reshape(-1, terms.shape[1])
+    gram = (seen @ outer_products.T).reshape(len(rows), len(terms), len(terms))
     # The columns have length 1, and this ridge leaves out those that a probe's samples cannot estimate.
     gram += 1e-10 * np.eye(len(terms))
-    fitted = np.linalg.solve(gram, (np.nan_to_num(gappy) @ terms.T)[..., None])[..., 0] @ terms
+    moments = np.nan_to_num(gappy) @ terms.T
+    coefficients = np.linalg.solve(gram, moments[..., None])[..., 0]
+    fitted = coefficients @ terms
+
     if len(model.subjects):
-        fitted += (
-            model.correlation * np.nan_to_num(run_means((gappy - fitted).T, model.subjects))[run_ids(model.subjects)].T
-        )
+        # A sample shares its subject's mean residual, as far as the subject's samples are correlated.
+        subject_residuals = np.nan_to_num(run_means((gappy - fitted).T, model.subjects))
+        fitted += model.correlation * subject_residuals[run_ids(model.subjects)].T
+    completed = values.copy()
     completed[rows] = np.where(seen, gappy, fitted)
     return completed
 
@@ -45,8 +52,11 @@ def summarise(values: Floats, observed: Floats, bounds: Ints, *, median: bool = 
         return np.where(absent, np.nan, run_means(values, bounds))
     summaries = np.full(absent.shape, np.nan)
     for row, (first, last) in enumerate(pairwise(bounds)):
-        ordered, count = np.sort(values[first:last], axis=0), np.sum(~np.isnan(values[first:last]), axis=0)
-        summaries[row] = np.take_along_axis(ordered, np.stack([(count - 1) // 2, count // 2]), axis=0).mean(axis=0)
+        # Missing values sort last, so the median is the mean of the middle two among the first ``count``.
+        ordered = np.sort(values[first:last], axis=0)
+        count = np.sum(~np.isnan(ordered), axis=0)
+        middle = np.stack([(count - 1) // 2, count // 2])
+        summaries[row] = np.take_along_axis(ordered, middle, axis=0).mean(axis=0)
     return np.where(absent, np.nan, summaries)
 
 

@@ -112,7 +112,9 @@ def map_chunks[T](
     number of threads. Work that ``reads`` a dask array goes to the active client's workers, if there is one.
     """
     runs = np.arange(len(columns) + 1) if bounds is None else bounds
-    size = max(min((CHUNK_VALUES if values.in_memory else _STORED_CHUNK_VALUES) // len(values.rows), CHUNK_PROBES), 1)
+    n_values = CHUNK_VALUES if values.in_memory else _STORED_CHUNK_VALUES
+    size = max(min(n_values // len(values.rows), CHUNK_PROBES), 1)
+    # Cut at the first start of a run from each multiple of that many probes on.
     cuts = np.unique(np.searchsorted(runs, np.r_[0 : len(columns) : size, len(columns)]))
     _check_layout(values, columns, size)
     _give_back(len(columns))
@@ -125,6 +127,7 @@ def map_chunks[T](
         with closing(map_on_workers(client, work, values, map(chunk, cuts[:-1], cuts[1:]))) as results:
             return join(progress(results, label, len(cuts) - 1))
     with threads(n_jobs) as pool:
-        joined = join(progress(pool.map(lambda *ends: work(chunk(*ends)), cuts[:-1], cuts[1:]), label, len(cuts) - 1))
+        parts = pool.map(lambda first, last: work(chunk(first, last)), cuts[:-1], cuts[1:])
+        joined = join(progress(parts, label, len(cuts) - 1))
     _give_back(len(columns))
     return joined

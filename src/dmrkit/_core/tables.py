@@ -26,7 +26,7 @@ class PValues(NamedTuple):
     correction: str
     """Which of those two is ``padj``."""
     n_tests: int
-    """Or, where a search chose the tests, how many it finds by chance."""
+    """The number of tests or, where a search chose them, how many it finds by chance."""
     extrapolated: Bools | None = None
     """Which p-values lie beyond what the permutations show, if there are any permutations."""
     margin: Floats | None = None
@@ -34,10 +34,14 @@ class PValues(NamedTuple):
 
     @property
     def columns(self) -> dict[str, Floats]:
-        """As a table has them."""
-        padj = np.array(self.fdr if self.correction == "fdr_bh" else self.fwer)
-        values = np.exp(self.log_p), padj, np.abs(self.log_p) / np.log(10), self.fwer, self.fdr
-        return dict(zip(("pvalue", "padj", "neg_log10_p", "fwer", "fdr"), values, strict=True))
+        """The columns that a table has of them."""
+        return {
+            "pvalue": np.exp(self.log_p),
+            "padj": np.array(self.fdr if self.correction == "fdr_bh" else self.fwer),
+            "neg_log10_p": np.abs(self.log_p) / np.log(10),
+            "fwer": self.fwer,
+            "fdr": self.fdr,
+        }
 
 
 def status_labels(codes: Codes) -> pd.Categorical:
@@ -49,7 +53,8 @@ def result_table(
     estimate: Floats, delta_beta: Floats, statistic: Floats, p_values: PValues, terms: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Return the columns that all tests share. Effects may be tests x ``terms``; a joint test has a column for each."""
-    effects, joint = {"estimate": np.c_[estimate], "delta_beta": np.c_[delta_beta]}, len(terms) > 1
+    effects = {"estimate": np.c_[estimate], "delta_beta": np.c_[delta_beta]}
+    joint = len(terms) > 1
     columns: dict[str, ArrayLike] = {
         name: np.full(len(statistic), np.nan) if joint else values[:, 0] for name, values in effects.items()
     }
@@ -84,8 +89,10 @@ def probe_table(
 
     ``region`` (a row of ``regions``, or -1) and ``state`` are for the probes at ``columns``; others lack coordinates.
     """
-    rows, codes = np.full(adata.n_vars, -1, np.int32), np.full(adata.n_vars, status.NO_COORDINATES, np.int8)
-    rows[columns], codes[columns] = region, state
+    rows = np.full(adata.n_vars, -1, np.int32)
+    rows[columns] = region
+    codes = np.full(adata.n_vars, status.NO_COORDINATES, np.int8)
+    codes[columns] = state
     ids = pd.arrays.IntegerArray(np.append(regions.index, -1)[rows], rows < 0)
     shared = {} if is_whole_genome(adata) else tests_at(regions, rows)
     return pd.DataFrame({"region": ids, **shared, "status": status_labels(codes)}, index=adata.var_names, copy=False)

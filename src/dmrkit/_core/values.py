@@ -122,15 +122,21 @@ class Values:
         # A layer beside M-values may well hold betas, which would pass for M-values unnoticed.
         self.scale: Scale = scale or ("beta" if layer is not None and recorded == "m" else recorded)
         check_choice("scale", self.scale, ("beta", "m", "linear"))
-        self.rows, self.pools = rows, pools
+        self.rows = rows
+        self.pools = pools
+
         self.detection: Any = None if self.scale == "linear" else adata.layers.get("detection_p")
         self.coverage: Any = adata.layers.get("coverage") if self.scale == "beta" and layer is None else None
         self._methylated: Any = None if self.coverage is None else adata.layers.get("methylated")
-        self.model = model or Model(np.ones((1, len(rows))), 0, np.ones(len(rows)), np.empty(0, np.int64), 0.0)
+
+        intercept_only = Model(np.ones((1, len(rows))), 0, np.ones(len(rows)), np.empty(0, np.int64), 0.0)
+        self.model = model or intercept_only
         nuisance = self.model.columns[: len(self.model.columns) - self.model.n_tested]
         self.logistic = self.coverage is not None and not is_saturated(nuisance, self.model.subjects)
         """Whether counts need a logistic fit, for the covariates' effects to add as they do in M-values."""
-        self._limit, self._as_is = detection_limit(adata), taken_as_is(adata)
+
+        self._limit = detection_limit(adata)
+        self._as_is = taken_as_is(adata)
         self._names = adata.var_names
         self._readers: dict[int, ReadAhead] = {}
         self.held: Ints | None = None
@@ -154,7 +160,7 @@ class Values:
 
     @cached_property
     def dispersion(self) -> float:
-        """Of the beta-binomial distribution, as some of the sites show it."""
+        """The dispersion of the beta-binomial distribution, estimated from a sample of the sites."""
 
         def read(columns: Ints) -> tuple[Floats, Bools]:
             # In sparse data, many sites have to be looked at to find enough.
@@ -178,18 +184,22 @@ class Values:
 
     def part(self, columns: Ints) -> tuple[Self, list[Any]]:
         """Return these values for some probes alone, and apart from them their matrices, lazy if these are."""
-        part, held = copy(self), np.unique(columns)
+        held = np.unique(columns)
+        part = copy(self)
         part.matrix = part.detection = part.coverage = part._methylated = None
         part._readers = {}
         if self.coverage is not None:
             part.dispersion = self.dispersion
-        part.held, part._names, part.clipped = held, self._names[held], np.zeros(len(held), np.int64)
+        part.held = held
+        part._names = self._names[held]
+        part.clipped = np.zeros(len(held), np.int64)
         return part, [None if matrix is None else take(matrix, held) for matrix in self.matrices]
 
     def holding(self, matrices: list[Any]) -> Self:
         """Put a :meth:`part` and its matrices together again."""
         whole = copy(self)
-        (whole.matrix, whole.detection, whole.coverage), whole.clipped = matrices, np.zeros_like(self.clipped)
+        whole.matrix, whole.detection, whole.coverage = matrices
+        whole.clipped = np.zeros_like(self.clipped)
         return whole
 
     def read(self, columns: Ints) -> Floats:
@@ -216,7 +226,8 @@ class Values:
     def reads(self, columns: Ints) -> Reads:
         """Return the counts of some sites."""
         columns = self._in_matrix(columns)
-        betas, depth = self._observed(columns), self._gather(self.coverage, columns)
+        betas = self._observed(columns)
+        depth = self._gather(self.coverage, columns)
         if (invalid := (betas < 0) | (betas > 1)).any():
             raise ValueError(explain_non_betas(betas, self._probes_with(invalid, columns)))
         if (invalid := ((depth < 0) | (depth != np.rint(depth))) & ~np.isnan(betas)).any():
@@ -325,7 +336,7 @@ class Chunk:
 
     @property
     def beta_sds(self) -> Floats | None:
-        """Likewise for each site's betas."""
+        """The SD that depth and level predict for each site's betas."""
         return self._weighed.beta_sds if self._weighed else None
 
     @property

@@ -55,14 +55,16 @@ def describe_inputs(data: Data, adata: AnnData, params: Params, tests: pd.DataFr
     """Return what :func:`current_result` will compare: the design, and the values of the best probes and others."""
     spread = np.linspace(0, adata.n_vars - 1, _N_SPOT_CHECKS).astype(np.int64)
     best = tests.get("neg_log10_p", pd.Series(0.0)).reset_index(drop=True).nlargest(_N_SPOT_CHECKS).index
-    table, probes = _design_table(Samples(data, adata), params), adata.var_names[np.union1d(spread, best)]
+    probes = adata.var_names[np.union1d(spread, best)]
+    table = _design_table(Samples(data, adata), params)
     checks = pd.DataFrame({"sum": _spot_check(adata, params, table.index, probes)}, probes.rename(None))
     return {**_digests(table), "n_probes": adata.n_vars, "values": checks}
 
 
 def _superseded(adata: AnnData, result: Result) -> str | None:
     """Say why a result is out of date, as far as that shows without reading any values."""
-    source, then = result.params.get("key"), result.details.get("source_checksum")
+    source = result.params.get("key")
+    then = result.details.get("source_checksum")
     if then is not None and source in adata.uns and adata.uns[source].get("checksum", "") != then:
         return f"it was made from an earlier run of {source!r}"
     gone = pd.Index(result.params.get("samples_used", [])).difference(adata.obs_names)
