@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 from test_read_betas import saved
 
 import dmrkit as dk
-from dmrkit.io import _download, _geo
+from dmrkit.io import _download, _read_geo
 
 HEAD = """!Series_title\t"Made up, for a test"
 
@@ -54,7 +54,7 @@ def server(tmp_path, monkeypatch):
         http.files, http.requests, http.url = {}, [], f"http://127.0.0.1:{http.server_port}"
         monkeypatch.setenv("DMRKIT_DATA", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(_geo, "GEO", http.url)
+        monkeypatch.setattr(_read_geo, "GEO", http.url)
         monkeypatch.setattr(_download, "GITHUB", http.url)
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield http
