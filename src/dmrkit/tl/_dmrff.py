@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from dmrkit._analysis.arguments import Inference
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import Study, prepare
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
-from dmrkit._core.tables import result_table
+from dmrkit._core.source import Source
+from dmrkit._core.tables import PValues, result_table
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
@@ -31,6 +33,7 @@ from dmrkit._kernels.runs import (
     consecutive,
     members_of,
     observed_spans,
+    reduce_spans,
     run_means,
     signs_beyond,
     spans_of,
@@ -38,135 +41,125 @@ from dmrkit._kernels.runs import (
 )
 from dmrkit._kernels.spans import Spans, find_spans
 from dmrkit._kernels.values import standard_deviations
-from dmrkit._methods.shared.method import Method, span_result
+from dmrkit._regions.subruns import count_tests
+from dmrkit._regions.tables import span_result
+from dmrkit._tuning import callers as tuning
 from dmrkit._utils.checks import as_gap, check_between
 from dmrkit._utils.seeds import Seed
 
-# By chance alone, a longer run is all but never held together by significant probes.
-_LONGEST_BY_CHANCE = 50
-
-
-def implicit_tests(cluster_sizes: Ints, p_cutoff: float) -> int:
-    """Count the runs that the search tests without looking at them, because their probes make no candidate.
-
-    dmrff counts only the sub-runs of its candidates, yet any run of a cluster would be one, had it been extreme.
-    Each counts with the chance that both its ends are then significant. That is for independent probes, the worst case.
-    """
-    n_probes, length = cluster_sizes.sum(), np.arange(2, _LONGEST_BY_CHANCE + 1)
-    sizes, n_clusters = np.unique(cluster_sizes, return_counts=True)
-    n_runs = np.maximum(sizes - length[:, None] + 1, 0) @ n_clusters
-    threshold, cutoff = tails.normal_deviate(np.log([tails.ALPHA / n_probes, p_cutoff]))
-    significant = special.ndtr((threshold / np.sqrt(length) - cutoff) / np.sqrt(1 - 1 / length))
-    return int(n_probes + n_runs @ significant**2)
-
-
-def count_tests(cluster_sizes: Ints, candidate_sizes: Ints, p_cutoff: float, *, calibrated: bool) -> int:
-    """Return the number of tests to correct for: the probes and the sub-runs of candidates, or the implicit ones."""
-    explicit = int(cluster_sizes.sum() + np.maximum(candidate_sizes * (candidate_sizes - 1) // 2, 1).sum())
-    return max(explicit, implicit_tests(cluster_sizes, p_cutoff)) if calibrated else explicit
-
 
 class _Found(NamedTuple):
-    """Rows are regions, in genome order, except where noted."""
+    """What the search found. Rows are regions, in genome order, except where noted."""
 
     size: Ints
     estimate: Floats
     error: Floats
     delta_beta: Floats
     strengths: Strengths | None
+    """The calibrated |z|, and those of the permutations. None as published."""
     status: Codes
-    """Per probe. The regions are consecutive runs of the probes whose status is OK."""
+    """One for each probe. The regions are consecutive runs of the probes whose status is OK."""
     candidate_size: Ints
+    """One for each candidate."""
 
 
 @dataclass(frozen=True)
 class _Search:
-    """The search for one design."""
+    """dmrff's search for one design. Without an ``engine``, it is as published."""
 
     model: Model
     engine: Resampling | None
+    offsets: Ints
+    """The positions of all probes with coordinates."""
     max_gap: int
     p_cutoff: float
 
-    def call(self, chunk: Chunk, positions: Ints) -> _Found:
-        """Find the regions among probes in genome order."""
-        probes, residuals = fit_with_residuals(
-            self.model, chunk.m_values, chunk.betas_if_any, robust=self.engine is not None
-        )
-        probes = with_finite_t(probes, chunk.sds)
-        state = probes.status
-        kept = np.flatnonzero(state == status.OK)
-        # Where samples share a subject, only the variation that is left says how tests are correlated.
+    def in_chunk(self, chunk: Chunk) -> _Found:
+        """Find the regions among a chunk's probes."""
+        calibrated = self.engine is not None
+        fit, residuals = fit_with_residuals(self.model, chunk.m_values, chunk.betas_if_any, robust=calibrated)
+        fit = with_finite_t(fit, chunk.sds)
+        kept = np.flatnonzero(fit.status == status.OK)
+        positions = self.offsets[chunk.span][kept]
         values = chunk.m_values[kept]
-        values = np.where(np.isnan(values), np.nan, residuals[kept]) if len(self.model.subjects) else values
-        sd, positions = standard_deviations(values), positions[kept]
-        estimate, error = probes.estimate[kept, 0] / sd, standard_error(probes)[kept] / sd
-        t, critical = estimate / error, tails.t_critical(probes.df[kept], self.p_cutoff)
-        candidates = spans_of(signs_beyond(t, critical), positions, self.max_gap, bridge=True)
-        lengths, weights = search(values, candidates, 1 / error, t)
+        if len(self.model.subjects):
+            # Where samples share a subject, only the variation that is left says how tests are correlated.
+            values = np.where(np.isnan(values), np.nan, residuals[kept])
 
-        firsts = np.flatnonzero(lengths)
-        regions, bounds = observed_spans(firsts, firsts + lengths[firsts]), bounds_from_sizes(lengths[firsts])
-        members, weights = members_of(regions.first, regions.last), weights / error
-        information = np.add.reduceat(weights[members], bounds[:-1])
-        combined = np.add.reduceat((weights * estimate)[members], bounds[:-1]) / information
-        strengths = (
-            self._strengths(Scores.of(self.engine, chunk.scores[kept]), regions, positions) if self.engine else None
-        )
+        # Each probe's least-squares estimate and standard error, in units of its SD.
+        sd = standard_deviations(values)
+        estimate = fit.estimate[kept, 0] / sd
+        error = standard_error(fit)[kept] / sd
+        t = estimate / error
+
+        # A candidate is a run of significant probes of one sign, with all the probes between them.
+        signs = signs_beyond(t, tails.t_critical(fit.df[kept], self.p_cutoff))
+        candidates = spans_of(signs, positions, self.max_gap, bridge=True)
+
+        # Each is cut into regions: the sub-run with the largest |z|, and then likewise on each side of it.
+        length_from, solved = search(values, candidates, 1 / error, t)
+        first = np.flatnonzero(length_from)
+        size = length_from[first]
+        regions = observed_spans(first, first + size)
+        members = members_of(regions.first, regions.last)
+        bounds = bounds_from_sizes(size)
+
+        # Generalized least squares, with Omega = (se se') * (R + 0.05 I) and the weights w = Omega^-1 1:
+        # S^2 = 1 / sum(w), and B = S^2 sum(w * estimate).
+        weights = solved / error
+        information = reduce_spans(np.add, weights, regions)
+        combined = reduce_spans(np.add, weights * estimate, regions) / information
+
+        strengths = None
+        if self.engine is not None:
+            strengths = self._strengths(Scores.of(self.engine, chunk.scores[kept]), regions, positions)
+
+        state = fit.status
         state[np.delete(kept, members)] = status.OUTSIDE
-        delta_beta, spanned = run_means(probes.beta_estimate[kept[members]], bounds), candidates.last - candidates.first
-        return _Found(np.diff(bounds), combined, 1 / np.sqrt(information), delta_beta, strengths, state, spanned)
+        return _Found(
+            size=size,
+            estimate=combined,
+            error=1 / np.sqrt(information),
+            delta_beta=run_means(fit.beta_estimate[kept[members]], bounds),
+            strengths=strengths,
+            status=state,
+            candidate_size=candidates.last - candidates.first,
+        )
 
     def _strengths(self, scores: Scores, regions: Spans, positions: Ints) -> Strengths:
         """Combine the calibrated z of each region, and of the best run in each candidate of the permutations."""
-        units, critical = unit_rows(scores.residuals), float(tails.normal_deviate(np.log([self.p_cutoff]))[0])
+        units = unit_rows(scores.residuals)
+        critical = float(tails.normal_deviate(np.log([self.p_cutoff]))[0])
 
         def find(draws: Draws) -> tuple[Spans, Floats]:
-            marks = np.ascontiguousarray(signs_beyond(draws.z, critical).T)
-            spans = find_spans(marks, positions, self.max_gap, True) if len(draws.runs) else regions
+            spans = regions
+            if len(draws.runs):
+                # Each permutation has candidates of its own.
+                signs = np.ascontiguousarray(signs_beyond(draws.z, critical).T)
+                spans = find_spans(signs, positions, self.max_gap, bridge=True)
             return spans, best_runs(units, spans, draws.z)
 
-        return Strengths(*scores.search(find)[2:])
+        found = scores.search(find)
+        return Strengths(found.strength, found.null)
 
 
-@dataclass(kw_only=True)
-class Dmrff(Method):
-    """To be removed."""
+def _published_p_values(study: Study, found: _Found, cluster_sizes: Ints, p_cutoff: float) -> PValues:
+    """Take z = B / S as normal, and correct for the probes and the sub-runs of the candidates."""
+    z = found.estimate / found.error
+    n_tests = count_tests(cluster_sizes, found.candidate_size, p_cutoff, calibrated=False)
+    p_values = tails.corrected(tails.log_chi2_tail(z**2, 1), study.error_rate, n_tests)
+    return with_intervals(p_values, found.estimate, tails.Z_CRITICAL * found.error)
 
-    name = "dmrff"
-    citation = "dmrff (Suderman et al. 2018, doi:10.1101/508556)"
-    key_added: str = "dmrff"
-    max_gap: int = 500
-    p_cutoff: float = 0.05
 
-    @property
-    def has_signed_statistic(self) -> bool:
-        return True
+def _calibrated_p_values(study: Study, found: _Found, strengths: Strengths) -> PValues:
+    """Compare each region with the best sub-runs of the candidates in the permutations."""
+    n_probes = np.count_nonzero(np.isin(found.status, (status.OK, status.OUTSIDE)))
+    p_values = strengths.null.p_values(strengths.observed, study.error_rate, int(n_probes))
 
-    def compute(self) -> Result:
-        check_between("p_cutoff", self.p_cutoff, 1e-100, 1)
-        self.require_one_term()
-        offsets, max_gap = self.places.offsets, as_gap("max_gap", self.max_gap)
-        engine = self.engine(self.probe_sample.n_testable) if self.calibrated else None
-        finder = _Search(self.model, engine, max_gap, self.p_cutoff)
-        clusters = bounds_of(np.diff(offsets) <= max_gap)
-
-        def work(chunk: Chunk) -> _Found:
-            return finder.call(chunk, offsets[chunk.span])
-
-        found = self.map_chunks(self.places.columns, work, clusters)
-        z, margin = found.estimate / found.error, tails.Z_CRITICAL * found.error
-        if found.strengths is None:
-            n_tests = count_tests(np.diff(clusters), found.candidate_size, self.p_cutoff, calibrated=False)
-            p_values = tails.corrected(tails.log_chi2_tail(z**2, 1), self.error_rate, n_tests)
-        else:
-            strength, null = found.strengths
-            n_tested = np.count_nonzero(np.isin(found.status, (status.OK, status.OUTSIDE)))
-            p_values = null.p_values(strength, self.error_rate, int(n_tested))
-            margin = np.abs(found.estimate) * max(null.quantile(1 - tails.ALPHA), 0) / strength.clip(0.1)
-        tests = result_table(found.estimate, found.delta_beta, z, with_intervals(p_values, found.estimate, margin))
-        spans = consecutive(found.size)
-        return span_result(self, found.status, spans, tests.assign(se=found.error), n_tests=p_values.n_tests)
+    # The standard error that a calibrated z implies is |B| / z, and the critical value is that of the permutations.
+    critical = max(strengths.null.quantile(1 - tails.ALPHA), 0)
+    margin = np.abs(found.estimate) * critical / strengths.observed.clip(tuning.LEAST_Z_FOR_MARGIN)
+    return with_intervals(p_values, found.estimate, margin)
 
 
 @tool("method", "dmrff (Suderman et al. 2018, doi:10.1101/508556)")
@@ -201,11 +194,11 @@ def dmrff(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -224,7 +217,7 @@ def dmrff(
         The least-squares p-value below which a probe can start or extend a candidate.
     n_perms
         The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        need fewer, down to 199: from 20,000 probes on. The published method takes none.
     layer
         The layer to use instead of ``X``.
     scale
@@ -255,4 +248,26 @@ def dmrff(
     >>> hits.groupby("Chromosome", observed=True)["n_cpgs"].sum().to_dict()  # CpGs in significant regions
     {'chr4': 11, 'chr5': 12}
     """
-    return Dmrff(**locals()).run()
+    check_between("p_cutoff", p_cutoff, 1e-100, 1)
+    gap = as_gap("max_gap", max_gap)
+    source = Source("dmrff", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure)
+    study.require_one_term()
+
+    places = study.places
+    clusters = bounds_of(np.diff(places.offsets) <= gap)
+    engine = study.engine(study.probe_sample.n_testable) if study.calibrated else None
+    finder = _Search(study.model, engine, places.offsets, gap, p_cutoff)
+    found = study.map_chunks(places.columns, finder.in_chunk, clusters)
+
+    if found.strengths is None:
+        p_values = _published_p_values(study, found, np.diff(clusters), p_cutoff)
+    else:
+        p_values = _calibrated_p_values(study, found, found.strengths)
+    tests = result_table(found.estimate, found.delta_beta, found.estimate / found.error, p_values)
+    tests["se"] = found.error
+    result = span_result(source, found.status, consecutive(found.size), tests, n_tests=p_values.n_tests)
+    return store_tests(study, result, output, {"max_gap": max_gap, "p_cutoff": p_cutoff}, signed=True)
