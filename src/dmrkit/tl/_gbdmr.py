@@ -1,21 +1,23 @@
-"""gbdmr: generalized beta regression on blocks of correlated CpGs."""
+"""gbdmr: generalized beta regression on blocks of correlated CpGs. ``_kernels/gbeta.py`` states the likelihood."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from dmrkit._analysis.arguments import Inference
-from dmrkit._analysis.levels import Unit
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.means import m_value_means
 from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import Study, prepare
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
 from dmrkit._core.results import Result
-from dmrkit._core.tables import probe_table, result_table, status_labels
+from dmrkit._core.source import Source
+from dmrkit._core.tables import PValues, probe_table, result_table, status_labels
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
@@ -31,131 +33,147 @@ from dmrkit._kernels.basis import Model
 from dmrkit._kernels.gbeta import BlockFits, fit_blocks
 from dmrkit._kernels.jit import Codes, Floats
 from dmrkit._kernels.runs import run_ids, run_means
-from dmrkit._methods.shared.method import Method, constant_within
-from dmrkit._regions.blocks import stored_or_new_blocks
+from dmrkit._regions.blocks import Blocks, stored_or_new_blocks
+from dmrkit._regions.tables import constant_within
 from dmrkit._utils.seeds import Seed
+
+# An M-value is a logit to base 2, and the model's coefficients are natural logits.
+_LOGIT_PER_M = np.log(2)
+
+
+class _Predictors(NamedTuple):
+    """The design in the form that the kernel takes."""
+
+    rows: Floats
+    """Terms x samples, centred, orthogonal and of unit variance, with the tested terms last."""
+    to_terms: Floats
+    """The matrix that takes the coefficients of the tested rows to those of the design's own terms."""
 
 
 class _Fits(NamedTuple):
-    """One row per block."""
+    """The regressions of some blocks, with a row for each."""
 
     estimate: Floats
     delta_beta: Floats
     variance: Floats
-    """The model's own, of the last estimate."""
+    """The variance of the last estimate, according to the model."""
     shape: Floats
     loglik_null: Floats
     loglik: Floats
     status: Codes
-    tested: Tested | None
+    mean_test: Tested | None
+    """The calibrated test of the block's mean M-value. None as published."""
 
 
-@dataclass(frozen=True)
-class _Regression:
-    """The regression for one design."""
+def _orthogonal_predictors(model: Model) -> _Predictors:
+    """Orthogonalise the design. The intercept drops out, since each CpG has its own."""
+    k = model.n_tested
+    columns = model.columns - model.columns.mean(axis=1, keepdims=True)
+    nuisance = columns[:-k]
+    tested = columns[-k:]
+    if model.correlation == 1:
+        # With each subject's means as covariates, the coefficients describe change within subjects.
+        subject_means = np.repeat(run_means(columns.T, model.subjects), np.diff(model.subjects), axis=0).T
+        lengths = np.linalg.norm(columns, axis=1, keepdims=True).clip(1e-100)
+        nuisance = np.vstack([nuisance, subject_means / lengths])
 
-    model: Model
-    engine: Resampling | None
+    # The covariates may be aliased, so they are replaced by a basis of their span.
+    basis, singular_values, _ = linalg.svd(nuisance.T, full_matrices=False)
+    basis = basis[:, singular_values > 1e-8]
 
-    @cached_property
-    def _design(self) -> tuple[Floats, Floats]:
-        """Return standardised rows without the intercept, and the matrix that takes their coefficients back."""
-        model = self.model
-        columns = model.columns - model.columns.mean(axis=1, keepdims=True)
-        nuisance, tested = columns[: -model.n_tested], columns[-model.n_tested :]
-        if model.correlation == 1:
-            # With each subject's means as covariates, the coefficients describe change within subjects.
-            means = np.repeat(run_means(columns.T, model.subjects), np.diff(model.subjects), axis=0).T
-            nuisance = np.vstack([nuisance, means / np.linalg.norm(columns, axis=1, keepdims=True).clip(1e-100)])
-        left, sizes, _ = linalg.svd(nuisance.T, full_matrices=False)
-        q, r = linalg.qr(np.hstack([left[:, sizes > 1e-8], tested.T]), mode="economic")
-        scale = np.sqrt(len(q))
-        return np.ascontiguousarray(q.T * scale), scale * np.linalg.inv(r[-len(tested) :, -len(tested) :]).T
-
-    def fit(self, chunk: Chunk) -> _Fits:
-        """Fit and test the blocks of a chunk."""
-        model, bounds, (design, to_terms) = self.model, chunk.bounds, self._design
-        n_blocks, k = len(bounds) - 1, model.n_tested
-        (variance, shape, loglik_null, loglik), state = np.full((4, n_blocks), np.nan), np.zeros(n_blocks, np.int8)
-        fits = BlockFits(np.full((n_blocks, k), np.nan), variance, shape, loglik_null, loglik, state)
-        # The model has no room for the zeros and ones of counts.
-        fit_blocks(chunk.values.to_betas(chunk.m_values) if chunk.reads else chunk.betas, bounds, design, k, fits)
-        means = m_value_means(model, chunk)
-        tested = each_alone(self.engine, model, means) if self.engine else None
-        # A design that cannot be estimated on a block's samples is the cause of whatever the fit then reported.
-        linear = (tested.fit if tested else least_squares(model, means.values)).status
-        state = np.where((state != status.CONSTANT) & (linear != status.OK), linear, state)
-        estimate = fits.coefficients @ to_terms
-        if tested:
-            # The test of the mean needs no beta fit. Without noise, that fit's shape grows without bound, and its
-            # coefficient tends to the shift of the logits.
-            exact = (state == status.PERFECT_FIT) & (linear == status.OK)
-            estimate[exact] = np.log(2) * tested.fit.estimate[exact]
-            state[exact] = status.OK
-        effects = estimate, run_means(fitted_slopes(model, chunk.linear_betas), bounds)
-        blocks = _Fits(*effects, variance * to_terms[-1, -1] ** 2, shape, loglik_null, loglik, state, tested)
-        for values in (*blocks[:6], *([tested.strengths.observed] if tested else [])):
-            values[state != status.OK] = np.nan
-        return blocks
+    # With X = Q R, the coefficients g of sqrt(n) Q are sqrt(n) R^-1 g for X.
+    q, r = linalg.qr(np.hstack([basis, tested.T]), mode="economic")
+    root_n = np.sqrt(len(q))
+    return _Predictors(np.ascontiguousarray(q.T * root_n), root_n * np.linalg.inv(r[-k:, -k:]).T)
 
 
-@dataclass(kw_only=True)
-class Gbdmr(Method):
-    """To be removed."""
+def _maximum_likelihood(predictors: _Predictors, chunk: Chunk) -> BlockFits:
+    """Fit the model to each block of a chunk, without the tested terms and with them."""
+    n_blocks = len(chunk.bounds) - 1
+    n_tested = len(predictors.to_terms)
+    fits = BlockFits(
+        coefficients=np.full((n_blocks, n_tested), np.nan),
+        last_variance=np.full(n_blocks, np.nan),
+        shape=np.full(n_blocks, np.nan),
+        loglik_null=np.full(n_blocks, np.nan),
+        loglik=np.full(n_blocks, np.nan),
+        status=np.zeros(n_blocks, np.int8),
+    )
+    # The model has no room for the zeros and ones of counts, which their M-values do not have.
+    betas = chunk.values.to_betas(chunk.m_values) if chunk.reads else chunk.betas
+    fit_blocks(betas, chunk.bounds, predictors.rows, n_tested, fits)
+    return fits
 
-    name = "gbdmr"
-    citation = "gbdmr (Wu et al. 2024, doi:10.1186/s12859-024-05711-y)"
-    key_added: str = "gbdmr"
-    blocks: str = "blocks"
 
-    @classmethod
-    def settings(cls) -> list[str]:
-        return ["rho", "max_gap"]
+def _fit_chunk(model: Model, predictors: _Predictors, engine: Resampling | None, chunk: Chunk) -> _Fits:
+    """Fit the blocks of a chunk and, given an engine, test their mean M-values."""
+    fits = _maximum_likelihood(predictors, chunk)
+    estimate = fits.coefficients @ predictors.to_terms
+    variance = fits.last_variance * predictors.to_terms[-1, -1] ** 2
+    delta_beta = run_means(fitted_slopes(model, chunk.linear_betas), chunk.bounds)
 
-    @property
-    def unit(self) -> Unit:
-        return "logit"
+    means = m_value_means(model, chunk)
+    mean_test = None if engine is None else each_alone(engine, model, means)
+    linear = least_squares(model, means.values) if mean_test is None else mean_test.fit
 
-    @property
-    def has_signed_statistic(self) -> bool:
-        return self.calibrated
+    # A design that cannot be estimated on a block's samples is the cause of whatever the fit then reported.
+    design_failed = (linear.status != status.OK) & (fits.status != status.CONSTANT)
+    state = np.where(design_failed, linear.status, fits.status)
 
-    def compute(self) -> Result:
-        if self.values.scale == "linear":
-            raise ValueError(
-                "gbdmr models beta values, and these data are on the linear scale. Use ewas or rda_region."
-            )
-        self.require_independent_if_published()
-        genome = self.places
-        terms = self.design.terms
-        blocks = stored_or_new_blocks(self, self.blocks)
-        kept, bounds = blocks.kept, blocks.bounds
-        engine = self.engine(len(bounds) - 1) if self.calibrated else None
-        fits = self.map_chunks(genome.columns[kept], _Regression(self.model, engine).fit, bounds)
-        if engine is None or fits.tested is None:
-            test, margin = 2 * np.maximum(fits.loglik - fits.loglik_null, 0), tails.Z_CRITICAL * np.sqrt(fits.variance)
-            n_tests = int(np.count_nonzero(fits.status == status.OK))
-            p_values = tails.corrected(tails.log_chi2_tail(test, len(terms)), self.error_rate, n_tests)
-        else:
-            # The mean's interval is in M-values.
-            p_values, margin = fits.tested.conclude(self.error_rate), np.log(2) * fits.tested.margin
-            prior = fit_prior(fits.tested.fit, calibrated=True)
-            test = np.where(fits.status == status.OK, statistic(fits.tested.fit, prior), np.nan)
-        p_values = with_intervals(p_values, fits.estimate[:, -1], margin)
-        spans = genome.spans(kept, bounds)
-        regions = spans.join(result_table(fits.estimate, fits.delta_beta, test, p_values, terms)).assign(
-            kind=pd.Categorical.from_codes((spans["n_cpgs"] > 1).to_numpy(np.int8), pd.Index(["DMP", "DMR"])),
-            shape=fits.shape,
-            loglik_null=fits.loglik_null,
-            loglik=fits.loglik,
-            status=status_labels(fits.status),
-        )
-        state = blocks.state.copy()
-        state[kept] = fits.status[run_ids(bounds)]
-        probes = probe_table(self.adata, regions, genome.columns, blocks.ids, state)
-        constant = constant_within(self, blocks.state, kept[bounds[:-1]], kept[bounds[1:] - 1])
-        inflation = tails.inflation(p_values.log_p, len(terms))
-        return Result(probes, regions, {"n_tests": p_values.n_tests, "inflation": inflation}, constant=constant)
+    if mean_test is not None:
+        # The test of the mean needs no beta fit. Without noise, that fit's shape grows without bound, and its
+        # coefficient tends to the shift of the logits.
+        noiseless = (state == status.PERFECT_FIT) & (linear.status == status.OK)
+        estimate[noiseless] = _LOGIT_PER_M * linear.estimate[noiseless]
+        state[noiseless] = status.OK
+        mean_test.strengths.observed[state != status.OK] = np.nan
+
+    for column in (estimate, delta_beta, variance, fits.shape, fits.loglik_null, fits.loglik):
+        column[state != status.OK] = np.nan
+    return _Fits(estimate, delta_beta, variance, fits.shape, fits.loglik_null, fits.loglik, state, mean_test)
+
+
+def _likelihood_ratio_test(study: Study, fits: _Fits) -> tuple[Floats, PValues]:
+    """Return the published statistic, and its p-value as a chi-squared with a degree of freedom for each term."""
+    chi2 = 2 * np.maximum(fits.loglik - fits.loglik_null, 0)
+    log_p = tails.log_chi2_tail(chi2, len(study.design.terms))
+    n_tests = int(np.count_nonzero(fits.status == status.OK))
+    p_values = tails.corrected(log_p, study.error_rate, n_tests)
+    wald_margin = tails.Z_CRITICAL * np.sqrt(fits.variance)
+    return chi2, with_intervals(p_values, fits.estimate[:, -1], wald_margin)
+
+
+def _test_of_means(study: Study, fits: _Fits, mean_test: Tested) -> tuple[Floats, PValues]:
+    """Return the moderated t or F of each block's mean M-value, and its p-value from the permutations."""
+    prior = fit_prior(mean_test.fit, calibrated=True)
+    moderated = np.where(fits.status == status.OK, statistic(mean_test.fit, prior), np.nan)
+    p_values = mean_test.conclude(study.error_rate)
+    return moderated, with_intervals(p_values, fits.estimate[:, -1], _LOGIT_PER_M * mean_test.margin)
+
+
+def _result(study: Study, blocks: Blocks, fits: _Fits, statistics: Floats, p_values: PValues) -> Result:
+    """Return the tables of all blocks and probes."""
+    terms = study.design.terms
+    kept = blocks.kept
+    regions = study.places.spans(kept, blocks.bounds)
+    regions = regions.join(result_table(fits.estimate, fits.delta_beta, statistics, p_values, terms))
+    has_several = (regions["n_cpgs"] > 1).to_numpy(np.int8)
+    regions = regions.assign(
+        kind=pd.Categorical.from_codes(has_several, pd.Index(["DMP", "DMR"])),
+        shape=fits.shape,
+        loglik_null=fits.loglik_null,
+        loglik=fits.loglik,
+        status=status_labels(fits.status),
+    )
+
+    # A probe in a block has the status of that block's fit.
+    state = blocks.state.copy()
+    state[kept] = fits.status[run_ids(blocks.bounds)]
+    probes = probe_table(study.adata, regions, study.places.columns, blocks.ids, state)
+
+    constant = constant_within(study.source, blocks.state, kept[blocks.bounds[:-1]], kept[blocks.bounds[1:] - 1])
+    details = {"n_tests": p_values.n_tests, "inflation": tails.inflation(p_values.log_p, len(terms))}
+    return Result(probes, regions, details, constant=constant)
 
 
 @tool("method", "gbdmr (Wu et al. 2024, doi:10.1186/s12859-024-05711-y)", settings=["rho", "max_gap"])
@@ -199,10 +217,11 @@ def gbdmr(
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
-        The ``obs`` column that marks paired or repeated samples.
+        The ``obs`` column that marks paired or repeated samples. The published method does not allow for them.
     comparison
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
-        subjects' means. By default all samples are used, with standard errors clustered by subject.
+        subjects' means. By default all samples are used, with standard errors clustered by subject. The published
+        method takes neither.
     inference
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
@@ -212,12 +231,12 @@ def gbdmr(
         The key of a result of :func:`segment_blocks`. If it was made from other data, the probes are segmented again.
         If there is none under the default key, they are segmented on the samples of this design.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations; by default 999. All blocks contribute to the null distribution, so large studies
+        need fewer, down to 199: from 20,000 blocks on. The published method takes none.
     layer
         The layer to use instead of ``X``.
     scale
-        ``"beta"``, ``"m"`` or ``"linear"``; by default as recorded in ``uns["dmrkit"]``, else betas.
+        ``"beta"`` or ``"m"``; by default as recorded in ``uns["dmrkit"]``, else betas.
     mod
         The modality of a MuData; by default the only one that has the result, or else methylation.
     key_added
@@ -248,4 +267,24 @@ def gbdmr(
     1       chr4  508095       5
     2       chr5   22781      12
     """
-    return Gbdmr(**locals()).run()
+    source = Source("gbdmr", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure)
+    if study.values.scale == "linear":
+        raise ValueError("gbdmr models beta values, and these data are on the linear scale. Use ewas or rda_region.")
+    study.require_independent_if_published()
+
+    segments, segment_params = stored_or_new_blocks(study, blocks)
+    engine = study.engine(len(segments.bounds) - 1) if study.calibrated else None
+    fit_chunk = partial(_fit_chunk, study.model, _orthogonal_predictors(study.model), engine)
+    fits = study.map_chunks(study.places.columns[segments.kept], fit_chunk, segments.bounds)
+
+    if fits.mean_test is None:
+        statistics, p_values = _likelihood_ratio_test(study, fits)
+    else:
+        statistics, p_values = _test_of_means(study, fits, fits.mean_test)
+    result = _result(study, segments, fits, statistics, p_values)
+    options = {"blocks": blocks, **segment_params}
+    return store_tests(study, result, output, options, unit="logit", signed=study.calibrated)

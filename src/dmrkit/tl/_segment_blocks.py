@@ -1,8 +1,14 @@
-"""segment_blocks."""
+"""The blocks of correlated CpGs that gbdmr tests, as a result of their own."""
 
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._regions.blocks import SegmentBlocks
+from dmrkit._core.results import Result
+from dmrkit._core.source import Source
+from dmrkit._core.tables import probe_table
+from dmrkit._design.provenance import describe_inputs
+from dmrkit._regions.blocks import fingerprint, segment
+from dmrkit._utils.log import logger
 
 
 def segment_blocks(
@@ -55,4 +61,19 @@ def segment_blocks(
     largest block: 12 CpGs
     >>> dk.tl.gbdmr(adata, "group")  # tests these blocks
     """
-    return SegmentBlocks(**locals()).run()
+    source = Source("segment_blocks", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+
+    values = source.values()
+    blocks = segment(source, values, rho, max_gap)
+    regions = source.places.spans(blocks.kept, blocks.bounds)
+    probes = probe_table(source.adata, regions, source.places.columns, blocks.ids, blocks.state)
+    n_with_several = (regions["n_cpgs"] > 1).sum()
+    logger.info("segment_blocks: %d blocks, %d of them with several CpGs.", len(regions), n_with_several)
+
+    params = source.params | source.places_params
+    params["scale"] = values.scale
+    params["n_clipped"] = int(values.clipped.sum())
+    params["fingerprint"] = fingerprint(source, values)
+    details = {"inputs": describe_inputs(data, source.adata, params, probes)}
+    return output.store(Result(probes, regions, details, params=params), {"rho": rho, "max_gap": max_gap})
