@@ -1,133 +1,109 @@
 """comb-p: p-values combined with their neighbours' under their autocorrelation (Pedersen et al. 2012)."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from dmrkit._analysis.arguments import Inference
+from dmrkit._analysis.arguments import Inference, Procedure, Question
 from dmrkit._analysis.registry import tool
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._inference import tails
 from dmrkit._inference.tails import Correction
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import reduce_spans, spans_of
 from dmrkit._kernels.spans import Spans
-from dmrkit._methods.shared.method import span_result
-from dmrkit._regions.smoothing import Smoothing
-from dmrkit._regions.windows import Autocorrelation, Smoother, Windows, one_sided, stouffer
+from dmrkit._regions.autocorrelation import Autocorrelation
+from dmrkit._regions.evidence import gather_evidence
+from dmrkit._regions.smoothing import one_sided, stouffer
+from dmrkit._regions.tables import span_result
+from dmrkit._regions.windows import Windows
 from dmrkit._utils.checks import as_gap, check_between, check_count
 from dmrkit._utils.seeds import Seed
 
-# Probes are smoothed only as far as their correlation stays above this.
+# comb-p smooths up to the first bin whose correlation is below this. It keeps that bin if it is among the first three.
 _UNCORRELATED = 0.04
+_NEAREST_BINS = 3
 
 
-class Peaks(NamedTuple):
-    """One row per region."""
-
-    spans: Spans
-    z: Floats
-    log_p: Floats
-    sidak: Floats
-    min_q: Floats
-    n_significant: Ints
-
-
-@dataclass(frozen=True)
-class _Combiner:
-    """The probes of a genome in order, with their p-values."""
+class _Track(NamedTuple):
+    """The probes in genome order, with their p-values."""
 
     start: Ints
     end: Ints
     log_p: Floats
-    max_lag: int
-    step: int
 
-    @cached_property
-    def autocorrelation(self) -> Autocorrelation:
-        """The bins that smoothing uses: up to the first without correlation, which counts if it is among three."""
-        edges, correlation = Autocorrelation.fit(self.start, self.end, self.log_p, self.max_lag, self.step)
-        known = np.flatnonzero(~np.isnan(correlation))
-        if len(weak := np.flatnonzero(correlation[known] < _UNCORRELATED)):
-            known = known[: weak[0] + (weak[0] < 3)]
-        n_bins = known.max(initial=0) + 1
-        return Autocorrelation(edges[: n_bins + 1], correlation[:n_bins])
+    def autocorrelation(self, max_lag: int, step: int) -> Autocorrelation:
+        """Estimate the correlation of the p-values, in bins of ``step`` bases."""
+        return Autocorrelation.fit(self.start, self.end, self.log_p, max_lag, step)
 
-    def _windows(self, reach: int) -> Windows:
+    def windows(self, reach: int) -> Windows:
+        """Return for each probe the window of those that are within ``reach`` bases of its ends."""
         first = np.searchsorted(np.maximum.accumulate(self.end), self.start - reach)
-        return Windows(first, np.searchsorted(self.start, self.end + reach), self.start)
-
-    @cached_property
-    def smoother(self) -> Smoother:
-        """The mean of one-sided z within ``max_lag``, which no property of the observed p-values shortens."""
-        return stouffer(self._windows(self.max_lag + 1))
-
-    def _combine(self, windows: Windows, autocorrelation: Autocorrelation) -> Floats:
-        """Return the Stouffer-Liptak z of each window."""
-        variance = windows.variance(autocorrelation.between(self.start, self.end, windows.pairs))
-        # Correlations that were estimated bin by bin can add up to a negative variance.
-        variance = np.where(variance > 0, variance, windows.total_weight())
-        return windows.sums(one_sided(self.log_p)[:, None])[:, 0] / np.sqrt(variance)
-
-    def peaks(self, q_cutoff: float, max_gap: int) -> Peaks:
-        """Find runs of probes whose smoothed p-values are discoveries, and combine the raw p-values of each."""
-        smoothed = self._combine(self._windows(self.autocorrelation.edges[-1]), self.autocorrelation)
-        q = tails.adjust(special.log_ndtr(-smoothed), "fdr_bh", len(smoothed))
-        marked, reached = np.flatnonzero(q <= q_cutoff), np.maximum.accumulate(self.end)
-        gaps = self.start[marked[1:]] - np.maximum.accumulate(self.end[marked])[:-1]
-        line = np.zeros(len(q), np.int64)
-        line[marked[1:]] = gaps.clip(0).cumsum()
-        spans = spans_of(q <= q_cutoff, line, max_gap, bridge=True)
-        covered = np.diff(reached, prepend=0).clip(max=self.end - self.start)
-
-        length = reduce_spans(np.maximum, self.end, spans) - self.start[spans.first]
-        further = Autocorrelation.fit(self.start, self.end, self.log_p, int(length.max(initial=0)), self.step)
-        z = self._combine(Windows(spans.first, spans.last, self.start), further)
-        log_p, n_tests = special.log_ndtr(-z), covered.sum() / length
-        with np.errstate(divide="ignore"):
-            sidak = -np.expm1(np.where(n_tests < 1, covered.sum(), n_tests) * special.log_ndtr(z))
-        n_significant = reduce_spans(np.add, (q <= q_cutoff).astype(np.int64), spans)
-        return Peaks(spans, z, log_p, sidak, reduce_spans(np.minimum, q, spans), n_significant)
+        last = np.searchsorted(self.start, self.end + reach)
+        return Windows(first, last, self.start)
 
 
-@dataclass(kw_only=True)
-class Combp(Smoothing):
-    """To be removed."""
+def _correlated_bins(fitted: Autocorrelation) -> Autocorrelation:
+    """Return the bins that smoothing uses: those up to the first without correlation."""
+    known = np.flatnonzero(~np.isnan(fitted.correlation))
+    weak = np.flatnonzero(fitted.correlation[known] < _UNCORRELATED)
+    if len(weak):
+        n_kept = weak[0] + 1 if weak[0] < _NEAREST_BINS else weak[0]
+        known = known[:n_kept]
+    n_bins = known.max(initial=0) + 1
+    return Autocorrelation(fitted.edges[: n_bins + 1], fitted.correlation[:n_bins])
 
-    name = "combp"
-    citation = "comb-p (Pedersen et al. 2012, doi:10.1093/bioinformatics/bts545)"
-    key_added: str = "combp"
-    q_cutoff: float = 0.05
-    max_gap: int = 750
-    max_lag: int = 750
-    step: int = 50
 
-    def compute(self) -> Result:
-        check_between("q_cutoff", self.q_cutoff, 0, 1)
-        check_count("step", self.step, 1)
-        check_between("max_lag", as_gap("max_lag", self.max_lag, 1), 1, 1_000_000)
-        probes = self.test_probes(moderated=False)
-        start, end = self.places.offsets[probes.kept], self.places.end_offsets[probes.kept]
-        combiner = _Combiner(start, end, probes.log_p, self.max_lag, self.step)
-        peaks = combiner.peaks(self.q_cutoff, as_gap("max_gap", self.max_gap))
-        if self.calibrated:
-            p_values = self.smoothed_p_values(probes, combiner.smoother, peaks.spans)
-        else:
-            p_values = tails.corrected(peaks.log_p, self.error_rate, len(start), peaks.sidak)
-        tests = result_table(*probes.effects(peaks.spans), peaks.z, p_values)
-        tests = tests.assign(min_q=peaks.min_q, n_significant=peaks.n_significant)
-        edges, correlation = combiner.autocorrelation
-        bins = pd.DataFrame({"lag_min": edges[:-1], "lag_max": edges[1:], "correlation": correlation})
-        return span_result(self, probes.state, peaks.spans, tests, n_tests=p_values.n_tests, autocorrelation=bins)
+def _stouffer_liptak(track: _Track, windows: Windows, autocorrelation: Autocorrelation) -> Floats:
+    """Return each window's combined z: sum(z_i) / sqrt(sum(r_ij)), where z_i has the upper tail p_i."""
+    sums = windows.sums(one_sided(track.log_p)[:, None])[:, 0]
+    variance = windows.variance(autocorrelation.between(track.start, track.end, windows.pairs))
+    # Correlations that were estimated bin by bin can add up to a negative variance. The probes then count as
+    # independent.
+    variance = np.where(variance > 0, variance, windows.total_weight())
+    return sums / np.sqrt(variance)
+
+
+def _smoothed_q_values(track: _Track, autocorrelation: Autocorrelation) -> Floats:
+    """Combine each probe's p-value with those of its correlated neighbours, and adjust by Benjamini and Hochberg."""
+    z = _stouffer_liptak(track, track.windows(autocorrelation.edges[-1]), autocorrelation)
+    return tails.adjust(special.log_ndtr(-z), "fdr_bh", len(z))
+
+
+def _peaks(track: _Track, significant: Bools, max_gap: int) -> Spans:
+    """Join significant probes that have at most ``max_gap`` bases between them, with all the probes between."""
+    seeds = np.flatnonzero(significant)
+    reached = np.maximum.accumulate(track.end[seeds])
+    gaps = (track.start[seeds[1:]] - reached[:-1]).clip(0)
+    # On this axis the probes have no width, so that the distance between two seeds is the gap between them.
+    axis = np.zeros(len(significant), np.int64)
+    axis[seeds[1:]] = gaps.cumsum()
+    return spans_of(significant, axis, max_gap, bridge=True)
+
+
+def _peak_z(track: _Track, peaks: Spans, length: Ints, step: int) -> Floats:
+    """Combine the raw p-values of each peak, with the autocorrelation estimated as far as the longest one reaches."""
+    autocorrelation = track.autocorrelation(int(length.max(initial=0)), step)
+    return _stouffer_liptak(track, Windows(peaks.first, peaks.last, track.start), autocorrelation)
+
+
+def _sidak(track: _Track, z: Floats, length: Ints) -> Floats:
+    """Return comb-p's family-wise rate 1 - (1 - p)^k, where k = (bases that probes cover) / (length of the peak)."""
+    # A base that several probes cover counts once.
+    new_bases = np.diff(np.maximum.accumulate(track.end), prepend=0).clip(max=track.end - track.start)
+    covered = new_bases.sum()
+    n_tests = covered / length
+    # For a peak that is longer than all the bases covered, comb-p counts a test for each of them.
+    n_tests = np.where(n_tests < 1, covered, n_tests)
+    return np.asarray(-np.expm1(n_tests * special.log_ndtr(z)))
 
 
 @tool("method", "comb-p (Pedersen et al. 2012, doi:10.1093/bioinformatics/bts545)", takes_summaries=True)
@@ -163,13 +139,14 @@ def combp(
     Parameters
     ----------
     data
-        Samples x probes, as an AnnData or a modality of a MuData.
+        Samples x probes, as an AnnData or a modality of a MuData. Or summary statistics, which take none of the
+        arguments from ``variable`` to ``comparison``, nor ``layer`` or ``scale``.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -191,8 +168,7 @@ def combp(
     step
         The width, in bases, of the distance bins in which their autocorrelation is estimated.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations; by default 999. The published method and summary statistics take none.
     layer
         The layer to use instead of ``X``.
     scale
@@ -227,4 +203,36 @@ def combp(
     1       chr4  508095       5
     2       chr5   22781      12
     """
-    return Combp(**locals()).run()
+    check_between("q_cutoff", q_cutoff, 0, 1)
+    check_count("step", step, 1)
+    check_between("max_lag", as_gap("max_lag", max_lag, 1), 1, 1_000_000)
+    gap = as_gap("max_gap", max_gap)
+    source = Source("combp", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    evidence = gather_evidence(source, output, question, procedure, moderated=False)
+    probes = evidence.probes
+
+    track = _Track(source.places.offsets[probes.kept], source.places.end_offsets[probes.kept], probes.log_p)
+    autocorrelation = _correlated_bins(track.autocorrelation(max_lag, step))
+    q = _smoothed_q_values(track, autocorrelation)
+    significant = q <= q_cutoff
+    peaks = _peaks(track, significant, gap)
+    length = reduce_spans(np.maximum, track.end, peaks) - track.start[peaks.first]
+    z = _peak_z(track, peaks, length, step)
+
+    if procedure.calibrated:
+        # These windows reach to max_lag, so no property of the observed p-values shortens them.
+        p_values = evidence.calibrated_p_values(stouffer(track.windows(max_lag + 1)), peaks)
+    else:
+        p_values = tails.corrected(special.log_ndtr(-z), evidence.error_rate, len(q), _sidak(track, z, length))
+
+    estimate, delta_beta = probes.effects(peaks)
+    tests = result_table(estimate, delta_beta, z, p_values)
+    tests["min_q"] = reduce_spans(np.minimum, q, peaks)
+    tests["n_significant"] = reduce_spans(np.add, significant.astype(np.int64), peaks)
+    edges = autocorrelation.edges
+    bins = pd.DataFrame({"lag_min": edges[:-1], "lag_max": edges[1:], "correlation": autocorrelation.correlation})
+    result = span_result(source, probes.state, peaks, tests, n_tests=p_values.n_tests, autocorrelation=bins)
+    return evidence.store(result, output, {"q_cutoff": q_cutoff, "max_gap": max_gap, "max_lag": max_lag, "step": step})

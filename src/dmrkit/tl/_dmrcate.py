@@ -1,15 +1,15 @@
 """DMRcate: squared t statistics under a Gaussian kernel (Peters et al. 2015)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import special
 
-from dmrkit._analysis.arguments import Inference
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.probes import Probes
 from dmrkit._analysis.registry import tool
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
@@ -19,90 +19,74 @@ from dmrkit._inference.tails import Correction
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, members_of, observed_spans, reduce_spans, spans_of
 from dmrkit._kernels.spans import Spans
-from dmrkit._methods.shared.method import Probes, span_result
-from dmrkit._regions.smoothing import Smoothing
-from dmrkit._regions.windows import Smoother, Windows
+from dmrkit._regions.evidence import Evidence, FromSamples, gather_evidence
+from dmrkit._regions.smoothing import Smoother
+from dmrkit._regions.tables import span_result
+from dmrkit._regions.windows import Windows
 from dmrkit._utils.checks import as_gap, check_between, check_count
 from dmrkit._utils.seeds import Seed
 
+# DMRcate cuts its kernel at this many SDs.
 _SUPPORT = 5
 
 
-def _deviate(sums: Floats, total: Floats, variance: Floats) -> Floats:
-    """Match Satterthwaite's chi-squared, and take its deviate."""
-    return tails.chi2_deviate(sums, total, total**2 / variance)
+def _kernel_windows(positions: Ints, bandwidth: int, scaling: float) -> Windows:
+    """Return the Gaussian kernel K around each probe, whose SD is lambda / C."""
+    # An infinite scaling means no smoothing, but the SD has to stay above 0.
+    sd = bandwidth / min(scaling, 1e12)
+    return Windows.within(positions, int(_SUPPORT * sd), 1 / sd)
 
 
-def _smoother(positions: Ints, sd: float) -> Smoother:
-    """Return the kernel sums of squared statistics."""
-    return Smoother(Windows.within(positions, int(_SUPPORT * sd), 1 / sd), np.square, 1.0, _deviate)
+def _smoothed_log_p(windows: Windows, t: Floats) -> Floats:
+    """Return the p-value of each probe's S = sum(K t^2), which takes the probes as independent.
+
+    By Satterthwaite's approximation, S / a is chi-squared on b degrees of freedom, with a = sum(K^2) / sum(K) and
+    b = sum(K)^2 / sum(K^2).
+    """
+    sums = windows.sums(t[:, None] ** 2)[:, 0]
+    total_weight = windows.total_weight()
+    squared_weight = windows.total_weight(2)
+    return tails.log_chi2_tail(sums * total_weight / squared_weight, total_weight**2 / squared_weight)
 
 
-def _significant(windows: Windows, probes: Probes, fdr: float) -> tuple[Floats, Floats, Bools]:
-    """Return the smoothed probes' log p and q, and the best: as many as there are discoveries among single ones."""
-    total, squares, n = windows.total_weight(), windows.total_weight(2), len(probes.t)
-    log_p = tails.log_chi2_tail(windows.sums(probes.t[:, None] ** 2)[:, 0] * total / squares, total**2 / squares)
-    log_q, n_kept = tails.log_fdr(log_p, n), np.count_nonzero(tails.adjust(probes.log_p, "fdr_bh", n) < fdr)
-    return log_p, log_q, log_q <= np.r_[-np.inf, np.sort(log_q)][n_kept]
+def _satterthwaite_deviate(sums: Floats, total_weight: Floats, variance: Floats) -> Floats:
+    """Return S on the scale of z. For correlated probes, ``variance`` takes the place of sum(K^2)."""
+    return tails.chi2_deviate(sums, total_weight, total_weight**2 / variance)
+
+
+def _significant(probes: Probes, smoothed_log_q: Floats, fdr: float) -> Bools:
+    """Mark the best of the smoothed probes: as many as there are discoveries among the unsmoothed ones."""
+    n_discoveries = np.count_nonzero(tails.adjust(probes.log_p, "fdr_bh", len(probes.log_p)) < fdr)
+    threshold = np.sort(smoothed_log_q)[n_discoveries - 1] if n_discoveries else -np.inf
+    return np.asarray(smoothed_log_q <= threshold)
 
 
 def _combined_rates(log_p: Floats, spans: Spans) -> dict[str, Floats]:
     """Combine each region's own p-values in three ways, as false discovery rates among the regions."""
     size = spans.last - spans.first
-    combined = {
-        "stouffer": special.log_ndtr(reduce_spans(np.add, special.ndtri_exp(log_p), spans) / np.sqrt(size)),
-        "hmfdr": np.log(size) - reduce_spans(np.logaddexp, -log_p, spans),
-        "fisher": tails.log_chi2_tail(-2 * reduce_spans(np.add, log_p, spans), 2.0 * size),
-    }
-    return {name: tails.adjust(part, "fdr_bh", len(size)) for name, part in combined.items()}
+    # Stouffer: sum(z) / sqrt(k) is normal.
+    stouffer = special.log_ndtr(reduce_spans(np.add, special.ndtri_exp(log_p), spans) / np.sqrt(size))
+    # The harmonic mean, k / sum(1 / p).
+    harmonic = np.log(size) - reduce_spans(np.logaddexp, -log_p, spans)
+    # Fisher: -2 sum(log p) is chi-squared on 2 k degrees of freedom.
+    fisher = tails.log_chi2_tail(-2 * reduce_spans(np.add, log_p, spans), 2.0 * size)
+    combined = {"stouffer": stouffer, "hmfdr": harmonic, "fisher": fisher}
+    return {name: tails.adjust(each, "fdr_bh", len(size)) for name, each in combined.items()}
 
 
-@dataclass(kw_only=True)
-class Dmrcate(Smoothing):
-    """To be removed."""
-
-    name = "dmrcate"
-    citation = "DMRcate (Peters et al. 2015, doi:10.1186/1756-8935-8-6)"
-    key_added: str = "dmrcate"
-    bandwidth: int = 1000
-    scaling: float = 2
-    fdr: float = 0.05
-    min_cpgs: int = 2
-
-    def _largest_changes(self, probes: Probes, spans: Spans) -> Floats:
-        """Return the change in beta that is furthest from zero in each region."""
-        changes = probes.delta_beta.copy()
-        members = members_of(spans.first, spans.last)
-        if self.adata.n_obs and self.values.coverage is not None and len(members):
-            columns = self.places.columns[probes.kept[members]]
-            changes[members] = self.map_chunks(columns, lambda chunk: read_effects(self.model, chunk).betas).estimate[
-                :, 0
-            ]
-        low = reduce_spans(np.fmin, changes, spans)
-        high = reduce_spans(np.fmax, changes, spans)
-        return np.where(high >= -low, high, low)
-
-    def compute(self) -> Result:
-        check_between("scaling", self.scaling, 0.2, np.inf)
-        check_between("fdr", self.fdr, 0, 1)
-        check_count("min_cpgs", self.min_cpgs, 1)
-        bandwidth, probes = as_gap("bandwidth", self.bandwidth, 1), self.test_probes(moderated=True)
-        smoother = _smoother(positions := self.places.offsets[probes.kept], bandwidth / min(self.scaling, 1e12))
-        log_p, log_q, marked = _significant(smoother.windows, probes, self.fdr)
-        _, first, last = every = spans_of(marked, positions, bandwidth, bridge=True)
-        n_cpgs = self.places.count_cpgs(probes.kept[members_of(first, last)], bounds_from_sizes(last - first))
-        large = n_cpgs >= self.min_cpgs
-        spans = observed_spans(first[large], last[large])
-        strongest, lowest = reduce_spans(np.minimum, log_p, spans), np.exp(reduce_spans(np.minimum, log_q, spans))
-        if self.calibrated:
-            p_values = self.smoothed_p_values(probes, smoother, spans)
-        else:
-            p_values = tails.corrected(strongest, "fdr_bh", len(positions))._replace(fdr=lowest)
-            self.params["correction"] = p_values.correction
-        rates = {name: rate[large] for name, rate in _combined_rates(probes.log_p, every).items()}
-        tests = result_table(*probes.effects(spans), tails.normal_deviate(strongest), p_values)
-        tests = tests.assign(min_smoothed_fdr=lowest, **rates, maxdiff=self._largest_changes(probes, spans))
-        return span_result(self, probes.state, spans, tests, n_tests=p_values.n_tests)
+def _largest_changes(evidence: Evidence, spans: Spans) -> Floats:
+    """Return the change in beta that is furthest from zero in each region."""
+    changes = evidence.probes.delta_beta.copy()
+    members = members_of(spans.first, spans.last)
+    if isinstance(evidence, FromSamples) and evidence.study.values.coverage is not None and len(members):
+        # The betas that were tested are scaled by depth. The change to report is that in the reads' proportions.
+        study = evidence.study
+        model = study.model
+        columns = study.places.columns[evidence.probes.kept[members]]
+        changes[members] = study.map_chunks(columns, lambda chunk: read_effects(model, chunk).betas).estimate[:, 0]
+    lowest = reduce_spans(np.fmin, changes, spans)
+    highest = reduce_spans(np.fmax, changes, spans)
+    return np.where(highest >= -lowest, highest, lowest)
 
 
 @tool("method", "DMRcate (Peters et al. 2015, doi:10.1186/1756-8935-8-6)", takes_summaries=True)
@@ -139,13 +123,14 @@ def dmrcate(
     Parameters
     ----------
     data
-        Samples x probes, as an AnnData or a modality of a MuData.
+        Samples x probes, as an AnnData or a modality of a MuData. Or summary statistics, which take none of the
+        arguments from ``variable`` to ``comparison``, nor ``layer`` or ``scale``.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -158,6 +143,7 @@ def dmrcate(
     correction
         ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
         ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
+        The published method ignores it.
     bandwidth
         The largest distance, in bases, between neighbouring significant probes of a region: DMRcate's ``lambda``.
     scaling
@@ -168,8 +154,7 @@ def dmrcate(
     min_cpgs
         The minimum number of CpGs in a region.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations; by default 999. The published method and summary statistics take none.
     layer
         The layer to use instead of ``X``.
     scale
@@ -204,4 +189,44 @@ def dmrcate(
     1       chr4  508095       5
     2       chr5   22781      12
     """
-    return Dmrcate(**locals()).run()
+    check_between("scaling", scaling, 0.2, np.inf)
+    check_between("fdr", fdr, 0, 1)
+    check_count("min_cpgs", min_cpgs, 1)
+    gap = as_gap("bandwidth", bandwidth, 1)
+    source = Source("dmrcate", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    evidence = gather_evidence(source, output, question, procedure, moderated=True)
+    probes = evidence.probes
+
+    positions = source.places.offsets[probes.kept]
+    windows = _kernel_windows(positions, gap, scaling)
+    log_p = _smoothed_log_p(windows, probes.t)
+    log_q = tails.log_fdr(log_p, len(positions))
+
+    # Significant probes within the bandwidth are joined, and the runs with enough CpGs are the regions.
+    runs = spans_of(_significant(probes, log_q, fdr), positions, gap, bridge=True)
+    members = probes.kept[members_of(runs.first, runs.last)]
+    large = source.places.count_cpgs(members, bounds_from_sizes(runs.last - runs.first)) >= min_cpgs
+    spans = observed_spans(runs.first[large], runs.last[large])
+    best_log_p = reduce_spans(np.minimum, log_p, spans)
+    min_smoothed_fdr = np.exp(reduce_spans(np.minimum, log_q, spans))
+
+    if procedure.calibrated:
+        smoother = Smoother(windows, term=np.square, null_mean=1.0, deviate=_satterthwaite_deviate)
+        p_values = evidence.calibrated_p_values(smoother, spans)
+    else:
+        p_values = tails.corrected(best_log_p, "fdr_bh", len(positions))._replace(fdr=min_smoothed_fdr)
+
+    estimate, delta_beta = probes.effects(spans)
+    tests = result_table(estimate, delta_beta, tails.normal_deviate(best_log_p), p_values)
+    tests["min_smoothed_fdr"] = min_smoothed_fdr
+    # DMRcate adjusts these among all runs, before it drops the small ones.
+    for name, rate in _combined_rates(probes.log_p, runs).items():
+        tests[name] = rate[large]
+    tests["maxdiff"] = _largest_changes(evidence, spans)
+    result = span_result(source, probes.state, spans, tests, n_tests=p_values.n_tests)
+    result.params["correction"] = p_values.correction
+    options = {"bandwidth": bandwidth, "scaling": scaling, "fdr": fdr, "min_cpgs": min_cpgs}
+    return evidence.store(result, output, options)
