@@ -1,103 +1,80 @@
 """methyAnalysis's sliding window: t-tests of M-values that are averaged with their neighbours'."""
 
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from dmrkit._analysis.arguments import Inference
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.finish import store_tests
+from dmrkit._analysis.probes import single_tests
 from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import prepare
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
-from dmrkit._core.tables import PValues, result_table
+from dmrkit._core.source import Source
+from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING
 from dmrkit._inference import tails
 from dmrkit._inference.linear import least_squares, statistic
-from dmrkit._inference.scores import Scores, Strengths
+from dmrkit._inference.resampling import Resampling
+from dmrkit._inference.scores import Draws, Scores, Strengths
 from dmrkit._inference.tails import Correction
-from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._kernels.basis import Model
+from dmrkit._kernels.jit import Bools, Floats
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.runs import merged, observed_spans, reduce_spans, spans_of
 from dmrkit._kernels.spans import Spans, running_sums, span_norms
-from dmrkit._methods.shared.method import Method, span_result
+from dmrkit._regions.smoothing import best_p_values
+from dmrkit._regions.tables import span_result
 from dmrkit._regions.windows import Windows
+from dmrkit._tuning import callers as tuning
 from dmrkit._utils.checks import as_gap, check_between
 from dmrkit._utils.seeds import Seed
 
-_CALIBRATED_MAX_GAP = 2000
+# methyAnalysis's default for diffTh, in M-values.
+_PUBLISHED_MIN_CHANGE = 1.0
 
 
-@dataclass(kw_only=True)
-class SlidingWindow(Method):
-    """To be removed."""
+def _fit_means(model: Model, windows: Windows, chunk: Chunk) -> LinearFit:
+    """Fit each window's mean M-value by least squares. A sample's mean is that of the probes that it has."""
+    own = windows.around(chunk.span)
+    sums = own.sums(np.nan_to_num(chunk.m_values))
+    n_observed = own.sums(1.0 - np.isnan(chunk.m_values))
+    with np.errstate(invalid="ignore"):
+        return least_squares(model, sums / n_observed)
 
-    name = "sliding_window"
-    citation = "the sliding window of the Bioconductor package methyAnalysis"
-    key_added: str = "sliding_window"
-    window: int = 250
-    p_cutoff: float = 0.01
-    min_change: float | None = None
-    max_gap: int | None = None
-    min_gap: int = 100
 
-    def _fit(self, windows: Windows, columns: Ints) -> LinearFit:
-        def work(chunk: Chunk) -> LinearFit:
-            own, values = windows.around(chunk.span), chunk.m_values
-            with np.errstate(invalid="ignore"):
-                return least_squares(self.model, own.sums(np.nan_to_num(values)) / own.sums(1.0 - np.isnan(values)))
+def _strengths(engine: Resampling, windows: Windows, chunk: Chunk) -> Strengths:
+    """Return the |z| of each window's mean, and those of the permutations.
 
-        return self.map_chunks(columns, work, windows.clusters)
+    With e_j the residuals of probe j, that is |sum(|e_j| z_j)| / |sum(e_j)|.
+    """
+    own = windows.around(chunk.span)
+    scores = Scores.of(engine, chunk.scores)
+    probe_norms = np.linalg.norm(scores.residuals, axis=1, keepdims=True)
+    sum_norms = span_norms(running_sums(scores.residuals), own.first, own.last)[:, None]
+    # Probes that cancel each other have a mean of less variance than independent ones, but do not gain from that.
+    norms_if_independent = np.sqrt(own.sums(probe_norms**2))
+    sum_norms = np.maximum(sum_norms, norms_if_independent).clip(1e-9)
 
-    def _strengths(self, windows: Windows, columns: Ints) -> Strengths:
-        """Return the z of each window's mean, from its probes' z, and those of the permutations."""
-        engine = self.engine()
+    def strength(draws: Draws) -> Floats:
+        return np.asarray(np.abs(own.sums(draws.z * probe_norms)) / sum_norms)
 
-        def work(chunk: Chunk) -> Strengths:
-            own, scores = windows.around(chunk.span), Scores.of(engine, chunk.scores)
-            sds = np.linalg.norm(scores.residuals, axis=1, keepdims=True)
-            norms = span_norms(running_sums(scores.residuals), own.first, own.last)[:, None]
-            # Probes that cancel each other have a mean of less variance than any of them, but do not gain from that.
-            norms = np.maximum(norms, np.sqrt(own.sums(sds**2))).clip(1e-9)
-            return scores.tally(lambda draws: np.abs(own.sums(draws.z * sds)) / norms, own.linked)
+    return scores.tally(strength, own.linked)
 
-        return self.map_chunks(columns, work, windows.clusters)
 
-    def _regions(self, windows: Windows, significant: Bools, change: Floats) -> Spans:
-        least = float(not self.calibrated) if self.min_change is None else self.min_change
-        check_between("min_change", least, 0, np.inf)
-        max_gap = _CALIBRATED_MAX_GAP if self.max_gap is None and self.calibrated else self.max_gap
-        self.params |= {"min_change": least, "max_gap": max_gap}
-        max_gap, positions = (
-            CHROMOSOME_SPACING // 2 if max_gap is None else as_gap("max_gap", max_gap),
-            windows.positions,
-        )
-        _, first, last = spans_of(significant & (np.abs(change) > least), positions, max_gap, bridge=False)
-        start, end = positions[windows.first[first]], positions[windows.last[last - 1] - 1] + 1
-        start, end = merged(start, end, as_gap("min_gap", self.min_gap, 1) - 1)
-        return observed_spans(np.searchsorted(positions, start), np.searchsorted(positions, end))
-
-    def compute(self) -> Result:
-        check_between("p_cutoff", self.p_cutoff, 1e-100, 1)
-        probes = self.test_probes(moderated=False)
-        columns = self.places.columns[probes.kept]
-        windows = Windows.within(self.places.offsets[probes.kept], as_gap("window", self.window))
-        fit = self._fit(windows, columns)
-        t = np.nan_to_num(np.abs(statistic(fit)))
-        if self.calibrated:
-            strength, null = self._strengths(windows, columns)
-            significant = strength > tails.normal_deviate(np.log([self.p_cutoff]))
-            spans = self._regions(windows, significant, fit.estimate[:, 0])
-            p_values = null.p_values(reduce_spans(np.maximum, strength, spans), self.error_rate, len(t))
-        else:
-            each = tails.corrected(tails.log_f_tail(t**2, 1, fit.df.clip(1)), "fdr_bh", len(t))
-            spans = self._regions(windows, each.fdr < self.p_cutoff, fit.estimate[:, 0])
-            log_p, fwer, fdr = (reduce_spans(np.minimum, part, spans) for part in each[:3])
-            p_values, self.params["correction"] = PValues(log_p, fwer, fdr, "fdr_bh", len(t)), "fdr_bh"
-        tests = result_table(*probes.effects(spans), reduce_spans(np.maximum, t, spans), p_values)
-        return span_result(self, probes.state, spans, tests, n_tests=p_values.n_tests)
+def _regions(windows: Windows, significant: Bools, max_gap: int, min_gap: int) -> Spans:
+    """Return what the windows of each run of significant probes cover, joined where less than ``min_gap`` apart."""
+    positions = windows.positions
+    runs = spans_of(significant, positions, max_gap, bridge=False)
+    first_probe = windows.first[runs.first]
+    last_probe = windows.last[runs.last - 1] - 1
+    start, end = merged(positions[first_probe], positions[last_probe] + 1, min_gap - 1)
+    return observed_spans(np.searchsorted(positions, start), np.searchsorted(positions, end))
 
 
 @tool("method", "the sliding window of the Bioconductor package methyAnalysis")
@@ -137,11 +114,11 @@ def sliding_window(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -154,6 +131,7 @@ def sliding_window(
     correction
         ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
         ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
+        The published method ignores it.
     window
         How far a window reaches to each side of its probe, in bases: methyAnalysis's ``winSize``.
     p_cutoff
@@ -167,8 +145,7 @@ def sliding_window(
     min_gap
         Regions with fewer bases between them are joined: ``minGap``.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations; by default 999. The published method takes none.
     layer
         The layer to use instead of ``X``.
     scale
@@ -201,4 +178,43 @@ def sliding_window(
     1       chr4  508095       5
     2       chr5   22781      12
     """
-    return SlidingWindow(**locals()).run()
+    source = Source("sliding_window", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    if min_change is None:
+        min_change = 0.0 if procedure.calibrated else _PUBLISHED_MIN_CHANGE
+    if max_gap is None and procedure.calibrated:
+        max_gap = tuning.WINDOW_MAX_GAP
+    check_between("p_cutoff", p_cutoff, 1e-100, 1)
+    check_between("min_change", min_change, 0, np.inf)
+    reach = as_gap("window", window)
+    # Even without a limit, a run ends with its chromosome.
+    gap_in_runs = CHROMOSOME_SPACING // 2 if max_gap is None else as_gap("max_gap", max_gap)
+    gap_between_regions = as_gap("min_gap", min_gap, 1)
+    study = prepare(source, question, procedure)
+
+    probes = single_tests(study, moderated=False)
+    columns = study.places.columns[probes.kept]
+    windows = Windows.within(study.places.offsets[probes.kept], reach)
+    fit = study.map_chunks(columns, partial(_fit_means, study.model, windows), windows.clusters)
+    t = np.nan_to_num(np.abs(statistic(fit)))
+    changed = np.abs(fit.estimate[:, 0]) > min_change
+
+    if study.calibrated:
+        z, null = study.map_chunks(columns, partial(_strengths, study.engine(), windows), windows.clusters)
+        significant = z > tails.normal_deviate(np.log([p_cutoff]))
+        spans = _regions(windows, significant & changed, gap_in_runs, gap_between_regions)
+        p_values = null.p_values(reduce_spans(np.maximum, z, spans), study.error_rate, len(t))
+    else:
+        each = tails.corrected(tails.log_f_tail(t**2, 1, fit.df.clip(1)), "fdr_bh", len(t))
+        significant = each.fdr < p_cutoff
+        spans = _regions(windows, significant & changed, gap_in_runs, gap_between_regions)
+        p_values = best_p_values(each, spans)
+
+    estimate, delta_beta = probes.effects(spans)
+    tests = result_table(estimate, delta_beta, reduce_spans(np.maximum, t, spans), p_values)
+    result = span_result(source, probes.state, spans, tests, n_tests=p_values.n_tests)
+    result.params["correction"] = p_values.correction
+    options = {"window": window, "p_cutoff": p_cutoff, "min_change": min_change, "max_gap": max_gap, "min_gap": min_gap}
+    return store_tests(study, result, output, options)
