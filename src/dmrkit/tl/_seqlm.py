@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmrkit._analysis.arguments import Inference
-from dmrkit._analysis.levels import Unit
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.means import level_means
+from dmrkit._analysis.probes import fit_probes, usable
 from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import Study, prepare
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
@@ -23,113 +26,109 @@ from dmrkit._inference.scores import Draws, Scores, Strengths
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, Model, complete_basis
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Codes, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.runs import bounds_of, consecutive, run_means
 from dmrkit._kernels.seqlm import best_lengths, segment_strengths
 from dmrkit._kernels.spans import running_sums, span_norms
-from dmrkit._methods.shared.method import Method, fit_probes, span_result, usable
+from dmrkit._regions.tables import span_result
 from dmrkit._utils.checks import as_gap, check_count
 from dmrkit._utils.seeds import Seed
 
-# A segment costs log2(10 n) bits for each of its two coefficients, and its bounds cost twice log2 of the largest
-# cluster.
+# seqlm takes log2(10 n) bits to describe a coefficient that was estimated from n samples.
 _PRECISION = 10
 
 
-class Segments(NamedTuple):
-    """One row per segment; together they hold every probe."""
+class _Segments(NamedTuple):
+    """Segments that together hold every probe, with a row for each."""
 
     size: Ints
     fit: LinearFit
+    """The fit of each segment's mean beta."""
     strengths: Strengths | None
+    """The calibrated |z|, and those of the permutations. None as published."""
+
+
+def _segment_bounds(lengths: Floats, longest: int) -> Ints:
+    """Trace the best segmentation of one draw back through its :func:`best_lengths`."""
+    # Without any evidence, a segment's last probe gets a strength of 0, and the others -1.
+    no_evidence = np.zeros((len(lengths) + 1, 1))
+    marks = segment_strengths(lengths, no_evidence, np.ones((len(lengths), longest)))
+    return np.r_[0, np.flatnonzero(marks >= 0) + 1]
+
+
+def _segment_norms(residuals: Floats, longest: int) -> Floats:
+    """Return probes x sizes: the length of the summed residuals of each segment, by its last probe and its size - 1."""
+    norms = np.ones((len(residuals), longest))
+    last, n_before = np.nonzero(np.arange(len(residuals))[:, None] >= np.arange(longest))
+    norms[last, n_before] = span_norms(running_sums(residuals), last - n_before, last + 1).clip(1e-9)
+    return norms
 
 
 @dataclass(frozen=True)
 class _Segmenter:
-    """The segmentation for one design."""
+    """The segmentation for one design. Without an ``engine``, it is as published."""
 
     model: Model
     engine: Resampling | None
     max_cpgs: int
     largest_cluster: int
 
-    def call(self, chunk: Chunk) -> Segments:
+    def _best_lengths(self, fitted: Floats, squares: Floats, clusters: Ints, longest: int) -> Floats:
+        """Segment each draw, at the cost of a segment that seqlm sets."""
+        # seqlm fits an intercept and a slope. This is the sample size at which that has the design's residual df.
+        n = int(complete_basis(self.model).counts[DF]) + 2
+        # A segment costs log(10 n) for each of its two coefficients, and log(largest cluster) for each of its two ends.
+        cost = 2 * np.log(_PRECISION * n * self.largest_cluster)
+        return best_lengths(fitted, squares, clusters, n, longest, 2 * cost)
+
+    def in_chunk(self, chunk: Chunk) -> _Segments:
         """Segment a chunk's clusters, and fit each segment's mean beta."""
-        values, clusters = chunk.linear_betas, chunk.bounds
-        (probes, residuals), n = fit_with_residuals(self.model, values), int(complete_basis(self.model).counts[DF]) + 2
-        longest, penalty = (
-            min(self.max_cpgs, int(np.diff(clusters).max())),
-            4 * np.log(_PRECISION * n * self.largest_cluster),
-        )
-
-        def lengths(fitted: Floats, squares: Floats) -> Floats:
-            return best_lengths(fitted, squares, clusters, n, longest, penalty)
-
+        betas = chunk.linear_betas
+        longest = min(self.max_cpgs, int(np.diff(chunk.bounds).max()))
+        probes, residuals = fit_with_residuals(self.model, betas)
         fitted = np.nan_to_num(np.copysign(np.sqrt(probes.ss_tested[:, None]), probes.estimate))
-        observed = lengths(fitted, (residuals**2).sum(axis=1))
-        marked = segment_strengths(observed, np.zeros((len(values) + 1, 1)), np.ones((len(values), longest)))
-        bounds = np.r_[0, np.flatnonzero(marked >= 0) + 1]
-        fit = least_squares(self.model, level_means(self.model, values, bounds, with_effect=True))
-        if chunk.beta_sds is not None:
-            fit = with_finite_t(fit, np.sqrt(run_means(chunk.beta_sds**2, bounds) / np.diff(bounds)))
-        if self.engine is None:
-            return Segments(np.diff(bounds), fit, None)
+        lengths = self._best_lengths(fitted, (residuals**2).sum(axis=1), chunk.bounds, longest)
+        bounds = _segment_bounds(lengths, longest)
+        sizes = np.diff(bounds)
 
-        scores, norms = Scores.of(self.engine, chunk.scores), np.ones((len(values), longest))
-        last, size = np.nonzero(np.arange(len(values))[:, None] >= np.arange(longest))
-        norms[last, size] = span_norms(running_sums(scores.residuals), last - size, last + 1).clip(1e-9)
+        fit = least_squares(self.model, level_means(self.model, betas, bounds, with_effect=True))
+        if chunk.beta_sds is not None:
+            # For counts, depth predicts the SD of a mean of independent sites.
+            fit = with_finite_t(fit, np.sqrt(run_means(chunk.beta_sds**2, bounds) / sizes))
+        if self.engine is None:
+            return _Segments(sizes, fit, None)
+
+        at_each_probe, null = self._strengths(Scores.of(self.engine, chunk.scores), lengths, chunk.bounds, longest)
+        return _Segments(sizes, fit, Strengths(at_each_probe[bounds[1:] - 1], null))
+
+    def _strengths(self, scores: Scores, observed_lengths: Floats, clusters: Ints, longest: int) -> Strengths:
+        """Return each segment's |z| at its last probe. Every permutation is segmented anew.
+
+        With e_j the residuals of probe j, that is |sum(|e_j| z_j)| / |sum(e_j)|.
+        """
         squares = (scores.residuals**2).sum(axis=1)
+        probe_norms = np.sqrt(squares)[:, None]
+        segment_norms = _segment_norms(scores.residuals, longest)
 
         def strength(draws: Draws) -> Floats:
-            segments = lengths(draws.fitted, squares) if len(draws.runs) else observed
-            return segment_strengths(segments, running_sums(draws.z * np.sqrt(squares)[:, None]), norms)
+            lengths = observed_lengths
+            if len(draws.runs):
+                lengths = self._best_lengths(draws.fitted, squares, clusters, longest)
+            return segment_strengths(lengths, running_sums(draws.z * probe_norms), segment_norms)
 
-        strengths = scores.tally(strength, least=0.0)
-        return Segments(np.diff(bounds), fit, strengths._replace(observed=strengths.observed[bounds[1:] - 1]))
+        # The probes that end no segment have -1, and are not counted.
+        return scores.tally(strength, least=0.0)
 
 
-@dataclass(kw_only=True)
-class Seqlm(Method):
-    """To be removed."""
-
-    name = "seqlm"
-    citation = "seqlm (Kolde et al. 2016, doi:10.1093/bioinformatics/btw304)"
-    key_added: str = "seqlm"
-    max_gap: int = 1000
-    max_cpgs: int = 50
-
-    @property
-    def unit(self) -> Unit:
-        return "beta"
-
-    @property
-    def has_signed_statistic(self) -> bool:
-        return True
-
-    def compute(self) -> Result:
-        check_count("max_cpgs", self.max_cpgs, 1)
-        fit, engine = fit_probes(self, on_betas=True), self.engine() if self.calibrated else None
-        # A constant probe cannot be tested alone, but it can be part of a segment.
-        state = np.where(fit.status == status.CONSTANT, status.OK, fit.status).astype(np.int8)
-        if not self.calibrated:
-            state[fit.df < complete_basis(self.model).counts[DF]] = status.INCOMPLETE
-        kept = usable(self, state)
-        clusters = bounds_of(np.diff(self.places.offsets[kept]) <= as_gap("max_gap", self.max_gap))
-        segmenter, columns = (
-            _Segmenter(self.model, engine, self.max_cpgs, int(np.diff(clusters).max())),
-            self.places.columns[kept],
-        )
-        size, means, strengths = self.map_chunks(columns, segmenter.call, clusters)
-        tested, state[kept] = means.status == status.OK, np.repeat(means.status, size)
-        t, estimate = statistic(means)[tested], means.estimate[tested, 0]
-        if strengths is None:
-            p_values = tails.corrected(tails.log_f_tail(t**2, 1, means.df[tested]), self.error_rate, len(size))
-        else:
-            p_values = strengths.null.p_values(strengths.observed[tested], self.error_rate)
-        delta_beta = np.full(len(estimate), np.nan) if self.values.scale == "linear" else estimate
-        tests = result_table(estimate, delta_beta, t, p_values).assign(se=standard_error(means)[tested])
-        return span_result(self, state, consecutive(size[tested]), tests, n_tests=p_values.n_tests)
+def _probe_states(study: Study) -> Codes:
+    """Say which of the probes with coordinates can be part of a segment."""
+    fit = fit_probes(study, on_betas=True)
+    # A constant probe cannot be tested alone, but it can be part of a segment.
+    state = np.where(fit.status == status.CONSTANT, status.OK, fit.status).astype(np.int8)
+    if not study.calibrated:
+        state[fit.df < complete_basis(study.model).counts[DF]] = status.INCOMPLETE
+    return state
 
 
 @tool("method", "seqlm (Kolde et al. 2016, doi:10.1093/bioinformatics/btw304)")
@@ -164,11 +163,11 @@ def seqlm(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -186,8 +185,7 @@ def seqlm(
     max_cpgs
         The maximum number of probes in a segment.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations; by default 999. The published method takes none.
     layer
         The layer to use instead of ``X``.
     scale
@@ -217,4 +215,33 @@ def seqlm(
     >>> hits.groupby("Chromosome", observed=True)["n_cpgs"].sum().to_dict()  # CpGs in significant segments
     {'chr4': 11, 'chr5': 12}
     """
-    return Seqlm(**locals()).run()
+    check_count("max_cpgs", max_cpgs, 1)
+    gap = as_gap("max_gap", max_gap)
+    source = Source("seqlm", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure)
+
+    state = _probe_states(study)
+    engine = study.engine() if study.calibrated else None
+    kept = usable(study.tool, state)
+    clusters = bounds_of(np.diff(study.places.offsets[kept]) <= gap)
+    segmenter = _Segmenter(study.model, engine, max_cpgs, int(np.diff(clusters).max()))
+    sizes, fit, strengths = study.map_chunks(study.places.columns[kept], segmenter.in_chunk, clusters)
+
+    # A probe has the status of its segment.
+    state[kept] = np.repeat(fit.status, sizes)
+    tested = fit.status == status.OK
+    t = statistic(fit)[tested]
+    if strengths is None:
+        p_values = tails.corrected(tails.log_f_tail(t**2, 1, fit.df[tested]), study.error_rate, len(sizes))
+    else:
+        p_values = strengths.null.p_values(strengths.observed[tested], study.error_rate)
+
+    estimate = fit.estimate[tested, 0]
+    delta_beta = np.full(len(estimate), np.nan) if study.values.scale == "linear" else estimate
+    tests = result_table(estimate, delta_beta, t, p_values)
+    tests["se"] = standard_error(fit)[tested]
+    result = span_result(source, state, consecutive(sizes[tested]), tests, n_tests=p_values.n_tests)
+    return store_tests(study, result, output, {"max_gap": max_gap, "max_cpgs": max_cpgs}, unit="beta", signed=True)
