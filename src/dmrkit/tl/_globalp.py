@@ -1,17 +1,21 @@
 """GlobalP: the z of a region's probes against their correlation, on as many degrees of freedom (Lent et al. 2018)."""
 
-from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from dmrkit._analysis.arguments import Inference
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.finish import store_tests
+from dmrkit._analysis.probes import fit_probes
 from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import prepare
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
@@ -25,74 +29,61 @@ from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, run_means, unit_rows
-from dmrkit._methods.shared.method import Method, fit_probes
 from dmrkit._regions.given import Given, GivenLike
+from dmrkit._tuning import callers as tuning
 from dmrkit._utils.seeds import Seed
-
-# Directions in which the probes vary less than this share of the most are collinear: a condition number of 30.
-_COLLINEAR = 1 / 900
 
 
 class _Tests(NamedTuple):
-    """One row per region."""
+    """The tests of some regions, with a row for each."""
 
     chi2: Floats
     df: Ints
     strengths: Strengths | None
+    """The calibrated statistics on the scale of z, and those of the permutations. None as published."""
 
 
 def _whitener(units: Floats, most: int) -> Floats:
-    """Return components x probes that turn correlated probes into uncorrelated scores, at most ``most`` of them."""
-    vectors, lengths, _ = linalg.svd(units, full_matrices=False)
-    count = min(int(np.count_nonzero(lengths**2 > _COLLINEAR * lengths[0] ** 2)), most)
-    return (vectors[:, :count] / lengths[:count]).T
+    """Return the components x probes W for which |W z|^2 = z' R^-1 z, within at most ``most`` principal components.
+
+    The rows of ``units`` have length 1, so that R = units units'. With units = U S V', W = S^-1 U'.
+    """
+    vectors, singular_values, _ = linalg.svd(units, full_matrices=False)
+    eigenvalues = singular_values**2
+    rank = int(np.count_nonzero(eigenvalues > tuning.LEAST_EIGENVALUE_SHARE * eigenvalues[0]))
+    count = min(rank, most)
+    return (vectors[:, :count] / singular_values[:count]).T
 
 
-def _test(model: Model, engine: Resampling | None, chunk: Chunk) -> _Tests:
+def _whiteners(model: Model, residuals: Floats, bounds: Ints) -> list[Floats]:
+    """Return the :func:`_whitener` of each region, from its probes' residuals given the covariates."""
+    most = max(int(complete_basis(model).counts[DF]) // tuning.DF_PER_COMPONENT, 1)
+    units = unit_rows(residuals)
+    return [_whitener(units[first:last], most) for first, last in pairwise(bounds)]
+
+
+def _strengths(model: Model, engine: Resampling, chunk: Chunk) -> Strengths:
+    """Return the statistic of the calibrated z, standardised by each region's own permutations."""
+    scores = Scores.of(engine, chunk.scores)
+    # These residuals have the sample weights. Without them, the leading components would be the noisier samples'.
+    whiteners = _whiteners(model, scores.residuals, chunk.bounds)
+    whiten_all = sparse.block_diag([sparse.coo_array(each) for each in whiteners], "csr")
+    component_bounds = bounds_from_sizes(np.array([len(each) for each in whiteners]))
+    null = engine.empty_null()
+    observed = standardise(square_sums(scores, whiten_all, component_bounds), null)
+    return Strengths(observed, null)
+
+
+def _test_chunk(model: Model, engine: Resampling | None, chunk: Chunk) -> _Tests:
     """Test the regions of a chunk."""
     fit, residuals = fit_with_residuals(model, chunk.m_values, robust=False)
-    units, t = unit_rows(residuals), statistic(with_finite_t(fit, chunk.sds))
-    # As many components as samples would fit any variable perfectly.
-    most = max(int(complete_basis(model).counts[DF]) // 2, 1)
-    regions = [(part, _whitener(units[part], most)) for part in (slice(*ends) for ends in pairwise(chunk.bounds))]
-    df = np.array([len(whitener) for _, whitener in regions])
-    chi2 = np.array([np.sum((whitener @ t[part]) ** 2) for part, whitener in regions])
-    if engine is None:
-        return _Tests(chi2, df, None)
-
-    # Without the weights, the leading components would be those of the noisier samples.
-    scores, null = Scores.of(engine, chunk.scores), engine.empty_null()
-    weighted = unit_rows(scores.residuals)
-    whiteners = [_whitener(weighted[part], most) for part, _ in regions]
-    mixing, counts = (
-        sparse.block_diag(list(map(sparse.coo_array, whiteners)), "csr"),
-        np.array(list(map(len, whiteners))),
-    )
-    return _Tests(chi2, df, Strengths(standardise(square_sums(scores, mixing, bounds_from_sizes(counts)), null), null))
-
-
-@dataclass(kw_only=True)
-class Globalp(Method):
-    """To be removed."""
-
-    name = "globalp"
-    citation = "GlobalP (Lent et al. 2018, doi:10.1186/s12863-018-0637-4)"
-    key_added: str = "globalp"
-    region: GivenLike
-
-    def compute(self) -> Result:
-        given = Given(self, self.region)
-        fit = fit_probes(self, unmoderated=True)
-        engine = self.engine() if self.calibrated else None
-        given.keep(fit.status)
-        columns, bounds = given.columns, given.bounds
-        chi2, df, strengths = self.map_chunks(columns, lambda chunk: _test(self.model, engine, chunk), bounds)
-        if strengths is None:
-            p_values = tails.corrected(tails.log_chi2_tail(chi2, df.astype(float)), self.error_rate, len(df))
-        else:
-            p_values = strengths.null.p_values(strengths.observed, self.error_rate)
-        estimate, delta_beta = (run_means(part[given.probe], bounds) for part in (fit.estimate, fit.beta_estimate))
-        return given.result(result_table(estimate, delta_beta, chi2, p_values).assign(df=df), members=given.members)
+    t = statistic(with_finite_t(fit, chunk.sds))
+    whiteners = _whiteners(model, residuals, chunk.bounds)
+    t_by_region = np.split(t, chunk.bounds[1:-1])
+    chi2 = np.array([np.sum((whitener @ own) ** 2) for whitener, own in zip(whiteners, t_by_region, strict=True)])
+    df = np.array([len(whitener) for whitener in whiteners])
+    strengths = None if engine is None else _strengths(model, engine, chunk)
+    return _Tests(chi2, df, strengths)
 
 
 @tool("method", "GlobalP (Lent et al. 2018, doi:10.1186/s12863-018-0637-4)")
@@ -128,14 +119,14 @@ def globalp(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     region
         A PyRanges; the path of a BED file; 1-based text such as ``"chr17:37,700,000-38,000,000"``, or a list of it;
         or a column of ``var``, such as ``"gene"``, whose every label is a region. Regions may overlap.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -149,8 +140,7 @@ def globalp(
         ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
         ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations; by default 999. The published method takes none.
     layer
         The layer to use instead of ``X``.
     scale
@@ -180,4 +170,24 @@ def globalp(
     >>> dk.get.regions(adata, "globalp", alpha=0.01)["Chromosome"].tolist()
     ['chr5']
     """
-    return Globalp(**locals()).run()
+    source = Source("globalp", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure)
+
+    given = Given(source, region)
+    fit = fit_probes(study, unmoderated=True)
+    engine = study.engine() if study.calibrated else None
+    given.keep(fit.status)
+    chi2, df, strengths = study.map_chunks(given.columns, partial(_test_chunk, study.model, engine), given.bounds)
+    if strengths is None:
+        p_values = tails.corrected(tails.log_chi2_tail(chi2, df.astype(float)), study.error_rate, len(df))
+    else:
+        p_values = strengths.null.p_values(strengths.observed, study.error_rate)
+
+    estimate = run_means(fit.estimate[given.probe], given.bounds)
+    delta_beta = run_means(fit.beta_estimate[given.probe], given.bounds)
+    tests = result_table(estimate, delta_beta, chi2, p_values)
+    tests["df"] = df
+    return store_tests(study, given.result(tests, members=given.members), output, {"region": region})
