@@ -1,70 +1,57 @@
 """Block finding: bump hunting on the means of clusters of open-sea probes (Aryee et al. 2014)."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from dmrkit._analysis.arguments import Inference
+from dmrkit._analysis.arguments import Inference, Procedure, Question
+from dmrkit._analysis.finish import store_tests
+from dmrkit._analysis.probes import fit_probes, usable
 from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import prepare
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
+from dmrkit._core.source import Source
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
-from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._kernels.runs import bounds_of, run_ids
-from dmrkit._methods.shared.method import fit_probes, usable
+from dmrkit._regions.bumps import Units, check_hunt, hunt
 from dmrkit._utils.checks import as_gap
 from dmrkit._utils.seeds import Seed
 from dmrkit._utils.text import listing
-from dmrkit.tl._bumphunter import BumpHunting
 
 
-def _collapse(positions: Ints, max_gap: int, max_width: int) -> tuple[Ints, Floats]:
-    """Join probes across gaps up to ``max_gap``, cut each such run every ``max_width``, and give sizes and middles."""
+def _in_open_sea(source: Source, column: str) -> Bools:
+    """Say which of the probes with coordinates lie in the open sea, far from any CpG island."""
+    var = source.adata.var
+    if column not in var:
+        raise KeyError(
+            f"blockfinder uses open-sea probes, but var has no column {column!r}. Add a manifest with "
+            "pp.add_coordinates, or name a boolean column with open_sea=. An array's name gives islands, if its "
+            "annotation can be downloaded."
+        )
+    # Manifests spell it in many ways, such as "OpenSea", "open sea" and "Open_Sea".
+    labels = var[column].astype("str").str.replace(r"[\W_]", "", regex=True).str.lower()
+    chosen = labels.isin(["opensea", "true"]).to_numpy()[source.places.columns]
+    if not chosen.any():
+        raise ValueError(
+            f"No probe is 'OpenSea' or True in var[{column!r}], which has {listing(var[column].unique())}."
+        )
+    return chosen
+
+
+def _collapse(positions: Ints, max_gap: int, max_width: int) -> Units:
+    """Join probes across gaps up to ``max_gap``, and cut each such run every ``max_width`` bases."""
     runs = bounds_of(np.diff(positions) <= max_gap)
     run = run_ids(runs)
     piece = (positions - positions[runs[run]]) // max_width
     bounds = bounds_of((np.diff(run) == 0) & (np.diff(piece) == 0))
-    return np.diff(bounds), (positions[bounds[:-1]] + positions[bounds[1:] - 1]) / 2
-
-
-@dataclass(kw_only=True)
-class Blockfinder(BumpHunting):
-    """To be removed."""
-
-    name = "blockfinder"
-    citation = "minfi's block finder (Aryee et al. 2014, doi:10.1093/bioinformatics/btu049)"
-    key_added: str = "blockfinder"
-    span: int = 250_000
-    max_width: int = 1500
-    open_sea: str = "island_relation"
-
-    def _in_open_sea(self) -> Bools:
-        """Say which of the probes with coordinates are."""
-        var, column = self.adata.var, self.open_sea
-        if column not in var:
-            raise KeyError(
-                f"blockfinder uses open-sea probes, but var has no column {column!r}. Add a manifest with "
-                "pp.add_coordinates, or name a boolean column with open_sea=. An array's name gives islands, if its "
-                "annotation can be downloaded."
-            )
-        labels = var[column].astype("str").str.replace(r"[\W_]", "", regex=True).str.lower()
-        chosen = labels.isin(["opensea", "true"]).to_numpy()[self.places.columns]
-        if not chosen.any():
-            raise ValueError(
-                f"No probe is 'OpenSea' or True in var[{column!r}], which has {listing(var[column].unique())}."
-            )
-        return chosen
-
-    def compute(self) -> Result:
-        chosen, fit, span = self._in_open_sea(), fit_probes(self, on_betas=True), as_gap("span", self.span, 1)
-        fit.status[~chosen] = status.NOT_OPEN_SEA
-        limits = as_gap("max_gap", self.max_gap), as_gap("max_width", self.max_width, 1)
-        return self.hunt(fit, *_collapse(self.places.offsets[usable(self, fit.status)], *limits), span, span)
+    middle = (positions[bounds[:-1]] + positions[bounds[1:] - 1]) / 2
+    return Units(np.diff(bounds), middle)
 
 
 @tool("method", "minfi's block finder (Aryee et al. 2014, doi:10.1093/bioinformatics/btu049)")
@@ -103,11 +90,11 @@ def blockfinder(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -136,8 +123,7 @@ def blockfinder(
     open_sea
         The ``var`` column that is ``"OpenSea"`` or ``True`` for the probes to use.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations or bootstrap samples, also for the published method; by default 999.
     layer
         The layer to use instead of ``X``.
     scale
@@ -168,4 +154,27 @@ def blockfinder(
     >>> dk.get.regions(adata, "blockfinder", alpha=0.001)["Chromosome"].tolist()
     ['chr1']
     """
-    return Blockfinder(**locals()).run()
+    reach = as_gap("span", span, 1)
+    gap = as_gap("max_gap", max_gap)
+    width = as_gap("max_width", max_width, 1)
+    source = Source("blockfinder", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure, permutes_as_published=True)
+    check_hunt(study, cutoff, resampling)
+
+    in_open_sea = _in_open_sea(source, open_sea)
+    fit = fit_probes(study, on_betas=True)
+    fit.status[~in_open_sea] = status.NOT_OPEN_SEA
+    clusters = _collapse(study.places.offsets[usable(study.tool, fit.status)], gap, width)
+    result = hunt(study, fit, clusters, cutoff=cutoff, resampling=resampling, max_gap=reach, span=reach)
+    options = {
+        "cutoff": cutoff,
+        "max_gap": max_gap,
+        "resampling": resampling,
+        "span": span,
+        "max_width": max_width,
+        "open_sea": open_sea,
+    }
+    return store_tests(study, result, output, options, unit="beta", signed=study.calibrated)
