@@ -5,33 +5,42 @@ import numpy as np
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Floats, in_place, kernel
 
+# Any two points lie on a line.
 _MIN_PAIRS = 3
+# A sum of squares below this share of n * mean^2 is the rounding error of a constant.
+_ROUNDING = 1e-24
 
 
 @in_place
 def pearson(a: Floats, b: Floats) -> float:
     """Return the correlation, or NaN if either side is constant or fewer than three samples are shared."""
-    count, sum_a, sum_b = 0.0, 0.0, 0.0
+    # A missing pair adds zeros and is not skipped, so that the loops vectorise.
+    count = sum_a = sum_b = 0.0
     for i in range(len(a)):
-        x, y = a[i], b[i]
+        x = a[i]
+        y = b[i]
         missing = np.isnan(x + y)
         count += 0.0 if missing else 1.0
         sum_a += 0.0 if missing else x
         sum_b += 0.0 if missing else y
     if count < _MIN_PAIRS:
         return np.nan
-    mean_a, mean_b = sum_a / count, sum_b / count
-    aa, ab, bb = 0.0, 0.0, 0.0
+    mean_a = sum_a / count
+    mean_b = sum_b / count
+
+    squares_a = squares_b = products = 0.0
     for i in range(len(a)):
-        x, y = a[i] - mean_a, b[i] - mean_b
+        x = a[i] - mean_a
+        y = b[i] - mean_b
         missing = np.isnan(x + y)
-        x, y = (0.0 if missing else x), (0.0 if missing else y)
-        aa += x * x
-        ab += x * y
-        bb += y * y
-    if aa <= 1e-24 * sum_a * mean_a or bb <= 1e-24 * sum_b * mean_b:
+        x = 0.0 if missing else x
+        y = 0.0 if missing else y
+        squares_a += x * x
+        products += x * y
+        squares_b += y * y
+    if squares_a <= _ROUNDING * sum_a * mean_a or squares_b <= _ROUNDING * sum_b * mean_b:
         return np.nan
-    return ab / np.sqrt(aa * bb)
+    return products / np.sqrt(squares_a * squares_b)
 
 
 @kernel
