@@ -10,9 +10,9 @@ from dmrkit._kernels.gbeta_likelihood import (
     OBSERVED,
     Block,
     Derivatives,
-    Work,
+    Room,
     evaluate,
-    make_work,
+    make_room,
     prepare_block,
 )
 from dmrkit._kernels.jit import Codes, Floats, Ints, dot, in_place, kernel
@@ -92,7 +92,7 @@ def _maximise(
     theta: Floats,
     loglik: float,
     derivatives: Derivatives,
-    work: Work,
+    room: Room,
     step: Floats,
     converged: float,
 ) -> tuple[float, float, int]:
@@ -113,7 +113,7 @@ def _maximise(
             tolerance = converged
             if decrement < 0.0:
                 # Where the observed information is not positive definite, take a step of Fisher scoring.
-                evaluate(block, design, n_terms, theta, EXPECTED, work, derivatives)
+                evaluate(block, design, n_terms, theta, EXPECTED, room, derivatives)
                 decrement = _newton_step(information, gradient, size, step, True)
                 tolerance = _SCORING_CONVERGED
 
@@ -133,7 +133,7 @@ def _maximise(
                 step[j] *= 0.5
                 theta[j] -= step[j]
 
-        reached, noise = evaluate(block, design, n_terms, theta, OBSERVED, work, derivatives)
+        reached, noise = evaluate(block, design, n_terms, theta, OBSERVED, room, derivatives)
         accepted = loglik - noise <= reached < np.inf
         if accepted:
             loglik = reached
@@ -156,12 +156,12 @@ def fit_blocks(betas: Floats, bounds: Ints, design: Floats, n_tested: int, out: 
     theta = np.empty(most)
     step = np.empty(most)
     derivatives = Derivatives(np.empty(most), np.empty((most, most)))
-    work = make_work(most, n)
+    room = make_room(most, n)
 
     for b in range(len(bounds) - 1):
         own = betas[bounds[b] : bounds[b + 1]]
         n_cpgs = len(own)
-        block, constant = prepare_block(own, design, n_reduced, theta[: n_cpgs + 1 + n_terms], work)
+        block, constant = prepare_block(own, design, n_reduced, theta[: n_cpgs + 1 + n_terms], room)
         if dot(block.present, block.present) < _MIN_SAMPLES:
             out.status[b] = status.TOO_FEW
             continue
@@ -169,16 +169,16 @@ def fit_blocks(betas: Floats, bounds: Ints, design: Floats, n_tested: int, out: 
             out.status[b] = status.CONSTANT
             continue
 
-        start, _ = evaluate(block, design, n_reduced, theta, OBSERVED, work, derivatives)
-        _, _, state = _maximise(block, design, n_reduced, theta, start, derivatives, work, step, _REDUCED_CONVERGED)
+        start, _ = evaluate(block, design, n_reduced, theta, OBSERVED, room, derivatives)
+        _, _, state = _maximise(block, design, n_reduced, theta, start, derivatives, room, step, _REDUCED_CONVERGED)
         out.status[b] = state
         if state != status.OK:
             continue
 
         # The full model starts from the reduced fit, with the tested coefficients at 0.
-        loglik_null, _ = evaluate(block, design, n_terms, theta, OBSERVED, work, derivatives)
+        loglik_null, _ = evaluate(block, design, n_terms, theta, OBSERVED, room, derivatives)
         loglik, variance, state = _maximise(
-            block, design, n_terms, theta, loglik_null, derivatives, work, step, _CONVERGED
+            block, design, n_terms, theta, loglik_null, derivatives, room, step, _CONVERGED
         )
         out.status[b] = state
         if state != status.OK:

@@ -50,8 +50,15 @@ class Derivatives(NamedTuple):
     """Only the lower triangle is used."""
 
 
-class Work(NamedTuple):
-    """Room for what one evaluation computes on its way. Each array has an entry for each sample, unless noted."""
+class Room(NamedTuple):
+    """Memory that all blocks reuse. Two arrays are quicker to pass around than the many rows of :class:`_Work`."""
+
+    by_parameter: Floats
+    by_sample: Floats
+
+
+class _Work(NamedTuple):
+    """What one evaluation computes on its way. Each array has an entry for each sample, unless noted."""
 
     levels: Floats
     """One for each CpG."""
@@ -80,12 +87,15 @@ class Work(NamedTuple):
 
 
 @kernel
-def make_work(n_parameters: int, n: int) -> Work:
+def make_room(n_parameters: int, n: int) -> Room:
     """Return room for blocks of ``n`` samples, and at most so many parameters."""
-    levels = np.empty(n_parameters)
-    products = np.empty(n_parameters)
-    w = np.empty((12, n))
-    return Work(levels, products, w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11])
+    return Room(np.empty((2, n_parameters)), np.empty((12, n)))
+
+
+@inlined
+def _name_rows(room: Room) -> _Work:
+    p, s = room
+    return _Work(p[0], p[1], s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], s[10], s[11])
 
 
 @inlined
@@ -105,7 +115,7 @@ def _start_from_moments(theta: Floats, size: int, n_values: float, residual_squa
 
 
 @kernel
-def prepare_block(betas: Floats, design: Floats, n_reduced: int, theta: Floats, work: Work) -> tuple[Block, float]:
+def prepare_block(betas: Floats, design: Floats, n_reduced: int, theta: Floats, room: Room) -> tuple[Block, float]:
     """Return a block's statistics and the constant of its log-likelihood, and start ``theta`` from the logits.
 
     The constant is NaN if the block does not vary.
@@ -116,10 +126,9 @@ def prepare_block(betas: Floats, design: Floats, n_reduced: int, theta: Floats, 
     present = np.zeros(n)
     log_rest = np.empty(n)
 
-    # No evaluation is under way, so its room is free.
-    odds_total = work.total
-    sum_of_deviations = work.score
-    jacobian = work.scratch
+    odds_total = room.by_sample[0]
+    sum_of_deviations = room.by_sample[1]
+    jacobian = room.by_sample[2]
     fill(odds_total, 1.0)
     fill(sum_of_deviations, 0.0)
     fill(theta, 0.0)
@@ -194,7 +203,7 @@ def _dots(rows: Floats, count: int, vector: Floats, out: Floats) -> None:
 
 
 @inlined
-def _set_alphas(block: Block, design: Floats, n_terms: int, theta: Floats, shape: float, work: Work) -> None:
+def _set_alphas(block: Block, design: Floats, n_terms: int, theta: Floats, shape: float, work: _Work) -> None:
     """Fill in the levels and the factors, whose products are the alphas, and each sample's A and A + b."""
     size, n = block.seen.shape
     fill(work.factor, 0.0)
@@ -221,7 +230,7 @@ def _cpg_terms(
     shape: float,
     observed: float,
     loglik: float,
-    work: Work,
+    work: _Work,
     out: Derivatives,
 ) -> float:
     """Fill in the derivatives by one CpG's log level, and return ``loglik`` with its terms added.
@@ -278,7 +287,7 @@ def _cpg_terms(
 
 
 @inlined
-def _coefficient_terms(size: int, design: Floats, n_terms: int, shape: float, work: Work, out: Derivatives) -> None:
+def _coefficient_terms(size: int, design: Floats, n_terms: int, shape: float, work: _Work, out: Derivatives) -> None:
     """Fill in the derivatives by the coefficients: the gradient X score, and the information X diag(weight) X'."""
     n = design.shape[1]
     first = size + 1
@@ -298,7 +307,7 @@ def _coefficient_terms(size: int, design: Floats, n_terms: int, shape: float, wo
 
 @in_place
 def evaluate(
-    block: Block, design: Floats, n_terms: int, theta: Floats, observed: float, work: Work, out: Derivatives
+    block: Block, design: Floats, n_terms: int, theta: Floats, observed: float, room: Room, out: Derivatives
 ) -> tuple[float, float]:
     """Return the log-likelihood, less its constant, and its rounding noise; fill in its derivatives.
 
@@ -306,6 +315,7 @@ def evaluate(
     """
     size = len(block.seen)
     n = len(block.present)
+    work = _name_rows(room)
     shape = exp(theta[size])
     _set_alphas(block, design, n_terms, theta, shape, work)
     fill_gammas(work.argument, work.lgamma, work.digamma_total, work.trigamma_total)
