@@ -6,6 +6,7 @@ Each test names the code that leans on the part. The check that dmrkit adds to z
 import argparse
 import ast
 import logging
+import pickle
 import re
 import runpy
 import struct
@@ -50,6 +51,19 @@ def test_numba_uses_our_cache_and_its_stamp(tmp_path, monkeypatch):
 
     assert [is_loaded(stamp) for stamp in ("first", "first", "edited")] == [False, True, False]
     assert len(announced) == 2
+
+
+@compiled_only
+def test_a_cache_that_names_a_type_which_is_gone_is_replaced(tmp_path):
+    one = kernels_in(tmp_path, "def one(): return 1")["one"]
+    first = jit.kernel(one)
+    first()
+    # As a pickle has it: the version, then a class to look up.
+    Path(first._cache._cache_file._index_path).write_bytes(pickle.dumps(numba.__version__) + b"cdmrkit\nGone\n.")
+    assert jit.kernel(one)() == 1
+    again = jit.kernel(one)
+    assert again() == 1
+    assert again.stats.cache_hits
 
 
 @compiled_only

@@ -64,13 +64,21 @@ class _Cache(FunctionCache):
         self._cache_file._source_stamp = _digest(Path(function.__code__.co_filename))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if (found := super().load_overload(sig, target_context)) is None:  # type: ignore[no-untyped-call]
+        try:
+            found = super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        except (AttributeError, ImportError):
+            # numba unpickles the index before it looks at the stamp. That of an earlier release may name types that
+            # are gone.
+            found = None
+            with suppress(OSError):
+                self.flush()  # type: ignore[no-untyped-call]
+        if found is None:
             _announce()
         return found
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        # On a full disk, the kernel is compiled again next time.
-        with suppress(OSError):
+        # On a full disk, which may also have kept an old index, the kernel is compiled again next time.
+        with suppress(OSError, AttributeError, ImportError):
             super().save_overload(sig, data)  # type: ignore[no-untyped-call]
 
 
