@@ -90,18 +90,20 @@ class Params(TypedDict, total=False):
     # Surrogate variables.
     method: str
     batch: str | Sequence[str]
-    controls: object
+    controls: str | Sequence[str] | None
+    tied: Literal["remove", "keep"] | None
+    n_sv: int | None
 
     # Cohorts.
     cohorts: Sequence[str]
     model: str
-    tau2: str
     empirical_null: bool
+    tau2: Literal["REML", "DL"]
     discovery: str
     """The contrast of the study whose hits were replicated."""
 
     # Annotation, gene sets and expression.
-    annotated: str
+    annotated: str | None
     """The result that ``tl.annotate`` has added columns to."""
     annotation_genes: str | None
     annotation_features: Sequence[str]
