@@ -148,8 +148,6 @@ def cox(
     *,
     region: GivenLike | None = None,
     covariates: Names = (),
-    group: object = None,
-    reference: object = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
