@@ -9,9 +9,14 @@ from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, in_place, k
 from dmrkit._kernels.matched import Sets, fill_moments, room_for_sets
 from dmrkit._kernels.special import exp
 
-_MOST_STEPS, _LONGEST_STEP, _RIDGE = 60, 5.0, 1e-10
-# Steps end once they gain less than this. One that is still long then is on its way to an infinite estimate.
-_CONVERGED, _STILL_LONG = 1e-10, 1e-2
+_MOST_STEPS = 60
+# Far from the optimum, Newton's step overshoots. None may move a linear predictor by more than this.
+_LONGEST_STEP = 5.0
+_RIDGE = 1e-10
+# Steps end once they gain less than this.
+_CONVERGED = 1e-10
+# A step that is still this long then is on its way to an infinite estimate.
+_STILL_LONG = 1e-2
 
 
 class Outcome(NamedTuple):
@@ -29,54 +34,93 @@ class Outcome(NamedTuple):
 class _Events(NamedTuple):
     """Cox's risk sets. Each event's is the samples from the start of its stratum to the end of its run of ties."""
 
-    goes_on: Floats
-    """For each sample, 0 where it starts a stratum, and in a second row where it starts a run of ties; else 1."""
-    running: Floats
-    """Sums over those two: of all samples, and of those with an event."""
+    in_stratum: Floats
+    """For each sample, 0 where it starts a stratum, and else 1."""
+    in_tie: Floats
+    """For each sample, 0 where it starts a run of ties, and else 1."""
+    stratum_sums: Floats
+    """For each sample, a running sum over its stratum."""
+    tied_sums: Floats
+    """For each sample, a running sum over the events of its run of ties."""
     last: Ints
     """For each event, the last sample of its risk set."""
     gone: Floats
     """For each event, the share of those tied with it that Efron's method takes to have left."""
     inverse: Floats
     """For each event, one over the risk of its set."""
-    hazards: Floats
-    """For each run of ties, the hazard of a sample that survives it, and what one that does not is spared."""
+    hazard: Floats
+    """For each run of ties, the baseline hazard of a sample that survives it."""
+    spared: Floats
+    """For each run of ties, how much of that a sample with an event in it is spared."""
 
 
 class _Work(NamedTuple):
+    """Room for one fit."""
+
     seen: Floats
+    """For each sample, 1 if it has a value, and else 0."""
     eta: Floats
+    """The linear predictor."""
     risk: Floats
+    """Its exponential, in Cox's model."""
     weights: Floats
+    """Each sample's variance, or in Cox's model its expected number of events."""
     residuals: Floats
-    scaled: Floats
+    """The observed less the expected events."""
+    scratch: Floats
     means: Floats
     """Predictors x events: the mean over those at risk."""
     events: _Events
     sets: Sets
     step: Floats
     information: Floats
+    """The information matrix, and then its factor U' D U."""
 
 
 @kernel
 def _room(n_columns: int, outcome: Outcome) -> _Work:
-    n, ties = len(outcome.event), outcome.ties
-    rows, goes_on = np.ones((8, n)), np.ones((2, n))
+    """Make room for a model with this many predictors."""
+    n = len(outcome.event)
+    ties = outcome.ties
+    in_stratum = np.ones(n)
     for s in range(len(outcome.strata) - 1):
-        goes_on[0, ties[outcome.strata[s]]] = 0.0
+        in_stratum[ties[outcome.strata[s]]] = 0.0
+    in_tie = np.ones(n)
     for run in range(len(ties) - 1):
-        goes_on[1, ties[run]] = 0.0
-    events = _Events(goes_on, np.zeros((2, n)), np.zeros(n, np.int64), rows[6], rows[7], np.zeros((2, n)))
-    square, means = np.zeros((n_columns, n_columns)), np.zeros((n_columns, n))
-    sets = room_for_sets(n_columns, outcome.event, outcome.sets)
-    return _Work(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], means, events, sets, np.zeros(n_columns), square)
+        in_tie[ties[run]] = 0.0
+    events = _Events(
+        in_stratum=in_stratum,
+        in_tie=in_tie,
+        stratum_sums=np.zeros(n),
+        tied_sums=np.zeros(n),
+        last=np.zeros(n, np.int64),
+        gone=np.zeros(n),
+        inverse=np.zeros(n),
+        hazard=np.zeros(n),
+        spared=np.zeros(n),
+    )
+    return _Work(
+        seen=np.ones(n),
+        eta=np.zeros(n),
+        risk=np.zeros(n),
+        weights=np.zeros(n),
+        residuals=np.zeros(n),
+        scratch=np.zeros(n),
+        means=np.zeros((n_columns, n)),
+        events=events,
+        sets=room_for_sets(n_columns, outcome.event, outcome.sets),
+        step=np.zeros(n_columns),
+        information=np.zeros((n_columns, n_columns)),
+    )
 
 
 @in_place
 def _logistic(event: Floats, work: _Work) -> None:
+    """Fill the variances and residuals of being a case."""
     for i in range(len(event)):
-        mean = 1.0 / (1.0 + exp(-work.eta[i]))
-        work.weights[i], work.residuals[i] = work.seen[i] * mean * (1.0 - mean), work.seen[i] * (event[i] - mean)
+        expected = 1.0 / (1.0 + exp(-work.eta[i]))
+        work.weights[i] = work.seen[i] * expected * (1.0 - expected)
+        work.residuals[i] = work.seen[i] * (event[i] - expected)
 
 
 @in_place
@@ -91,43 +135,69 @@ def _conditional(columns: Floats, outcome: Outcome, work: _Work) -> None:
 
 @in_place
 def _risk_set_means(column: Floats, event: Floats, work: _Work, means: Floats) -> None:
-    goes_on, running, last, gone, inverse, _ = work.events
-    total, tied, risk = 0.0, 0.0, work.risk
+    """Fill each event's mean of a predictor over its risk set, weighted by risk."""
+    events = work.events
+    total = tied = 0.0
     for i in range(len(column)):
-        own = risk[i] * column[i]
-        running[0, i] = total = total * goes_on[0, i] + own
-        running[1, i] = tied = tied * goes_on[1, i] + own * event[i]
+        weighted = work.risk[i] * column[i]
+        total = total * events.in_stratum[i] + weighted
+        tied = tied * events.in_tie[i] + weighted * event[i]
+        events.stratum_sums[i] = total
+        events.tied_sums[i] = tied
     for e in range(len(means)):
-        end = np.uint64(last[e])
-        means[e] = (running[0, end] - gone[e] * running[1, end]) * inverse[e]
+        # An unsigned index needs no check for counting from the end.
+        end = np.uint64(events.last[e])
+        means[e] = (events.stratum_sums[end] - events.gone[e] * events.tied_sums[end]) * events.inverse[e]
 
 
 @in_place
 def _cox(columns: Floats, outcome: Outcome, work: _Work) -> int:
     """Fill the expected events, martingale residuals and risk sets' means, with Efron's ties. Count the events."""
-    event, ties, risk, count = outcome.event, outcome.ties, work.risk, 0
-    _, _, last, gone, inverse, hazards = work.events
+    event = outcome.event
+    ties = outcome.ties
+    risk = work.risk
+    events = work.events
     for i in range(len(event)):
         risk[i] = work.seen[i] * exp(work.eta[i])
+
+    count = 0
     for s in range(len(outcome.strata) - 1):
-        total = 0.0
+        # From the latest time down, each run of ties joins the risk set.
+        total_risk = 0.0
         for run in range(outcome.strata[s], outcome.strata[s + 1]):
-            tied, n_events, hazard, spared, i = 0.0, 0, 0.0, 0.0, ties[run]
+            tied_risk = 0.0
+            n_tied = 0
+            i = ties[run]
             while i < ties[run + 1]:
                 ended = event[i] * risk[i]
-                total, tied, n_events, i = total + risk[i], tied + ended, n_events + (ended > 0.0), i + 1
+                total_risk += risk[i]
+                tied_risk += ended
+                n_tied += ended > 0.0
+                i += 1
+
+            # Efron: at the k-th of d tied events, k / d of their risk has left the set.
+            hazard = spared = 0.0
             first = count
-            while count < first + n_events:
-                last[count], gone[count] = i - 1, (count - first) / n_events
-                inverse[count] = 1.0 / (total - gone[count] * tied)
-                hazard, spared, count = hazard + inverse[count], spared + gone[count] * inverse[count], count + 1
-            hazards[0, run], hazards[1, run] = hazard, spared
+            while count < first + n_tied:
+                gone = (count - first) / n_tied
+                inverse = 1.0 / (total_risk - gone * tied_risk)
+                events.last[count] = i - 1
+                events.gone[count] = gone
+                events.inverse[count] = inverse
+                hazard += inverse
+                spared += gone * inverse
+                count += 1
+            events.hazard[run] = hazard
+            events.spared[run] = spared
+
+        # From the earliest time up, a sample's expected events are its risk times the cumulative hazard.
         cumulative = 0.0
         for run in range(outcome.strata[s + 1] - 1, outcome.strata[s] - 1, -1):
-            cumulative += hazards[0, run]
+            cumulative += events.hazard[run]
             for i in range(ties[run], ties[run + 1]):
-                work.weights[i] = risk[i] * (cumulative - event[i] * hazards[1, run])
+                work.weights[i] = risk[i] * (cumulative - event[i] * events.spared[run])
                 work.residuals[i] = work.seen[i] * event[i] - work.weights[i]
+
     for j in range(len(columns)):
         _risk_set_means(columns[j], event, work, work.means[j, :count])
     return count
@@ -135,19 +205,25 @@ def _cox(columns: Floats, outcome: Outcome, work: _Work) -> int:
 
 @in_place
 def _solve(columns: Floats, n_events: int, work: _Work) -> float:
-    """Fill Newton's step and the factor of the information, and return what the step gains."""
-    upper, step, gain = work.information, work.step, 0.0
+    """Fill Newton's step I^-1 U and the factor of the information I, and return the gain U' I^-1 U."""
+    upper = work.information
+    step = work.step
+    weighted = work.scratch
     for j in range(len(columns)):
         column = columns[j]
         for i in range(len(column)):
-            work.scaled[i] = work.weights[i] * column[i]
+            weighted[i] = work.weights[i] * column[i]
+        # The score is X' residuals. The information is X' W X, less the products of Cox's risk sets' means.
         step[j] = dot(column, work.residuals)
         for k in range(j, len(columns)):
-            upper[j, k] = dot(work.scaled, columns[k]) - dot(work.means[j, :n_events], work.means[k, :n_events])
+            upper[j, k] = dot(weighted, columns[k]) - dot(work.means[j, :n_events], work.means[k, :n_events])
             # The members of a matched set are not independent. Without sets, these rows are empty.
             upper[j, k] += dot(work.sets.covariances[j], columns[k]) + dot(work.sets.covariances[k], column)
         upper[j, j] += _RIDGE
+
+    # Substitute forwards, and then backwards.
     factor(upper, 0, len(columns), upper)
+    gain = 0.0
     for j in range(len(columns)):
         for k in range(j):
             step[j] -= upper[k, j] * step[k]
@@ -171,17 +247,21 @@ def _newton(columns: Floats, outcome: Outcome, work: _Work) -> float:
             _conditional(columns, outcome, work)
         else:
             _logistic(outcome.event, work)
-        gain, last = _solve(columns, n_events, work), work.step[-1] if len(columns) else 0.0
+        gain = _solve(columns, n_events, work)
+        last_step = work.step[-1] if len(columns) else 0.0
         if gain < _CONVERGED:
-            return moved + last if abs(last) < _STILL_LONG else np.nan
-        fill(work.scaled, 0.0)
+            return moved + last_step if abs(last_step) < _STILL_LONG else np.nan
+
+        changes = work.scratch
+        fill(changes, 0.0)
         for j in range(len(columns)):
-            add_scaled(work.scaled, work.step[j], columns[j])
+            add_scaled(changes, work.step[j], columns[j])
         longest = _LONGEST_STEP
-        for change in work.scaled:
+        for change in changes:
             longest = max(longest, abs(change))
-        add_scaled(work.eta, _LONGEST_STEP / longest, work.scaled)
-        moved += last * _LONGEST_STEP / longest
+        damping = _LONGEST_STEP / longest
+        add_scaled(work.eta, damping, changes)
+        moved += damping * last_step
     return np.nan
 
 
@@ -189,30 +269,45 @@ def _newton(columns: Floats, outcome: Outcome, work: _Work) -> float:
 def fit_covariates(columns: Floats, outcome: Outcome) -> tuple[Floats, Floats]:
     """Return the linear predictor and the residuals of the model without a probe."""
     work = _room(len(columns), outcome)
-    fill(work.eta, 0.0)
     _newton(columns, outcome, work)
     return work.eta, work.residuals
 
 
 @kernel
 def fit_probes(covariates: Floats, outcome: Outcome, start: Floats, values: Floats) -> Floats:
-    """Return three rows: the coefficient of one SD of each row of ``values``, its Wald error, and that SD."""
-    n, out = len(start), np.full((3, len(values)), np.nan)
-    work, columns = _room(len(covariates) + 1, outcome), np.empty((len(covariates) + 1, n))
+    """Return three rows: the coefficient of one SD of each row of ``values``, its Wald error, and that SD.
+
+    Each fit begins at ``start``, the linear predictor of the covariates alone.
+    """
+    n = len(start)
+    work = _room(len(covariates) + 1, outcome)
+    columns = np.empty((len(covariates) + 1, n))
     for j in range(len(covariates)):
         for i in range(n):
             columns[j, i] = covariates[j, i]
-    probe, seen = columns[-1], work.seen
+    probe = columns[-1]
+    seen = work.seen
+
+    out = np.full((3, len(values)), np.nan)
     for row in range(len(values)):
         for i in range(n):
             value = values[row, i]
-            seen[i], probe[i], work.eta[i] = not np.isnan(value), 0.0 if np.isnan(value) else value, start[i]
-        count = dot(seen, seen)
-        add_scaled(probe, -dot(probe, seen) / count, seen)
-        sd = np.sqrt(dot(probe, probe) / (count - 1.0))
-        if sd > 1e-10:
-            for i in range(n):
-                probe[i] /= sd
-            out[0, row] = _newton(columns, outcome, work)
-            out[1, row], out[2, row] = np.nan if np.isnan(out[0, row]) else work.information[-1, -1] ** -0.5, sd
+            seen[i] = not np.isnan(value)
+            probe[i] = 0.0 if np.isnan(value) else value
+            work.eta[i] = start[i]
+
+        # Standardise the values that there are.
+        n_seen = dot(seen, seen)
+        add_scaled(probe, -dot(probe, seen) / n_seen, seen)
+        sd = np.sqrt(dot(probe, probe) / (n_seen - 1.0))
+        if not sd > 1e-10:
+            continue
+        for i in range(n):
+            probe[i] /= sd
+
+        coefficient = _newton(columns, outcome, work)
+        out[0, row] = coefficient
+        # The factor's last pivot is the information on the probe, given the covariates.
+        out[1, row] = np.nan if np.isnan(coefficient) else work.information[-1, -1] ** -0.5
+        out[2, row] = sd
     return out

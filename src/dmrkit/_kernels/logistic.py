@@ -22,9 +22,13 @@ def _fit_site(
     ``work`` gets the fitted logits, and then the working values of the last step. ``weighted`` and ``basis`` are left
     with that step's weights.
     """
-    logits, working, residuals = work[0], work[1], work[2]
+    logits = work[0]
+    working = work[1]
+    residuals = work[2]
     roots = weighted.root_weights
     n = len(proportions)
+
+    # Every sample starts at the logit of all reads together.
     methylated = total = 0.0
     for i in range(n):
         if not np.isnan(proportions[i]):
@@ -34,6 +38,7 @@ def _fit_site(
         logits[i] = np.log(methylated / (total - methylated)) if total else 0.0
 
     for _ in range(_MOST_STEPS):
+        # The working values eta + (y - p) / (p (1 - p)) are regressed on the terms, with weights reads * p (1 - p).
         for i in range(n):
             fitted = 1.0 / (1.0 + np.exp(-logits[i]))
             variance = max(fitted * (1.0 - fitted), 1e-12)
@@ -87,6 +92,7 @@ def log_odds_ratios(model: Model, proportions: Floats, reads: Floats) -> tuple[F
         _fit_site(weighted, basis, len(basis.q), proportions[row], reads[row], _CONVERGED, work)
         if basis.counts[N_ESTIMABLE] < k:
             continue
+        # The last step's weighted least squares, solved backwards: R estimates = Q' values.
         whitened = work[2]
         observe(weighted, basis, work[1], whitened)
         for term in range(k - 1, -1, -1):

@@ -7,58 +7,75 @@ import numpy as np
 from dmrkit._kernels.dmrff import RIDGE, factor, strongest_runs
 from dmrkit._kernels.jit import Floats, Ints, in_place, kernel
 
+# The rows of a run's sums: a' R^-1 a, a' R^-1 t and a' R^-1 z, for the precisions a and the correlations R.
+_INFORMATION = 0
+_SCORE = 1
+_CALIBRATED_SCORE = 2
+
 
 class Cohorts(NamedTuple):
     """The probes of all cohorts, one cohort after another."""
 
     precision: Floats
+    """A probe's SD over its standard error."""
     t: Floats
     calibrated_z: Floats
+    """The normal deviate of a probe's calibrated p-value, with the sign of its t."""
     correlation: Floats
-    """With each of the next probes. A run may be as long as this is wide."""
+    """Each probe's correlations with the next ones. A run may be as long as this is wide."""
     starts: Ints
+    """Cohorts x the probes that are analysed: where a run from each starts."""
     stops: Ints
-    """Cohorts x the probes that are analysed: where a run from each starts, and where one up to each stops."""
+    """Likewise, where a run up to each stops."""
 
 
 @in_place
-def _sums(cohorts: Cohorts, first: int, size: int, work: Floats, out: Floats) -> None:
+def _sums(cohorts: Cohorts, first: int, size: int, upper: Floats, sums: Floats) -> None:
     """Write the information, the score and the calibrated score of the runs of 1 to ``size`` probes from ``first``."""
     for i in range(size):
-        work[i, i] = 1.0 + RIDGE
+        upper[i, i] = 1.0 + RIDGE
         for j in range(i + 1, size):
-            work[i, j] = cohorts.correlation[first + i, j - i - 1]
-        out[0, i], out[1, i], out[2, i] = (
-            cohorts.precision[first + i],
-            cohorts.t[first + i],
-            cohorts.calibrated_z[first + i],
-        )
-    factor(work, 0, size, work)
+            upper[i, j] = cohorts.correlation[first + i, j - i - 1]
+        sums[_INFORMATION, i] = cohorts.precision[first + i]
+        sums[_SCORE, i] = cohorts.t[first + i]
+        sums[_CALIBRATED_SCORE, i] = cohorts.calibrated_z[first + i]
+
+    # With R = U' D U, a' R^-1 v is the sum over i of (U'^-1 a)_i (U'^-1 v)_i / D_i. A shorter run has the first terms.
+    factor(upper, 0, size, upper)
     for i in range(size):
-        weight = out[0, i] / work[i, i]
+        weight = sums[_INFORMATION, i] / upper[i, i]
         for row in range(3):
+            # Entry i is solved. Take it out of the later ones, and put the sum so far in its place.
             for j in range(i + 1, size):
-                out[row, j] -= work[i, j] * out[row, i]
-            out[row, i] = weight * out[row, i] + (out[row, i - 1] if i else 0.0)
+                sums[row, j] -= upper[i, j] * sums[row, i]
+            before = sums[row, i - 1] if i else 0.0
+            sums[row, i] = before + weight * sums[row, i]
 
 
 @kernel
 def split_candidates(cohorts: Cohorts, first: Ints, last: Ints) -> Ints:
     """Return the length of each region at its first probe. A cohort adds nothing to a run too long for it."""
-    starts, stops, width = cohorts.starts, cohorts.stops, cohorts.correlation.shape[1]
-    lengths, work, sums = np.zeros(starts.shape[1], np.int64), np.empty((width, width)), np.empty((3, width))
+    starts = cohorts.starts
+    stops = cohorts.stops
+    width = cohorts.correlation.shape[1]
+    upper = np.empty((width, width))
+    sums = np.empty((3, width))
+    lengths = np.zeros(starts.shape[1], np.int64)
     for candidate in range(len(first)):
-        low, high = first[candidate], last[candidate]
-        information, score = np.full((high - low, high - low), 1e-300), np.zeros((high - low, high - low))
+        low = first[candidate]
+        high = last[candidate]
+        # The sums over the cohorts for each sub-run, by its first and its last probe.
+        information = np.full((high - low, high - low), 1e-300)
+        score = np.zeros((high - low, high - low))
         for c in range(len(starts)):
             for i in range(low, high):
-                size = min(stops[c, high - 1] - starts[c, i], width)
-                _sums(cohorts, starts[c, i], size, work, sums)
+                longest = min(stops[c, high - 1] - starts[c, i], width)
+                _sums(cohorts, starts[c, i], longest, upper, sums)
                 for j in range(i, high):
-                    own = stops[c, j] - starts[c, i]
-                    if 0 < own <= size:
-                        information[i - low, j - low] += sums[0, own - 1]
-                        score[i - low, j - low] += sums[1, own - 1]
+                    n_own = stops[c, j] - starts[c, i]
+                    if 0 < n_own <= longest:
+                        information[i - low, j - low] += sums[_INFORMATION, n_own - 1]
+                        score[i - low, j - low] += sums[_SCORE, n_own - 1]
         strongest_runs(np.abs(score) / np.sqrt(information), lengths[low:high])
     return lengths
 
@@ -66,30 +83,35 @@ def split_candidates(cohorts: Cohorts, first: Ints, last: Ints) -> Ints:
 @kernel
 def cohort_sums(cohorts: Cohorts, first: Ints, last: Ints) -> Floats:
     """Return (information, score, calibrated score) x regions x cohorts."""
-    starts, stops, width = cohorts.starts, cohorts.stops, cohorts.correlation.shape[1]
-    out, work, sums = np.zeros((3, len(first), len(starts))), np.empty((width, width)), np.empty((3, width))
+    starts = cohorts.starts
+    width = cohorts.correlation.shape[1]
+    upper = np.empty((width, width))
+    sums = np.empty((3, width))
+    out = np.zeros((3, len(first), len(starts)))
     for region in range(len(first)):
         for c in range(len(starts)):
-            size = stops[c, last[region] - 1] - starts[c, first[region]]
-            if 0 < size <= width:
-                _sums(cohorts, starts[c, first[region]], size, work, sums)
+            start = starts[c, first[region]]
+            n_own = cohorts.stops[c, last[region] - 1] - start
+            if 0 < n_own <= width:
+                _sums(cohorts, start, n_own, upper, sums)
                 for row in range(3):
-                    out[row, region, c] = sums[row, size - 1]
+                    out[row, region, c] = sums[row, n_own - 1]
     return out
 
 
 @kernel
-def variance_of_sums(correlation: Floats, effect: Floats, sds: Floats, first: Ints, last: Ints) -> Floats:
-    """Return that of each span of probes' estimates. Those too far apart to have a correlation have none.
+def variance_of_sums(correlation: Floats, with_variable: Floats, errors: Floats, first: Ints, last: Ints) -> Floats:
+    """Return the variance of the sum of each span's estimates. Probes too far apart to have a correlation have none.
 
-    What the probes share through their correlations with the variable, their ``effect``, is no part of their errors.
+    What the probes share through their correlations ``with_variable`` is no part of their errors.
     """
-    out = np.zeros(len(first))
+    variances = np.zeros(len(first))
     for span in range(len(first)):
         for i in range(first[span], last[span]):
-            out[span] += sds[i] ** 2
+            variances[span] += errors[i] ** 2
             for j in range(i + 1, min(last[span], i + 1 + correlation.shape[1])):
-                left = np.sqrt((1.0 - effect[i] ** 2) * (1.0 - effect[j] ** 2))
-                shared = (correlation[i, j - i - 1] - effect[i] * effect[j]) / left
-                out[span] += 2.0 * sds[i] * sds[j] * min(max(shared, -1.0), 1.0)
-    return out
+                # The partial correlation given the variable: (r_ij - r_i r_j) / sqrt((1 - r_i^2) (1 - r_j^2)).
+                unexplained = np.sqrt((1.0 - with_variable[i] ** 2) * (1.0 - with_variable[j] ** 2))
+                partial = (correlation[i, j - i - 1] - with_variable[i] * with_variable[j]) / unexplained
+                variances[span] += 2.0 * errors[i] * errors[j] * min(max(partial, -1.0), 1.0)
+    return variances
