@@ -11,6 +11,8 @@ from scipy import stats
 from statsmodels.duration.hazard_regression import PHReg
 
 import dmrkit as dk
+from dmrkit._analysis import registry
+from dmrkit._core.results import Result
 from dmrkit._kernels import likelihood
 
 
@@ -165,3 +167,24 @@ def test_cox_stops_if_a_few_censored_samples_are_all_that_is_left(study, blank):
     with pytest.raises(ValueError, match="Only 3 censored samples are left: 37"):
         dk.tl.cox(study, "days", event="died")
     dk.tl.cox(study[study.obs[blank].notna()].copy(), "days", event="died", inference="published")
+
+
+@pytest.mark.parametrize("tool", ["logistic", "cox", "cell_type_effects"])
+def test_a_model_can_be_repeated_from_its_stored_parameters(tool):
+    adata = dk.datasets.simulate(60, 40, n_regions=0, large_region=False)
+    age = adata.obs["age"]
+    adata.obs = adata.obs.assign(ill=adata.obs["group"] == "case", T=age / 100, B=1 - age / 100)
+    arguments, key = {
+        "logistic": ({"variable": "ill", "per": "m"}, "logistic"),
+        "cox": ({"variable": "age", "event": "ill", "region": ["chr1", "chr2"]}, "cox"),
+        "cell_type_effects": ({"variable": "group", "fractions": ["T", "B"]}, "cell_type_B"),
+    }[tool]
+    adata = getattr(dk.tl, tool)(adata, **arguments, n_perms=19, rng=3, copy=True)
+    stored = Result.read(adata, key)
+    keys = list(adata.uns)
+
+    again = registry.repeat(stored, adata)
+    columns = ["estimate", "pvalue", "padj"]
+    assert stored.tests["pvalue"].notna().any()
+    np.testing.assert_array_equal(again.tests[columns], stored.tests[columns])
+    assert list(adata.uns) == keys

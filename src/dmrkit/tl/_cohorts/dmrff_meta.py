@@ -69,7 +69,7 @@ def _stack(summaries: dict[str, AnnData], factors: Mapping[str, float], rows: In
     calibrated_z = np.copysign(tails.normal_deviate(log_p_of(table)), t)
     # The probes' tests are correlated as their residuals are. dmrff takes the correlations of their values.
     kind = "partial_correlation" if calibrated else "correlation"
-    correlation = np.vstack([np.asarray(one.varm[kind]) for one in summaries.values()])
+    correlation: Floats = np.vstack([np.asarray(one.varm[kind]) for one in summaries.values()])
 
     # A run up to an analysed probe stops after the last probe, at or before it, that the cohort has.
     offsets = bounds_from_sizes(sizes)[:-1, None]
