@@ -1,4 +1,4 @@
-"""What permuted genomes show, and the p-values and error rates that follow from it."""
+"""What permuted genomes show, and the p-values and error rates that follow (docs/formulas.md, section 6)."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -8,26 +8,24 @@ import numpy as np
 
 from dmrkit._core.tables import PValues
 from dmrkit._inference import tails
+from dmrkit._kernels.histogram import count_statistics
 from dmrkit._kernels.jit import Bools, Floats, Ints
-from dmrkit._kernels.permuted import tally
+from dmrkit._tuning import engine as tuning
 
 type TailFit = Literal["nominal", "free", "none"]
 """Beyond the permutations: a fit that stays above the normal tail, for a statistic that is a z; any fit; or none."""
 
 TIE = 1 - 1e-5
 """A permuted statistic of at least this share of the observed one counts as reaching it."""
-_BIN_WIDTH, _LOWEST, _HIGHEST = 0.005, -5.0, 20.0
-# A p-value is counted if this many permuted statistics reach it. The fitted tail starts there, or where this many in
-# each run do if those are more. It takes its width from ten times as many.
-_ENOUGH, _ENOUGH_IN_A_RUN = 10, 0.2
-# A tail that is this close to a normal one's width has it, and so few stray statistics in a run hold up no p-value.
-_CLOSE, _STRAYS_IN_A_RUN = 0.985, 0.003
-# A few arrangements do not show how much a run can differ from the others. The FDR allows for this many more.
-_UNSEEN = 3
+# The histogram of permuted statistics. Those beyond its ends are counted in the first and last bins.
+_BIN_WIDTH = 0.005
+_LOWEST = -5.0
+_HIGHEST = 20.0
 
 
 @cache
-def _edges(n_terms: int) -> Floats:
+def _bin_edges(n_terms: int) -> Floats:
+    """Return the bins' lower edges. The root of a chi-squared is centred near the root of its degrees of freedom."""
     return np.arange(_LOWEST, _HIGHEST + np.sqrt(n_terms), _BIN_WIDTH)
 
 
@@ -35,44 +33,76 @@ class Resolution(NamedTuple):
     """How small a p-value the permutations of a design can show."""
 
     n_repeats: int
-    """The arrangements that tie with the observed one, itself included. They are not run."""
+    """r: the arrangements that tie with the observed one, itself included. They are not run."""
     exhausted: float
-    """About which share of all arrangements was drawn."""
+    """E: about which share of all arrangements was drawn."""
 
 
-class _Tail(NamedTuple):
-    """A normal tail that is widened to fit the permutations, and joins their counts at ``start``."""
+class _Exceedances(NamedTuple):
+    """C(z): how many permuted statistics reach z, at the lower edge of each bin that has any."""
+
+    z: Floats
+    counts: Ints
+
+    def at(self, z: Floats) -> Floats:
+        """Return C(z), interpolated in logs between the bins."""
+        end = self.z[-1] + _BIN_WIDTH
+        counts = np.exp(np.interp(z, np.r_[self.z, end], np.log(np.r_[self.counts, 1])))
+        counts[z > end] = 0
+        return counts
+
+    def last_reached_by(self, count: float) -> tuple[float, int]:
+        """Return the largest z that so many statistics reach, or a tenth of all if those are fewer, and its C(z)."""
+        count = min(count, self.counts[0] / tuning.TAIL_AT_MOST_ONE_IN)
+        last = np.count_nonzero(self.counts >= count) - 1
+        return self.z[last], self.counts[last]
+
+
+class _FarTail(NamedTuple):
+    """A normal tail Q that is widened to fit the permutations. It takes over where their counts become too few."""
 
     start: float
-    log_share: float
-    narrowing: float
+    """z_1."""
+    log_p_at_start: float
+    """log p(z_1)."""
+    theta: float
+    """One over the tail's width, and at most 1."""
     n_terms: int
 
-    def fall(self, strength: Floats, start: float) -> Floats:
-        """Return the log of how much rarer these are than ``start``."""
-        log_p = tails.log_chi2_tail((self.narrowing * np.r_[start, strength].clip(0)) ** 2, self.n_terms)
-        return np.asarray(log_p[1:] - log_p[0])
+    def log_decay(self, z: Floats, origin: float) -> Floats:
+        """Return log(Q(theta z) / Q(theta origin)): how much rarer each z is than ``origin``."""
+        log_tails = tails.log_chi2_tail((self.theta * np.r_[origin, z].clip(0)) ** 2, self.n_terms)
+        return np.asarray(log_tails[1:] - log_tails[0])
 
-    def log_p(self, strength: Floats, *, nominal: bool) -> Floats:
-        """Return the log of the share that reaches these: if ``nominal``, no less than the normal tail itself gives."""
-        normal = tails.log_chi2_tail(strength.clip(0) ** 2, self.n_terms) if nominal else -np.inf
-        return np.maximum(self.log_share + self.fall(strength, self.start), np.minimum(normal, self.log_share))
+    def log_p(self, z: Floats, counted_share: Floats, *, nominal: bool) -> Floats:
+        """Return log p(z) beyond the start: the largest of three estimates, and at most p(z_1)."""
+        widened = self.log_p_at_start + self.log_decay(z, self.start)
+
+        # A fit must not claim less than the permutations have shown.
+        with np.errstate(divide="ignore"):
+            floor = np.log(counted_share)
+        if nominal:
+            # Nor less than normal data would give. A few samples cut the permutations' tail short.
+            floor = np.maximum(floor, tails.log_chi2_tail(z.clip(0) ** 2, self.n_terms))
+        return np.maximum(widened, np.minimum(floor, self.log_p_at_start))
 
 
 @dataclass
 class Null:
-    """Statistics of permuted genomes, on the scale of |z|: the best of each run, and counts of all in narrow bins."""
+    """The statistics of permuted genomes, on the scale of |z|. A run is one permutation of the whole genome."""
 
     best: Floats
+    """The largest statistic of each run."""
     counts: Ints
+    """The histogram of the statistics of all runs."""
     resolution: Resolution
     n_terms: int
     """A statistic's square is about chi-squared on this many degrees of freedom."""
 
     @classmethod
     def empty(cls, n_runs: int, resolution: Resolution, n_terms: int = 1) -> Self:
-        """Return a summary of nothing yet."""
-        return cls(np.full(n_runs, -np.inf), np.zeros(len(_edges(n_terms)), np.int64), resolution, n_terms)
+        """Return a null distribution to which no statistic has been added yet."""
+        return cls(np.full(n_runs, -np.inf), np.zeros(len(_bin_edges(n_terms)), np.int64), resolution, n_terms)
 
     def add(
         self, statistics: Floats, runs: Ints, linked: Bools | None = None, least: float = -np.inf, reach: int = 1
@@ -81,8 +111,9 @@ class Null:
 
         Rows that are ``linked`` to the next show the same region, so only their peaks count, within ``reach`` rows.
         """
-        joins = np.zeros(len(statistics) + 1, bool) if linked is None else np.r_[False, linked, False]
-        tally(statistics, runs, joins, reach, least, _edges(self.n_terms), self.best, self.counts)
+        joins_previous = np.zeros(len(statistics) + 1, bool) if linked is None else np.r_[False, linked, False]
+        edges = _bin_edges(self.n_terms)
+        count_statistics(statistics, runs, joins_previous, reach, least, edges, self.best, self.counts)
 
     def merge(self, other: Self) -> None:
         """Take in another part of the genome; the order of the parts makes no difference."""
@@ -90,18 +121,10 @@ class Null:
         self.counts += other.counts
 
     def quantile(self, share: float) -> float:
-        """Return the statistic that this share of all of them stays below."""
-        below = self.counts.cumsum()
-        return float(_edges(self.n_terms)[np.searchsorted(below, share * below[-1])] + _BIN_WIDTH / 2)
-
-    def _tail(self, edges: Floats, reaching: Ints, n_chances: int) -> _Tail:
-        own, last = self.resolution.n_repeats, max(_ENOUGH, _ENOUGH_IN_A_RUN * len(self.best))
-        start, wide = (
-            np.count_nonzero(reaching >= min(count, -(-reaching[0] // 10))) - 1 for count in (last, 10 * last)
-        )
-        normal = np.sqrt(tails.chi2_critical(min(reaching[wide] / n_chances, 0.5), self.n_terms))
-        log_share = min(np.log((reaching[start] + own) / (n_chances + own)), 0.0)
-        return _Tail(edges[start], log_share, normal / max(_CLOSE * edges[wide], normal), self.n_terms)
+        """Return the statistic that this share of all of them stays below, as the middle of its bin."""
+        cumulative = self.counts.cumsum()
+        bin_number = np.searchsorted(cumulative, share * cumulative[-1])
+        return float(_bin_edges(self.n_terms)[bin_number] + _BIN_WIDTH / 2)
 
     def p_values(
         self,
@@ -111,39 +134,100 @@ class Null:
         *,
         tail_fit: TailFit = "nominal",
     ) -> PValues:
-        """Judge statistics, NaN where there is no test, which a search may have chosen among ``n_places``.
+        """Return the p-values, ``fdr`` and ``fwer`` of section 6 for statistics that are NaN where there is no test.
 
-        A p-value is the share of the permuted statistics that reach it, and the FDR their number in a run over the
-        number of hits. The family-wise rate is the share of runs with any.
+        If a search chose the statistics, ``n_places`` is the number of places at which it looked.
         """
-        tested, n_runs, total = ~np.isnan(observed), len(self.best), max(int(self.counts.sum()), 1)
-        own, exhausted = self.resolution
-        strength, filled = observed[tested], np.flatnonzero(self.counts)
-        edges, reaching = _edges(self.n_terms)[filled], self.counts[filled][::-1].cumsum()[::-1]
-        if not len(filled):
-            edges, reaching = np.zeros(1), np.ones(1, np.int64)
-        n_chances = max(n_runs * (n_places or len(strength)), total)
-        counts = np.exp(np.interp(strength, np.r_[edges, edges[-1] + _BIN_WIDTH], np.log(np.r_[reaching, 1])))
-        counts[strength > edges[-1] + _BIN_WIDTH] = 0
-        log_share, tail = np.log((counts + own) / (n_chances + own)), self._tail(edges, reaching, n_chances)
-        n_above = n_runs - np.searchsorted(np.sort(self.best), strength - (1 - TIE) * np.abs(strength))
-        fwer, beyond = (n_above + own) / (n_runs + own), (strength > tail.start) & (tail_fit != "none")
-        with np.errstate(divide="ignore"):
-            counted = np.minimum(
-                np.log((counts[beyond] - min(_STRAYS_IN_A_RUN * n_runs, _ENOUGH / 3)).clip(0) / n_chances),
-                tail.log_share,
-            )
-        log_share[beyond] = np.maximum(tail.log_p(strength[beyond], nominal=tail_fit == "nominal"), counted)
-        unreached = beyond & (n_above == 0)
-        # Beyond the best of the runs, the rate falls with the tail, and is no more than the hits that it expects.
-        expected = np.exp(log_share[unreached]) * n_chances / max(n_runs, 1) / fwer[unreached]
-        fall = np.minimum(np.exp(tail.fall(strength[unreached], self.best.max(initial=0))), expected)
-        fwer[unreached] *= fall.clip(exhausted, 1)
+        tested = ~np.isnan(observed)
+        z = observed[tested]
+        n_repeats = self.resolution.n_repeats  # r
 
-        log_p = np.minimum(log_share + np.log((n_chances + own) / (total + own)), 0.0)
-        per_run = n_chances / max(n_runs, 1) * (1 + _UNSEEN * exhausted * own / max(n_runs, 1))
-        fdr = np.exp(np.maximum(tails.log_fdr(log_share, per_run), log_p))
-        columns, extrapolated = np.full((3, len(observed)), np.nan), np.zeros(len(observed), bool)
-        columns[:, tested], extrapolated[tested] = (log_p, fwer, fdr), beyond & (counts < _ENOUGH)
-        n_tests = max(round(total / max(n_runs, 1)), len(strength))
-        return PValues(columns[0], columns[1], columns[2], correction, n_tests, extrapolated=extrapolated)
+        # N = B m. A search reports a statistic at only some of its m places, so fewer than N may have been counted.
+        n_counted = max(int(self.counts.sum()), 1)
+        n_chances = max(len(self.best) * (n_places or len(z)), n_counted)
+
+        # p(z) = (C(z) + r) / (N + r): the share of all chances, the observed one included, that reach z.
+        exceedances = self._exceedances()
+        n_reaching = exceedances.at(z)
+        log_share = np.log((n_reaching + n_repeats) / (n_chances + n_repeats))
+
+        # Beyond z_1 the counts are too few, and the far tail takes over.
+        tail = self._fit_tail(exceedances, n_chances)
+        in_tail = (z > tail.start) & (tail_fit != "none")
+        n_strays = min(tuning.STRAYS_PER_PERMUTATION * len(self.best), tuning.MOST_STRAYS)
+        counted_share = (n_reaching[in_tail] - n_strays).clip(0) / n_chances
+        log_share[in_tail] = tail.log_p(z[in_tail], counted_share, nominal=tail_fit == "nominal")
+
+        # The p-value of what a search found is its share of what the search finds by chance. For single tests, that
+        # is the same share.
+        log_p = np.minimum(log_share + np.log((n_chances + n_repeats) / (n_counted + n_repeats)), 0.0)
+
+        n_runs = max(len(self.best), 1)  # B
+        chances_per_run = n_chances / n_runs  # m
+        fdr = np.exp(np.maximum(self._log_fdr(log_share, chances_per_run), log_p))
+        fwer = self._fwer(z, tail, in_tail, expected_hits=np.exp(log_share) * chances_per_run)
+
+        extrapolated = np.zeros(len(observed), bool)
+        extrapolated[tested] = in_tail & (n_reaching < tuning.TAIL_START_COUNT)
+        return PValues(
+            log_p=_with_untested(log_p, tested),
+            fwer=_with_untested(fwer, tested),
+            fdr=_with_untested(fdr, tested),
+            correction=correction,
+            n_tests=max(round(n_counted / n_runs), len(z)),
+            extrapolated=extrapolated,
+        )
+
+    def _exceedances(self) -> _Exceedances:
+        """Return C(z), by summing the histogram from the top."""
+        filled = np.flatnonzero(self.counts)
+        if not len(filled):
+            # Where the permutations found nothing, one statistic of zero stands in.
+            return _Exceedances(np.zeros(1), np.ones(1, np.int64))
+        return _Exceedances(_bin_edges(self.n_terms)[filled], self.counts[filled][::-1].cumsum()[::-1])
+
+    def _fit_tail(self, exceedances: _Exceedances, n_chances: int) -> _FarTail:
+        """Return the far tail: z_1, p(z_1) and theta."""
+        n_repeats = self.resolution.n_repeats
+        start_count = max(tuning.TAIL_START_COUNT, tuning.TAIL_START_PER_PERMUTATION * len(self.best))
+        z_1, reaching_z_1 = exceedances.last_reached_by(start_count)
+        log_p_at_start = min(np.log((reaching_z_1 + n_repeats) / (n_chances + n_repeats)), 0.0)
+
+        # The width is measured further in, where the count is surer: theta = min(Q^-1(C(z_2) / N) / (0.985 z_2), 1).
+        # The share is kept to a half, at which the normal quantile is still well above zero.
+        z_2, reaching_z_2 = exceedances.last_reached_by(tuning.TAIL_WIDTH_COUNT_FACTOR * start_count)
+        normal_z_2 = np.sqrt(tails.chi2_critical(min(reaching_z_2 / n_chances, 0.5), self.n_terms))
+        theta = normal_z_2 / max(tuning.TAIL_WIDTH_TOLERANCE * z_2, normal_z_2)
+        return _FarTail(z_1, log_p_at_start, theta, self.n_terms)
+
+    def _log_fdr(self, log_share: Floats, chances_per_run: float) -> Floats:
+        """Return the log of Benjamini and Hochberg's FDR, for m (1 + 3 E r / B) tests."""
+        n_repeats, exhausted = self.resolution
+        # A design has B / r arrangements that differ. If those are few, they do not show how much one can stand out.
+        unseen_share = tuning.UNSEEN_ARRANGEMENTS * exhausted * n_repeats / max(len(self.best), 1)
+        return tails.log_fdr(log_share, chances_per_run * (1 + unseen_share))
+
+    def _fwer(self, z: Floats, tail: _FarTail, in_tail: Bools, expected_hits: Floats) -> Floats:
+        """Return the family-wise error rate by max-T. ``expected_hits`` is m p: how many in a run reach z by chance."""
+        n_repeats, exhausted = self.resolution
+        n_runs = len(self.best)
+
+        # (M + r) / (B + r), where M runs have a statistic that reaches z.
+        z_less_rounding = z - (1 - TIE) * np.abs(z)
+        n_runs_reaching = n_runs - np.searchsorted(np.sort(self.best), z_less_rounding)
+        fwer = (n_runs_reaching + n_repeats) / (n_runs + n_repeats)
+
+        # Beyond the best of all runs, the rate falls as the tail does, and is no more than Bonferroni's m p. But it
+        # cannot fall below one over all arrangements that the design has, which is E times its value here.
+        unreached = in_tail & (n_runs_reaching == 0)
+        decay = np.exp(tail.log_decay(z[unreached], origin=self.best.max(initial=0)))
+        decay = np.minimum(decay, expected_hits[unreached] / fwer[unreached])
+        fwer[unreached] *= decay.clip(exhausted, 1)
+        return fwer
+
+
+def _with_untested(values: Floats, tested: Bools) -> Floats:
+    """Return the values of the tests that were made in their places, with NaN for the others."""
+    column = np.full(len(tested), np.nan)
+    column[tested] = values
+    return column

@@ -1,4 +1,4 @@
-"""The one source of permutations: distinct arrangements of a design, all of them if they are few."""
+"""Distinct arrangements of a design, and all of them if they are few (docs/formulas.md, section 3)."""
 
 import math
 from collections.abc import Callable
@@ -10,125 +10,222 @@ from numpy.typing import NDArray
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import run_ids
+from dmrkit._tuning import engine as tuning
 
-_AT_ONCE = 256
-# After this many draws for each distinct arrangement, the chance that one was missed is negligible.
+# Arrangements are drawn in blocks of this many vectors, but of no fewer than this many draws.
+_BLOCK_VECTORS = 256
+_LEAST_BLOCK_DRAWS = 16
+# After this many draws for each distinct arrangement, the chance that a given one was missed is exp(-16).
 _PATIENCE = 16
-_SAME = 1e-10
+# Fingerprints that are this close are of the same arrangement, and entries that agree to these digits are tied.
+_SAME_FINGERPRINT = 1e-10
+_TIED_DIGITS = 9
+# Lets a draw that the covariates explain be factorised, so that it can be dropped afterwards.
+_RIDGE = 1e-13
+_TINY = 1e-300
 
 
 class Arrangements(NamedTuple):
     """Distinct arrangements of a design."""
 
     each: NDArray[Any]
-    """The observed one is first."""
+    """One arrangement in each row. The observed one is first."""
     exhausted: float
-    """About which share of all that the design has these are."""
+    """E: about which share of all the design's arrangements these are."""
+
+
+def permuted_terms(model: Model, n_perms: int, seed: int) -> Arrangements:
+    """Return the t_b of section 3, as draws x terms x samples.
+
+    The tested terms' residuals are permuted, and again freed of the covariates. That is the scheme of Smith (Winkler et
+    al. 2014, doi 10.1016/j.neuroimage.2014.01.060). Here the order comes from noise that is itself free of the
+    covariates, so the draws stay balanced on them: where a covariate marks pairs, each keeps one case and one control.
+
+    Subjects trade their levels. What varies within a subject only changes its sign, which keeps the size of that
+    subject's own response.
+    """
+    rng = np.random.default_rng(seed)
+    n_tested = model.n_tested
+    basis = complete_basis(model).q
+    n_samples = basis.shape[1]
+    covariates = basis[:-n_tested]  # Z, orthonormal
+    observed = basis[-n_tested:]  # t_0
+    subjects = _Subjects(model)
+
+    # Several terms move together, in the order of one combination of them. The projection of a fixed vector on the
+    # terms is a combination that does not depend on which level is the reference.
+    fixed_vector = _fixed_noise(n_samples)
+    guide_coefficients = observed @ fixed_vector
+    guide_between, guide_within = subjects.split(guide_coefficients @ observed)
+    between, within = subjects.split(observed)
+    sorted_between = between[:, np.argsort(np.round(guide_between, _TIED_DIGITS), kind="stable")]
+
+    noise_sd = _noise_sd(model, observed)
+    block_size = max(_BLOCK_VECTORS // n_tested, _LEAST_BLOCK_DRAWS)
+
+    def without_covariates(rows: Floats) -> Floats:
+        return rows - rows @ covariates.T @ covariates
+
+    def draw_block() -> Floats:
+        # Step 1: normal noise, freed of the covariates.
+        noise = without_covariates(noise_sd * rng.normal(size=(block_size, n_samples)))
+        noise_between, noise_within = subjects.split(noise)
+
+        # Step 2: the sample or subject with the i-th smallest noise gets the i-th smallest entry of t_0.
+        terms = sorted_between[:, _ranks(noise_between)]
+        if subjects.repeated:
+            # A subject's own contrast takes the sign that the noise has along it.
+            signs = np.copysign(1.0, subjects.sums(noise_within * guide_within))
+            terms = subjects.to_samples(terms) + within[:, None] * signs[:, subjects.of_sample]
+
+        # Step 3: residuals given Z, at length 1.
+        return _orthonormal(without_covariates(terms).transpose(1, 0, 2))
+
+    def fingerprint(terms: Floats) -> Floats:
+        return terms @ fixed_vector @ guide_coefficients
+
+    return _distinct(observed, draw_block, fingerprint, n_perms)
+
+
+def _noise_sd(model: Model, observed: Floats) -> Floats:
+    """Return the SD of each sample's noise: the root of what a regression of t_0^2 on Z predicts.
+
+    Samples with more noise get the extreme entries more often. So cases that are common at one level of a covariate
+    stay common there.
+    """
+    covariates = model.columns[: -model.n_tested].T
+    leverage = (observed**2).sum(axis=0)
+    predicted = covariates @ np.linalg.lstsq(covariates, leverage)[0]
+    return np.sqrt(predicted.clip(tuning.LEAST_NOISE_VARIANCE * leverage.mean()))
+
+
+def _orthonormal(terms: Floats) -> Floats:
+    """Make the terms of each draw orthonormal, and drop the draws that the covariates explain."""
+    # Gram-Schmidt by Cholesky's factor, whose diagonal has each term's length given those before it.
+    factors = np.linalg.cholesky(terms @ terms.mT + _RIDGE * np.eye(terms.shape[1]))
+    lengths = np.diagonal(factors, axis1=1, axis2=2)
+    testable = lengths.min(axis=1) > tuning.LEAST_DRAW_LENGTH
+    return np.asarray(np.linalg.inv(factors[testable]) @ terms[testable])
+
+
+class _Subjects:
+    """Splits vectors over the samples into a level for each subject, and what varies within the subjects."""
+
+    def __init__(self, model: Model) -> None:
+        self.repeated = len(model.subjects) > 0
+        self.of_sample = run_ids(model.subjects)
+        self._starts = model.subjects[:-1]
+        self._levels = subject_levels(model)
+
+    def sums(self, rows: Floats) -> Floats:
+        """Sum each subject's samples, along the last axis."""
+        return np.add.reduceat(rows, self._starts, axis=-1)
+
+    def to_samples(self, between: Floats) -> Floats:
+        """Return the vectors over the samples that have these levels, and nothing else."""
+        return between[..., self.of_sample] * self._levels
+
+    def split(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Return the subjects' levels, and the rest. An independent sample is a subject, and has no rest."""
+        if not self.repeated:
+            return rows, np.zeros(rows.shape)
+        between = self.sums(rows * self._levels)
+        return between, rows - self.to_samples(between)
+
+
+def subject_levels(model: Model) -> Floats:
+    """Return each sample's entry in the unit vector along which its subject's level lies."""
+    # A subject's own intercept is weighted as every column is.
+    level = model.root_weights if model.correlation == 1 else np.ones(model.columns.shape[1])
+    if not len(model.subjects):
+        return level
+    lengths = np.sqrt(np.add.reduceat(level**2, model.subjects[:-1]))
+    return level / lengths[run_ids(model.subjects)]
+
+
+def sample_orders(model: Model, n_perms: int, seed: int) -> Arrangements:
+    """Return plain permutations of the samples that give distinct designs, for tests that move whole samples.
+
+    If each subject has an intercept, its samples move only among themselves.
+    """
+    rng = np.random.default_rng(seed)
+    n_samples = model.columns.shape[1]
+    stratum = run_ids(model.subjects) if model.correlation == 1 else np.zeros(n_samples)
+
+    # Samples with the same row of the design and the same weight get the same label, so swapping them is no new order.
+    rows = np.vstack([model.columns, model.root_weights])
+    scaled_rows = rows / np.abs(rows).max(axis=1, keepdims=True).clip(_TINY)
+    labels = _fixed_noise(len(rows)) @ scaled_rows
+    fixed_vector = _fixed_noise(n_samples)
+
+    def draw_block() -> Ints:
+        return np.argsort(stratum + rng.random((_BLOCK_VECTORS, n_samples)))
+
+    def fingerprint(orders: Ints) -> Floats:
+        return labels[orders] @ fixed_vector
+
+    return _distinct(np.arange(n_samples), draw_block, fingerprint, n_perms)
 
 
 def count_arrangements(labels: Ints) -> int:
-    """Return the number of distinct orders of a vector."""
-    count, placed = 1, 0
+    """Return the number of distinct orders of a vector: the multinomial coefficient."""
+    count = 1
+    n_placed = 0
     for size in np.unique(labels, return_counts=True)[1].tolist():
-        placed += size
-        count *= math.comb(placed, size)
+        n_placed += size
+        count *= math.comb(n_placed, size)
     return count
 
 
 def _distinct(
-    observed: NDArray[Any], draw: Callable[[], NDArray[Any]], key: Callable[[NDArray[Any]], Floats], n_perms: int
+    observed: NDArray[Any],
+    draw_block: Callable[[], NDArray[Any]],
+    fingerprint: Callable[[NDArray[Any]], Floats],
+    n_perms: int,
 ) -> Arrangements:
-    """Draw until ``n_perms`` others have keys of their own, or until no new ones turn up."""
-    kept, keys, n_drawn, n_repeats = [observed[None]], key(observed[None]), 0, 0
-    while len(keys) <= n_perms and n_drawn < _PATIENCE * len(keys):
-        drawn = draw()
-        every = np.r_[keys, key(drawn)]
-        order = np.argsort(every)
-        firsts = np.sort(np.minimum.reduceat(order, np.flatnonzero(np.diff(every[order], prepend=-np.inf) > _SAME)))
-        new = firsts[firsts >= len(keys)]
-        kept.append(drawn[new - len(keys)])
-        keys, n_drawn, n_repeats = (
-            np.r_[keys, every[new]],
-            n_drawn + max(len(drawn), 1),
-            n_repeats + len(drawn) - len(new),
-        )
-    if len(keys) <= n_perms:
-        # In the order of their keys, they do not depend on the seed.
-        return Arrangements(np.concatenate(kept)[np.r_[0, 1 + np.argsort(keys[1:])]], 1.0)
-    return Arrangements(np.concatenate(kept)[: n_perms + 1], n_repeats / n_drawn)
+    """Draw until there are ``n_perms`` arrangements beside the observed one, or until no new ones turn up.
+
+    ``fingerprint`` gives each arrangement one number, which another has only if it is the same.
+    """
+    kept = [observed[None]]
+    known = fingerprint(observed[None])
+    n_drawn = 0
+    n_repeats = 0
+    while len(known) <= n_perms and n_drawn < _PATIENCE * len(known):
+        block = draw_block()
+        candidates = fingerprint(block)
+        new = _first_occurrences(candidates, known)
+        kept.append(block[new])
+        known = np.r_[known, candidates[new]]
+        # A block without any testable draw counts as one, so that the loop ends.
+        n_drawn += max(len(block), 1)
+        n_repeats += len(block) - len(new)
+
+    arrangements = np.concatenate(kept)
+    if len(known) <= n_perms:
+        # These are all that the design has. In the order of their fingerprints, they do not depend on the seed.
+        order = np.r_[0, 1 + np.argsort(known[1:])]
+        return Arrangements(arrangements[order], exhausted=1.0)
+    # A random draw is a repeat about as often as the arrangements have been used up.
+    return Arrangements(arrangements[: n_perms + 1], exhausted=n_repeats / n_drawn)
+
+
+def _first_occurrences(candidates: Floats, known: Floats) -> Ints:
+    """Return the positions of the fingerprints that equal neither a known one nor an earlier candidate."""
+    every = np.r_[known, candidates]
+    order = np.argsort(every)
+    starts_of_equals = np.flatnonzero(np.diff(every[order], prepend=-np.inf) > _SAME_FINGERPRINT)
+    earliest = np.sort(np.minimum.reduceat(order, starts_of_equals))
+    return earliest[earliest >= len(known)] - len(known)
 
 
 def _ranks(values: Floats) -> Ints:
+    """Return the ranks within each row, from 0."""
     ranks = np.empty(values.shape, np.int64)
     np.put_along_axis(ranks, np.argsort(values), np.arange(values.shape[-1]), axis=-1)
     return ranks
 
 
-def _fixed_noise(*shape: int) -> Floats:
-    return np.random.default_rng(0).normal(size=shape)
-
-
-def sample_orders(model: Model, n_perms: int, seed: int) -> Arrangements:
-    """Return orders of the samples that give distinct designs; within subjects, if each has an intercept."""
-    n, rng = model.columns.shape[1], np.random.default_rng(seed)
-    block = run_ids(model.subjects) if model.correlation == 1 else np.zeros(n)
-    rows = np.vstack([model.columns, model.root_weights])
-    marks = _fixed_noise(len(rows)) @ (rows / np.abs(rows).max(axis=1, keepdims=True).clip(1e-300))
-
-    def draw() -> Ints:
-        return np.argsort(block + rng.random((_AT_ONCE, n)))
-
-    return _distinct(np.arange(n), draw, lambda orders: marks[orders] @ _fixed_noise(n), n_perms)
-
-
-def subject_levels(model: Model) -> Floats:
-    """Return each sample's part in the unit vector along which its subject's level lies."""
-    level = model.root_weights if model.correlation == 1 else np.ones(model.columns.shape[1])
-    if not len(model.subjects):
-        return level
-    return level / np.sqrt(np.add.reduceat(level**2, model.subjects[:-1]))[run_ids(model.subjects)]
-
-
-def permuted_terms(model: Model, n_perms: int, seed: int) -> Arrangements:
-    """Return draws x terms x samples of the tested terms' residuals, permuted and again freed of the covariates.
-
-    That is the scheme of Smith (Winkler et al. 2014, doi 10.1016/j.neuroimage.2014.01.060). Values are dealt out by the
-    ranks of normal noise from which the covariates were removed, so where a covariate marks pairs, each keeps one case
-    and one control. The noise is larger where the covariates predict a large leverage, so cases that are common among
-    noisy samples stay so.
-
-    Subjects trade their levels. What varies within a subject only changes its sign, which keeps the size of that
-    subject's own response.
-    """
-    k, q, rng = model.n_tested, complete_basis(model).q, np.random.default_rng(seed)
-    nuisance, tested, marks, repeated = q[:-k], q[-k:], _fixed_noise(q.shape[1]), len(model.subjects) > 0
-    subject, level = run_ids(model.subjects), subject_levels(model)
-
-    def split(rows: Floats) -> tuple[Floats, Floats]:
-        """Return the subjects' levels, and the rest."""
-        if not repeated:
-            return rows, rows
-        between = np.add.reduceat(rows * level, model.subjects[:-1], axis=-1)
-        return between, rows - between[..., subject] * level
-
-    # This combination of the terms is the same for any baseline.
-    guide_between, guide_within = split(tested @ marks @ tested)
-    between, within = split(tested)
-    between = between[:, np.argsort(np.round(guide_between, 9), kind="stable")]
-    covariates, leverage = model.columns[:-k].T, (tested**2).sum(axis=0)
-    local = np.sqrt((covariates @ np.linalg.lstsq(covariates, leverage)[0]).clip(leverage.mean() / 10))
-
-    def draw() -> Floats:
-        noise = local * rng.normal(size=(max(_AT_ONCE // k, _PATIENCE), len(marks)))
-        noise_between, noise_within = split(noise - noise @ nuisance.T @ nuisance)
-        terms = between[:, _ranks(noise_between)]
-        if repeated:
-            signs = np.copysign(1.0, np.add.reduceat(noise_within * guide_within, model.subjects[:-1], axis=1))
-            terms = terms[..., subject] * level + within[:, None] * signs[:, subject]
-        terms = (terms - terms @ nuisance.T @ nuisance).transpose(1, 0, 2)
-        roots = np.linalg.cholesky(terms @ terms.mT + 1e-13 * np.eye(k))
-        # An order that the covariates explain tests nothing.
-        testable = np.diagonal(roots, axis1=1, axis2=2).min(axis=1) > 0.03
-        return np.asarray(np.linalg.inv(roots[testable]) @ terms[testable])
-
-    return _distinct(tested, draw, lambda terms: terms @ marks @ (tested @ marks), n_perms)
+def _fixed_noise(size: int) -> Floats:
+    """Return a vector in general position, which is the same in every call."""
+    return np.random.default_rng(0).normal(size=size)

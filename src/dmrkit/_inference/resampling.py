@@ -1,9 +1,9 @@
-"""The permuted designs of a study, laid out for the kernels, and what the genome has shown of its variances."""
+"""The engine: a study's draws, laid out for the kernels, and what the genome has shown of its variances."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,97 +11,138 @@ from dmrkit._inference import tails
 from dmrkit._inference.linear import Prior
 from dmrkit._inference.null import Null, Resolution
 from dmrkit._inference.permutations import permuted_terms, subject_levels
-from dmrkit._inference.variances import Shrinkage
+from dmrkit._inference.variance_ratios import Shrinkage
 from dmrkit._kernels import permuted
 from dmrkit._kernels.basis import DF, Basis, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.permuted import Designs
 from dmrkit._kernels.runs import bounds_from_sizes, run_ids
+from dmrkit._tuning import engine as tuning
 
-_BATCH = 128
-# A score's own variance ratio counts once its p-value is below this, and against a prior of these degrees of freedom.
-_NOTABLE_P, _RATIO_DF = 0.01, 30
-
-
-def _layers(model: Model) -> tuple[Ints, Ints]:
-    """Return the samples as each subject's first, then second and so on, largest subjects first, and those layers."""
-    bounds = model.subjects if len(model.subjects) else np.arange(model.columns.shape[1] + 1)
-    subject = run_ids(bounds)
-    layer = np.arange(len(subject)) - bounds[subject]
-    return np.lexsort((-np.diff(bounds)[subject], layer)), bounds_from_sizes(np.bincount(layer))
+# A batch has this many vectors t_b, so that its products with a chunk of scores stay in the processor's cache.
+_BATCH_VECTORS = 128
+_ROUNDING = 1e-9
 
 
-def _designs(terms: Floats, order: Ints, layers: Ints) -> Designs:
-    singles = (np.rint(np.take(terms, order, axis=2) * permuted.STEPS) / permuted.STEPS).astype(np.float32)
-    leverage = np.einsum("bki,bki->bi", singles, singles)
-    shares = leverage[:, : layers[1]].copy()
-    for first, last in pairwise(layers[1:]):
-        shares[:, : last - first] += leverage[:, first:last]
-    k, inflation = terms.shape[1], 1 / (1 - shares).clip(0.05)
-    df = k / np.sum(shares.astype(float) ** 2, axis=1)
-    return Designs(
-        singles, np.ascontiguousarray(leverage.T / k), inflation, layers, df / (df + _RATIO_DF), np.ones(len(df))
-    )
+class Layout(NamedTuple):
+    """The order in which the kernels take the samples: each subject's first sample, then each one's second, and so on.
+
+    The largest subjects come first, so a subject has the same place in every layer that it reaches, and sums over
+    subjects are sums of whole layers. Independent samples are one layer, in their own order.
+    """
+
+    order: Ints
+    layers: Ints
+    """Where each layer starts, and where the last one ends."""
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """Return the layout of a model's samples."""
+        n_samples = model.columns.shape[1]
+        bounds = model.subjects if len(model.subjects) else np.arange(n_samples + 1)
+        subject = run_ids(bounds)
+        subject_size = np.diff(bounds)[subject]
+        layer = np.arange(n_samples) - bounds[subject]
+        return cls(order=np.lexsort((-subject_size, layer)), layers=bounds_from_sizes(np.bincount(layer)))
+
+    @property
+    def n_subjects(self) -> int:
+        """The number of subjects, or of independent samples."""
+        return int(self.layers[1])
 
 
 @dataclass(frozen=True)
 class Resampling:
-    """Tests by permuting the design, at the cost of one matrix product whatever the covariates."""
+    """What tests any score by permuting the design, at the cost of one matrix product whatever the covariates."""
 
     model: Model
-    """With the variance weights."""
-    batches: list[Designs]
-    """The first is the observed design alone."""
-    resolution: Resolution
+    """The design, with the sample weights of section 1 of docs/formulas.md."""
     prior: Prior
-    """Of any score."""
+    """The variance prior that all scores share (section 2)."""
+    layout: Layout
+    batches: list[Designs]
+    """The draws t_b (section 3). The first batch is the observed design alone."""
+    resolution: Resolution
     shrinkage: Shrinkage
+    """What the observed design is charged for unequal variances (section 4)."""
 
     @classmethod
     def plain(cls, model: Model, n_perms: int, seed: int) -> Self:
-        """Return the engine that takes all variances for equal, and moderates none."""
-        (terms, exhausted), layout = permuted_terms(model, n_perms, seed), _layers(model)
-        # Such as the mirror image of two equal groups, which ties with the observed design whatever the data.
-        repeats = np.sum((terms @ terms[0].T) ** 2, axis=(1, 2)) > model.n_tested - 1e-9
-        others, width = np.flatnonzero(~repeats), max(_BATCH // model.n_tested, 1)
-        parts = [np.zeros(1, int), *(others[first : first + width] for first in range(0, len(others), width))]
-        batches = [_designs(terms[part], *layout) for part in parts]
-        return cls(model, batches, Resolution(int(repeats.sum()), exhausted), Prior.flat(1), Shrinkage(0.0, 1.0))
+        """Return the engine that has only the draws of section 3: it takes variances for equal, and moderates none."""
+        terms, exhausted = permuted_terms(model, n_perms, seed)
+        layout = Layout.of(model)
 
-    @property
-    def concentration(self) -> Floats:
-        """For each draw one over the samples that it rests on, less half of what even weights would give."""
-        reliability = np.concatenate([batch.reliability for batch in self.batches])
-        even = self.model.n_tested / self.batches[0].layers[1]
-        return np.asarray((1 / reliability - 1) / _RATIO_DF - even / 2)
+        # r draws span the same space as the observed one, as the mirror image of two equal groups does. They tie with
+        # it whatever the data, so they are counted and not run.
+        overlap = np.sum((terms @ terms[0].T) ** 2, axis=(1, 2))
+        is_repeat = overlap > model.n_tested - _ROUNDING
+        resolution = Resolution(int(is_repeat.sum()), exhausted)
+
+        permutations = np.flatnonzero(~is_repeat)
+        batch_size = max(_BATCH_VECTORS // model.n_tested, 1)
+        batches = [_batch(terms[:1], layout)]
+        for first in range(0, len(permutations), batch_size):
+            batches.append(_batch(terms[permutations[first : first + batch_size]], layout))
+        return cls(model, Prior.flat(1), layout, batches, resolution, Shrinkage.none())
 
     @cached_property
     def basis(self) -> Basis:
-        """The model on all samples."""
+        """The model's orthonormal basis on all samples."""
         return complete_basis(self.model)
 
     @property
     def df(self) -> int:
-        """Its residual degrees of freedom."""
+        """The residual degrees of freedom of a score that has no missing value."""
         return int(self.basis.counts[DF])
 
     @property
     def n_runs(self) -> int:
-        """The number of permutations."""
-        return sum(len(batch.scale) for batch in self.batches) - 1
+        """B: the number of permutations."""
+        return sum(len(batch.terms) for batch in self.batches[1:])
 
-    def empty_null(self, n_terms: int = 1) -> Null:
-        """Return a summary of no permutations yet."""
-        return Null.empty(self.n_runs, self.resolution, n_terms)
+    @cached_property
+    def sample_df(self) -> Floats:
+        """Each sample's share of the degrees of freedom, in the layout's order: one minus its leverage in Z."""
+        remaining = 1 - (self.basis.q[: -self.model.n_tested] ** 2).sum(axis=0)
+        if self.model.correlation == 1:
+            # The subjects' own intercepts are not in the basis.
+            remaining -= subject_levels(self.model) ** 2
+        return np.asarray(remaining[self.layout.order])
+
+    @property
+    def concentration(self) -> Floats:
+        """Each draw's kappa_b = sum t^4 - 1 / (2n), which is larger the fewer samples it rests on (section 4)."""
+        effective_size = np.concatenate([batch.effective_size for batch in self.batches])
+        if_even = self.model.n_tested / self.layout.n_subjects
+        return np.asarray(1 / effective_size - tuning.EVEN_CONCENTRATION_SHARE * if_even)
 
     @cached_property
     def notable(self) -> float:
-        """The strength from which a score's own variance ratio counts."""
-        return float(np.sqrt(tails.chi2_critical(_NOTABLE_P, self.model.n_tested)))
+        """The z beyond which a score's own variance ratio counts: 2.576 for one tested term (section 5)."""
+        return float(np.sqrt(tails.chi2_critical(tuning.NOTABLE_P, self.model.n_tested)))
 
-    @cached_property
-    def samples(self) -> tuple[Ints, Floats]:
-        """The order of the layers, and in it one minus each sample's leverage among the covariates."""
-        model, order = self.model, _layers(self.model)[0]
-        taken = (self.basis.q[: -model.n_tested] ** 2).sum(axis=0)
-        return order, (1 - taken - (subject_levels(model) ** 2 if model.correlation == 1 else 0))[order]
+    def empty_null(self, n_terms: int = 1) -> Null:
+        """Return a null distribution for these permutations, to which no statistic has been added yet."""
+        return Null.empty(self.n_runs, self.resolution, n_terms)
+
+
+def _batch(terms: Floats, layout: Layout) -> Designs:
+    """Return draws x terms x samples of t_b as the kernels take them, with what depends on the draws alone."""
+    n_draws, n_tested, _ = terms.shape
+    in_order = np.take(terms, layout.order, axis=2)
+    rounded = (np.rint(in_order * permuted.STEPS) / permuted.STEPS).astype(np.float32)
+
+    # t^2 is a sample's leverage along the tested terms, and a subject has the sum of its samples'.
+    leverage = np.einsum("bki,bki->bi", rounded, rounded)
+    subject_leverage = leverage[:, : layout.n_subjects].copy()
+    for first, last in pairwise(layout.layers[1:]):
+        subject_leverage[:, : last - first] += leverage[:, first:last]
+
+    return Designs(
+        terms=rounded,
+        leverage=np.ascontiguousarray(leverage.T / n_tested),
+        layers=layout.layers,
+        hc2_factors=1 / (1 - subject_leverage).clip(tuning.LEAST_RESIDUAL_SHARE),
+        effective_size=n_tested / np.sum(subject_leverage.astype(float) ** 2, axis=1),
+        genome_ratio=np.ones(n_draws),
+    )

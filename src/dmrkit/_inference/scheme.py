@@ -1,4 +1,4 @@
-"""How a study is tested: its default error rate, its number of permutations, and the engine for its noise."""
+"""How a study is tested: the engine for its noise, its number of permutations, and its default error rate."""
 
 import itertools
 import math
@@ -11,67 +11,112 @@ from dmrkit._inference import tails
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.permutations import count_arrangements
 from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scores import Scores
-from dmrkit._inference.variances import Profile, Shrinkage, variance_weights
+from dmrkit._inference.scores import Draws, Scores
+from dmrkit._inference.variance_ratios import RatioSummary, Shrinkage, genome_ratios
+from dmrkit._inference.weights import variance_weights
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import row_classes, run_means
+from dmrkit._tuning import engine as tuning
 
-MOST_PERMUTATIONS, _FEWEST_PERMUTATIONS = 999, 199
-# Pooled over the probes, this many permuted statistics show the tail well.
-_ENOUGH_STATISTICS = 20_000_000
-# As many as eight pairs have, and a few more than 5 against 5.
-_FEW_ARRANGEMENTS = 256
-
-
-def _n_arrangements(model: Model) -> float:
-    """Return the number of arrangements that a test can count on."""
-    tested, count = model.columns[-model.n_tested :], 1
-    if len(model.subjects):
-        count = 2 ** sum(len(set(own)) > 1 for own in np.split(row_classes(tested), model.subjects[1:-1]))
-        if model.correlation == 1:
-            return count
-        tested = run_means(tested.T, model.subjects).T
-    classes = row_classes(tested)
-    if len(sizes := np.bincount(classes)) == model.n_tested + 1 > 2 and count == 1:
-        # One level may be all that differs, and its tail is then charged for the choice among the levels.
-        floor = tails.normal_deviate(np.array([-math.log(math.comb(len(classes), sizes.min()))]))
-        return math.exp(min(-tails.log_chi2_tail(floor**2, model.n_tested)[0], 700))
-    return count * count_arrangements(classes)
-
-
-def default_correction(model: Model) -> tails.Correction:
-    """Return the family-wise error rate, unless the design has too few arrangements for that to find anything."""
-    return "fdr_bh" if _n_arrangements(model) <= _FEW_ARRANGEMENTS else "bonferroni"
-
-
-def enough_permutations(n_tests: int) -> int:
-    """Return how many permutations single tests need. The more tests there are, the more each permutation shows."""
-    return min(max(_ENOUGH_STATISTICS // max(n_tests, 1), _FEWEST_PERMUTATIONS), MOST_PERMUTATIONS)
+MOST_PERMUTATIONS = tuning.MOST_PERMUTATIONS
+_LEAST_TYPICAL_RATIO = 1e-9
+# The exponential of more than this overflows.
+_LARGEST_LOG = 700
 
 
 def calibrated_engine(
     model: Model, sample: Floats, n_perms: int, seed: int, n_jobs: int | None = 1
 ) -> tuple[Resampling, float]:
-    """Learn the weights, the prior and each draw's variance ratios from some scores. Return the SD ratio too."""
-    roots, sd_ratio = variance_weights(model, sample)
-    engine = Resampling.plain(model._replace(root_weights=model.root_weights * roots), n_perms, seed)
+    """Learn what one probe cannot show from the probes x samples of S (docs/formulas.md, sections 1 to 4).
+
+    Returns the engine, and the ratio of the groups' SDs.
+    """
+    # Section 1. From here on, the values and the design are multiplied by sqrt(w).
+    weights = variance_weights(model, sample)
+    weighted_model = model._replace(root_weights=model.root_weights * weights.roots)
+
+    # Section 3. The draws t_b depend on the weighted design alone.
+    engine = Resampling.plain(weighted_model, n_perms, seed)
+
     scores = Scores.of(engine, sample)
-    prior, tested = fit_prior(scores.fit, calibrated=True), scores.fit.status == status.OK
-    if not tested.any():
-        return engine, sd_ratio
+    if not np.any(scores.fit.status == status.OK):
+        return engine, weights.sd_ratio
+
+    # Section 2. The probes' priors differ only where their degrees of freedom were capped: take the least capped.
+    priors = fit_prior(scores.fit, calibrated=True)
+    shared_prior = priors.of(priors.df.argmax(keepdims=True))
+
+    # Section 4.
+    engine = _with_variance_ratios(scores, n_jobs)
+    return replace(engine, prior=shared_prior), weights.sd_ratio
+
+
+def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Resampling:
+    """Return the engine of the scores of S, with the G_b, W and L that they show (section 4)."""
+    engine = scores.engine
+    tested = scores.fit.status == status.OK
+
+    def summarise(batch_number: int, draws: Draws) -> RatioSummary:
+        # The spread is taken in batch 0, which is the observed design, and in the first batch of permutations.
+        n_spreads = tuning.SPREAD_PERMUTATIONS if batch_number < 2 else 0
+        ratios, skewness = draws.ratios_and_skewness()
+        return RatioSummary.of(ratios[tested], skewness[tested], n_spreads)
+
     with threads(n_jobs) as pool:
-        each = list(
-            pool.map(
-                lambda i, draws: Profile.of(*draws.ratios[:, tested], first=i < 2), itertools.count(), scores.draws()
-            )
-        )
-    profile = Profile(*map(np.concatenate, zip(*each, strict=True)))
-    typical = max(float(np.median(profile.ratio)), 1e-9)
+        of_batches = list(pool.map(summarise, itertools.count(), scores.draws()))
+    summary = RatioSummary(
+        mean=np.concatenate([part.mean for part in of_batches]),
+        spread=np.concatenate([part.spread for part in of_batches]),
+        squared_skewness=np.concatenate([part.squared_skewness for part in of_batches]),
+    )
+
+    # All rho are divided by that of a typical draw, so that what all draws share is not taken for unequal variances.
+    # rho is proportional to HC2's factors, so dividing those divides every rho that is computed later.
+    typical_ratio = max(float(np.median(summary.mean)), _LEAST_TYPICAL_RATIO)
     batches = [
-        batch._replace(scale=own.relative(typical, int(tested.sum())), inflation=batch.inflation / typical)
-        for batch, own in zip(engine.batches, each, strict=True)
+        batch._replace(
+            genome_ratio=genome_ratios(part.mean / typical_ratio, int(tested.sum())),
+            hc2_factors=batch.hc2_factors / typical_ratio,
+        )
+        for batch, part in zip(engine.batches, of_batches, strict=True)
     ]
-    prior, shrinkage = prior.of(prior.df.argmax(keepdims=True)), Shrinkage.fit(profile, engine.concentration)
-    return replace(engine, batches=batches, prior=prior, shrinkage=shrinkage), sd_ratio
+    return replace(engine, batches=batches, shrinkage=Shrinkage.fit(summary, engine.concentration))
+
+
+def enough_permutations(n_tests: int) -> int:
+    """Return how many permutations single tests need (section 3). The more tests there are, the more each shows."""
+    needed = tuning.ENOUGH_STATISTICS // max(n_tests, 1)
+    return min(max(needed, tuning.FEWEST_PERMUTATIONS), tuning.MOST_PERMUTATIONS)
+
+
+def default_correction(model: Model) -> tails.Correction:
+    """Return the family-wise error rate, unless the design has too few arrangements for that to find anything."""
+    return "fdr_bh" if _n_arrangements(model) <= tuning.FEW_ARRANGEMENTS else "bonferroni"
+
+
+def _n_arrangements(model: Model) -> float:
+    """Return the number of arrangements that a test can count on: one over its smallest p-value."""
+    tested = model.columns[-model.n_tested :]
+    n_sign_flips = 1
+    if len(model.subjects):
+        # Each subject within which the tested terms vary has two signs.
+        of_subjects = np.split(row_classes(tested), model.subjects[1:-1])
+        n_sign_flips = 2 ** sum(len(set(classes)) > 1 for classes in of_subjects)
+        if model.correlation == 1:
+            # Each subject has an intercept of its own, so there are no means to trade.
+            return n_sign_flips
+        tested = run_means(tested.T, model.subjects).T
+
+    classes = row_classes(tested)
+    sizes = np.bincount(classes)
+    tests_all_levels = model.n_tested > 1 and len(sizes) == model.n_tested + 1
+    if tests_all_levels and n_sign_flips == 1:
+        # The rarest level may be all that differs. Its smallest p-value, as a z, is then judged as a chi-squared on
+        # all terms, which pays for the choice among the levels.
+        n_placements = math.comb(len(classes), sizes.min())
+        largest_z = tails.normal_deviate(np.array([-math.log(n_placements)]))
+        smallest_log_p = tails.log_chi2_tail(largest_z**2, model.n_tested)[0]
+        return math.exp(min(-smallest_log_p, _LARGEST_LOG))
+    return n_sign_flips * count_arrangements(classes)

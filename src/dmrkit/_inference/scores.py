@@ -1,4 +1,8 @@
-"""Every score's moderated t, in the observed design and in its permutations."""
+"""Every score's moderated t as a normal deviate z, in the observed design and in its permutations.
+
+That is section 5 of docs/formulas.md. :class:`Scores` has what does not depend on the draw, and :class:`Draws` the
+rest.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,9 +18,10 @@ from dmrkit._inference.resampling import Resampling
 from dmrkit._kernels import permuted, status
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
-from dmrkit._kernels.permuted import Designs, Residuals, Singles
+from dmrkit._kernels.permuted import Designs, Singles, UnitScores
 from dmrkit._kernels.runs import unit_rows
 from dmrkit._kernels.spans import Spans
+from dmrkit._tuning import engine as tuning
 
 
 class Strengths(NamedTuple):
@@ -45,40 +50,68 @@ class Scores:
 
     engine: Resampling
     fit: LinearFit
+    """The weighted fit of the observed design."""
     residuals: Floats
-    """Given the covariates; zero where a value is missing or there is no test."""
-    rows: Residuals
+    """Scores x samples, given the covariates; zero where a value is missing or there is no test."""
+    units: UnitScores
+    """The same residuals at length 1, as the kernels take them."""
 
     @classmethod
     def of(cls, engine: Resampling, values: Floats, prior: Prior | None = None, betas: Floats | None = None) -> Self:
-        """Fit rows of values. Without a ``prior`` of their own, they are taken to vary as the engine's sample did."""
-        (fit, residuals), (order, free) = fit_with_residuals(engine.model, values, betas), engine.samples
-        tested, prior = fit.status == status.OK, prior or engine.prior
-        total = np.where(tested, fit.ss_tested + fit.ss_residual, np.inf)
-        units, gap = permuted.pack(residuals, total, order, (engine.df - fit.df) * tested, free)
-        rows = Residuals(units, fit.df.clip(1), prior.df + np.zeros(len(gap)), prior.df * prior.variance / total, gap)
-        return cls(engine, fit, residuals, rows)
+        """Fit scores x samples (section 2). Without a ``prior`` of their own, they get the engine's."""
+        if prior is None:
+            prior = engine.prior
+        fit, residuals = fit_with_residuals(engine.model, values, betas)
+        tested = fit.status == status.OK
+
+        # T_j. An infinite one gives a score that cannot be tested a z of 0 in every draw.
+        total_ss = np.where(tested, fit.ss_tested + fit.ss_residual, np.inf)
+        lost_df = np.where(tested, engine.df - fit.df, 0.0)
+        vectors, missing_factor = permuted.unit_vectors(
+            residuals, total_ss, engine.layout.order, lost_df, engine.sample_df
+        )
+        units = UnitScores(
+            vectors=vectors,
+            df=fit.df.clip(1),
+            prior_df=np.full(len(values), prior.df),
+            prior_share=prior.df * prior.variance / total_ss,
+            missing_factor=missing_factor,
+        )
+        return cls(engine, fit, residuals, units)
 
     @property
     def observed(self) -> "Draws":
-        """The design as it is, which has no ``runs``. Kept here, it would make a cycle that holds a chunk's memory."""
-        return Draws(self, self.engine.batches[0], np.empty(0, np.int64))
+        """Draw 0: the design as it is."""
+        # Not cached: a Draws refers to its Scores, and that cycle would hold on to a chunk's memory.
+        return Draws(self, self.engine.batches[0], runs=np.empty(0, np.int64))
 
     def permuted(self) -> Iterator["Draws"]:
         """Yield each batch of permutations."""
         first = 0
         for batch in self.engine.batches[1:]:
-            yield Draws(self, batch, np.arange(first, first := first + len(batch.scale)))
+            last = first + len(batch.terms)
+            yield Draws(self, batch, runs=np.arange(first, last))
+            first = last
 
     def draws(self) -> Iterator["Draws"]:
         """Yield the observed design, and then the permutations."""
         yield self.observed
         yield from self.permuted()
 
+    def test_each(self) -> Strengths:
+        """Return each score's observed |z|, NaN where there is no test, and count all permuted ones for section 6."""
+        tested = self.fit.status == status.OK
+        null = self.engine.empty_null(self.engine.model.n_tested)
+        for draws in self.permuted():
+            z = draws.z if tested.all() else draws.z[tested]
+            null.add(np.abs(z, out=z), draws.runs)
+        observed = np.where(tested, np.abs(self.observed.z[:, 0]), np.nan)
+        return Strengths(observed, null)
+
     def tally(
         self, statistic: Callable[["Draws"], Floats], linked: Bools | None = None, least: float = -np.inf
     ) -> Strengths:
-        """Take a statistic, as tests x draws, of the observed design and of all permutations."""
+        """Do as :meth:`test_each` for any ``statistic`` of tests x draws. See :meth:`Null.add` for the options."""
         null = self.engine.empty_null()
         for draws in self.permuted():
             null.add(statistic(draws), draws.runs, linked, least)
@@ -90,98 +123,132 @@ class Scores:
         for draws in self.permuted():
             spans, strengths = find(draws)
             null.add(strengths[None], draws.runs[spans.draw])
-        found, strength = find(self.observed)
-        return Regions(found.first, found.last, strength, null)
+        spans, strengths = find(self.observed)
+        return Regions(spans.first, spans.last, strengths, null)
 
-    def test_each(self) -> Strengths:
-        """Take every score by itself; NaN where there is no test."""
-        null, tested = self.engine.empty_null(self.engine.model.n_tested), self.fit.status == status.OK
-        for draws in self.permuted():
-            z = draws.z if tested.all() else draws.z[tested]
-            null.add(np.abs(z, out=z), draws.runs)
-        return Strengths(np.where(tested, np.abs(self.observed.z[:, 0]), np.nan), null)
+    @property
+    def total_ss(self) -> Floats:
+        """T_j: the residual sum of squares given the covariates; NaN where there is no test."""
+        return self.fit.ss_tested + self.fit.ss_residual
 
     @property
     def deviate_df(self) -> Floats:
-        """A z squared is these times minus the log of the share that is left unexplained, the prior's included."""
-        return self.rows.df + self.rows.prior_df - 0.5
+        """The factor d_j + d_0 - 1/2 in Wallace's formula for z^2."""
+        return self.units.df + self.units.prior_df - 0.5
 
     @property
     def scaled(self) -> Floats:
-        """The residuals at the scale at which their product with a design is a small z."""
-        total = np.nan_to_num(self.fit.ss_tested + self.fit.ss_residual, nan=1.0) * (1 + self.rows.prior_ss)
-        return np.asarray(self.residuals * np.sqrt(self.deviate_df / total)[:, None])
+        """The residuals, scaled so that their product with a draw is its z wherever that is small."""
+        # For a small R^2, Wallace's formula is z^2 = (d_j + d_0 - 1/2) R^2 T_j / (T_j + d_0 s_0^2).
+        with_prior = np.nan_to_num(self.total_ss, nan=1.0) * (1 + self.units.prior_share)
+        return np.asarray(self.residuals * np.sqrt(self.deviate_df / with_prior)[:, None])
 
     @property
     def margin(self) -> Floats:
-        """Half the width of the 95% interval of the last tested term."""
-        fit, rows, observed = self.fit, self.rows, self.observed
-        ss, df = fit.ss_residual + rows.prior_ss * (fit.ss_tested + fit.ss_residual), rows.df + rows.prior_df
-        error = fit.unit_error * np.sqrt(ss / df * observed.designs.scale * observed.least_ratios)
-        return np.asarray(tails.t_critical(np.round(df, 2)) * error)
+        """Half the width of the 95% interval of the last tested term's weighted estimate (section 7)."""
+        df = self.units.df + self.units.prior_df
+        moderated_variance = (self.fit.ss_residual + self.units.prior_share * self.total_ss) / df
+        observed = self.observed
+        variance_ratio = observed.designs.genome_ratio * observed.relative_ratios  # F_j0
+        standard_error = self.fit.unit_error * np.sqrt(moderated_variance * variance_ratio)
+        return np.asarray(tails.rounded_t_critical(df) * standard_error)
 
 
 @dataclass(frozen=True)
 class Draws:
-    """Scores x draws under one batch of designs. Each quantity is computed when it is asked for."""
+    """Scores x draws for one batch of draws. Each quantity is computed when it is asked for."""
 
     scores: Scores
     designs: Designs
     runs: Ints
-    """The numbers of the permutations."""
+    """The numbers of the permutations, from 0. Empty for the observed design."""
 
-    @cached_property
-    def _products(self) -> Singles:
-        units, terms = self.scores.rows.units, self.designs.terms
-        return (units @ terms.reshape(-1, terms.shape[2]).T).reshape(len(units), *terms.shape[:2])
-
-    @cached_property
-    def _shares(self) -> Floats:
-        return permuted.explained_shares(self.scores.rows, self.designs, self._products)
-
-    @cached_property
-    def _exact_shares(self) -> Floats:
-        """The observed design has been fitted to each score's own samples, in double precision."""
-        if len(self.runs):
-            return self._shares
-        fit = self.scores.fit
-        sign = fit.estimate[:, 0] if fit.estimate.shape[1] == 1 else 1.0
-        with np.errstate(invalid="ignore"):
-            return np.nan_to_num(np.copysign(fit.ss_tested / (fit.ss_tested + fit.ss_residual), sign))[:, None].copy()
-
-    @cached_property
-    def ratios(self) -> Floats:
-        """The residual variance where the tested terms have their weight, over the pooled one; and the skewness."""
-        return permuted.variance_ratios(self.scores.rows, self.designs, self._products, self._shares)
-
-    @cached_property
-    def least_ratios(self) -> Floats:
-        """Each score's variance ratio over the genome's. Permutations have taken away any that is real."""
-        if len(self.runs):
-            return np.ones(len(self.scores.rows.df))
-        terms, products, doubt = self.designs.terms[0].astype(float), self._products[:, 0].astype(float), 1.0
-        if len(terms) > 1:
-            # A joint test's best direction may rest on many samples, or on the few of a rare level.
-            rarest = np.linalg.eigh(terms * (terms**2).sum(axis=0) @ terms.T)[1][:, -1]
-            concentration = np.sum(unit_rows(np.vstack([rarest, products]) @ terms) ** 4, axis=1)
-            doubt = (concentration[1:] / concentration[0]).clip(max=1)
-        return self.scores.engine.shrinkage.apply(self.ratios[0, :, 0] / self.designs.scale, doubt)
+    @property
+    def is_observed(self) -> bool:
+        """Whether this is draw 0."""
+        return not len(self.runs)
 
     @cached_property
     def z(self) -> Floats:
-        """The moderated t as a normal deviate; for several terms, the root of the matching chi-squared."""
-        rows, exact = self.scores.rows, np.empty((0, 1)) if len(self.runs) else self._exact_shares
+        """The test statistic of section 5, with the effect's sign; for several terms, the root of a chi-squared."""
+        # For permutations, the kernel takes R^2 from the products as it goes, which saves a pass over them.
+        exact_shares = self._shares if self.is_observed else np.empty((0, 1))
+        effective_size = self.designs.effective_size
+        own_ratio_weights = effective_size / (effective_size + tuning.OWN_RATIO_PRIOR_SAMPLES)
         return permuted.deviates(
-            rows, self.designs, self._products, exact, self.least_ratios, self.scores.engine.notable
+            self.scores.units,
+            self.designs,
+            self._products,
+            exact_shares,
+            self.relative_ratios,
+            own_ratio_weights,
+            self.scores.engine.notable,
+            tuning.LEAST_INFORMATION,
         )
 
     @property
     def fitted(self) -> Floats:
-        """The signed root of the sum of squares that the tested term explains."""
-        total = np.nan_to_num(self.scores.fit.ss_tested + self.scores.fit.ss_residual)
-        return np.copysign(np.sqrt(np.abs(self._exact_shares) * total[:, None]), self._exact_shares)
+        """The root of the sum of squares that the tested term explains, sqrt(R^2 T_j), with the effect's sign."""
+        explained_ss = np.abs(self._shares) * np.nan_to_num(self.scores.total_ss)[:, None]
+        return np.copysign(np.sqrt(explained_ss), self._shares)
 
     @property
     def slope(self) -> Floats:
-        """The estimate, at the observed design's precision."""
+        """The estimate, as if each draw had the length of the observed term."""
         return self.fitted / self.scores.engine.basis.r[0, 0]
+
+    def ratios_and_skewness(self) -> tuple[Floats, Floats]:
+        """Return scores x draws of the variance ratios rho, and of the skewness gamma (section 4)."""
+        return permuted.variance_ratios(self.scores.units, self.designs, self._products, self._shares_from_products)
+
+    @cached_property
+    def relative_ratios(self) -> Floats:
+        """F_jb / G_b: the variance ratio that each score is given, over the genome's (section 4)."""
+        if not self.is_observed:
+            # A permutation has no real differences left.
+            return np.ones(len(self.scores.residuals))
+        ratios, _ = self.ratios_and_skewness()
+        return self.scores.engine.shrinkage.apply(ratios[:, 0] / self.designs.genome_ratio, self._allowance_power())
+
+    def _allowance_power(self) -> Floats | float:
+        """Return delta: how much of the allowance L each score gets in the observed design.
+
+        In a joint test the allowance is owed to the rarest level. A score whose effect lies along a contrast of large
+        groups gets less of it.
+        """
+        terms = self.designs.terms[0].astype(float)
+        if len(terms) == 1:
+            return 1.0
+        # The combination of the terms whose samples have the most leverage stands for the rarest level.
+        leverage = (terms**2).sum(axis=0)
+        rarest = np.linalg.eigh(terms * leverage @ terms.T)[1][:, -1]
+        # A score's products with the terms are the combination that fits it best.
+        best_fitting = self._products[:, 0].astype(float)
+        directions = unit_rows(np.vstack([rarest, best_fitting]) @ terms)
+        concentration = np.sum(directions**4, axis=1)
+        return np.asarray(concentration[1:] / concentration[0]).clip(max=1)
+
+    @cached_property
+    def _products(self) -> Singles:
+        """c_jb = u_j . t_b, as scores x draws x terms (section 3). This one product is most of the engine's work."""
+        vectors = self.scores.units.vectors
+        n_draws, n_terms, n_samples = self.designs.terms.shape
+        products = vectors @ self.designs.terms.reshape(n_draws * n_terms, n_samples).T
+        return products.reshape(len(vectors), n_draws, n_terms)
+
+    @cached_property
+    def _shares_from_products(self) -> Floats:
+        """R^2_jb by the formula of section 3, with the sign of a single term's effect."""
+        return permuted.explained_shares(self.scores.units, self.designs, self._products, tuning.LEAST_INFORMATION)
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """The same, but exact for the observed design, which has been fitted to each score's own samples."""
+        if not self.is_observed:
+            return self._shares_from_products
+        fit = self.scores.fit
+        with np.errstate(invalid="ignore"):
+            shares = fit.ss_tested / self.scores.total_ss
+        if self.scores.engine.model.n_tested == 1:
+            shares = np.copysign(shares, fit.estimate[:, 0])
+        return np.nan_to_num(shares).reshape(-1, 1)

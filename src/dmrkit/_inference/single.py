@@ -1,4 +1,4 @@
-"""Tests of one score at a time: a probe's M-values, or the mean of a block or region."""
+"""Tests of one score at a time: a probe's M-values, or the mean of a block or region (docs/formulas.md, 5 to 7)."""
 
 from typing import NamedTuple
 
@@ -16,47 +16,58 @@ from dmrkit._kernels.linear import LinearFit
 
 
 class Rows(NamedTuple):
-    """Scores x samples."""
+    """The scores that are to be tested, one in each row."""
 
     values: Floats
+    """Scores x samples, on the scale of the estimates."""
     betas: Floats | None = None
     """The same on the beta scale, if there is one."""
     sds: Floats | None = None
-    """What is known beforehand of each score's SD."""
+    """What is known beforehand of each score's SD, as it is for counts from their depth."""
     stand_in: Floats | None = None
-    """What is permuted instead, if the mean of ``values`` would move with their variance."""
+    """What is tested in place of ``values``, if their mean would move with their variance."""
 
     @property
     def standardised(self) -> Floats:
-        """The values, in units in which the scores are expected to vary alike."""
+        """The y_ji that are tested, in units in which all scores are expected to vary alike."""
         values = self.values if self.stand_in is None else self.stand_in
         return values if self.sds is None else values / self.sds[:, None]
 
 
 class Tested(NamedTuple):
-    """One row per score."""
+    """The estimates and statistics of some scores. Those of all chunks are joined before p-values can be given."""
 
     fit: LinearFit
-    """Without the variance weights, as published."""
+    """The fit without the sample weights, whose estimates are the published method's."""
     strengths: Strengths
     margin: Floats
     """Half the width of an interval around that estimate, which holds the 95% interval of the weighted one."""
 
     def conclude(self, correction: Correction) -> PValues:
-        """Return the p-values of a whole genome, with the intervals of the last tested term."""
+        """Return a whole genome's p-values (section 6), with the intervals of the last tested term (section 7)."""
         p_values = self.strengths.null.p_values(self.strengths.observed, correction)
         return with_intervals(p_values, self.fit.estimate[:, -1], self.margin)
 
 
 def each_alone(engine: Resampling, model: Model, rows: Rows, prior: Prior | None = None) -> Tested:
-    """Test each row, and estimate its effects by ``model``."""
-    alike = rows.standardised is rows.values and np.array_equal(engine.model.root_weights, model.root_weights)
-    scores, sds = (
-        Scores.of(engine, rows.standardised, prior, rows.betas if alike else None),
-        1 if rows.sds is None else rows.sds,
-    )
-    fit = scores.fit if alike else least_squares(model, rows.values, rows.betas, robust=True)
+    """Return each row's z in all draws (section 5), and its estimate by the unweighted ``model`` (section 7)."""
+    # The test is of standardised values in the weighted model, and the estimates are of the values as they are.
+    standardised = rows.standardised
+    if standardised is rows.values and np.array_equal(engine.model.root_weights, model.root_weights):
+        # There is no difference, so one fit serves for both.
+        scores = Scores.of(engine, standardised, prior, rows.betas)
+        fit = scores.fit
+    else:
+        scores = Scores.of(engine, standardised, prior)
+        fit = least_squares(model, rows.values, rows.betas, robust=True)
+
+    weighted_estimate = scores.fit.estimate[:, -1]
+    weighted_margin = scores.margin
     if rows.sds is not None:
         fit = with_finite_t(fit, rows.sds)
-    margin = sds * scores.margin + np.abs(fit.estimate[:, -1] - sds * scores.fit.estimate[:, -1])
+        weighted_estimate = rows.sds * weighted_estimate
+        weighted_margin = rows.sds * weighted_margin
+
+    # The interval is centred on the estimate that is reported, and is widened until it holds the weighted interval.
+    margin = weighted_margin + np.abs(fit.estimate[:, -1] - weighted_estimate)
     return Tested(fit, scores.test_each(), margin)

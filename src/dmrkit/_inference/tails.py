@@ -68,6 +68,11 @@ def t_critical(df: ArrayLike, alpha: float = ALPHA) -> Floats:
     return -special.stdtrit(distinct, alpha / 2)[inverse]
 
 
+def rounded_t_critical(df: Floats) -> Floats:
+    """Return :func:`t_critical` for fractional degrees of freedom, rounded so that few have to be solved for."""
+    return t_critical(np.round(df, 2))
+
+
 def log_fdr(log_p: Floats, n_tests: float) -> Floats:
     """Return the logs of Benjamini and Hochberg's q-values; NaN stays NaN."""
     order, log_q = np.argsort(log_p)[: np.count_nonzero(~np.isnan(log_p))], log_p.copy()

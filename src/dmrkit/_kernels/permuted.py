@@ -1,11 +1,15 @@
-"""Test statistics of many scores against a batch of permuted designs, given their products in single precision."""
+"""R^2, variance ratios and z of many scores in a batch of draws (docs/formulas.md, sections 3 to 5).
+
+As on that page, j is a score, b a draw and i a sample. ``products`` are the c_jb = u_j . t_b, as scores x draws x
+terms. Loops over samples are in single precision, in which twice as many fit into a vector register.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dmrkit._kernels.jit import Bools, Floats, Ints, add_scaled, dot, fill, in_place, inlined, kernel
+from dmrkit._kernels.jit import Floats, Ints, add_scaled, dot, fill, in_place, inlined, kernel
 from dmrkit._kernels.special import log
 
 type Singles = NDArray[np.float32]
@@ -13,209 +17,259 @@ type Singles = NDArray[np.float32]
 STEPS = 4096
 """Vectors of length 1 are rounded to multiples of one over this. Their products are then exact in single precision, and
 so the same in any order of summing."""
-# The share of a score's variation that is too small to divide by, if it is exact and if it comes from such products.
-_LEAST_SHARE, _LEAST_ROUNDED_SHARE = 1e-9, 1e-3
-_LEAST_INFORMATION = 0.1
-_SPARE_BINS = 16
-# Neighbours are often equal but for rounding, as when both were weakened to ``notable``. Which of them rounding favours
-# depends on the processor and on where their chunk starts, so statistics that are this close count as equal.
-_ROUNDING = 1e-8
+# An entry of fewer steps than this is the rounding error of a zero.
+_NO_STEP = 1e-6
+# The least 1 - R^2 that is divided by: if it may be exact, and if it comes from rounded vectors.
+_LEAST_UNEXPLAINED = 1e-9
+_LEAST_ROUNDED_UNEXPLAINED = 1e-3
+# These keep other divisors above zero.
+_LEAST_MISSING_DF = 1e-9
+_LEAST_SQUARED_PRODUCT = 1e-12
+_TINY = 1e-30
 
 
-class Residuals(NamedTuple):
-    """Scores given the covariates."""
+class UnitScores(NamedTuple):
+    """Scores given the covariates, each scaled to a sum of squares of 1."""
 
-    units: Singles
-    """Scores x samples, at length 1, and zero where missing."""
+    vectors: Singles
+    """u_j, as scores x samples. An entry of zero marks a missing value."""
     df: Floats
+    """d_j."""
     prior_df: Floats
-    prior_ss: Floats
-    """What the prior adds to the residual sum of squares."""
-    gap: Floats
-    """How much information a missing sample takes with it, for each unit of its leverage."""
+    """d_0."""
+    prior_share: Floats
+    """d_0 s_0^2 / T_j: what the prior adds to the residual sum of squares."""
+    missing_factor: Floats
+    """g_j: the information that a missing sample takes with it, for each unit of its t^2. Zero if none is missing."""
 
 
 class Designs(NamedTuple):
-    """A batch of permutations of the tested terms. Samples are in layers: every subject's first, then second, ..."""
+    """A batch of draws. Samples are in layers: every subject's first, then every subject's second, and so on."""
 
     terms: Singles
-    """Draws x terms x samples, orthonormal."""
+    """t_b, as draws x terms x samples. The terms of a draw are orthonormal."""
     leverage: Singles
-    """Samples x draws, as a mean over the terms."""
-    inflation: Singles
-    """Draws x subjects: makes up for what the fit takes from their residuals."""
+    """t^2, as samples x draws; the mean over the terms."""
     layers: Ints
-    reliability: Floats
-    """How far a score's own variance ratio counts in each draw."""
-    scale: Floats
-    """The variance ratio of the whole genome in each draw."""
+    """Where each layer starts, and where the last one ends. Independent samples are one layer."""
+    hc2_factors: Singles
+    """lambda = 1 / (1 - t^2), as draws x subjects. It makes up for what the fit takes from a squared residual."""
+    effective_size: Floats
+    """nu_b = 1 / sum t^4: about how many samples or subjects each draw rests on."""
+    genome_ratio: Floats
+    """G_b: the variance ratio of the whole genome in each draw."""
 
 
 @kernel
-def pack(residuals: Floats, total: Floats, order: Ints, lost_df: Floats, free: Floats) -> tuple[Singles, Floats]:
-    """Return the ``units`` and ``gap`` of residuals with these sums of squares, and with their samples in ``order``.
+def unit_vectors(
+    residuals: Floats, total_ss: Floats, order: Ints, lost_df: Floats, sample_df: Floats
+) -> tuple[Singles, Floats]:
+    """Return u_j, rounded and with its samples in ``order``, and g_j (sections 2 and 3).
 
-    ``free`` is one minus each of those samples' leverage among the covariates.
+    ``lost_df`` are the degrees of freedom that each score loses to missing values, and ``sample_df`` is one minus each
+    sample's leverage in Z.
     """
-    units, gap = np.empty(residuals.shape, np.float32), np.zeros(len(total))
-    for row in range(len(units)):
-        values, scale = residuals[row], STEPS / np.sqrt(total[row])
+    vectors = np.empty(residuals.shape, np.float32)
+    missing_factor = np.zeros(len(residuals))
+    for j in range(len(residuals)):
+        values = residuals[j]
+        steps_per_unit = STEPS / np.sqrt(total_ss[j])
         for i in range(len(order)):
-            steps = values[np.uint64(order[i])] * scale
-            units[row, i] = np.copysign(max(np.rint(abs(steps)), 1.0) * (abs(steps) > 1e-6) / STEPS, steps)
-        if lost_df[row] > 0:
-            gap[row] = lost_df[row] / max(np.sum(free[units[row] == 0]), 1e-9)
-    return units, gap
+            # An unsigned index spares numba the check for a negative one.
+            steps = values[np.uint64(order[i])] * steps_per_unit
+            # Zero marks a missing value, so any other is rounded to at least one step.
+            whole_steps = max(np.rint(abs(steps)), 1.0) if abs(steps) > _NO_STEP else 0.0
+            vectors[j, i] = np.copysign(whole_steps / STEPS, steps)
+        if lost_df[j] > 0:
+            missing_df = np.sum(sample_df[vectors[j] == 0])
+            missing_factor[j] = lost_df[j] / max(missing_df, _LEAST_MISSING_DF)
+    return vectors, missing_factor
 
 
 @in_place
-def _explained(scores: Residuals, row: int, designs: Designs, products: Singles, shares: Floats, left: Floats) -> None:
-    """Write the share of a score's variation that each draw explains, with the sign of a single term."""
-    width, k = products.shape[1:]
-    own = products[row].reshape(width * k)
-    if k == 1:
-        for b in range(width):
-            shares[b] = own[b] * abs(own[b])
-    else:
-        for b in range(width):
-            shares[b] = dot(products[row, b], products[row, b])
-    if scores.gap[row]:
-        fill(left, 1.0)
-        for i in range(scores.units.shape[1]):
-            if scores.units[row, i] == 0.0:
-                add_scaled(left, -scores.gap[row], designs.leverage[i])
-        for b in range(width):
-            shares[b] /= max(left[b], _LEAST_INFORMATION)
+def _fill_shares(
+    scores: UnitScores,
+    j: int,
+    designs: Designs,
+    products: Singles,
+    least_information: float,
+    shares: Floats,
+    information: Floats,
+) -> None:
+    """Write R^2_jb of one score into ``shares``, with the sign of a single term's effect (section 3).
 
-
-@kernel
-def explained_shares(scores: Residuals, designs: Designs, products: Singles) -> Floats:
-    """Turn scores x draws x terms of products into scores x draws of :func:`_explained`."""
-    out, left = np.empty(products.shape[:2]), np.empty(products.shape[1])
-    for row in range(len(out)):
-        _explained(scores, row, designs, products, out[row], left)
-    return out
-
-
-@inlined
-def _ratio(
-    scores: Residuals, row: int, designs: Designs, b: int, products: Singles, share: float, work: Singles
-) -> tuple[float, float]:
-    """Return the residual variance where the tested terms have their weight (HC2, by subject) over the pooled one.
-
-    The second result is the skewness of the sum that is tested.
+    ``information`` is room to work in.
     """
-    units, k, inflation, zero = scores.units[row], products.shape[2], designs.inflation[b], np.float32(0)
-    size = 0.0
-    for j in range(k):
-        size += products[row, b, j] ** 2
-    if size < 1e-12:
-        return 1.0, 0.0
-    direction, fitted = designs.terms[b, 0], np.float32(share / products[row, b, 0])
-    if k > 1:
-        direction, fitted = work[0], np.float32(share / np.sqrt(size))
-        for i in range(len(units)):
-            direction[i] = zero
-        for j in range(k):
-            part, term = np.float32(products[row, b, j] / np.sqrt(size)), designs.terms[b, j]
-            for i in range(len(units)):
-                direction[i] += part * term[i]
-    total, cubes, sums = zero, zero, work[1]
-    for layer in range(len(designs.layers) - 2, -1, -1):
-        first, last = designs.layers[layer], designs.layers[layer + 1]
-        values, weights = units[first:last], direction[first:last]
-        if layer:
-            for i in range(len(values)):
-                own = weights[i] * (values[i] - fitted * weights[i])
-                sums[i] += zero if values[i] == zero else own
-            continue
-        for i in range(len(values)):
-            own = weights[i] * (values[i] - fitted * weights[i])
-            own = sums[i] + (zero if values[i] == zero else own)
-            total += inflation[i] * own * own
-            cubes += inflation[i] * own * own * own
-    for i in range(designs.layers[2] - designs.layers[1] if len(designs.layers) > 2 else 0):
-        sums[i] = zero
-    ratio = total * share / size * scores.df[row] / max(1.0 - share, _LEAST_ROUNDED_SHARE)
-    return ratio, cubes / (total * np.sqrt(total) + 1e-30)
+    _, n_draws, n_terms = products.shape
+    flat_products = products[j].reshape(n_draws * n_terms)
+    if n_terms == 1:
+        for b in range(n_draws):
+            shares[b] = flat_products[b] * abs(flat_products[b])
+    else:
+        for b in range(n_draws):
+            shares[b] = dot(products[j, b], products[j, b])
+
+    if scores.missing_factor[j]:
+        # On the samples that the score has, a draw is shorter than 1. Its squared length is 1 - g_j sum_missing t^2.
+        fill(information, 1.0)
+        for i in range(scores.vectors.shape[1]):
+            if scores.vectors[j, i] == 0.0:
+                add_scaled(information, -scores.missing_factor[j], designs.leverage[i])
+        for b in range(n_draws):
+            shares[b] /= max(information[b], least_information)
 
 
 @kernel
-def variance_ratios(scores: Residuals, designs: Designs, products: Singles, shares: Floats) -> Floats:
-    """Return scores x draws of both results of :func:`_ratio`."""
-    out, work = np.empty((2, *shares.shape)), np.zeros((2, scores.units.shape[1]), np.float32)
-    for row in range(len(shares)):
-        for b in range(shares.shape[1]):
-            out[0, row, b], out[1, row, b] = _ratio(scores, row, designs, b, products, abs(shares[row, b]), work)
-    return out
+def explained_shares(scores: UnitScores, designs: Designs, products: Singles, least_information: float) -> Floats:
+    """Return scores x draws of R^2_jb, with the sign of a single term's effect (section 3)."""
+    n_scores, n_draws, _ = products.shape
+    shares = np.empty((n_scores, n_draws))
+    information = np.empty(n_draws)
+    for j in range(n_scores):
+        _fill_shares(scores, j, designs, products, least_information, shares[j], information)
+    return shares
 
 
 @inlined
-def _deviate(share: float, prior_ss: float, ratio: float, df: float) -> float:
-    """Return the root of the chi-squared that matches a moderated F, by Bartlett's formula; for one term, Wallace's."""
-    return np.sqrt(df * log(1.0 + share / (ratio * (max(1.0 - share, 0.0) + prior_ss + _LEAST_SHARE))))
+def _fill_best_direction(terms: Singles, products: Singles, length: float, direction: Singles) -> None:
+    """Write the unit combination of one draw's terms that fits a score best, given their products and its length."""
+    for i in range(len(direction)):
+        direction[i] = np.float32(0)
+    for k in range(len(terms)):
+        coefficient = np.float32(products[k] / length)
+        term = terms[k]
+        for i in range(len(direction)):
+            direction[i] += coefficient * term[i]
+
+
+@inlined
+def _error_part(t: np.float32, u: np.float32, slope: np.float32) -> np.float32:
+    """Return epsilon = t (u - t slope): one sample's part in the error of the slope, or 0 if it is missing."""
+    part = t * (u - slope * t)
+    return np.float32(0) if u == np.float32(0) else part
+
+
+@inlined
+def _error_moments(
+    u: Singles, t: Singles, slope: np.float32, hc2_factors: Singles, layers: Ints, later_parts: Singles
+) -> tuple[np.float32, np.float32]:
+    """Return sum lambda epsilon^2 and sum lambda epsilon^3, where a subject's epsilon is the sum of its samples'.
+
+    ``later_parts`` is room to work in. It has to be zero, and is left so.
+    """
+    n_layers = len(layers) - 1
+    for layer in range(n_layers - 1, 0, -1):
+        layer_u = u[layers[layer] : layers[layer + 1]]
+        layer_t = t[layers[layer] : layers[layer + 1]]
+        for i in range(len(layer_u)):
+            later_parts[i] += _error_part(layer_t[i], layer_u[i], slope)
+
+    # The first layer has every subject.
+    squares = np.float32(0)
+    cubes = np.float32(0)
+    for i in range(layers[1]):
+        error = later_parts[i] + _error_part(t[i], u[i], slope)
+        squares += hc2_factors[i] * error * error
+        cubes += hc2_factors[i] * error * error * error
+
+    if n_layers > 1:
+        for i in range(layers[2] - layers[1]):
+            later_parts[i] = np.float32(0)
+    return squares, cubes
+
+
+@inlined
+def _ratio_and_skewness(
+    scores: UnitScores, j: int, designs: Designs, b: int, products: Singles, share: float, work: Singles
+) -> tuple[float, float]:
+    """Return rho_jb and gamma_jb (section 4), given R^2_jb as ``share``. ``work`` is two rows of zeros to work in."""
+    n_terms = products.shape[2]
+    squared_product = 0.0  # c^2
+    for k in range(n_terms):
+        squared_product += products[j, b, k] ** 2
+    if squared_product < _LEAST_SQUARED_PRODUCT:
+        return 1.0, 0.0
+
+    # The slope of u along the draw is R^2 / c, which is c itself unless values are missing.
+    if n_terms == 1:
+        direction = designs.terms[b, 0]
+        slope = np.float32(share / products[j, b, 0])
+    else:
+        direction = work[0]
+        _fill_best_direction(designs.terms[b], products[j, b], np.sqrt(squared_product), direction)
+        slope = np.float32(share / np.sqrt(squared_product))
+    squares, cubes = _error_moments(
+        scores.vectors[j], direction, slope, designs.hc2_factors[b], designs.layers, work[1]
+    )
+
+    # rho is HC2's variance, (R^2 / c^2) sum lambda epsilon^2, over the pooled variance, (1 - R^2) / d_j.
+    robust_variance = squares * share / squared_product
+    ratio = robust_variance * scores.df[j] / max(1.0 - share, _LEAST_ROUNDED_UNEXPLAINED)
+    skewness = cubes / (squares * np.sqrt(squares) + _TINY)
+    return ratio, skewness
+
+
+@kernel
+def variance_ratios(scores: UnitScores, designs: Designs, products: Singles, shares: Floats) -> tuple[Floats, Floats]:
+    """Return scores x draws of rho_jb, and of gamma_jb (section 4)."""
+    ratios = np.empty(shares.shape)
+    skewness = np.empty(shares.shape)
+    work = np.zeros((2, scores.vectors.shape[1]), np.float32)
+    for j in range(shares.shape[0]):
+        for b in range(shares.shape[1]):
+            ratios[j, b], skewness[j, b] = _ratio_and_skewness(scores, j, designs, b, products, abs(shares[j, b]), work)
+    return ratios, skewness
+
+
+@inlined
+def _deviate(share: float, prior_share: float, ratio: float, df: float) -> float:
+    """Return z(F) of section 5: Wallace's normal deviate of a moderated t, and Bartlett's for several terms."""
+    unexplained = max(1.0 - share, 0.0) + prior_share + _LEAST_UNEXPLAINED
+    return np.sqrt(df * log(1.0 + share / (ratio * unexplained)))
 
 
 @kernel
 def deviates(
-    scores: Residuals, designs: Designs, products: Singles, exact: Floats, least: Floats, notable: float
+    scores: UnitScores,
+    designs: Designs,
+    products: Singles,
+    exact_shares: Floats,
+    relative_ratios: Floats,
+    own_ratio_weights: Floats,
+    notable: float,
+    least_information: float,
 ) -> Floats:
-    """Return scores x draws of the moderated t as a normal deviate, at a variance ratio of at ``least`` each score's.
+    """Return scores x draws of the test statistic of section 5, with the sign of a single term's effect.
 
-    Beyond ``notable``, a score whose own ratio is above the genome's is weakened by it, as one with an outlier is.
-    That ratio comes from the shares of the products, and so does the t, unless there are ``exact`` ones.
+    ``relative_ratios`` are each score's F_jb / G_b, and ``own_ratio_weights`` each draw's nu_b / (nu_b + 30). R^2 comes
+    from the products, unless ``exact_shares`` has rows. Even then rho does, so that it is the same as in any draw.
     """
-    out, work = np.empty(products.shape[:2]), np.zeros((2, scores.units.shape[1]), np.float32)
-    shares, left = np.empty(products.shape[1]), np.empty(products.shape[1])
-    for row in range(len(out)):
-        _explained(scores, row, designs, products, shares, left)
-        df, prior_ss = scores.df[row] + scores.prior_df[row] + 0.5 * products.shape[2] - 1.0, scores.prior_ss[row]
-        z, signed, floor = out[row], exact[row] if len(exact) else shares, least[row]
-        for b in range(len(z)):
-            z[b] = np.copysign(_deviate(abs(signed[b]), prior_ss, floor * designs.scale[b], df), signed[b])
-        for b in range(len(z)):
+    n_scores, n_draws, n_terms = products.shape
+    out = np.empty((n_scores, n_draws))
+    rounded_shares = np.empty(n_draws)
+    information = np.empty(n_draws)
+    work = np.zeros((2, scores.vectors.shape[1]), np.float32)
+    for j in range(n_scores):
+        _fill_shares(scores, j, designs, products, least_information, rounded_shares, information)
+        shares = exact_shares[j] if len(exact_shares) else rounded_shares
+        df = scores.df[j] + scores.prior_df[j] + 0.5 * n_terms - 1.0  # d_j + d_0 - 1/2 for one term
+        prior_share = scores.prior_share[j]
+        relative_ratio = relative_ratios[j]
+        z = out[j]
+
+        # z(F_jb). This loop has no branch, so it vectorises.
+        for b in range(n_draws):
+            ratio = relative_ratio * designs.genome_ratio[b]
+            z[b] = np.copysign(_deviate(abs(shares[b]), prior_share, ratio, df), shares[b])
+
+        # An outlier may be behind a notable z. It would also raise the score's own ratio, so that counts too.
+        for b in range(n_draws):
             if abs(z[b]) > notable:
-                share, scale = abs(shares[b]), designs.scale[b]
-                own = scale + designs.reliability[b] * (
-                    _ratio(scores, row, designs, b, products, share, work)[0] - scale
-                )
-                if own > floor * scale:
-                    z[b] = np.copysign(max(_deviate(abs(signed[b]), prior_ss, own, df), notable), z[b])
+                genome_ratio = designs.genome_ratio[b]
+                own_ratio, _ = _ratio_and_skewness(scores, j, designs, b, products, abs(rounded_shares[b]), work)
+                shrunken_ratio = genome_ratio + own_ratio_weights[b] * (own_ratio - genome_ratio)  # F'
+                if shrunken_ratio > relative_ratio * genome_ratio:
+                    # It stays notable, so that it cannot fall below statistics that were not checked.
+                    weakened = max(_deviate(abs(shares[b]), prior_share, shrunken_ratio, df), notable)
+                    z[b] = np.copysign(weakened, z[b])
     return out
-
-
-@kernel
-def tally(
-    values: Floats, runs: Ints, linked: Bools, reach: int, least: float, edges: Floats, best: Floats, counts: Ints
-) -> None:
-    """Add rows of null statistics, whose columns belong to ``runs``, to each run's maximum and to the pooled counts.
-
-    Those below ``least`` are left out. Of rows that are ``linked`` to the one before, only those are counted that
-    are the largest within ``reach`` rows.
-    """
-    low, per_unit, n_bins, width = edges[0], 1.0 / (edges[1] - edges[0]), len(counts), values.shape[1]
-    # What is left out goes to spare bins. That is quicker than a branch which cannot be predicted.
-    bins, found = np.empty(width, np.int64), np.zeros(n_bins + _SPARE_BINS, np.int64)
-    most, bar = np.empty(width), np.empty(width)
-    fill(most, -np.inf)
-    for row in range(values.shape[0]):
-        own, first, last = values[row], row, row
-        while linked[first] and row - first < reach:
-            first -= 1
-        while linked[last + 1] and last - row < reach:
-            last += 1
-        fill(bar, least)
-        for other in range(first, last + 1):
-            for b in range(width):
-                value = values[other, b] - _ROUNDING
-                bar[b] = bar[b] if value <= bar[b] else value
-        for b in range(width):
-            value, place = own[b], np.int32(min(max((own[b] - low) * per_unit, 0.0), n_bins - 1.0))
-            most[b] = value if (value >= bar[b]) & (value > most[b]) else most[b]
-            bins[b] = place if value >= bar[b] else n_bins + (b & (_SPARE_BINS - 1))
-        for b in range(width):
-            found[np.uint64(bins[b])] += 1
-    for b in range(width):
-        best[runs[b]] = max(best[runs[b]], most[b])
-    for i in range(n_bins):
-        counts[i] += found[i]
