@@ -1,4 +1,4 @@
-"""P-values and intervals of tests that stand alone, with no permuted genome to be compared with."""
+"""P-values of tests that have no permuted genome to be compared with, and intervals that agree with any p-value."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,14 +12,11 @@ from dmrkit._kernels.basis import Model
 from dmrkit._kernels.exact_tails import add_permutation_tails
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.linear import LinearFit
-
-# A robust variance this many standard errors above the pooled one is evidence that the variances are unequal.
-_UNEQUAL = 3.0
-_NEAR_ZERO, _MOST_GAINED = 0.25, 0.5
+from dmrkit._tuning import engine as tuning
 
 
 class Evidence(NamedTuple):
-    """What some scores say."""
+    """The p-values and intervals of some scores."""
 
     log_p: Floats
     margin: Floats
@@ -41,48 +38,64 @@ class Analytic:
         return fit
 
     def test(self, fit: LinearFit, prior: Prior | None = None) -> Evidence:
-        """Return the pooled test or, if calibrated, the weaker of that and one that allows unequal variances.
-
-        That second test is the permutation tail where the fit has one, and else the robust t. A permutation
-        mixes the groups' variances, so where they are plainly unequal, the robust t has to agree with it.
-        """
-        prior, k = prior or Prior.flat(len(fit.df)), self.model.n_tested
+        """Return the pooled test or, if calibrated, the weaker of that and one that allows unequal variances."""
+        if prior is None:
+            prior = Prior.flat(len(fit.df))
+        n_tested = self.model.n_tested
         with np.errstate(divide="ignore", invalid="ignore"):
-            variance, df = prior.shrink(fit.ss_residual / fit.df, fit.df), fit.df + prior.df
-            log_p = tails.log_f_tail(fit.ss_tested / k / variance, k, df)
-            margin = tails.t_critical(df) * np.sqrt(variance)
-            if self.calibrated:
-                # The prior knows a probe's overall variance, and nothing of how it differs between the groups.
-                ratio = np.where(fit.ss_residual > 0, fit.robust_variance * fit.df / fit.ss_residual, 1.0)
-                spread = np.maximum(1 / fit.robust_df - 1 / fit.df, 0)
-                variance, df = variance * ratio, 1 / (spread + 1 / df)
-                guarded = tails.log_f_tail(fit.ss_tested / variance, 1, df)
-                needed = ratio - 1 > _UNEQUAL * np.sqrt(2 * spread)
-                guarded = np.where(needed | np.isnan(fit.log_permutation), guarded, -np.inf)
-                guarded = np.fmax(guarded, fit.log_permutation)
-                if k > 1:
-                    # The direction was chosen to fit best, which a chi-squared on k degrees of freedom pays for.
-                    guarded = tails.log_chi2_tail(tails.normal_deviate(guarded) ** 2, k)
-                log_p = np.maximum(log_p, guarded)
-                margin = np.maximum(margin, tails.t_critical(np.round(df, 2)) * np.sqrt(variance))
-        return Evidence(log_p, margin * fit.unit_error)
+            # The moderated F (Smyth 2004). With a flat prior it is the ordinary one.
+            variance = prior.shrink(fit.ss_residual / fit.df, fit.df)
+            df = fit.df + prior.df
+            log_p = tails.log_f_tail(fit.ss_tested / n_tested / variance, n_tested, df)
+            margin = tails.t_critical(df) * np.sqrt(variance) * fit.unit_error
+            if not self.calibrated:
+                return Evidence(log_p, margin)
+            robust = self._robust_test(fit, variance, df)
+            return Evidence(np.maximum(log_p, robust.log_p), np.maximum(margin, robust.margin))
+
+    def _robust_test(self, fit: LinearFit, pooled_variance: Floats, pooled_df: Floats) -> Evidence:
+        """Return the permutation tail where the fit has one, and else the t with a robust variance (HC2)."""
+        # The prior knows a score's overall variance, and nothing of how it differs between the groups. So the
+        # moderated variance is multiplied by the score's own ratio of the robust to the pooled one.
+        ratio = np.where(fit.ss_residual > 0, fit.robust_variance * fit.df / fit.ss_residual, 1.0)
+        variance = pooled_variance * ratio
+
+        # A variance on d degrees of freedom has a relative variance of 2 / d, and those of a product's factors add.
+        ratio_inverse_df = np.maximum(1 / fit.robust_df - 1 / fit.df, 0)
+        df = 1 / (ratio_inverse_df + 1 / pooled_df)
+        robust_log_p = tails.log_f_tail(fit.ss_tested / variance, 1, df)
+
+        # A permutation mixes the groups' variances, so where they are plainly unequal, the robust t has to agree.
+        ratio_error = np.sqrt(2 * ratio_inverse_df)
+        plainly_unequal = ratio - 1 > tuning.UNEQUAL_VARIANCE_ERRORS * ratio_error
+        needs_robust_t = plainly_unequal | np.isnan(fit.log_permutation)
+        log_p = np.fmax(np.where(needs_robust_t, robust_log_p, -np.inf), fit.log_permutation)
+
+        if self.model.n_tested > 1:
+            # Those tests are along the combination that fits best. A chi-squared on all terms pays for that choice.
+            log_p = tails.log_chi2_tail(tails.normal_deviate(log_p) ** 2, self.model.n_tested)
+        return Evidence(log_p, tails.rounded_t_critical(df) * np.sqrt(variance) * fit.unit_error)
 
 
 def agreeing_errors(estimate: Floats, error: Floats, log_p: Floats) -> Floats:
-    """Scale standard errors so that each estimate over its own is the normal deviate of a calibrated p-value.
-
-    Where both are near zero their ratio is chance, and an error keeps its size.
-    """
-    squares = (estimate / error) ** 2 + _NEAR_ZERO, tails.normal_deviate(log_p) ** 2 + _NEAR_ZERO
-    return np.asarray(error * np.sqrt(squares[0] / squares[1]).clip(_MOST_GAINED))
+    """Scale standard errors so that each estimate over its own is about the normal deviate of a calibrated p-value."""
+    # The scale is z by the error over z by the p-value. Near zero that ratio is chance, so it is drawn towards 1.
+    chi2_by_error = (estimate / error) ** 2 + tuning.NEAR_ZERO_CHI2
+    chi2_by_p_value = tails.normal_deviate(log_p) ** 2 + tuning.NEAR_ZERO_CHI2
+    scale = np.sqrt(chi2_by_error / chi2_by_p_value).clip(tuning.LEAST_ERROR_SCALE)
+    return np.asarray(error * scale)
 
 
 def agreeing_margins(log_p: Floats, estimate: Floats, margin: Floats) -> Floats:
-    """Return half the widths of intervals, each of which excludes zero just when p is below 0.05."""
+    """Return half the widths of intervals that exclude zero just when p is below 0.05 (docs/formulas.md, section 7)."""
     tested = ~np.isnan(log_p)
-    size = np.abs(estimate)
     margin = np.where(tested, margin, np.nan)
-    at_odds = tested & ((margin < size) != (log_p < np.log(tails.ALPHA)))
+    size = np.abs(estimate)
+    excludes_zero = margin < size
+    significant = log_p < np.log(tails.ALPHA)
+
+    # Where the two disagree, the interval is the normal one that has this p-value: 1.96 |estimate| / Q^-1(p).
+    at_odds = tested & (excludes_zero != significant)
     with np.errstate(divide="ignore", invalid="ignore"):
         margin[at_odds] = size[at_odds] * tails.Z_CRITICAL / tails.normal_deviate(log_p[at_odds])
     return margin

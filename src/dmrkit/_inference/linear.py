@@ -13,12 +13,17 @@ from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit, fit_scores
 
+# A residual sum of squares below this share of the explained one is rounding.
+_PERFECT_FIT = 1e-20
+
 
 class Prior(NamedTuple):
-    """A scaled inverse chi-squared prior on each score's residual variance."""
+    """A scaled inverse chi-squared prior on each score's residual variance (docs/formulas.md, section 2)."""
 
     df: Floats
+    """d_0."""
     variance: Floats
+    """s_0^2."""
 
     @classmethod
     def flat(cls, n_scores: int) -> Self:
@@ -30,24 +35,33 @@ class Prior(NamedTuple):
         return type(self)(self.df[scores], self.variance[scores])
 
     def shrink(self, variance: Floats, df: Floats) -> Floats:
-        """Return the posterior variance."""
+        """Return the moderated variance, (d s^2 + d_0 s_0^2) / (d + d_0)."""
         return (df * variance + self.df * self.variance) / (df + self.df)
 
 
 def least_squares(model: Model, scores: Floats, betas: Floats | None = None, *, robust: bool = False) -> LinearFit:
-    """Fit the model to each row of ``scores`` on its observed samples."""
-    fit = LinearFit.empty(len(scores), model.n_tested)
-    fit_scores(model, scores, scores[:0] if betas is None else betas, robust, fit, scores[:0])
-    return fit
+    """Fit the model to each row of ``scores`` on its observed samples, with HC2's variance too if ``robust``."""
+    return _fit(model, scores, betas, None, robust=robust)
 
 
 def fit_with_residuals(
     model: Model, scores: Floats, betas: Floats | None = None, *, robust: bool = True
 ) -> tuple[LinearFit, Floats]:
     """Return :func:`least_squares`, and the residuals on the covariates: zero where missing, or if there is no test."""
-    fit, residuals = LinearFit.empty(len(scores), model.n_tested), np.zeros(scores.shape)
-    fit_scores(model, scores, scores[:0] if betas is None else betas, robust, fit, residuals)
-    return fit, residuals
+    residuals = np.zeros(scores.shape)
+    return _fit(model, scores, betas, residuals, robust=robust), residuals
+
+
+def _fit(model: Model, scores: Floats, betas: Floats | None, residuals: Floats | None, *, robust: bool) -> LinearFit:
+    """Call the kernel, which takes an array without rows for one that is not wanted."""
+    no_rows = scores[:0]
+    if betas is None:
+        betas = no_rows
+    if residuals is None:
+        residuals = no_rows
+    fit = LinearFit.empty(len(scores), model.n_tested)
+    fit_scores(model, scores, betas, robust, fit, residuals)
+    return fit
 
 
 def with_finite_t(fit: LinearFit, sds: Floats | None) -> LinearFit:
@@ -59,7 +73,8 @@ def with_finite_t(fit: LinearFit, sds: Floats | None) -> LinearFit:
     if sds is not None:
         variance = (fit.ss_residual + sds**2) / (fit.df + 1)
         return fit._replace(ss_residual=variance * fit.df)
-    fit.status[(fit.status == status.OK) & (fit.ss_residual <= 1e-20 * fit.ss_tested)] = status.PERFECT_FIT
+    perfect = (fit.status == status.OK) & (fit.ss_residual <= _PERFECT_FIT * fit.ss_tested)
+    fit.status[perfect] = status.PERFECT_FIT
     return fit
 
 
@@ -71,10 +86,14 @@ def in_units_of(fit: LinearFit, sds: Floats) -> LinearFit:
 
 def fitted_slopes(model: Model, scores: Floats) -> Floats:
     """Return the estimates of :func:`least_squares` alone, by one product where no value is missing."""
+    # The estimates are R^-1 Q' sqrt(w) y, with the QR factors of the tested terms given the covariates.
     basis = complete_basis(model)
-    slopes = scores @ np.linalg.solve(basis.r, basis.q[-model.n_tested :] * model.root_weights).T
-    gappy = np.isnan(slopes[:, 0]) | (0 < model.correlation < 1)
-    slopes[gappy] = least_squares(model, scores[gappy]).estimate
+    coefficient_weights = np.linalg.solve(basis.r, basis.q[-model.n_tested :] * model.root_weights)
+    slopes = scores @ coefficient_weights.T
+
+    # That does not allow for missing values, nor for a correlation within subjects.
+    needs_fit = np.isnan(slopes[:, 0]) | (0 < model.correlation < 1)
+    slopes[needs_fit] = least_squares(model, scores[needs_fit]).estimate
     return slopes
 
 
@@ -84,8 +103,13 @@ def standard_error(fit: LinearFit) -> Floats:
 
 
 def statistic(fit: LinearFit, prior: Prior | None = None) -> Floats:
-    """Return t for one tested term and F for several, with the pooled variance."""
-    k = fit.estimate.shape[1]
+    """Return t for one tested term and F for several, with the pooled variance, moderated if there is a ``prior``."""
+    if prior is None:
+        prior = Prior.flat(len(fit.df))
+    n_tested = fit.estimate.shape[1]
     with np.errstate(divide="ignore", invalid="ignore"):
-        f = fit.ss_tested / k / (prior or Prior.flat(len(fit.df))).shrink(fit.ss_residual / fit.df, fit.df)
-    return np.copysign(np.sqrt(f), fit.estimate[:, 0]) if k == 1 else f
+        variance = prior.shrink(fit.ss_residual / fit.df, fit.df)
+        f = fit.ss_tested / n_tested / variance
+    if n_tested > 1:
+        return f
+    return np.copysign(np.sqrt(f), fit.estimate[:, 0])

@@ -9,27 +9,27 @@ from dmrkit._inference import tails
 from dmrkit._inference.analytic import agreeing_errors
 from dmrkit._kernels import pooling
 from dmrkit._kernels.jit import Floats
+from dmrkit._tuning import engine as tuning
 
 type Between = Literal["REML", "DL"]
 """How the variance between cohorts is estimated."""
 
 _METHODS = {None: pooling.FIXED, "DL": pooling.DL, "REML": pooling.REML}
-# limma's prior is seldom worth more degrees of freedom than this on methylation.
-_MOST_PRIOR_DF = 10
-_UNREMARKABLE_Z, _LARGEST_MEAN_SQUARE, _FEWEST_PROBES = 2.0, 9.0, 20
-# A slope whose square is no more than this many of its sampling variances may be chance.
-_CHANCE = 3.0
 
 
 class Pooled(NamedTuple):
-    """One row per probe or region."""
+    """The cohorts' estimates, combined with inverse-variance weights. One entry per probe or region."""
 
     estimate: Floats
     error: Floats
     tau2: Floats
+    """The variance of the true effects between the cohorts; 0 with fixed effects."""
     q: Floats
+    """Cochran's Q."""
     df: Floats
+    """Its degrees of freedom: the cohorts that have an estimate, less one."""
     i2: Floats
+    """The share of the estimates' variance that is not sampling error."""
 
     @classmethod
     def of(
@@ -43,21 +43,28 @@ class Pooled(NamedTuple):
     ) -> Self:
         """Combine rows x cohorts, by fixed effects unless the variance ``between`` them is to be estimated.
 
+        The cohort at position ``without`` is left out, unless that is -1.
+
         A small cohort's error is itself an estimate. Where it is too small by chance, the cohort has both an extreme z
         and a large weight, so the combined z is not normal. Weighted by ``null_errors`` it is, and the combined error
         is then scaled to give that z. Where cohorts are combined, its variance is multiplied by ``inflation``.
         """
-        estimates, errors = (np.require(part, float, ["C", "W"]) for part in (estimates, errors))
+        estimates = np.require(estimates, float, ["C", "W"])
+        errors = np.require(errors, float, ["C", "W"])
         pooled = cls(*pooling.pool(estimates, errors, _METHODS[between], without))
         if null_errors is None:
             return pooled
-        fixed = pooled if between is None else cls.of(estimates, errors, None, without)
-        # Stouffer's z: sum(z / null error) / sqrt(sum(1 / null error^2)).
-        z = cls.of(estimates / errors * null_errors, null_errors, None, without).z
-        z_in_direction = (z * np.sign(fixed.estimate)).clip(0)
-        error = agreeing_errors(fixed.estimate, fixed.error, tails.log_chi2_tail(z_in_direction**2, 1))
-        error *= np.sqrt(np.where(pooled.df > 0, inflation, 1))
-        return pooled._replace(error=pooled.error * error / fixed.error)
+        fixed = pooled if between is None else cls.of(estimates, errors, without=without)
+
+        # Stouffer's z = sum(z / null error) / sqrt(sum(1 / null error^2)), which is a pooling of z x null error.
+        stouffer_z = cls.of(estimates / errors * null_errors, null_errors, without=without).z
+        # It is no evidence for an estimate of the other sign.
+        supporting_z = (stouffer_z * np.sign(fixed.estimate)).clip(0)
+
+        # The fixed-effects error that gives this z. That of random effects grows by the same factor.
+        fixed_error = agreeing_errors(fixed.estimate, fixed.error, tails.log_chi2_tail(supporting_z**2, 1))
+        fixed_error *= np.sqrt(np.where(pooled.df > 0, inflation, 1))
+        return pooled._replace(error=pooled.error * fixed_error / fixed.error)
 
     @property
     def z(self) -> Floats:
@@ -66,14 +73,14 @@ class Pooled(NamedTuple):
 
     @property
     def log_p(self) -> Floats:
-        """Two-sided."""
+        """The log of the two-sided normal p-value of z."""
         return tails.log_chi2_tail(self.z**2, 1)
 
     @property
     def heterogeneity(self) -> dict[str, Floats]:
         """The columns that say how much the cohorts disagree."""
-        p = np.where(self.df > 0, special.chdtrc(self.df.clip(1), self.q), np.nan)
-        return {"q": self.q, "i2": self.i2, "pvalue_heterogeneity": p}
+        p_value = np.where(self.df > 0, special.chdtrc(self.df.clip(1), self.q), np.nan)
+        return {"q": self.q, "i2": self.i2, "pvalue_heterogeneity": p_value}
 
 
 def moderation_inflation(z: Floats, null_errors: Floats, df: float) -> Floats:
@@ -84,20 +91,29 @@ def moderation_inflation(z: Floats, null_errors: Floats, df: float) -> Floats:
     they share: under limma's model their variance falls in a straight line with the probe's precision. ``df`` are those
     of the smallest cohort.
     """
+    no_inflation = np.ones(len(z))
     pooled = Pooled.of(z * null_errors, null_errors)
-    fitted = (pooled.df > 0) & (np.abs(pooled.z) < _UNREMARKABLE_Z)
-    if fitted.sum() < _FEWEST_PROBES:
-        return np.ones(len(z))
+    used = (pooled.df > 0) & (np.abs(pooled.z) < tuning.UNREMARKABLE_Z)
+    if used.sum() < tuning.FEWEST_INFLATION_PROBES:
+        return no_inflation
+
+    # A probe's precision is the geometric mean of 1 / error^2 over its cohorts, each relative to its median probe.
     log_errors = np.log(null_errors)
     log_errors -= np.nanmedian(log_errors, axis=0)
-    precision = np.exp(-2 * np.nansum(log_errors, axis=1) / (pooled.df + 1).clip(1))
-    # A few nearly constant probes would otherwise decide the slope.
-    precision = precision.clip(max=np.quantile(precision[fitted], 0.95))
-    mean_square = (pooled.q[fitted] / pooled.df[fitted]).clip(max=_LARGEST_MEAN_SQUARE)
-    if not np.ptp(precision[fitted]) or not np.ptp(mean_square):
-        return np.ones(len(z))
-    line = stats.linregress(precision[fitted], mean_square / mean_square.mean())
+    n_cohorts = (pooled.df + 1).clip(1)
+    precision = np.exp(-2 * np.nansum(log_errors, axis=1) / n_cohorts)
+    precision = precision.clip(max=np.quantile(precision[used], tuning.PRECISION_CAP_QUANTILE))
+
+    # Q over its degrees of freedom estimates the variance of a probe's z.
+    mean_square = (pooled.q[used] / pooled.df[used]).clip(max=tuning.LARGEST_MEAN_SQUARE)
+    if not np.ptp(precision[used]) or not np.ptp(mean_square):
+        return no_inflation
+    line = stats.linregress(precision[used], mean_square / mean_square.mean())
     if line.slope >= 0:
-        return np.ones(len(z))
-    slope = line.slope * max(1 - _CHANCE * (line.stderr / line.slope) ** 2, 0)
-    return np.asarray(1 + slope * (precision - precision[fitted].mean())).clip(1, 1 + _MOST_PRIOR_DF / df)
+        return no_inflation
+
+    # The slope is shrunk by what chance explains of it.
+    slope = line.slope * max(1 - tuning.SLOPE_CHANCE_VARIANCES * (line.stderr / line.slope) ** 2, 0)
+    inflation = 1 + slope * (precision - precision[used].mean())
+    # Moderation can shrink a variance at most to d / (d + d_0) of itself.
+    return np.asarray(inflation).clip(1, 1 + tuning.MOST_PRIOR_DF / df)

@@ -9,8 +9,12 @@ from dmrkit._inference import tails
 from dmrkit._inference.analytic import agreeing_errors
 from dmrkit._kernels.jit import Floats, Ints
 
-_N_FITTED, _FEWEST_FITTED = 500, 3
+# The degrees of freedom are fitted to at most this many rows, which saves time, and need at least this many.
+_MOST_ROWS = 500
+_FEWEST_ROWS = 3
+# A z, or a misfit in z, that is below this is rounding.
 _NEGLIGIBLE = 1e-7
+_MOST_DF = 1e7
 
 
 class Bounds(NamedTuple):
@@ -65,21 +69,24 @@ def fit_df(t: Bounds, z: Bounds) -> float:
 
     They are infinite unless Student's distribution fits better than the normal one.
     """
-    rows = spread_rows(z.high + 0 * t.low, _N_FITTED)
-    if len(rows) < _FEWEST_FITTED:
+    rows = spread_rows(np.where(np.isfinite(t.low), z.high, np.nan), _MOST_ROWS)
+    if len(rows) < _FEWEST_ROWS:
         return np.inf
-    t, z = t.at(rows), z.at(rows)
+    t = t.at(rows)
+    z = z.at(rows)
 
     def misfit(inverse_df: float) -> float:
+        """Return the mean gap between the range of z that a t implies, and the range that its p-value allows."""
         implied = t.as_normal(1 / inverse_df if inverse_df else np.inf)
         gap = np.maximum(implied.low - z.high, z.low - implied.high)
         # Absolute gaps, each of limited size, let most rows decide: those with missing values have fewer df.
         return float(gap.clip(0, 1).mean())
 
-    if misfit(0) < _NEGLIGIBLE:
+    normal_misfit = misfit(0)
+    if normal_misfit < _NEGLIGIBLE:
         return np.inf
-    best = optimize.minimize_scalar(misfit, bounds=(1e-7, 1), method="bounded", options={"xatol": 1e-11})
-    return float(1 / best.x) if best.fun < misfit(0) - _NEGLIGIBLE else np.inf
+    best = optimize.minimize_scalar(misfit, bounds=(1 / _MOST_DF, 1), method="bounded", options={"xatol": 1e-11})
+    return float(1 / best.x) if best.fun < normal_misfit - _NEGLIGIBLE else np.inf
 
 
 def error_of(estimate: Floats, error: Floats, statistic: Floats) -> Floats:
@@ -98,10 +105,13 @@ def normal_errors(estimate: Floats, error: Floats, log_p: Floats) -> tuple[Float
     t = np.abs(estimate / error)
     deviate = tails.normal_deviate(log_p)
     df = fit_df(Bounds(t, t), Bounds(deviate, deviate))
+
+    # First the errors are widened for Student's distribution, by t / z.
     z = t_to_z(t, df)
     widened = error * np.divide(t, z, out=np.ones(len(t)), where=z > _NEGLIGIBLE)
-    # What Student's distribution does not explain, such as a likelihood ratio or permutations.
+    # Then they are scaled for what that does not explain, such as a likelihood ratio or permutations.
     agreeing = agreeing_errors(estimate, widened, log_p)
+
     # The null model's sum of squares is (df + t^2) error^2, on df + 1 degrees of freedom.
     null_error = error * np.sqrt(1 + (t**2 - 1) / (df + 1))
     return agreeing, null_error * agreeing / widened, df

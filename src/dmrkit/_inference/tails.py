@@ -14,6 +14,7 @@ type Correction = Literal["bonferroni", "fdr_bh"]
 
 ALPHA = 0.05
 Z_CRITICAL = float(-special.ndtri(ALPHA / 2))
+# Below this, a tail is taken from an expansion in logs.
 _UNDERFLOW = 1e-280
 
 
@@ -22,9 +23,12 @@ def log_f_tail(f: Floats, df_tested: float, df: Floats) -> Floats:
     p = special.fdtrc(df_tested, df, f)
     with np.errstate(divide="ignore"):
         log_p = np.log(p)
-        if (tiny := p < _UNDERFLOW).any():
-            # The first terms of the incomplete beta's continued fraction, which is all but exact this far out.
-            a, b = df[tiny] / 2, df_tested / 2
+        tiny = p < _UNDERFLOW
+        if tiny.any():
+            # The tail is the incomplete beta function I_x(a, b). This far out, the first terms of its continued
+            # fraction are all but exact.
+            a = df[tiny] / 2
+            b = df_tested / 2
             x = a / (a + b * f[tiny])
             fraction = 1 - (a + b) * x / (a + 1) / (1 + (b - 1) * x / ((a + 1) * (a + 2)))
             log_p[tiny] = a * np.log(x) + b * np.log1p(-x) - np.log(a * fraction) - special.betaln(a, b)
@@ -32,13 +36,16 @@ def log_f_tail(f: Floats, df_tested: float, df: Floats) -> Floats:
 
 
 def log_chi2_tail(chi2: Floats, df: float | Floats) -> Floats:
-    """Return log P(chi-squared > chi2)."""
+    """Return log P(chi-squared > chi2). At z^2 on one degree of freedom, that is log Q(z) of docs/formulas.md."""
     if np.all(df == 1):
         return np.log(2) + special.log_ndtr(-np.sqrt(chi2))
     p = special.chdtrc(df, chi2)
     log_p = np.log(np.maximum(p, _UNDERFLOW))
+
+    # The tail is the incomplete gamma function at a and x. Far out, it comes from the start of its continued fraction.
     tiny = p < _UNDERFLOW
-    a, x = np.broadcast_to(df, p.shape)[tiny] / 2, chi2[tiny] / 2
+    a = np.broadcast_to(df, p.shape)[tiny] / 2
+    x = chi2[tiny] / 2
     log_p[tiny] = a * np.log(x) - x - special.gammaln(a) - np.log(x + 1 - a + (a - 1) / (x + 3 - a))
     return log_p
 
@@ -50,6 +57,7 @@ def chi2_critical(level: float, df: int) -> float:
 
 def chi2_deviate(values: Floats, mean: Floats, df: Floats) -> Floats:
     """Return the z whose upper tail is about that of a scaled chi-squared, by Wilson and Hilferty's cube root."""
+    # (value / mean)^(1/3) is nearly normal, with this variance and a mean of 1 - variance.
     variance = 2 / (9 * df)
     z = cube_roots(np.ravel(values)).reshape(values.shape)
     z *= 1 / (np.cbrt(mean) * np.sqrt(variance))
@@ -75,15 +83,22 @@ def rounded_t_critical(df: Floats) -> Floats:
 
 def log_fdr(log_p: Floats, n_tests: float) -> Floats:
     """Return the logs of Benjamini and Hochberg's q-values; NaN stays NaN."""
-    order, log_q = np.argsort(log_p)[: np.count_nonzero(~np.isnan(log_p))], log_p.copy()
-    scaled = log_p[order] + np.log(n_tests / np.arange(1, len(order) + 1))
+    # NaN is sorted last.
+    order = np.argsort(log_p)[: np.count_nonzero(~np.isnan(log_p))]
+    ranks = np.arange(1, len(order) + 1)
+
+    # q is the least m p / rank among this p-value and all larger ones.
+    scaled = log_p[order] + np.log(n_tests / ranks)
+    log_q = log_p.copy()
     log_q[order] = np.minimum(np.minimum.accumulate(scaled[::-1])[::-1], 0.0)
     return log_q
 
 
 def adjust(log_p: Floats, correction: Correction, n_tests: int) -> Floats:
     """Return adjusted p-values for the best of ``n_tests`` tests; NaN stays NaN."""
-    return np.minimum(np.exp(log_p) * n_tests, 1.0) if correction == "bonferroni" else np.exp(log_fdr(log_p, n_tests))
+    if correction == "bonferroni":
+        return np.minimum(np.exp(log_p) * n_tests, 1.0)
+    return np.exp(log_fdr(log_p, n_tests))
 
 
 def corrected(log_p: Floats, correction: Correction, n_tests: int, familywise: Floats | None = None) -> PValues:
@@ -93,8 +108,9 @@ def corrected(log_p: Floats, correction: Correction, n_tests: int, familywise: F
 
 
 def inflation(log_p: Floats, df: int) -> float:
-    """Return lambda: the median chi-squared behind the p-values, over its expectation."""
+    """Return the genomic inflation factor: the median chi-squared behind the p-values, over the null's median."""
     tested = log_p[~np.isnan(log_p)]
     if not len(tested):
         return np.nan
-    return float(special.chdtri(df, np.exp(np.median(tested))) / special.chdtri(df, 0.5))
+    median_p = np.exp(np.median(tested))
+    return float(special.chdtri(df, median_p) / special.chdtri(df, 0.5))

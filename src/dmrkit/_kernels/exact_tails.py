@@ -1,4 +1,9 @@
-"""The permutation tails of fitted scores, by the saddlepoint. Only tests that stand alone need them compiled."""
+"""The permutation tails of fitted scores, by the saddlepoint. Only tests that stand alone need them compiled.
+
+Each score gets the smaller of two tails. That of the studentised statistic sum(x g) / sqrt(sum((x g)^2)) holds under
+unequal variances. But a large effect is part of that denominator, and caps the statistic. There the plain correlation
+sum(x g) serves.
+"""
 
 import numpy as np
 
@@ -7,55 +12,90 @@ from dmrkit._kernels.jit import Floats, add_scaled, dot, fill, kernel
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.saddlepoint import free_tail, within_tail
 
-# The saddlepoint is for scores whose pooled t tail is below about 0.01, and whose robust one is not plainly large.
-_POOLED_FROM, _ROBUST_FROM = 6.6, 2.0
+# These three were set by judgement. They are compiled in, since the callers are kernels too.
+# The saddlepoint is slow, so it is kept for scores whose pooled t^2 is above this, which is a p below about 0.01,
+_LEAST_POOLED_T2 = 6.6
+# and whose robust t^2 is above this. For the others, the robust t is used as it is.
+_LEAST_ROBUST_T2 = 2.0
+# The plain tail sees a t divided by this, so that a noisier group cannot pass for a shifted one.
+_PLAIN_DISCOUNT = 1.25
+
+# A statistic is lowered by its rounding error, so that the observed arrangement is within its own tail.
 _ROUNDED_DOWN = 1.0 - 1e-10
-# The plain permutation tail sees a t divided by this, so that a noisier group cannot pass for a shifted one.
-_DISCOUNT = 1.25
-
-
-@kernel
-def _permutation_tail(model: Model, basis: Basis, x: Floats, g: Floats, t: float) -> float:
-    """Return the log p-value of reduced residuals ``g`` along a unit ``x`` with ``x . g > 0``.
-
-    Fitting the covariates shrinks the observed residuals and no permuted ones, so their squares are scaled up again.
-    A large effect is part of those squares and caps the studentised statistic, so the plain tail of the weaker of the
-    pooled and the robust ``t`` serves there.
-    """
-    counts, squares, t = basis.counts, 0.0, t / _DISCOUNT
-    r = _ROUNDED_DOWN * t / np.sqrt(t * t + counts[N_SEEN] - counts[N_INTERCEPTS] - 1) if t * t > _POOLED_FROM else 0.0
-    if len(model.subjects):
-        for s in range(len(model.subjects) - 1):
-            part = slice(model.subjects[s], model.subjects[s + 1])
-            squares += dot(x[part], g[part]) ** 2
-        squares *= (counts[N_SEEN] - counts[N_INTERCEPTS]) / (counts[DF] + model.n_tested)
-        return within_tail(x, g, basis.seen, model.subjects, _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares), r)
-    for i in range(len(x)):
-        unexplained = 1.0
-        for j in range(len(basis.q) - model.n_tested):
-            unexplained -= basis.q[j, i] ** 2
-        squares += (x[i] * g[i]) ** 2 / max(unexplained, 1e-9)
-    squares *= 1.0 - 1.0 / counts[N_SEEN]
-    return free_tail(x, g, basis.seen, _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares), r)
+# Floors of divisors: of 1 - leverage, and of a variance over the explained sum of squares.
+_LEAST_FREEDOM = 1e-9
+_PERFECT_FIT = 1e-20
 
 
 @kernel
 def add_permutation_tails(model: Model, scores: Floats, fit: LinearFit) -> None:
     """Fill ``log_permutation`` of a robust fit of these scores, for those that are strong."""
-    basis, n = complete_basis(model), scores.shape[1]
-    tested, g, x = basis.q[len(basis.q) - model.n_tested :], np.empty(n), np.empty(n)
+    n_samples = scores.shape[1]
+    basis = complete_basis(model)
+    tested = basis.q[len(basis.q) - model.n_tested :]
+    residuals = np.empty(n_samples)
+    best_direction = np.empty(n_samples)
     for row in range(len(scores)):
-        ss_tested, pooled, robust = fit.ss_tested[row], fit.ss_residual[row] / fit.df[row], fit.robust_variance[row]
-        if not (ss_tested > _POOLED_FROM * pooled and ss_tested > _ROBUST_FROM * robust):
+        ss_tested = fit.ss_tested[row]
+        pooled_variance = fit.ss_residual[row] / fit.df[row]
+        robust_variance = fit.robust_variance[row]
+        strong = ss_tested > _LEAST_POOLED_T2 * pooled_variance and ss_tested > _LEAST_ROBUST_T2 * robust_variance
+        if not strong:
             continue
-        observe(model, basis, scores[row], g)
-        remove_nuisance(model, basis, g)
-        fill(x, 0.0)
-        for k in range(len(tested)):
-            add_scaled(x, dot(tested[k], g) / np.sqrt(ss_tested), tested[k])
-        direction = x if len(tested) > 1 else tested[0]
-        scale = np.copysign(1.0 / np.sqrt(dot(g, g)), dot(direction, g))
-        for i in range(n):
-            g[i] *= scale
-        t = np.sqrt(ss_tested / max(pooled, robust, 1e-20 * ss_tested))
-        fit.log_permutation[row] = _permutation_tail(model, basis, direction, g, t)
+
+        # g: the residuals given the covariates. This also fits the basis to the score's own samples.
+        observe(model, basis, scores[row], residuals)
+        remove_nuisance(model, basis, residuals)
+
+        # x: the tested term or, of several, the unit combination that fits best.
+        direction = tested[0]
+        if len(tested) > 1:
+            direction = best_direction
+            fill(direction, 0.0)
+            for k in range(len(tested)):
+                add_scaled(direction, dot(tested[k], residuals) / np.sqrt(ss_tested), tested[k])
+
+        # Scale g to length 1, and turn it so that x . g > 0.
+        scale = np.copysign(1.0 / np.sqrt(dot(residuals, residuals)), dot(direction, residuals))
+        for i in range(n_samples):
+            residuals[i] *= scale
+
+        weaker_t = np.sqrt(ss_tested / max(pooled_variance, robust_variance, _PERFECT_FIT * ss_tested))
+        fit.log_permutation[row] = _permutation_tail(model, basis, direction, residuals, weaker_t)
+
+
+@kernel
+def _permutation_tail(model: Model, basis: Basis, x: Floats, g: Floats, weaker_t: float) -> float:
+    """Return the log p-value of unit residuals ``g`` along a unit ``x``, given the weaker of the pooled and robust t.
+
+    Fitting the covariates shrinks the observed residuals and no permuted ones, so their squares are scaled up again.
+    """
+    n_seen = basis.counts[N_SEEN]
+    n_exchangeable = n_seen - basis.counts[N_INTERCEPTS]
+
+    # The correlation that has the discounted t. At 0, the plain tail is not tried.
+    t = weaker_t / _PLAIN_DISCOUNT
+    correlation = 0.0
+    if t * t > _LEAST_POOLED_T2:
+        correlation = _ROUNDED_DOWN * t / np.sqrt(t * t + n_exchangeable - 1)
+
+    squares = 0.0
+    if len(model.subjects):
+        # The units are subjects. Their squares are scaled by the degrees of freedom that the covariates took.
+        for s in range(len(model.subjects) - 1):
+            own = slice(model.subjects[s], model.subjects[s + 1])
+            squares += dot(x[own], g[own]) ** 2
+        squares *= n_exchangeable / (basis.counts[DF] + model.n_tested)
+        studentised = _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares)
+        return within_tail(x, g, basis.seen, model.subjects, studentised, correlation)
+
+    # The units are samples. Each square is scaled by the sample's leverage among the covariates.
+    for i in range(len(x)):
+        freedom = 1.0
+        for j in range(len(basis.q) - model.n_tested):
+            freedom -= basis.q[j, i] ** 2
+        squares += (x[i] * g[i]) ** 2 / max(freedom, _LEAST_FREEDOM)
+    # The intercept's leverage, 1 / n, shrinks the permuted residuals too.
+    squares *= 1.0 - 1.0 / n_seen
+    studentised = _ROUNDED_DOWN * dot(x, g) / np.sqrt(squares)
+    return free_tail(x, g, basis.seen, studentised, correlation)

@@ -1,69 +1,114 @@
-"""Inverse-variance meta-analysis of many rows, with fixed or random effects."""
+"""Inverse-variance meta-analysis of many rows, with fixed or random effects.
+
+Cohort c has an estimate y with the variance v, and the weight w = 1 / (v + tau^2). tau^2 is the variance of the true
+effects between the cohorts.
+"""
 
 import numpy as np
 
 from dmrkit._kernels.jit import Floats, in_place, kernel
 
 FIXED, DL, REML = range(3)
-_MOST_STEPS, _CONVERGED = 1000, 1e-10
+_MOST_STEPS = 1000
+_CONVERGED = 1e-10
+# A step that turns back by more than this share of the last one has overshot.
+_OVERSHOOT = 0.25
 
 
 @in_place
-def _pool(estimates: Floats, variances: Floats, tau2: float) -> tuple[float, float, float]:
-    """Return the weighted mean, the total weight, and the weighted sum of squares around that mean."""
-    total = score = q = 0.0
+def _weighted_mean(estimates: Floats, variances: Floats, tau2: float) -> tuple[float, float, float]:
+    """Return the weighted mean, the total weight, and sum w (y - mean)^2, which at tau^2 = 0 is Cochran's Q."""
+    total_weight = 0.0
+    weighted_sum = 0.0
     for c in range(len(estimates)):
         weight = 1.0 / (variances[c] + tau2)
-        total, score = total + weight, score + weight * estimates[c]
+        total_weight += weight
+        weighted_sum += weight * estimates[c]
+    mean = weighted_sum / total_weight
+    squares = 0.0
     for c in range(len(estimates)):
-        q += (estimates[c] - score / total) ** 2 / (variances[c] + tau2)
-    return score / total, total, q
+        squares += (estimates[c] - mean) ** 2 / (variances[c] + tau2)
+    return mean, total_weight, squares
 
 
 @in_place
 def _typical_variance(variances: Floats) -> float:
-    """Return that of Higgins and Thompson (doi 10.1002/sim.1186)."""
-    total = squares = 0.0
+    """Return the typical variance within a cohort, of Higgins and Thompson (doi 10.1002/sim.1186)."""
+    sum_w = 0.0
+    sum_w2 = 0.0
     for variance in variances:
-        total, squares = total + 1.0 / variance, squares + 1.0 / variance**2
-    return (len(variances) - 1) / (total - squares / total)
+        sum_w += 1.0 / variance
+        sum_w2 += 1.0 / variance**2
+    return (len(variances) - 1) / (sum_w - sum_w2 / sum_w)
+
+
+@in_place
+def _moment_tau2(estimates: Floats, variances: Floats) -> float:
+    """Return DerSimonian and Laird's tau^2, at which Q equals its expectation, df (1 + tau^2 / typical variance)."""
+    _, _, q = _weighted_mean(estimates, variances, 0.0)
+    df = len(estimates) - 1
+    return max(q / df - 1.0, 0.0) * _typical_variance(variances)
 
 
 @in_place
 def _restricted_likelihood(estimates: Floats, variances: Floats, tau2: float) -> float:
-    _, total, q = _pool(estimates, variances, tau2)
-    logs = np.log(total)
+    """Return the restricted log likelihood, -(sum log(v + tau^2) + log sum w + sum w (y - mean)^2) / 2."""
+    _, total_weight, squares = _weighted_mean(estimates, variances, tau2)
+    log_determinants = np.log(total_weight)
     for variance in variances:
-        logs += np.log(variance + tau2)
-    return -(logs + q) / 2
+        log_determinants += np.log(variance + tau2)
+    return -(log_determinants + squares) / 2
+
+
+@in_place
+def _scoring_step(estimates: Floats, variances: Floats, tau2: float) -> float:
+    """Return the restricted likelihood's score for tau^2 over its Fisher information. Both lack a factor of a half."""
+    mean, sum_w, _ = _weighted_mean(estimates, variances, tau2)
+    sum_w2 = 0.0
+    sum_w3 = 0.0
+    weighted_squares = 0.0
+    for c in range(len(estimates)):
+        weight = 1.0 / (variances[c] + tau2)
+        sum_w2 += weight**2
+        sum_w3 += weight**3
+        weighted_squares += (weight * (estimates[c] - mean)) ** 2
+    score = weighted_squares - sum_w + sum_w2 / sum_w
+    information = sum_w2 - 2.0 * sum_w3 / sum_w + (sum_w2 / sum_w) ** 2
+    return score / information
+
+
+@in_place
+def _reml_tau2(estimates: Floats, variances: Floats) -> float:
+    """Return the tau^2 of restricted maximum likelihood, by Fisher scoring from the moment estimate."""
+    typical_variance = _typical_variance(variances)
+    tau2 = _moment_tau2(estimates, variances)
+    damping = 1.0
+    last_step = 0.0
+    for _ in range(_MOST_STEPS):
+        step = _scoring_step(estimates, variances, tau2)
+        # Scoring can jump back and forth over the maximum.
+        if step * last_step < -_OVERSHOOT * last_step**2:
+            damping *= 0.5
+        last_step = step
+        last_tau2 = tau2
+        tau2 = max(tau2 + damping * step, 0.0)
+        if abs(tau2 - last_tau2) < _CONVERGED * (typical_variance + last_tau2):
+            break
+
+    # The likelihood can have a second and higher maximum at zero.
+    if tau2 and _restricted_likelihood(estimates, variances, 0.0) > _restricted_likelihood(estimates, variances, tau2):
+        return 0.0
+    return tau2
 
 
 @in_place
 def _tau2(estimates: Floats, variances: Floats, method: int) -> float:
-    """Estimate the variance between cohorts by DerSimonian and Laird's moments, and from there by Fisher scoring."""
+    """Return the variance between the cohorts by one of the three methods."""
     if method == FIXED or len(estimates) < 2:
         return 0.0
-    typical, damping, before = _typical_variance(variances), 1.0, 0.0
-    tau2 = max(_pool(estimates, variances, 0.0)[2] / (len(estimates) - 1) - 1.0, 0.0) * typical
     if method == DL:
-        return tau2
-    for _ in range(_MOST_STEPS):
-        mean, total, _ = _pool(estimates, variances, tau2)
-        squares = cubes = spread = 0.0
-        for c in range(len(estimates)):
-            weight = 1.0 / (variances[c] + tau2)
-            squares, cubes = squares + weight**2, cubes + weight**3
-            spread += (weight * (estimates[c] - mean)) ** 2
-        step = (spread - total + squares / total) / (squares - 2.0 * cubes / total + (squares / total) ** 2)
-        # Scoring can jump back and forth over the maximum.
-        damping *= 0.5 if step * before < -0.25 * before**2 else 1.0
-        moved, before = max(tau2 + damping * step, 0.0), step
-        done, tau2 = abs(moved - tau2) < _CONVERGED * (typical + tau2), moved
-        if done:
-            break
-    if tau2 and _restricted_likelihood(estimates, variances, 0.0) > _restricted_likelihood(estimates, variances, tau2):
-        return 0.0
-    return tau2
+        return _moment_tau2(estimates, variances)
+    return _reml_tau2(estimates, variances)
 
 
 @kernel
@@ -72,22 +117,37 @@ def pool(estimates: Floats, errors: Floats, method: int, without: int) -> Floats
 
     Returns six rows: the estimate, its error, tau squared, Cochran's Q, its degrees of freedom, and I squared.
     """
-    out, own = np.full((6, len(estimates)), np.nan), np.empty((2, estimates.shape[1]))
-    for row in range(len(estimates)):
-        k = 0
-        for c in range(estimates.shape[1]):
+    n_rows, n_cohorts = estimates.shape
+    out = np.full((6, n_rows), np.nan)
+    gathered_estimates = np.empty(n_cohorts)
+    gathered_variances = np.empty(n_cohorts)
+    for row in range(n_rows):
+        n_present = 0
+        for c in range(n_cohorts):
             if c != without and errors[row, c] > 0.0 and not np.isnan(estimates[row, c]):
-                own[0, k], own[1, k] = estimates[row, c], errors[row, c] ** 2
-                k += 1
-        out[4, row] = k - 1
-        if not k:
+                gathered_estimates[n_present] = estimates[row, c]
+                gathered_variances[n_present] = errors[row, c] ** 2
+                n_present += 1
+        df = n_present - 1.0
+        out[4, row] = df
+        if not n_present:
             continue
-        values, variances = own[0, :k], own[1, :k]
-        tau2, q = _tau2(values, variances, method), _pool(values, variances, 0.0)[2]
-        mean, total, _ = _pool(values, variances, tau2)
-        out[0, row], out[1, row], out[2, row], out[3, row] = mean, total**-0.5, tau2, q
-        if k > 1:
-            out[5, row] = (
-                1.0 - (k - 1) / max(q, k - 1.0) if method == FIXED else tau2 / (tau2 + _typical_variance(variances))
-            )
+        values = gathered_estimates[:n_present]
+        variances = gathered_variances[:n_present]
+
+        tau2 = _tau2(values, variances, method)
+        mean, total_weight, _ = _weighted_mean(values, variances, tau2)
+        _, _, q = _weighted_mean(values, variances, 0.0)
+        if n_present == 1:
+            i2 = np.nan
+        elif method == FIXED:
+            i2 = 1.0 - df / max(q, df)
+        else:
+            i2 = tau2 / (tau2 + _typical_variance(variances))
+
+        out[0, row] = mean
+        out[1, row] = total_weight**-0.5
+        out[2, row] = tau2
+        out[3, row] = q
+        out[5, row] = i2
     return out
