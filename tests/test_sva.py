@@ -16,7 +16,7 @@ from test_storage import assert_equal, reopened
 import dmrkit as dk
 from dmrkit._cli import main, pipeline
 from dmrkit._core.container import Samples
-from dmrkit._methods.confounders import sva as _sva
+from dmrkit.pp._confounders import sva as _sva
 
 
 def correlations(left, right):
@@ -245,7 +245,7 @@ def test_order_threads_chunks_and_dropped_samples(inference, monkeypatch):
     design = {"variable": "x", "covariates": ["age"], "n_sv": 3, "inference": inference}
     expected = dk.pp.sva(study[study.obs["age"].notna()], **design, n_jobs=1, copy=True).obsm["sva"]
     shuffled = study[rng.permutation(40), rng.permutation(500)].copy()
-    monkeypatch.setattr(_sva, "CHUNK_PROBES", 37)
+    monkeypatch.setattr("dmrkit.pp._confounders.probes.CHUNK_PROBES", 37)
     dk.pp.sva(shuffled, **design, n_jobs=3)
     assert_allclose(shuffled.obsm["sva"].loc[study.obs_names], expected.reindex(study.obs_names), atol=1e-4)
     assert list(shuffled.uns["sva"]["params"]["samples_dropped"]) == ["s0003"]

@@ -1,15 +1,15 @@
 """What a command is to do with a study."""
 
 from argparse import Namespace
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from dmrkit._analysis import registry
 from dmrkit._inference.tails import Correction
-from dmrkit._methods import registry
-from dmrkit._methods.confounders.surrogates import Tied
 from dmrkit._utils.checks import check_between, check_choice, check_count
 from dmrkit.io._annotation.gene_sets import GeneSets, read_gene_sets
+from dmrkit.pp._confounders.surrogates import Tied
 
 _RATES: dict[str | None, Correction] = {"fwer": "bonferroni", "fdr": "fdr_bh"}
 
@@ -55,9 +55,8 @@ class Plan:
     @classmethod
     def of(cls, options: Namespace) -> Self:
         """Take the options that a command has."""
-        given: dict[str, Any] = {
-            name: value for name, value in vars(options).items() if name in cls.__dataclass_fields__
-        }
+        known = {each.name for each in fields(cls)}
+        given: dict[str, Any] = {name: value for name, value in vars(options).items() if name in known}
         return cls(given.pop("variable", None), **given)
 
     def __post_init__(self) -> None:
@@ -66,9 +65,10 @@ class Plan:
         check_between("--max-missing", self.max_missing or 0, 0, 1)
         check_between("--trim", self.trim or 0, 0, 1e9)
         check_count("--n-sv", self.n_sv or 0, 0)
+        known = registry.tools("method")
         for method in self.methods:
-            check_choice("--methods", method, registry.names())
-            if "region" in registry.get(method).settings() and not self.region:
+            check_choice("--methods", method, known)
+            if "region" in known[method].arguments and not self.region:
                 raise ValueError(f"{method} tests given regions. Name them with --region.")
         for step in self.normalize or []:
             check_choice("--normalize", step, ("type2", "functional", "quantile", "none"))
