@@ -1,6 +1,7 @@
 """The default test of single probes, written again in plain numpy from docs/formulas.md."""
 
-from itertools import combinations
+from itertools import permutations, product
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import dmrkit as dk
+from dmrkit._inference import resampling
+from dmrkit._tuning import engine as tuning
 
 
 def residuals(values, design):
@@ -28,9 +31,10 @@ def unit(rows):
     return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
 
 
-def sample_weights(y, design):
+def sample_weights(y, design, n_terms):
     n, k = design.shape
-    e, s = residuals(y, design), np.sum(~np.isnan(y), axis=0)
+    e = residuals(y, design)
+    s = np.sum(~np.isnan(y), axis=0)
     a = (1 - leverages(design)) * np.sqrt(s)
     a /= a.max()
     basis = np.linalg.qr(design * a[:, None])[0]
@@ -43,10 +47,10 @@ def sample_weights(y, design):
         b = basis.T @ response
         f = (basis[:, 1:] @ b[1:] / a).clip(-6, 6)
     variance = max(np.sum((response - basis @ b) ** 2) / (n - k), 0.01 + 2 / len(y))
-    for part in (b[1:-1], b[-1:]):
+    for part in (b[1:-n_terms], b[-n_terms:]):
         if len(part):
             part *= max(1 - variance * stats.chi2.isf(0.25, len(part)) / (part @ part), 0)
-    b[1:-1] *= max(1 - (k / (n - k)) ** 2, 0)
+    b[1:-n_terms] *= max(1 - (k / (n - k)) ** 2, 0)
     return np.exp(-(basis[:, 1:] @ b[1:] / a).clip(-6, 6))
 
 
@@ -57,96 +61,168 @@ def limma_prior(variance, df):
     return d0, np.exp(logs.mean() + special.digamma(d0 / 2) - np.log(d0 / 2))
 
 
+def orthonormal_given(terms, z):
+    """Return draws x terms x samples, freed of the covariates and made orthonormal."""
+    free = terms - terms @ np.linalg.pinv(z).T @ z.T
+    return np.linalg.qr(free.mT)[0].mT
+
+
 def all_draws(t0, z):
-    """Without covariates, the draws are all ways to place the smaller group."""
-    cases = t0 > 0
-    dealt = np.full((special.comb(len(t0), cases.sum(), exact=True), len(t0)), t0.min())
-    for row, chosen in zip(dealt, combinations(range(len(t0)), cases.sum()), strict=True):
-        row[list(chosen)] = t0.max()
-    return unit(residuals(dealt, z))
+    """Without covariates, the draws are all distinct orders of the groups."""
+    _, one_of_group, group = np.unique(t0.T.round(9), axis=0, return_index=True, return_inverse=True)
+    orders = np.array(sorted(set(permutations(group.ravel().tolist()))))
+    return orthonormal_given(t0.T[one_of_group][orders].mT, z)
+
+
+def all_sign_flips(t0, z):
+    """In pairs, the levels are zero, and each pair keeps or reverses its contrast."""
+    signs = np.array(list(product([1, -1], repeat=t0.shape[1] // 2))).repeat(2, axis=1)
+    return orthonormal_given(signs[:, None] * t0, z)
 
 
 def random_draws(t0, z):
-    variance = (z @ np.linalg.lstsq(z, t0**2)[0]).clip(0.1 / len(t0))
-    noise = residuals(np.random.default_rng(5).normal(0, np.sqrt(variance), (999, len(t0))), z)
-    return unit(residuals(np.sort(t0)[noise.argsort().argsort()], z))
+    (term,) = t0
+    variance = (z @ np.linalg.lstsq(z, term**2)[0]).clip(0.1 / len(term))
+    noise = residuals(np.random.default_rng(5).normal(0, np.sqrt(variance), (999, len(term))), z)
+    return orthonormal_given(np.sort(term)[noise.argsort().argsort()][:, None], z)
 
 
-def statistics(y, design, draw):
-    """Return probes x draws of z, the observed first, and the number of draws that repeat it."""
+def tail(z, n_terms=1):
+    """Return Q."""
+    return stats.chi2.sf(z**2, n_terms)
+
+
+def inverse_tail(p, n_terms=1):
+    return np.sqrt(stats.chi2.isf(p, n_terms))
+
+
+class Statistics(NamedTuple):
+    """What sections 1 to 5 give."""
+
+    z: np.ndarray
+    """Probes x draws, the observed first."""
+    r: int
+    n_terms: int
+    weighted_estimate: np.ndarray
+    weighted_margin: np.ndarray
+
+
+def coefficients(y, design):
+    """Return each probe's coefficient of the last column."""
+    return np.array([np.linalg.lstsq(design[~np.isnan(row)], row[~np.isnan(row)])[0][-1] for row in y])
+
+
+def statistics(y, design, draw, n_terms=1, subject=None, n_spreads=64):
+    # Section 1.
+    root = np.sqrt(sample_weights(y, design, n_terms))
+    if subject is None:
+        in_subject = np.eye(len(design))
+    else:
+        in_subject = np.eye(subject.max() + 1)[subject]
+        design = np.c_[in_subject, design[:, 1:]]
+    y = y * root
+    design = design * root[:, None]
     n, k = design.shape
-    root = np.sqrt(sample_weights(y, design))
-    y, design = y * root, design * root[:, None]
-    z, missing = design[:, :-1], np.isnan(y)
-    reduced, unexplained = residuals(y, z), np.sum(residuals(y, design) ** 2, axis=1)
-    total, u, d = np.sum(reduced**2, axis=1), unit(reduced), n - missing.sum(axis=1) - k
+
+    # Section 2.
+    z = design[:, :-n_terms]
+    missing = np.isnan(y)
+    reduced = residuals(y, z)
+    total = np.sum(reduced**2, axis=1)
+    u = unit(reduced)
+    unexplained = np.sum(residuals(y, design) ** 2, axis=1)
+    d = n - missing.sum(axis=1) - k
     d0, s0_squared = limma_prior(unexplained / d, d)
 
-    t0 = unit(residuals(design[:, -1:].T, z))[0]
+    # Section 3.
+    t0 = orthonormal_given(design[:, -n_terms:].T, z)
     others = draw(t0, z)
-    repeats = (others @ t0) ** 2 > 1 - 1e-9
-    t = np.vstack([t0, others[~repeats]])
-    c = u @ t.T
+    repeats = np.sum((others @ t0.T) ** 2, axis=(1, 2)) > n_terms - 1e-9
+    t = np.concatenate([t0[None], others[~repeats]])
+    t_squared = np.sum(t**2, axis=1)
+    products = np.einsum("ji,bki->jbk", u, t)
+    c = np.linalg.norm(products, axis=2)
     g = missing.sum(axis=1) / (missing @ (1 - leverages(z))).clip(1e-9)
-    r2 = c**2 / (1 - g[:, None] * (missing @ t.T**2)).clip(0.1)
+    r2 = c**2 / (1 - g[:, None] * (missing @ t_squared.T) / n_terms).clip(0.1)
 
-    errors = t * (u[:, None] - t * (r2 / c)[:, :, None]) * ~missing[:, None]
-    inflation = 1 / (1 - t**2).clip(0.05)
-    robust = np.sum(inflation * errors**2, axis=2)
+    # Section 4.
+    best = np.einsum("jbk,bki->jbi", unit(products), t)
+    errors = (best * (u[:, None] - best * (r2 / c)[:, :, None]) * ~missing[:, None]) @ in_subject
+    inflation = 1 / (1 - t_squared @ in_subject).clip(0.05)
+    robust = np.einsum("bi,jbi,jbi->jb", inflation, errors, errors)
     rho = r2 / c**2 * d[:, None] * robust / (1 - r2).clip(0.001)
-    gamma = np.sum(inflation * errors**3, axis=2) / robust**1.5
+    gamma = np.einsum("bi,jbi,jbi,jbi->jb", inflation, errors, errors, errors) / robust**1.5
     rho /= np.median(rho.mean(axis=0))
     genome = (len(y) * rho.mean(axis=0) + 20) / (len(y) + 20)
 
-    kappa = np.sum(t**4, axis=1) - 1 / (2 * n)
+    nu = n_terms / np.sum((t_squared @ in_subject) ** 2, axis=1)
+    kappa = 1 / nu - n_terms / (2 * in_subject.shape[1])
     above = (np.log(rho) - np.median(np.log(rho), axis=0)).clip(0)
-    spread = (2 * np.mean(above**2, axis=0) / (kappa / kappa[0]))[:65]
+    spread = (2 * np.mean(above**2, axis=0) / (kappa / kappa[0]))[: 1 + n_spreads]
     skewness = np.mean(gamma**2, axis=0) / (kappa / kappa[0])
     more_spread, more_skewness = (max(own[0] - np.quantile(own[1:], 0.8), 0) for own in (spread, skewness))
     chance = np.median(spread[1:])
     weight = more_spread / (more_spread + chance)
     log_allowance = 1.6 * weight * chance / (chance + 0.13) + 3.5 * more_skewness / np.sqrt(more_skewness + 0.01)
+    rarest = np.linalg.eigh(t0 * t_squared[0] @ t0.T)[1][:, -1] @ t0
+    delta = (np.sum(best[:, 0] ** 4, axis=1) / np.sum(rarest**4)).clip(max=1)
     ratio = np.tile(genome, (len(y), 1))
-    ratio[:, 0] *= np.exp(log_allowance) * (1 + weight * (rho[:, 0] / genome[0] - 1).clip(0))
+    ratio[:, 0] *= np.exp(delta * log_allowance) * (1 + weight * (rho[:, 0] / genome[0] - 1).clip(0))
 
+    # Section 5.
     r2[:, 0] = 1 - unexplained / total
 
     def deviate(ratio):
         left = (1 - r2).clip(0) + (d0 * s0_squared / total)[:, None]
-        return np.sqrt((d + d0 - 0.5)[:, None] * np.log1p(r2 / (ratio * left)))
+        return np.sqrt((d + d0 + n_terms / 2 - 1)[:, None] * np.log1p(r2 / (ratio * left)))
 
-    nu = 1 / np.sum(t**4, axis=1)
+    notable = inverse_tail(0.01, n_terms)
     own = genome + (rho - genome) * nu / (nu + 30)
-    weakened = (deviate(ratio) > 2.576) & (own > ratio)
-    return np.where(weakened, deviate(own).clip(2.576), deviate(ratio)), max(repeats.sum(), 1)
+    weakened = (deviate(ratio) > notable) & (own > ratio)
+    z_values = np.where(weakened, deviate(own).clip(notable), deviate(ratio))
+
+    # The weighted fit's part of section 7.
+    length = np.linalg.norm(residuals(np.where(missing, np.nan, design[:, -1]), z), axis=1)
+    margin = stats.t.ppf(0.975, d + d0) / length * np.sqrt(ratio[:, 0] * (unexplained + d0 * s0_squared) / (d + d0))
+    return Statistics(z_values, max(repeats.sum(), 1), n_terms, coefficients(y, design), margin)
 
 
-def error_rates(z, r, exhausted):
-    observed, permuted = z[:, 0], np.sort(z[:, 1:], axis=None)
-    m, n_perms, total = len(z), z.shape[1] - 1, len(permuted)
+def error_rates(found, exhausted):
+    """Return the p-values, the FDR and the family-wise rate of section 6."""
+    z, r, n_terms, *_ = found
+    observed = z[:, 0]
+    permuted = np.sort(z[:, 1:], axis=None)
+    m, n_perms = z[:, 1:].shape
+    total = m * n_perms
 
     def count(value):
         return total - np.searchsorted(permuted, value)
 
-    def tail(value):
-        return 2 * stats.norm.sf(value)
+    def q(value):
+        return tail(value, n_terms)
 
     few = max(10, 0.2 * n_perms)
     z1, z2 = (permuted[-int(np.ceil(min(reached, total / 10)))] for reached in (few, 10 * few))
-    theta = min(stats.norm.isf(count(z2) / total / 2) / (0.985 * z2), 1)
+    theta = min(inverse_tail(count(z2) / total, n_terms) / (0.985 * z2), 1)
     p, p1 = ((count(value) + r) / (total + r) for value in (observed, z1))
     strays = min(0.003 * n_perms, 10 / 3)
-    far = np.max(
-        [p1 * tail(theta * observed) / tail(theta * z1), tail(observed), (count(observed) - strays) / total], 0
-    )
+    far = np.max([p1 * q(theta * observed) / q(theta * z1), q(observed), (count(observed) - strays) / total], axis=0)
     p = np.where(observed > z1, far.clip(max=p1), p)
 
     fdr = (stats.false_discovery_control(p) * (1 + 3 * exhausted * r / n_perms)).clip(max=1)
     best = z[:, 1:].max(axis=0)
     n_reaching = np.sum(best >= observed[:, None], axis=1)
     fwer = (n_reaching + r) / (n_perms + r)
-    fall = np.minimum(tail(theta * observed) / tail(theta * best.max()), m * p / fwer).clip(exhausted, 1)
+    fall = np.minimum(q(theta * observed) / q(theta * best.max()), m * p / fwer).clip(exhausted, 1)
     return p, fdr, np.where((n_reaching == 0) & (observed > z1), fwer * fall, fwer)
+
+
+def half_widths(found, estimate, p):
+    """Return H of section 7."""
+    margin = np.abs(estimate - found.weighted_estimate) + found.weighted_margin
+    agrees = (margin < np.abs(estimate)) == (p < 0.05)
+    with np.errstate(divide="ignore"):
+        return np.where(agrees, margin, 1.96 * np.abs(estimate) / inverse_tail(p))
 
 
 def awkward_values(case, n_probes, rng):
@@ -160,16 +236,52 @@ def awkward_values(case, n_probes, rng):
     return values.clip(-9, 9)
 
 
+def assert_same_error_rates(table, expected):
+    # dmrkit counts in bins, and multiplies in single precision.
+    p, fdr, fwer = expected
+    assert_allclose(np.log(table["pvalue"]), np.log(p), rtol=0.01, atol=0.04)
+    assert_allclose(np.log(table["fdr"]), np.log(fdr), rtol=0.01, atol=0.04)
+    assert np.mean(np.isclose(table["fwer"], fwer)) > 0.98
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_ewas_agrees_where_every_permutation_is_used(seed):
     case = np.arange(8) < 3
     y = awkward_values(case, 900, np.random.default_rng(seed))
     dk.tl.ewas(study := from_m_values(y.T, case=case), "case")
-    expected = error_rates(*statistics(y, np.c_[np.ones(8), case - case.mean()], all_draws), exhausted=1)
-    # dmrkit counts in bins, and multiplies in single precision.
-    for column, values in zip(("pvalue", "fdr"), expected, strict=False):
-        assert_allclose(np.log(study.varm["ewas"][column]), np.log(values), rtol=0.01, atol=0.04)
-    assert np.mean(np.isclose(study.varm["ewas"]["fwer"], expected[2])) > 0.98
+    table = study.varm["ewas"]
+    design = np.c_[np.ones(8), case - case.mean()]
+    found = statistics(y, design, all_draws)
+    assert_same_error_rates(table, error_rates(found, exhausted=1))
+    estimate = coefficients(y, design)
+    margin = half_widths(found, estimate, table["pvalue"].to_numpy())
+    # dmrkit takes a variance ratio from rounded vectors, which shows where the residuals are small.
+    assert_allclose(table["ci_high"] - estimate, margin, rtol=0.02)
+    assert_allclose(estimate - table["ci_low"], margin, rtol=0.02)
+    assert np.median((table["ci_high"] - estimate) / margin) == pytest.approx(1, abs=0.002)
+
+
+def test_ewas_agrees_in_pairs():
+    rng = np.random.default_rng(0)
+    case = np.arange(12) % 2 == 1
+    pair = np.arange(12) // 2
+    y = awkward_values(case, 500, rng)
+    y = (np.nan_to_num(y) + rng.normal(0, 0.5, (len(y), 6))[:, pair]).clip(-9, 9)
+    dk.tl.ewas(study := from_m_values(y.T, case=case, pair=pair.astype(str)), "case", subject="pair")
+    found = statistics(y, np.c_[np.ones(12), case - case.mean()], all_sign_flips, subject=pair)
+    assert_same_error_rates(study.varm["ewas"], error_rates(found, exhausted=1))
+
+
+def test_ewas_agrees_in_a_joint_test(monkeypatch):
+    # The page leaves open which 64 permutations show the spread, so both sides take all 208.
+    monkeypatch.setattr(tuning, "SPREAD_PERMUTATIONS", 208)
+    monkeypatch.setattr(resampling, "_BATCH_VECTORS", 2 * 208)
+    level = np.array(list("aaabbcc"))
+    y = awkward_values(level == "c", 500, np.random.default_rng(2))
+    y = y[~np.isnan(y[:, level != "a"]).any(axis=1)]
+    dk.tl.ewas(study := from_m_values(y.T, level=level), "level")
+    found = statistics(y, np.c_[np.ones(7), level == "b", level == "c"], all_draws, n_terms=2, n_spreads=208)
+    assert_same_error_rates(study.varm["ewas"], error_rates(found, exhausted=1))
 
 
 def test_ewas_agrees_within_the_error_of_random_permutations():
@@ -179,6 +291,6 @@ def test_ewas_agrees_within_the_error_of_random_permutations():
     y = awkward_values(case, 400, rng) + 0.2 * age
     dk.tl.ewas(study := from_m_values(y.T, case=case, age=age), "case", covariates="age")
     design = np.c_[np.ones(30), age - age.mean(), case - case.mean()]
-    expected = error_rates(*statistics(y, design, random_draws), exhausted=0)
+    expected = error_rates(statistics(y, design, random_draws), exhausted=0)
     for column, values in zip(("pvalue", "fdr", "fwer"), expected, strict=True):
         assert_allclose(np.log(study.varm["ewas"][column]), np.log(values), rtol=0.06, atol=0.3)
