@@ -3,6 +3,9 @@
 A proportion's mean does not depend on its depth, as that of its logit does. So the models see the residuals of a
 logistic regression on the covariates, which are linear in the proportions. Each sample's deviation is scaled by its
 precision, so that all have the same variance.
+
+That precision is beta-binomial. From n reads, a proportion with the mean mu has the variance mu (1 - mu) / w, where
+w = n / (1 + (n - 1) phi), and phi is the dispersion that all sites share.
 """
 
 from typing import NamedTuple, Self
@@ -15,18 +18,20 @@ from dmrkit._kernels.counts import pearson_residuals
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.logistic import covariate_fits
 from dmrkit._kernels.runs import row_classes
+from dmrkit._tuning import counts as tuning
 
-_DISPERSIONS = 1e-3, 0.5
 # Files give proportions in whole percent at worst, which may have been cut off and not rounded.
 _ROUNDING = 0.0101
+# The relative error to which the dispersion is solved for.
+_DISPERSION_TOLERANCE = 0.01
 
 
 def are_proportions_of(betas: Floats, methylated: Floats, depth: Floats) -> Bools:
     """Say which values are missing, or are methylated / depth or the (methylated + 0.5) / (depth + 1) of 0.1.0."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        plain = np.abs(betas - methylated / depth)
-        shrunk = np.abs(betas - (methylated + 0.5) / (depth + 1))
-    return np.isnan(plain) | (np.minimum(plain, shrunk) <= _ROUNDING)
+        from_plain = np.abs(betas - methylated / depth)
+        from_shrunk = np.abs(betas - (methylated + 0.5) / (depth + 1))
+    return np.isnan(from_plain) | (np.minimum(from_plain, from_shrunk) <= _ROUNDING)
 
 
 def with_half_reads(proportions: Floats, n_reads: Floats) -> Floats:
@@ -34,21 +39,23 @@ def with_half_reads(proportions: Floats, n_reads: Floats) -> Floats:
 
     Proportions that are compared get the same ``n_reads``, so that their depths do not set them apart.
     """
-    return (proportions * n_reads + 0.5) / (n_reads + 1)
+    return (proportions * n_reads + tuning.PSEUDO_READS) / (n_reads + 2 * tuning.PSEUDO_READS)
 
 
 def is_saturated(columns: Floats, subjects: Ints) -> bool:
     """Say whether terms give each kind of sample a mean of its own. A logistic fit is then the same as a linear one."""
     if len(subjects):
         return len(columns) == 1
-    return bool(row_classes(columns).max() < np.count_nonzero(columns.any(axis=1)))
+    n_kinds = row_classes(columns).max() + 1
+    n_terms = np.count_nonzero(columns.any(axis=1))
+    return bool(n_kinds <= n_terms)
 
 
 class Reads(NamedTuple):
-    """Sites x samples."""
+    """The counts of some sites, as sites x samples."""
 
     proportions: Floats
-    """NaN where there are no reads."""
+    """The share of the reads that are methylated. NaN where there are no reads."""
     depth: Floats
 
     @classmethod
@@ -57,50 +64,68 @@ class Reads(NamedTuple):
         with np.errstate(invalid="ignore"):
             return cls(np.rint(betas * depth) / depth, depth)
 
-    def without_covariates(self, model: Model, dispersion: float) -> Floats:
-        """Return the proportions less their logistic fit to the nuisance terms."""
-        weights = np.where(np.isnan(self.proportions), 0.0, self.depth / (1 + (self.depth - 1) * dispersion))
-        n_reads = weights.sum(axis=1, keepdims=True).clip(1)
-        shrunk = with_half_reads(self.proportions, n_reads)
-        return (shrunk - covariate_fits(model, shrunk, weights)) * (n_reads + 1) / n_reads
+    def weights(self, dispersion: float) -> Floats:
+        """Return how many independent reads each proportion is worth: n / (1 + (n - 1) phi), or 0 if it is missing."""
+        return np.where(np.isnan(self.proportions), 0.0, self.depth / (1 + (self.depth - 1) * dispersion))
 
     def dispersion(self, model: Model) -> float:
-        """Return the one dispersion at which the residuals of the whole model have the variance that it predicts."""
+        """Return the dispersion at which Pearson's chi-squared of the whole model equals its degrees of freedom.
 
-        def surplus(dispersion: float) -> float:
-            residuals, sites = pearson_residuals(model._replace(n_tested=0), *self, dispersion, self.proportions)
-            return float(np.nansum(residuals**2) - sites[2].clip(0).sum())
+        Both are summed over the sites. The chi-squared falls as the dispersion grows.
+        """
+        whole_model = model._replace(n_tested=0)
 
-        low, high = _DISPERSIONS
-        return (
-            low if surplus(low) <= 0 else high if surplus(high) >= 0 else optimize.brentq(surplus, low, high, rtol=0.01)
-        )
+        def excess(dispersion: float) -> float:
+            fit = pearson_residuals(whole_model, self.proportions, self.proportions, self.weights(dispersion))
+            return float(np.nansum(fit.residuals**2) - fit.df.clip(0).sum())
+
+        if excess(tuning.MIN_DISPERSION) <= 0:
+            return tuning.MIN_DISPERSION
+        if excess(tuning.MAX_DISPERSION) >= 0:
+            return tuning.MAX_DISPERSION
+        return optimize.brentq(excess, tuning.MIN_DISPERSION, tuning.MAX_DISPERSION, rtol=_DISPERSION_TOLERANCE)
+
+
+def _logistic_residuals(model: Model, proportions: Floats, weights: Floats) -> Floats:
+    """Return the proportions less their logistic fit to the nuisance terms."""
+    n_reads = weights.sum(axis=1, keepdims=True).clip(1)
+    # Half a read keeps the fit finite where a covariate separates the methylated reads from the others.
+    shrunk = with_half_reads(proportions, n_reads)
+    residuals = shrunk - covariate_fits(model, shrunk, weights)
+    # It also shrank the differences between samples, which this undoes.
+    return residuals * (n_reads + 2 * tuning.PSEUDO_READS) / n_reads
 
 
 class Weighed(NamedTuple):
-    """Sites x samples on three scales, given the covariates."""
+    """The same residuals given the covariates on three scales, each as sites x samples."""
 
     scores: Floats
     """Pearson residuals."""
     betas: Floats
+    """The site's mean, plus the scores in SDs of a proportion of typical depth."""
     m_values: Floats
+    """The site's log2 odds, plus the scores times ``sds``."""
     sds: Floats
-    """Of each site's M-values, as the model predicts it."""
+    """The SD of each site's M-values, as the model predicts it."""
     beta_sds: Floats
-    """Likewise of its betas."""
+    """The SD of each site's betas, as the model predicts it."""
 
     @classmethod
     def of(cls, reads: Reads, model: Model, dispersion: float, *, logistic: bool = False) -> Self:
         """Weigh each sample by its depth. With ``logistic``, the covariates add as logits and not as proportions."""
-        centred = reads.without_covariates(model, dispersion) if logistic else reads.proportions
-        scores, (mean, root_weight, _) = pearson_residuals(model, *reads, dispersion, centred)
-        betas = mean[:, None] + (np.sqrt((mean * (1 - mean)).clip(0)) / root_weight)[:, None] * scores
+        weights = reads.weights(dispersion)
+        response = _logistic_residuals(model, reads.proportions, weights) if logistic else reads.proportions
+        scores, mean, root_weight, _ = pearson_residuals(model, response, reads.proportions, weights)
+        typical_sd = np.sqrt((mean * (1 - mean)).clip(0)) / root_weight
+        betas = mean[:, None] + typical_sd[:, None] * scores
 
         # Half a read of each kind keeps the logit finite. It also gives a site at which all reads agree the wide SD
         # that its M-value has, so that it counts for little in a region.
         n_reads = root_weight**2 * scores.shape[1]
         level = with_half_reads(mean, n_reads)
         beta_sds = np.sqrt(level * (1 - level)) / root_weight
+        # The delta method: M = log2(p / (1 - p)) has the slope 1 / (p (1 - p) log 2).
         sds = beta_sds / (level * (1 - level) * np.log(2))
-        m_values = (special.logit(level) / np.log(2))[:, None] + sds[:, None] * scores
+        m_level = special.logit(level) / np.log(2)
+        m_values = m_level[:, None] + sds[:, None] * scores
         return cls(scores, betas, m_values, sds, beta_sds)

@@ -18,7 +18,7 @@ from dmrkit._kernels.basis import (
     remove_nuisance,
     whiten,
 )
-from dmrkit._kernels.jit import Bools, Codes, Floats, add_scaled, dot, fill, in_place, kernel
+from dmrkit._kernels.jit import Bools, Codes, Floats, add_scaled, dot, fill, in_place, inlined, kernel
 
 
 class LinearFit(NamedTuple):
@@ -31,11 +31,15 @@ class LinearFit(NamedTuple):
     unit_error: Floats
     """The last tested term's standard error at a residual variance of 1."""
     ss_tested: Floats
+    """The sum of squares that the tested terms explain, given the nuisance terms."""
     ss_residual: Floats
+    """The residual sum of squares of the whole model."""
     df: Floats
+    """Its degrees of freedom."""
     robust_variance: Floats
     """The residual variance where the tested terms have their weight: HC2, or clustered by subject."""
     robust_df: Floats
+    """Its degrees of freedom, by Satterthwaite's approximation."""
     log_permutation: Floats
     """Log of the studentised permutation tail; NaN where the t tails are large enough to be right."""
     status: Codes
@@ -43,37 +47,68 @@ class LinearFit(NamedTuple):
     @classmethod
     def empty(cls, n_scores: int, n_tested: int) -> Self:
         """Return room for the kernels to fill."""
-        estimates, others = np.full((2, n_scores, n_tested), np.nan), np.full((7, n_scores), np.nan)
-        return cls._make([*estimates, *others, np.zeros(n_scores, np.int8)])
+        return cls(
+            estimate=np.full((n_scores, n_tested), np.nan),
+            beta_estimate=np.full((n_scores, n_tested), np.nan),
+            unit_error=np.full(n_scores, np.nan),
+            ss_tested=np.full(n_scores, np.nan),
+            ss_residual=np.full(n_scores, np.nan),
+            df=np.full(n_scores, np.nan),
+            robust_variance=np.full(n_scores, np.nan),
+            robust_df=np.full(n_scores, np.nan),
+            log_permutation=np.full(n_scores, np.nan),
+            status=np.zeros(n_scores, np.int8),
+        )
 
 
 @in_place
 def _back_substitute(r: Floats, coefficients: Floats) -> None:
-    for j in range(len(r) - 1, -1, -1):
-        for k in range(j + 1, len(r)):
-            coefficients[j] -= r[j, k] * coefficients[k]
-        coefficients[j] /= r[j, j]
+    """Turn coefficients of the orthonormal basis into those of the terms, by solving R b = Q y in place."""
+    for term in range(len(r) - 1, -1, -1):
+        for later in range(term + 1, len(r)):
+            coefficients[term] -= r[term, later] * coefficients[later]
+        coefficients[term] /= r[term, term]
 
 
 @in_place
 def _sandwich(model: Model, basis: Basis, x: Floats, residuals: Floats) -> tuple[float, float]:
-    """Return the robust variance of ``x . y`` for a unit ``x``, and its Satterthwaite degrees of freedom."""
-    variance = concentration = 0.0
+    """Return the robust variance of ``x . y`` for a unit ``x``, and its Satterthwaite degrees of freedom.
+
+    Both are sums over the independent units, which are the samples or the subjects. With h a unit's leverage, the
+    variance sums (x . residuals)^2 / (1 - h), and the inverse of the degrees of freedom sums (x . x)^2 / (1 - h).
+    """
     inflation = basis.inflation
+    variance = 0.0
+    inverse_df = 0.0
     if len(model.subjects):
-        for s in range(len(model.subjects) - 1):
-            score = share = 0.0
-            for i in range(model.subjects[s], model.subjects[s + 1]):
-                score += x[i] * residuals[i]
+        for subject in range(len(model.subjects) - 1):
+            first = model.subjects[subject]
+            error = 0.0
+            share = 0.0
+            for i in range(first, model.subjects[subject + 1]):
+                error += x[i] * residuals[i]
                 share += x[i] * x[i]
-            variance += score * score * inflation[model.subjects[s]]
-            concentration += share * share * inflation[model.subjects[s]]
+            variance += error * error * inflation[first]
+            inverse_df += share * share * inflation[first]
     else:
         for i in range(len(x)):
             share = x[i] * x[i]
             variance += share * residuals[i] * residuals[i] * inflation[i]
-            concentration += share * share * inflation[i]
-    return variance, max(1.0 / concentration, 1.0)
+            inverse_df += share * share * inflation[i]
+    return variance, max(1.0 / inverse_df, 1.0)
+
+
+@inlined
+def _test_status(model: Model, basis: Basis, robust: bool, is_constant: bool) -> int:
+    """Return why a score that has the samples of ``basis`` cannot be tested, or OK."""
+    if basis.counts[DF] < 1:
+        return status.TOO_FEW
+    if basis.counts[N_ESTIMABLE] < model.n_tested:
+        return status.NOT_ESTIMABLE
+    # A sample that is fitted exactly has no residual to show its variance.
+    if robust and basis.counts[N_EXACT]:
+        return status.TOO_FEW
+    return status.CONSTANT if is_constant else status.OK
 
 
 @kernel
@@ -83,58 +118,60 @@ def fit_scores(model: Model, scores: Floats, betas: Floats, robust: bool, out: L
     So may ``reduced``, which starts as zero and gets the residuals on the nuisance terms, where there is a test.
     """
     basis = complete_basis(model)
-    counts, n = basis.counts, scores.shape[1]
     tested = basis.q[len(basis.q) - model.n_tested :]
-    g, x, residuals, other = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    n_samples = scores.shape[1]
+    y = np.empty(n_samples)
+    fitted = np.empty(n_samples)
+    residuals = np.empty(n_samples)
+    whitened_betas = np.empty(n_samples)
     for row in range(len(scores)):
-        observe(model, basis, scores[row], g)
-        size = dot(g, g)
-        remove_nuisance(model, basis, g)
-        ss_reduced, ss_tested = dot(g, g), 0.0
-        estimate = out.estimate[row]
-        fill(x, 0.0)
-        for k in range(len(tested)):
-            estimate[k] = dot(tested[k], g)
-            add_scaled(x, estimate[k], tested[k])
-            ss_tested += estimate[k] * estimate[k]
-        for i in range(n):
-            residuals[i] = g[i] - x[i]
-        ss_residual = dot(residuals, residuals)
-        out.ss_residual[row], out.df[row] = ss_residual, counts[DF]
+        # The reduced model. From here on, y is its residuals.
+        observe(model, basis, scores[row], y)
+        ss_values = dot(y, y)
+        remove_nuisance(model, basis, y)
+        is_constant = dot(y, y) <= constant_below(ss_values)
 
-        if counts[DF] < 1:
-            out.status[row] = status.TOO_FEW
-        elif counts[N_ESTIMABLE] < model.n_tested:
-            out.status[row] = status.NOT_ESTIMABLE
-        elif robust and counts[N_EXACT]:
-            out.status[row] = status.TOO_FEW
-        elif ss_reduced <= constant_below(size):
-            out.status[row] = status.CONSTANT
+        # The whole model: project y on the tested terms.
+        estimate = out.estimate[row]
+        ss_tested = 0.0
+        fill(fitted, 0.0)
+        for term in range(len(tested)):
+            estimate[term] = dot(tested[term], y)
+            add_scaled(fitted, estimate[term], tested[term])
+            ss_tested += estimate[term] * estimate[term]
+        for i in range(n_samples):
+            residuals[i] = y[i] - fitted[i]
+        out.ss_residual[row] = dot(residuals, residuals)
+        out.df[row] = basis.counts[DF]
+
+        out.status[row] = _test_status(model, basis, robust, is_constant)
         if out.status[row] != status.OK:
             fill(estimate, np.nan)
             continue
-
-        if len(reduced):
-            add_scaled(reduced[row], 1.0, g)
-        out.ss_tested[row], out.unit_error[row] = ss_tested, 1.0 / basis.r[-1, -1]
         _back_substitute(basis.r, estimate)
-        if len(betas):
-            for i in range(n):
-                value = betas[row, i]
-                other[i] = value if basis.seen[i] else 0.0
-            whiten(model, basis.seen, other)
-            for k in range(len(tested)):
-                out.beta_estimate[row, k] = dot(tested[k], other)
-            _back_substitute(basis.r, out.beta_estimate[row])
-        if not robust:
-            continue
+        out.ss_tested[row] = ss_tested
+        out.unit_error[row] = 1.0 / basis.r[-1, -1]
+        if len(reduced):
+            add_scaled(reduced[row], 1.0, y)
 
-        direction = tested[0]
-        if len(tested) > 1 and ss_tested > 0.0:
-            direction, scale = x, 1.0 / np.sqrt(ss_tested)
-            for i in range(n):
-                x[i] *= scale
-        out.robust_variance[row], out.robust_df[row] = _sandwich(model, basis, direction, residuals)
+        if len(betas):
+            for i in range(n_samples):
+                beta = betas[row, i]
+                whitened_betas[i] = beta if basis.seen[i] else 0.0
+            whiten(model, basis.seen, whitened_betas)
+            for term in range(len(tested)):
+                out.beta_estimate[row, term] = dot(tested[term], whitened_betas)
+            _back_substitute(basis.r, out.beta_estimate[row])
+
+        if robust:
+            direction = tested[0]
+            if len(tested) > 1 and ss_tested > 0.0:
+                # The combination of several terms that fits best is their fitted values, at length 1.
+                scale = 1.0 / np.sqrt(ss_tested)
+                for i in range(n_samples):
+                    fitted[i] *= scale
+                direction = fitted
+            out.robust_variance[row], out.robust_df[row] = _sandwich(model, basis, direction, residuals)
 
 
 def testable(model: Model, scores: Floats) -> Bools:
@@ -144,7 +181,8 @@ def testable(model: Model, scores: Floats) -> Bools:
     fit = LinearFit.empty(len(scores), model.n_tested)
     # A group needs two samples with a value, unless the design gives it only one.
     robust = not complete_basis(model).counts[N_EXACT]
-    fit_scores(model, scores, scores[:0], robust, fit, scores[:0])
+    no_rows = scores[:0]
+    fit_scores(model, scores, no_rows, robust, fit, no_rows)
     return np.asarray(fit.status == status.OK)
 
 

@@ -3,8 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dmrkit._kernels.basis import N_SEEN, Model, complete_basis, constant_below, observe, remove_nuisance
-from dmrkit._kernels.jit import Floats, add_scaled, dot, kernel
+from dmrkit._kernels.basis import N_SEEN, Basis, Model, complete_basis, constant_below, observe, remove_nuisance
+from dmrkit._kernels.jit import Floats, add_scaled, dot, in_place, kernel
+
+
+@in_place
+def _fill_residuals(model: Model, basis: Basis, values: Floats, residuals: Floats) -> bool:
+    """Write a probe's residuals on the nuisance terms, zero where missing. Say whether they are more than rounding."""
+    observe(model, basis, values, residuals)
+    ss_values = dot(residuals, residuals)
+    remove_nuisance(model, basis, residuals)
+    return dot(residuals, residuals) > constant_below(ss_values)
 
 
 @kernel
@@ -14,30 +23,34 @@ def resistant_residuals(model: Model, values: Floats, n_steps: int) -> tuple[Flo
     Each step moves the fit from least squares towards Huber's, cut at the mean absolute residual.
     """
     basis = complete_basis(model)
-    n = values.shape[1]
-    residuals, scales, clipped = np.empty(values.shape), np.empty(values.shape), np.empty(n)
-    for row in range(len(values)):
-        r = residuals[row]
-        observe(model, basis, values[row], r)
-        size = dot(r, r)
-        remove_nuisance(model, basis, r)
-        varies, cut = dot(r, r) > constant_below(size), 0.0
-        for i in range(n):
-            cut += abs(r[i])
+    n_samples = values.shape[1]
+    all_residuals = np.empty(values.shape)
+    all_scales = np.empty(values.shape)
+    winsorised = np.empty(n_samples)
+    for probe in range(len(values)):
+        residuals = all_residuals[probe]
+        varies = _fill_residuals(model, basis, values[probe], residuals)
+        cut = 0.0
+        for i in range(n_samples):
+            cut += abs(residuals[i])
         cut /= basis.counts[N_SEEN]
+
+        # At Huber's fit, the terms explain nothing of the winsorised residuals. Each step takes out what they do.
         for _ in range(n_steps):
-            for i in range(n):
-                value = r[i]
-                clipped[i] = -cut if value < -cut else (cut if value > cut else value)
-            for j in range(len(basis.q)):
-                add_scaled(r, -dot(basis.q[j], clipped), basis.q[j])
-        seen, inflation, own = basis.seen, basis.inflation, scales[row]
-        for i in range(n):
-            value = varies * r[i]
-            r[i] = value if seen[i] else np.nan
-        for i in range(n):
-            own[i] = np.sqrt(inflation[i])
-    return residuals, scales
+            for i in range(n_samples):
+                value = residuals[i]
+                value = -cut if value < -cut else value
+                winsorised[i] = cut if value > cut else value
+            for term in range(len(basis.q)):
+                add_scaled(residuals, -dot(basis.q[term], winsorised), basis.q[term])
+
+        for i in range(n_samples):
+            value = residuals[i] if varies else 0.0
+            residuals[i] = value if basis.seen[i] else np.nan
+        scales = all_scales[probe]
+        for i in range(n_samples):
+            scales[i] = np.sqrt(basis.inflation[i])
+    return all_residuals, all_scales
 
 
 @kernel
@@ -46,11 +59,10 @@ def weighted_residuals(model: Model, values: Floats, weights: Floats, out: NDArr
 
     ``out`` may be ``values``.
     """
-    basis, r = complete_basis(model), np.empty(values.shape[1])
-    for row in range(len(values)):
-        observe(model, basis, values[row], r)
-        size = dot(r, r)
-        remove_nuisance(model, basis, r)
-        weight = weights[row] if dot(r, r) > constant_below(size) else 0.0
-        for i in range(len(r)):
-            out[row, i] = weight * r[i]
+    basis = complete_basis(model)
+    residuals = np.empty(values.shape[1])
+    for probe in range(len(values)):
+        varies = _fill_residuals(model, basis, values[probe], residuals)
+        weight = weights[probe] if varies else 0.0
+        for i in range(len(residuals)):
+            out[probe, i] = weight * residuals[i]

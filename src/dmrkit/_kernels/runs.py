@@ -8,6 +8,11 @@ from numpy.typing import NDArray
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
 from dmrkit._kernels.spans import Spans, find_spans, observed_means
 
+# Values that agree to this many decimals are the same but for rounding.
+_DECIMALS = 10
+# Stands for the sum of squares of a row of zeros, so that nothing is divided by zero.
+_TINY = 1e-300
+
 
 def bounds_of(joined: Bools) -> Ints:
     """Return the runs of rows, given whether each row but the first joins the one before it."""
@@ -26,15 +31,19 @@ def run_ids(bounds: Ints) -> Ints:
 
 def run_means(values: Floats, bounds: Ints) -> Floats:
     """Return the mean of the observed values in each run, along the first axis; NaN if there are none."""
-    rows = np.require(values.reshape(len(values), math.prod(values.shape[1:])), float, ["C", "W"])
-    return observed_means(rows, np.require(bounds, np.int64, ["C", "W"])).reshape(len(bounds) - 1, *values.shape[1:])
+    shape = values.shape[1:]
+    # Writable, contiguous arrays have one type in numba, so the kernel is compiled only once.
+    rows = np.require(values.reshape(len(values), math.prod(shape)), float, ["C", "W"])
+    means = observed_means(rows, np.require(bounds, np.int64, ["C", "W"]))
+    return means.reshape(len(bounds) - 1, *shape)
 
 
 def row_means(values: Floats) -> Floats:
     """Return the mean of each row's observed values."""
     means = values.mean(axis=1)
-    gappy = np.isnan(means)
-    means[gappy] = run_means(values[gappy].T, np.array([0, values.shape[1]]))[0]
+    incomplete = np.isnan(means)
+    all_columns = np.array([0, values.shape[1]])
+    means[incomplete] = run_means(values[incomplete].T, all_columns)[0]
     return means
 
 
@@ -47,7 +56,8 @@ def filled(values: Floats) -> Floats:
 def members_of(first: Ints, last: Ints) -> Ints:
     """Return the rows of all spans, one span after another."""
     sizes = last - first
-    return np.arange(sizes.sum()) + np.repeat(first - bounds_from_sizes(sizes)[:-1], sizes)
+    starts_in_result = bounds_from_sizes(sizes)[:-1]
+    return np.arange(sizes.sum()) + np.repeat(first - starts_in_result, sizes)
 
 
 def signs_beyond(values: Floats, limit: Floats | float) -> Codes:
@@ -74,7 +84,9 @@ def spans_of(marks: Bools | Codes, positions: Ints, max_gap: int, *, bridge: boo
 def merged(start: Ints, end: Ints, max_gap: int) -> tuple[Ints, Ints]:
     """Join half-open intervals that have at most ``max_gap`` between them."""
     order = np.argsort(start)
-    start, reached = start[order], np.maximum.accumulate(end[order])
+    start = start[order]
+    reached = np.maximum.accumulate(end[order])
+    # Without intervals there is no run, and so only one bound.
     bounds = bounds_of(start[1:] - reached[:-1] <= max_gap)[: len(start) + 1]
     return start[bounds[:-1]], reached[bounds[1:] - 1]
 
@@ -85,16 +97,20 @@ def span_means(values: Floats, spans: Spans) -> Floats:
 
 
 def reduce_spans[T: np.generic](operation: np.ufunc, values: NDArray[T], spans: Spans) -> NDArray[T]:
-    """Reduce the rows of each span."""
+    """Reduce the rows of each span with a ufunc, such as ``np.add`` for their sum."""
     starts = bounds_from_sizes(spans.last - spans.first)[:-1]
     return operation.reduceat(values[members_of(spans.first, spans.last)], starts)
 
 
 def row_classes(columns: Floats) -> Ints:
     """Label samples so that those with the same values in all rows of ``columns`` share a label."""
-    return np.unique(np.round(columns.T, 10) + 0.0, axis=0, return_inverse=True)[1].ravel()
+    # Adding zero turns -0.0 into 0.0.
+    samples = np.round(columns.T, _DECIMALS) + 0.0
+    _, labels = np.unique(samples, axis=0, return_inverse=True)
+    return labels.ravel()
 
 
 def unit_rows(rows: Floats) -> Floats:
     """Scale each row to length 1, unless it is all zeros."""
-    return rows / np.sqrt(np.einsum("ji,ji->j", rows, rows).clip(1e-300))[:, None]
+    sums_of_squares = np.einsum("ji,ji->j", rows, rows)
+    return rows / np.sqrt(sums_of_squares.clip(_TINY))[:, None]

@@ -21,22 +21,29 @@ def find_spans(marks: Codes, positions: Ints, max_gap: int, bridge: bool) -> Spa
 
     With ``bridge``, unmarked probes between them do not end a span, and become part of it.
     """
-    found, count = np.empty((3, np.count_nonzero(marks)), np.int64), 0
+    most_spans = np.count_nonzero(marks)
+    draws = np.empty(most_spans, np.int64)
+    first = np.empty(most_spans, np.int64)
+    last = np.empty(most_spans, np.int64)
+    n_spans = 0
     for draw in range(marks.shape[0]):
         previous = -1
-        for j in range(marks.shape[1]):
-            if not marks[draw, j]:
+        for probe in range(marks.shape[1]):
+            if not marks[draw, probe]:
                 continue
-            if not (
+            continues_span = (
                 previous >= 0
-                and marks[draw, previous] == marks[draw, j]
-                and positions[j] - positions[previous] <= max_gap
-                and (bridge or previous == j - 1)
-            ):
-                found[0, count], found[1, count] = draw, j
-                count += 1
-            found[2, count - 1], previous = j + 1, j
-    return Spans(found[0, :count], found[1, :count], found[2, :count])
+                and marks[draw, previous] == marks[draw, probe]
+                and positions[probe] - positions[previous] <= max_gap
+                and (bridge or previous == probe - 1)
+            )
+            if not continues_span:
+                draws[n_spans] = draw
+                first[n_spans] = probe
+                n_spans += 1
+            last[n_spans - 1] = probe + 1
+            previous = probe
+    return Spans(draws[:n_spans], first[:n_spans], last[:n_spans])
 
 
 @kernel
@@ -52,7 +59,8 @@ def span_sums(values: Floats, spans: Spans) -> Floats:
 @kernel
 def observed_means(values: Floats, bounds: Ints) -> Floats:
     """Return the mean of each column's observed values in each run of rows; NaN if there are none."""
-    out, count = np.zeros((len(bounds) - 1, values.shape[1])), np.zeros(values.shape[1])
+    out = np.zeros((len(bounds) - 1, values.shape[1]))
+    count = np.zeros(values.shape[1])
     for run in range(len(out)):
         for j in range(bounds[run], bounds[run + 1]):
             for i in range(len(count)):
@@ -77,10 +85,12 @@ def running_sums(rows: Floats) -> Floats:
 
 @kernel
 def span_norms(running: Floats, first: Ints, last: Ints) -> Floats:
-    """Return the length of the sum of each span's rows, given their :func:`running_sums`."""
+    """Return the Euclidean norm of the sum of each span's rows, given their :func:`running_sums`."""
     out = np.empty(len(first))
     for s in range(len(first)):
-        before, after, squares = running[first[s]], running[last[s]], 0.0
+        before = running[first[s]]
+        after = running[last[s]]
+        squares = 0.0
         for i in range(len(before)):
             squares += (after[i] - before[i]) ** 2
         out[s] = np.sqrt(squares)
@@ -90,10 +100,13 @@ def span_norms(running: Floats, first: Ints, last: Ints) -> Floats:
 @kernel
 def disjoint(first: Ints, last: Ints, order: Ints) -> Ints:
     """Go through spans in ``order``, and return those that overlap none taken before."""
-    taken, chosen, count = np.zeros(last.max() if len(last) else 0, np.bool_), np.empty(len(order), np.int64), 0
+    n_probes = last.max() if len(last) else 0
+    covered = np.zeros(n_probes, np.bool_)
+    chosen = np.empty(len(order), np.int64)
+    n_chosen = 0
     for s in order:
-        if not taken[first[s] : last[s]].any():
-            taken[first[s] : last[s]] = True
-            chosen[count] = s
-            count += 1
-    return chosen[:count]
+        if not covered[first[s] : last[s]].any():
+            covered[first[s] : last[s]] = True
+            chosen[n_chosen] = s
+            n_chosen += 1
+    return chosen[:n_chosen]
