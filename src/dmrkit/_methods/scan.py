@@ -1,97 +1,18 @@
 """The scan: every candidate in every permutation, and the strongest observed ones that do not overlap."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dmrkit._core.results import Result
-from dmrkit._core.tables import PValues, result_table
-from dmrkit._core.values import Chunk
-from dmrkit._inference import tails
-from dmrkit._inference.null import Null
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scheme import default_correction
-from dmrkit._inference.scores import Scores
-from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
-from dmrkit._kernels.runs import bounds_of, unit_rows
-from dmrkit._kernels.scan import linear_sums, raise_by_sums, raise_by_whitened, whiteners
-from dmrkit._kernels.spans import disjoint
-from dmrkit._methods.shared.candidates import ARRAYS, SEQUENCING, Plan, cut_long_clusters
-from dmrkit._methods.shared.extents import DIRECTIONS, NOTABLE, Found, cores, directions, whole_regions
+from dmrkit._core.tables import result_table
+from dmrkit._kernels.jit import Codes
 from dmrkit._methods.shared.method import Method, fit_chunk, span_result, usable
-from dmrkit._methods.shared.run_priors import RunPrior, run_variances, sampled_runs
+from dmrkit._regions.scan.extents import DIRECTIONS
+from dmrkit._regions.scan.search import ScannedProbes, find_regions
+from dmrkit._tuning import scan as tuning
 from dmrkit._utils.checks import as_gap
-
-# A scan needs the permutations that this many times fewer single tests would, so any array gets all of them.
-_SITES_PER_TEST = 50
-
-
-class Pieces(NamedTuple):
-    """Candidates that do not overlap, in genome order."""
-
-    whole: Found
-    core: Found
-    """Each without the probes at its ends that show no change themselves, and the best candidate within that."""
-    z: Floats
-    """Of every probe."""
-    null: Null
-
-
-class _Survey(NamedTuple):
-    """What the plan needs to know of the probes."""
-
-    correlation: Floats
-    """Of each with the next, which counts only within a cluster."""
-    variances: Floats
-    """Of the sampled runs."""
-
-
-def _precisions(chunk: Chunk) -> Floats:
-    """Return how much each probe's z says of a change in M-values."""
-    return np.ones(len(chunk.columns)) if chunk.sds is None else 1 / chunk.sds
-
-
-@dataclass(frozen=True)
-class _Scanner:
-    """The scan of one genome."""
-
-    engine: Resampling
-    plan: Plan
-    prior: RunPrior
-
-    def call(self, chunk: Chunk) -> Pieces:
-        """Scan some whole clusters."""
-        scores, null, span = Scores.of(self.engine, chunk.scores), self.engine.empty_null(), chunk.span
-        summed, whole, squared, sized = every = self.plan.candidates(span, chunk.bounds)
-        weights = _precisions(chunk), _precisions(chunk) * self.plan.weights(span)
-        sums = [self.prior.standardise(part, scores, own) for part, own in zip((summed, whole), weights, strict=True)]
-        reach = np.ones(len(chunk.columns), np.int64)
-        np.maximum.at(reach, squared.first, squared.last - squared.first)
-        rows = whiteners(unit_rows(scores.residuals), reach, int(reach.max()))
-        first, last = np.concatenate([part.first for part in every]), np.concatenate([part.last for part in every])
-
-        def strengths(z: Floats, slots: Ints) -> Floats:
-            out = np.zeros((slots.max() + 1, z.shape[1]))
-            *of_sums, of_squares, of_sizes = np.split(slots, np.cumsum([len(part.first) for part in every[:-1]]))
-            for part, own, places in zip(sums, weights, of_sums, strict=True):
-                raise_by_sums(linear_sums(z, scores.deviate_df, own), part, places, out)
-            raise_by_whitened(z, rows, squared, of_squares, False, out)
-            raise_by_whitened(z, rows, sized, of_sizes, True, out)
-            return np.sqrt(out, out=out)
-
-        z, close = scores.observed.z, self.plan.close[span.start : span.stop - 1]
-        for draws in scores.permuted():
-            null.add(strengths(draws.z, first), draws.runs, close, NOTABLE, self.plan.shares.reach)
-        candidates = Found(first, last, strengths(z, np.arange(len(first)))[:, 0])
-        notable = np.flatnonzero(candidates.strength > NOTABLE)
-        chosen = disjoint(first, last, notable[np.argsort(-candidates.strength[notable], kind="stable")])
-        pieces = candidates.of(chosen[np.argsort(first[chosen])])
-        found = pieces, cores(pieces, candidates, z[:, 0])
-        pieces, trimmed = (Found(part.first + span.start, part.last + span.start, part.strength) for part in found)
-        return Pieces(pieces, trimmed, z[:, 0], null)
 
 
 @dataclass(kw_only=True)
@@ -131,48 +52,19 @@ class Scan(Method):
     key_added: str = "scan"
     max_gap: int = 1000
 
-    def _scanner(self, columns: Ints, close: Bools) -> _Scanner:
-        engine, clusters = self.engine(len(columns) // _SITES_PER_TEST), bounds_of(close)
-        first, last = sampled_runs(clusters)
-
-        def survey(chunk: Chunk) -> _Survey:
-            scores, start = Scores.of(engine, chunk.scores), chunk.span.start
-            own = slice(*np.searchsorted(first, [start, chunk.span.stop]))
-            variances = run_variances(scores, _precisions(chunk), first[own] - start, last[own] - start)
-            units = unit_rows(scores.residuals)
-            return _Survey(np.r_[np.einsum("ji,ji->j", units[:-1], units[1:]), 0].astype(np.float32), variances)
-
-        correlation, variances = self.map_chunks(columns, survey, clusters)
-        plan = Plan(close, correlation[:-1], engine.df, ARRAYS if self.values.coverage is None else SEQUENCING)
-        return _Scanner(engine, plan, RunPrior.fit(last - first, variances, engine.df))
-
-    def _neighbours(self) -> tuple[Codes, Ints, Bools, Bools]:
-        """Return each probe's state, the usable ones, which are close to the next, and which share its cluster."""
+    def _probes(self) -> tuple[Codes, ScannedProbes]:
+        """Return each probe's state, and those that can be tested."""
         max_gap = as_gap("max_gap", self.max_gap)
         self.require_one_term()
         state = self.map_chunks(self.places.columns, lambda chunk: fit_chunk(self, chunk).status)
         kept = usable(self, state)
-        gaps = np.diff(self.places.offsets[kept])
-        return (
-            state,
-            self.places.columns[kept].astype(np.int32),
-            gaps <= max_gap,
-            cut_long_clusters(gaps, gaps <= max_gap),
-        )
-
-    def _search(self, columns: Ints, close: Bools, clustered: Bools) -> tuple[Found, Codes, PValues]:
-        """Return the regions, their directions and their p-values."""
-        whole, trimmed, z, null = self.map_chunks(columns, self._scanner(columns, clustered).call, bounds_of(clustered))
-        # The regions do not depend on which error rate the user asks to see.
-        judge = partial(null.p_values, n_places=len(columns), tail_fit="free")
-        hit = judge(whole.strength, default_correction(self.model)).columns["padj"] < tails.ALPHA
-        found = whole_regions(whole, trimmed, z, close, whole.strength[hit].min(initial=np.inf))
-        return found, directions(z, found.spans), judge(found.strength, self.error_rate)
+        return state, ScannedProbes.of(self.places.columns[kept], self.places.offsets[kept], max_gap)
 
     def compute(self) -> Result:
-        state, columns, *neighbours = self._neighbours()
-        found, direction, p_values = self._search(columns, *neighbours)
+        state, probes = self._probes()
+        engine = self.engine(len(probes.columns) // tuning.PROBES_PER_TEST)
+        regions, direction, p_values = find_regions(self.values, probes, engine, self.error_rate, self.n_jobs)
         unknown = np.full(len(direction), np.nan)
-        tests = result_table(unknown, unknown, found.strength, p_values)
+        tests = result_table(unknown, unknown, regions.equivalent_z, p_values)
         tests["direction"] = pd.Categorical.from_codes(direction, pd.Index(DIRECTIONS))
-        return span_result(self, state, found.spans, tests, n_tests=p_values.n_tests)
+        return span_result(self, state, regions.spans, tests, n_tests=p_values.n_tests)

@@ -1,0 +1,140 @@
+"""Where the change that a hit of the scan belongs to starts and ends.
+
+A change is taken as a step: z is normal with variance 1, and has the mean 2 c inside the region and 0 outside. Taking
+in a probe then adds 2 c (z - c) to the log-likelihood, so probes count in favour if their z is above the cutoff c.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dmrkit._kernels.jit import Bools, Floats, Ints, in_place, kernel
+
+
+class StepRules(NamedTuple):
+    """The settings of the fit. :mod:`dmrkit._tuning.scan` explains each."""
+
+    max_cutoff: float
+    n_rounds: int
+    max_search_loss: float
+    max_join_loss: float
+
+
+@in_place
+def _best_stretch(z: Floats, sign: int, cutoff: float, first: int, last: int) -> tuple[int, int]:
+    """Return the stretch within these probes that has the largest sum of z less the cutoff (Kadane's algorithm)."""
+    best_ends = (first, last)
+    best_total = 0.0
+    start = first
+    total = 0.0
+    for probe in range(first, last):
+        if total <= 0.0:
+            start = probe
+            total = 0.0
+        total += sign * z[probe] - cutoff
+        if total > best_total:
+            best_total = total
+            best_ends = (start, probe + 1)
+    return best_ends
+
+
+@in_place
+def _extend(z: Floats, close: Bools, sign: int, cutoff: float, end: int, limit: int, max_loss: float) -> int:
+    """Walk from the probe ``end`` towards the probe ``limit``, and return the end with the largest likelihood."""
+    step = 1 if limit > end else -1
+    best_total = 0.0
+    total = 0.0
+    probe = end
+    while probe != limit and close[min(probe, probe + step)]:
+        probe += step
+        total += sign * z[probe] - cutoff
+        if total > best_total:
+            best_total = total
+            end = probe
+        if 2.0 * cutoff * (best_total - total) >= max_loss:
+            break
+    return end
+
+
+@in_place
+def _fit_step(
+    z: Floats, close: Bools, sign: int, first: int, last: int, low: int, high: int, rules: StepRules
+) -> tuple[int, int, float]:
+    """Fit a step's height and its ends in turn, within the probes ``low:high``. Return the ends and the cutoff."""
+    cutoff = rules.max_cutoff
+    for _ in range(rules.n_rounds):
+        height = sign * z[first:last].mean()
+        if height <= 0.0:
+            return first, last, rules.max_cutoff
+        cutoff = min(height / 2.0, rules.max_cutoff)
+        first, last = _best_stretch(z, sign, cutoff, first, last)
+        first = _extend(z, close, sign, cutoff, first, low, rules.max_search_loss)
+        last = _extend(z, close, sign, cutoff, last - 1, high - 1, rules.max_search_loss) + 1
+    return first, last, cutoff
+
+
+@in_place
+def _joining_loss(between: Floats, sign: int, cutoff: float) -> float:
+    """Return how much the log-likelihood falls if a step takes in the probes with these z."""
+    total = 0.0
+    for value in between:
+        total += cutoff - sign * value
+    return 2.0 * cutoff * total
+
+
+@kernel
+def fit_extents(
+    z: Floats, close: Bools, first: Ints, last: Ints, equivalent_z: Floats, signs: Ints, rules: StepRules
+) -> tuple[Ints, Ints, Floats]:
+    """Move the ends of sorted hits to where their change ends, and join the hits that are one change.
+
+    ``close`` says which probes are near the next. A hit with the sign 0 changes both ways. It keeps its ends, and is
+    joined only to hits that it touches. Returns the regions' ends, and the largest equivalent z of each one's hits.
+    """
+    n_hits = len(first)
+    region_first = np.empty(n_hits, np.int64)
+    region_last = np.empty(n_hits, np.int64)
+    region_z = np.empty(n_hits)
+    n_regions = 0
+    previous_sign = 0
+    previous_cutoff = rules.max_cutoff
+    next_unlike = 0
+    for hit in range(n_hits):
+        sign = signs[hit]
+        previous = n_regions - 1
+
+        # A hit may grow over its neighbours of the same sign, but stops at those of another.
+        low = 0
+        if n_regions:
+            low = region_first[previous] if sign == previous_sign else region_last[previous]
+        while next_unlike < n_hits and (next_unlike <= hit or signs[next_unlike] == sign):
+            next_unlike += 1
+        high = first[next_unlike] if next_unlike < n_hits else len(z)
+
+        start = first[hit]
+        stop = last[hit]
+        cutoff = rules.max_cutoff
+        if sign:
+            start, stop, cutoff = _fit_step(z, close, sign, start, stop, low, high, rules)
+
+        joins = False
+        if n_regions and sign * previous_sign >= 0:
+            previous_stop = region_last[previous]
+            if start < previous_stop:
+                joins = True
+            elif close[previous_stop - 1 : start].all():
+                loss = _joining_loss(z[previous_stop:start], sign, min(cutoff, previous_cutoff))
+                one_step = sign * previous_sign > 0 and loss < rules.max_join_loss
+                joins = start == previous_stop or one_step
+
+        if joins:
+            region_last[previous] = max(region_last[previous], stop)
+            region_z[previous] = max(region_z[previous], equivalent_z[hit])
+        else:
+            region_first[n_regions] = start
+            region_last[n_regions] = stop
+            region_z[n_regions] = equivalent_z[hit]
+            n_regions += 1
+        previous_sign = sign
+        previous_cutoff = cutoff
+    return region_first[:n_regions], region_last[:n_regions], region_z[:n_regions]

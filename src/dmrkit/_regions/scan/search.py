@@ -1,0 +1,141 @@
+"""The scan's two passes over the genome: one that plans the tests, and one that makes them in every draw."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dmrkit._core.chunks import map_chunks
+from dmrkit._core.tables import PValues
+from dmrkit._core.values import Chunk, Values
+from dmrkit._inference import tails
+from dmrkit._inference.null import Null
+from dmrkit._inference.resampling import Resampling
+from dmrkit._inference.scheme import default_correction
+from dmrkit._inference.scores import Scores
+from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
+from dmrkit._kernels.runs import bounds_of, unit_rows
+from dmrkit._regions.scan.candidates import Plan, cut_long_clusters
+from dmrkit._regions.scan.extents import Regions, best_disjoint, directions, trim_to_changed_probes, whole_regions
+from dmrkit._regions.scan.run_variances import RunPrior, residual_variances, sampled_runs
+from dmrkit._regions.scan.statistics import ChunkTests, probe_weights
+from dmrkit._tuning import scan as tuning
+
+
+class ScannedProbes(NamedTuple):
+    """The probes that can be tested, in genome order. A whole genome has many, so little is kept of each."""
+
+    columns: Ints
+    """Their positions in ``var``."""
+    close: Bools
+    """Whether each but the last is within ``max_gap`` of the next."""
+    in_cluster: Bools
+    """Likewise, but false where a very long cluster is cut. No candidate crosses such a cut, but a region may."""
+
+    @classmethod
+    def of(cls, columns: Ints, positions: Ints, max_gap: int) -> "ScannedProbes":
+        """Find the clusters of probes, from ``positions`` along the whole genome."""
+        gaps = np.diff(positions)
+        close = gaps <= max_gap
+        return cls(columns.astype(np.int32), close, cut_long_clusters(gaps, close))
+
+
+class ScanResult(NamedTuple):
+    """Regions that do not overlap, in genome order."""
+
+    regions: Regions
+    direction: Codes
+    """Positions in ``extents.DIRECTIONS``."""
+    p_values: PValues
+
+
+class _Dependence(NamedTuple):
+    """How neighbouring probes vary together."""
+
+    correlation: Floats
+    """Of each probe with the next, given the covariates. It is 0 at a chunk's end, where a cluster ends too."""
+    run_variances: Floats
+    """The relative variances of the sums of the sampled runs."""
+
+
+def _measure_dependence(engine: Resampling, first: Ints, last: Ints, chunk: Chunk) -> _Dependence:
+    """Return the correlations in a chunk, and the variances of those of the sampled runs that lie in it."""
+    scores = Scores.of(engine, chunk.scores)
+    unit_residuals = unit_rows(scores.residuals)
+    correlation = np.einsum("ji,ji->j", unit_residuals[:-1], unit_residuals[1:])
+
+    start = chunk.span.start
+    here = slice(*np.searchsorted(first, [start, chunk.span.stop]))
+    variances = residual_variances(scores, probe_weights(chunk), first[here] - start, last[here] - start)
+    return _Dependence(np.r_[correlation, 0].astype(np.float32), variances)
+
+
+class _Scanned(NamedTuple):
+    """What the scan of some clusters leaves."""
+
+    best: Regions
+    """The best observed candidates that do not overlap."""
+    cores: Regions
+    """Each of those, trimmed to its changed probes."""
+    z: Floats
+    """The observed z of every probe."""
+    null: Null
+    """The equivalent z of the permutations."""
+
+
+@dataclass(frozen=True)
+class _Scanner:
+    """The tests of one genome."""
+
+    engine: Resampling
+    plan: Plan
+    prior: RunPrior
+    peak_distance: int
+
+    def scan(self, chunk: Chunk) -> _Scanned:
+        """Test the candidates of some whole clusters, in all permutations and in the observed design."""
+        scores = Scores.of(self.engine, chunk.scores)
+        tests = ChunkTests.of(chunk, scores, self.plan, self.prior)
+
+        # Overlapping candidates show the same region, so a permutation counts only its peaks along each cluster.
+        null = self.engine.empty_null()
+        in_cluster, _ = self.plan.neighbours(chunk)
+        for draws in scores.permuted():
+            equivalent_z = tests.best_from_each_probe(draws.z)
+            null.add(equivalent_z, draws.runs, in_cluster, tuning.MIN_REPORTED_Z, self.peak_distance)
+
+        z = scores.observed.z
+        candidates = tests.each_candidate(z)
+        best = best_disjoint(candidates)
+        cores = trim_to_changed_probes(best, candidates, z[:, 0])
+        return _Scanned(best.shifted(chunk.span.start), cores.shifted(chunk.span.start), z[:, 0], null)
+
+
+def _scan_genome(values: Values, probes: ScannedProbes, engine: Resampling, n_jobs: int | None) -> _Scanned:
+    """Plan the tests in a first pass over the probes, and make them in a second."""
+    clusters = bounds_of(probes.in_cluster)
+    over_clusters = partial(map_chunks, values, probes.columns, label="scan", n_jobs=n_jobs, bounds=clusters)
+
+    first, last = sampled_runs(clusters)
+    dependence = over_clusters(partial(_measure_dependence, engine, first, last))
+    shares = tuning.ARRAY_SHARES if values.coverage is None else tuning.SEQUENCING_SHARES
+    plan = Plan.of(probes.in_cluster, dependence.correlation[:-1], engine.df, shares)
+    prior = RunPrior.fit(last - first, dependence.run_variances, engine.df)
+
+    return over_clusters(_Scanner(engine, plan, prior, shares.peak_distance).scan)
+
+
+def find_regions(
+    values: Values, probes: ScannedProbes, engine: Resampling, correction: tails.Correction, n_jobs: int | None
+) -> ScanResult:
+    """Scan the probes, and return the regions with their p-values. Regions count their ends among ``probes``."""
+    best, cores, z, null = _scan_genome(values, probes, engine, n_jobs)
+    # Any probe could have started a region. A maximum over candidates is no z, so its tail is fitted freely.
+    p_values = partial(null.p_values, n_places=len(z), tail_fit="free")
+
+    # Hits are decided at the design's default error rate, so the regions do not depend on the one that is asked for.
+    is_hit = p_values(best.equivalent_z, default_correction(engine.model)).columns["padj"] < tails.ALPHA
+    threshold = best.equivalent_z[is_hit].min(initial=np.inf)
+    regions = whole_regions(best, cores, z, probes.close, threshold)
+    return ScanResult(regions, directions(z, regions.spans), p_values(regions.equivalent_z, correction))

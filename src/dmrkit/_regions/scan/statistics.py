@@ -1,0 +1,114 @@
+"""The equivalent z of every candidate in a chunk of probes, for the observed design or for permutations."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dmrkit._core.chunks import join
+from dmrkit._core.values import Chunk
+from dmrkit._inference.scores import Scores
+from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.runs import unit_rows
+from dmrkit._kernels.scan import (
+    Candidates,
+    SumVariances,
+    maximise_over_sums,
+    maximise_over_whitened,
+    running_linear_scores,
+    whitening_matrices,
+)
+from dmrkit._regions.scan.candidates import Plan
+from dmrkit._regions.scan.extents import Regions
+from dmrkit._regions.scan.run_variances import RunPrior
+from dmrkit._tuning import scan as tuning
+
+
+def probe_weights(chunk: Chunk) -> Floats:
+    """Return each probe's weight in a sum of z.
+
+    A shift of the M-values moves a z in proportion to one over the probe's SD. For counts, depth and level predict that
+    SD. For arrays nothing does, so all probes weigh the same.
+    """
+    if chunk.sds is None:
+        return np.ones(len(chunk.columns))
+    return 1 / chunk.sds
+
+
+@dataclass(frozen=True)
+class _SumTests:
+    """Candidates that are tested by the moderated t of their weighted sum."""
+
+    candidates: Candidates
+    weights: Floats
+    probe_df: Floats
+    variances: SumVariances
+
+    @classmethod
+    def of(cls, candidates: Candidates, weights: Floats, scores: Scores, prior: RunPrior) -> Self:
+        return cls(candidates, weights, scores.deviate_df, prior.moderate(candidates, scores, weights))
+
+    def maximise(self, z: Floats, rows: Ints, out: Floats) -> None:
+        running = running_linear_scores(z, self.probe_df, self.weights)
+        maximise_over_sums(running, self.candidates, self.variances, tuning.MIN_PADE_DENOMINATOR, rows, out)
+
+
+@dataclass(frozen=True)
+class _WhitenedTests:
+    """Candidates that are tested by their decorrelated z: by the sum of the squares, or of the absolute values."""
+
+    candidates: Candidates
+    matrices: Floats
+    absolute: bool
+
+    def maximise(self, z: Floats, rows: Ints, out: Floats) -> None:
+        maximise_over_whitened(z, self.matrices, self.candidates, self.absolute, rows, out)
+
+
+def _whitening_for(kinds: list[Candidates], scores: Scores) -> Floats:
+    """Return the matrix that decorrelates the longest of these candidates from each probe."""
+    lengths = np.ones(len(scores.residuals), np.int64)
+    for candidates in kinds:
+        np.maximum.at(lengths, candidates.first, candidates.last - candidates.first)
+    return whitening_matrices(unit_rows(scores.residuals), lengths, int(lengths.max()), tuning.WHITENING_RIDGE)
+
+
+@dataclass(frozen=True)
+class ChunkTests:
+    """All candidates of a chunk, with the variances and correlations that are the same in every draw."""
+
+    kinds: list[_SumTests | _WhitenedTests]
+
+    @classmethod
+    def of(cls, chunk: Chunk, scores: Scores, plan: Plan, prior: RunPrior) -> Self:
+        """List the candidates of a chunk of whole clusters, whose probes have these ``scores``."""
+        weights = probe_weights(chunk)
+        run_squares = plan.run_squares(chunk)
+        absolute_sums = plan.absolute_sums(chunk)
+        matrices = _whitening_for([run_squares, absolute_sums], scores)
+        return cls(
+            [
+                _SumTests.of(plan.plain_sums(chunk), weights, scores, prior),
+                _SumTests.of(plan.cluster_sums(chunk), weights * plan.cluster_weights(chunk), scores, prior),
+                _WhitenedTests(run_squares, matrices, absolute=False),
+                _WhitenedTests(absolute_sums, matrices, absolute=True),
+            ]
+        )
+
+    def best_from_each_probe(self, z: Floats) -> Floats:
+        """Return probes x draws of the largest equivalent z among the candidates that start at each probe."""
+        # Starting from zero also floors the lines, which are negative for a weak candidate.
+        squared = np.zeros(z.shape)
+        for tests in self.kinds:
+            tests.maximise(z, tests.candidates.first, squared)
+        return np.sqrt(squared, out=squared)
+
+    def each_candidate(self, z: Floats) -> Regions:
+        """Return all candidates with their equivalent z in one draw, whose z are probes x 1."""
+        parts = []
+        for tests in self.kinds:
+            first, last = tests.candidates[:2]
+            squared = np.zeros((len(first), 1))
+            tests.maximise(z, np.arange(len(first)), squared)
+            parts.append(Regions(first, last, np.sqrt(squared[:, 0])))
+        return join(parts)

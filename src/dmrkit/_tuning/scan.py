@@ -1,0 +1,163 @@
+"""The constants that shape the results of ``tl.scan``. Code reads them from here when it is called.
+
+None of them sets the error rate, since the permutations are scanned with the same constants as the observed design.
+They decide which changes the scan is best at finding, and where its regions end.
+"""
+
+from typing import NamedTuple
+
+# The candidates, and their shares of the error rate
+
+
+class Shares(NamedTuple):
+    """How the error rate is divided among the kinds of candidate, for one kind of data. The shares sum to 1."""
+
+    single_probes: float
+    run_sums: float
+    run_squares: float
+    block_sums: float
+    cluster_sums: float
+    cluster_absolute_sums: float
+    length_exponent: float
+    """Among the runs of one statistic, each length gets a part in proportion to this power of it."""
+    peak_distance: int
+    """In a permutation, candidates that start within this many probes of a better one are not counted as regions."""
+
+
+ARRAY_SHARES = Shares(
+    single_probes=0.38,
+    run_sums=0.07,
+    run_squares=0.06,
+    block_sums=0.03,
+    cluster_sums=0.38,
+    cluster_absolute_sums=0.08,
+    length_exponent=-0.5,
+    peak_distance=1,
+)
+"""For arrays. The shares were tuned for power on the planted chains of ``benchmarks/scan_grid.py``."""
+
+SEQUENCING_SHARES = Shares(
+    single_probes=0.02,
+    run_sums=0.9,
+    run_squares=0.0,
+    block_sums=0.01,
+    cluster_sums=0.07,
+    cluster_absolute_sums=0.0,
+    length_exponent=0.0,
+    peak_distance=8,
+)
+"""For counts, where one CpG's few reads say little and a cluster can be a chromosome arm. Tuned on simulations."""
+
+SUM_LENGTHS = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, 32, 48, 64)
+"""The lengths of the runs that are summed. Long runs of similar lengths say much the same. Set by judgement."""
+
+MAX_LEVEL_OVER_BONFERRONI = 10
+"""No candidate's level is more than this many times Bonferroni's for single probes.
+
+A kind of candidate that the genome has few of would otherwise be tested very leniently. Set by judgement.
+"""
+
+CLUSTER_CUT_WINDOW = 2048
+"""Clusters are cut at the widest gap in each window of this many probes, which bounds a chunk's memory.
+
+It is the number of probes in a chunk, and was not tuned.
+"""
+
+BLOCK_CORRELATION = 0.5
+"""Neighbours that are more correlated than this form a block, as they do by default in gbdmr.
+
+It is also the most that a pair of neighbours adds to a cluster's weight. It was not tuned.
+"""
+
+CLUSTER_BASE_WEIGHT = 0.3
+"""A cluster's part of the clusters' share is in proportion to this plus its sum of correlations between neighbours.
+
+Tuned with the shares for arrays.
+"""
+
+CLUSTER_MAX_WEIGHT = 4.5
+"""The most that a cluster weighs, so that a few long ones do not take the whole share. Tuned with the shares."""
+
+MAX_CHAIN_CORRELATION = 0.9
+"""The largest correlation that the weights within a cluster's sum allow for. Set by judgement."""
+
+WEAK_CORRELATION = 0.25
+"""Clusters whose neighbours' mean correlation is below this are tested by their absolute z too. Set by judgement."""
+
+# Decorrelation
+
+LONGEST_WHITENED_RUN = 10
+"""The most probes that are decorrelated together. The time grows with its square. Set by judgement."""
+
+DF_PER_WHITENED_PROBE = 4
+"""A run's correlation matrix is inverted only with this many residual degrees of freedom a probe. Set by judgement."""
+
+WHITENING_RIDGE = 0.05
+"""Added to the diagonal of a run's correlation matrix, and the least variance that a decorrelated z is given.
+
+Where probes are nearly the same, their z differ mostly by the noise of studentising, which the inverse would blow up.
+Set by judgement.
+"""
+
+# The variance of a sum
+
+PRIOR_LENGTHS = (2, 4, 8, 16, 32, 64, 128)
+"""The lengths of run at which the prior is fitted. Set by judgement."""
+
+MAX_PRIOR_RUNS = 1000
+"""The most runs of one length that its prior is fitted to. Set by judgement."""
+
+MIN_PRIOR_RUNS = 20
+"""A length with fewer runs takes its prior from the nearest lengths that have one. Set by judgement."""
+
+MAX_PRIOR_DF = 50
+"""The most degrees of freedom that the prior has, so that a run's own variance always counts. Set by judgement."""
+
+PRIOR_VARIANCE_OFFSET = 0.1
+"""Added to the runs' relative variances before the prior is fitted to their logs.
+
+Few reads can leave a run no variance at all, whose log would pass for a wide prior. Set by judgement.
+"""
+
+MIN_SUM_VARIANCE = 0.25
+"""The least variance that a sum is given, as a share of what independent probes would have.
+
+In a sum of probes that cancel out, what is left is mostly the noise of studentising. Set by judgement.
+"""
+
+MIN_PADE_DENOMINATOR = 0.25
+"""The least value of 1 - R^2 / 2 in a sum's statistic, which keeps it positive and finite.
+
+The probes' z are adjusted one by one, so a sum's R^2 is not bounded by 1. Set by judgement.
+"""
+
+# P-values
+
+PROBES_PER_TEST = 50
+"""The scan gets the permutations of one single test for this many probes, so that any array gets all 999.
+
+Only a whole genome of counts gets fewer, to save time. Set by judgement.
+"""
+
+MIN_REPORTED_Z = 2.0
+"""Candidates with a smaller equivalent z are neither reported nor counted in the permutations. Set by judgement."""
+
+# The ends and the direction of a region
+
+CHANGED_PROBE_Z = 2.0
+"""A probe beyond this z counts as changed, for a region's core, its ends and its direction. Set by judgement."""
+
+EXTENT_ROUNDS = 3
+"""How often the height and the ends of a hit's change are fitted in turn. Set by judgement."""
+
+MAX_SEARCH_LOSS = 12.0
+"""The search for a hit's end stops once the log-likelihood is this far below its best. Set by judgement."""
+
+MAX_JOIN_LOSS = 6.0
+"""Two hits are joined if taking in the probes between them costs less log-likelihood than this. Set by judgement."""
+
+UNCORRECTED_DIRECTION_PROBES = 4
+"""In a region of more probes than this, a probe needs a larger z to show a second direction. Set by judgement."""
+
+MIN_LESSER_DIRECTION = 0.1
+"""A region changes both ways only if the lesser has this share of the other's sum of z squared. Set by judgement."""
