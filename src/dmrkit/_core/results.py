@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import metadata
+from dmrkit._core.params import Params, as_params
 from dmrkit._kernels.jit import Ints
 from dmrkit._utils import __version__
 from dmrkit._utils.text import listing
@@ -29,10 +30,11 @@ _SLOTS = {"sva": ["obsm"], "cell_fractions": ["obsm"], "enrich": [], "exposures"
 """Where tools have their table, if not in ``varm``."""
 
 
-def result_keys(adata: AnnData) -> list[str]:
-    """Return the keys of ``uns`` that tools have written."""
+def result_keys(adata: AnnData, tool: str | None = None) -> list[str]:
+    """Return the keys of ``uns`` that tools have written, or that one ``tool`` has."""
     params = {name: entry.get("params") for name, entry in adata.uns.items() if isinstance(entry, Mapping)}
-    return [name for name, entry in params.items() if isinstance(entry, Mapping) and "tool" in entry]
+    tools = {name: entry["tool"] for name, entry in params.items() if isinstance(entry, Mapping) and "tool" in entry}
+    return [name for name, writer in tools.items() if tool in (None, writer)]
 
 
 def check_key(key: object, reserved: str | None = None) -> None:
@@ -49,9 +51,9 @@ def _owned(adata: AnnData, key: str) -> list[str]:
     if "version" in params:
         return ["uns", *_SLOTS.get(params["tool"], ["varm"])]
     # anndata.concat keeps a result's table, and drops the rest.
-    return ["varm"] * (
-        key not in adata.uns and {"neg_log10_p", "status"} <= set(getattr(adata.varm.get(key), "columns", ()))
-    )
+    columns = set(getattr(adata.varm.get(key), "columns", ()))
+    left_by_join = key not in adata.uns and {"neg_log10_p", "status"} <= columns
+    return ["varm"] if left_by_join else []
 
 
 def check_free(adata: AnnData, key: str, tool: str) -> None:
@@ -84,7 +86,7 @@ class Result:
     """``n_tests``, and whatever is particular to the tool."""
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row for each sample of ``obs``, or nothing."""
-    params: dict[str, Any] = field(default_factory=dict)
+    params: Params = field(default_factory=lambda: Params())
     constant: tuple[Ints, Ints] | None = None
     """The probes within regions that were not tested since they do not vary: rows of ``regions``, and positions in
     ``var``. This is not stored."""
@@ -132,7 +134,8 @@ class Result:
             raise KeyError(f"There is no dmrkit result under {key!r}. {hint}")
         metadata(adata)
         details = dict(adata.uns[key])
-        params, regions = dict(details.pop("params")), details.pop("regions", pd.DataFrame())
+        params = as_params(details.pop("params"))
+        regions = details.pop("regions", pd.DataFrame())
         if tool not in (None, params["tool"]):
             raise ValueError(
                 f"{key!r} is a result of {params['tool']}, not of {tool}. Run that, and pass its key_added."
@@ -151,7 +154,7 @@ class Result:
     def elsewhere(self, key: str) -> str:
         """Say where a result has its tables, if they are neither of probes nor of regions."""
         tables = [f"uns[{key!r}][{name!r}]" for name, entry in self.details.items() if isinstance(entry, pd.DataFrame)]
-        return f" See {' and '.join(tables)}." * bool(tables)
+        return f" See {' and '.join(tables)}." if tables else ""
 
     def write(self, adata: AnnData, key: str) -> None:
         """Store it in place of any earlier one. This is the only place where a tool changes the user's object."""

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from dmrkit._core.chunks import map_chunks
+from dmrkit._analysis.study import Study
 from dmrkit._core.tables import PValues
-from dmrkit._core.values import Chunk, Values
+from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
 from dmrkit._inference.null import Null
 from dmrkit._inference.resampling import Resampling
@@ -34,7 +34,7 @@ class ScannedProbes(NamedTuple):
     """Likewise, but false where a very long cluster is cut. No candidate crosses such a cut, but a region may."""
 
     @classmethod
-    def of(cls, columns: Ints, positions: Ints, max_gap: int) -> "ScannedProbes":
+    def of(cls, columns: Ints, positions: Ints, max_gap: int) -> Self:
         """Find the clusters of probes, from ``positions`` along the whole genome."""
         gaps = np.diff(positions)
         close = gaps <= max_gap
@@ -112,30 +112,29 @@ class _Scanner:
         return _Scanned(best.shifted(chunk.span.start), cores.shifted(chunk.span.start), z[:, 0], null)
 
 
-def _scan_genome(values: Values, probes: ScannedProbes, engine: Resampling, n_jobs: int | None) -> _Scanned:
+def _scan_genome(study: Study, probes: ScannedProbes) -> _Scanned:
     """Plan the tests in a first pass over the probes, and make them in a second."""
+    engine = study.engine(len(probes.columns) // tuning.PROBES_PER_TEST)
     clusters = bounds_of(probes.in_cluster)
-    over_clusters = partial(map_chunks, values, probes.columns, label="scan", n_jobs=n_jobs, bounds=clusters)
 
     first, last = sampled_runs(clusters)
-    dependence = over_clusters(partial(_measure_dependence, engine, first, last))
-    shares = tuning.ARRAY_SHARES if values.coverage is None else tuning.SEQUENCING_SHARES
+    dependence = study.map_chunks(probes.columns, partial(_measure_dependence, engine, first, last), clusters)
+    shares = tuning.ARRAY_SHARES if study.values.coverage is None else tuning.SEQUENCING_SHARES
     plan = Plan.of(probes.in_cluster, dependence.correlation[:-1], engine.df, shares)
     prior = RunPrior.fit(last - first, dependence.run_variances, engine.df)
 
-    return over_clusters(_Scanner(engine, plan, prior, shares.peak_distance).scan)
+    scanner = _Scanner(engine, plan, prior, shares.peak_distance)
+    return study.map_chunks(probes.columns, scanner.scan, clusters)
 
 
-def find_regions(
-    values: Values, probes: ScannedProbes, engine: Resampling, correction: tails.Correction, n_jobs: int | None
-) -> ScanResult:
+def find_regions(study: Study, probes: ScannedProbes) -> ScanResult:
     """Scan the probes, and return the regions with their p-values. Regions count their ends among ``probes``."""
-    best, cores, z, null = _scan_genome(values, probes, engine, n_jobs)
+    best, cores, z, null = _scan_genome(study, probes)
     # Any probe could have started a region. A maximum over candidates is no z, so its tail is fitted freely.
     p_values = partial(null.p_values, n_places=len(z), tail_fit="free")
 
     # Hits are decided at the design's default error rate, so the regions do not depend on the one that is asked for.
-    is_hit = p_values(best.equivalent_z, default_correction(engine.model)).columns["padj"] < tails.ALPHA
+    is_hit = p_values(best.equivalent_z, default_correction(study.model)).columns["padj"] < tails.ALPHA
     threshold = best.equivalent_z[is_hit].min(initial=np.inf)
     regions = whole_regions(best, cores, z, probes.close, threshold)
-    return ScanResult(regions, directions(z, regions.spans), p_values(regions.equivalent_z, correction))
+    return ScanResult(regions, directions(z, regions.spans), p_values(regions.equivalent_z, study.error_rate))

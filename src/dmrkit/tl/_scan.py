@@ -1,0 +1,146 @@
+"""The scan for single CpGs and small regions. Its statistics are in :mod:`dmrkit._regions.scan`."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._analysis.finish import store_tests
+from dmrkit._analysis.probes import fit_chunk, usable
+from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import Study, prepare
+from dmrkit._core.container import Data
+from dmrkit._core.output import Output
+from dmrkit._core.params import Scale
+from dmrkit._core.results import Result
+from dmrkit._core.source import Source
+from dmrkit._core.tables import result_table
+from dmrkit._design.design import Level
+from dmrkit._design.terms import Names
+from dmrkit._inference.tails import Correction
+from dmrkit._kernels.jit import Codes
+from dmrkit._regions.scan.extents import DIRECTIONS
+from dmrkit._regions.scan.search import ScannedProbes, find_regions
+from dmrkit._regions.tables import span_result
+from dmrkit._utils.checks import as_gap, check_choice
+from dmrkit._utils.seeds import Seed
+
+
+def _testable_probes(study: Study, max_gap: int) -> tuple[Codes, ScannedProbes]:
+    """Return the status of each probe with coordinates, and those that can be tested, in their clusters."""
+    places = study.places
+    state = study.map_chunks(places.columns, lambda chunk: fit_chunk(study, chunk).status)
+    kept = usable(study.tool, state)
+    return state, ScannedProbes.of(places.columns[kept], places.offsets[kept], max_gap)
+
+
+def _scan_result(study: Study, max_gap: int) -> Result:
+    """Scan the genome, and return the tables of its regions and probes."""
+    state, probes = _testable_probes(study, max_gap)
+    regions, direction, p_values = find_regions(study, probes)
+    # The scan has no estimates of its own. Each region's mean effects are added when the result is stored.
+    no_effects = np.full(len(direction), np.nan)
+    tests = result_table(no_effects, no_effects, regions.equivalent_z, p_values)
+    tests["direction"] = pd.Categorical.from_codes(direction, pd.Index(DIRECTIONS))
+    return span_result(study.source, state, regions.spans, tests, n_tests=p_values.n_tests)
+
+
+@tool("method", "dmrkit's scan for small regions")
+def scan(
+    data: Data,
+    variable: Names,
+    *,
+    covariates: Names = (),
+    group: object = None,
+    reference: object = None,
+    subject: str | None = None,
+    comparison: Level | None = None,
+    inference: Literal["calibrated"] = "calibrated",
+    correction: Correction | None = None,
+    max_gap: int = 1000,
+    n_perms: int | None = None,
+    layer: str | None = None,
+    scale: Scale | None = None,
+    mod: str | None = None,
+    key_added: str = "scan",
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Find single CpGs and small regions, whether their CpGs change in one direction or both, correlated or not.
+
+    Every probe, every short run of neighbours, every correlated block and every cluster is a candidate. Permutations
+    give all of them one family-wise threshold, and the strongest that do not overlap are reported.
+
+    Parameters
+    ----------
+    data
+        Samples x probes, as an AnnData or a modality of a MuData.
+    variable
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
+    covariates
+        ``obs`` columns, ``obsm`` keys or formulas to adjust for.
+    group
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
+    reference
+        The baseline level; by default the first category, or the first in sorted order.
+    subject
+        The ``obs`` column that marks paired or repeated samples.
+    comparison
+        ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
+        subjects' means. By default all samples are used, with standard errors clustered by subject.
+    inference
+        Only ``"calibrated"``, since this method has no published form.
+    correction
+        ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
+        ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
+    max_gap
+        The largest distance, in bases, between neighbouring probes of a region.
+    n_perms
+        The number of permutations; by default 999. All probes contribute to the null distribution, so studies of over a
+        million probes need fewer, down to 199.
+    layer
+        The layer to use instead of ``X``.
+    scale
+        ``"beta"``, ``"m"`` or ``"linear"``; by default as recorded in ``uns["dmrkit"]``, else betas.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    key_added
+        Where to store the result.
+    rng
+        The seed of the random numbers.
+    n_jobs
+        The number of threads; by default ``settings.n_jobs``, or all cores. The result does not depend on it.
+    copy
+        Return a changed copy, and leave ``data`` as it is.
+
+    Returns
+    -------
+    A copy if ``copy=True``, otherwise None. Writes ``varm[key_added]`` (each probe's ``region``, that region's
+    results and ``status``) and ``uns[key_added]`` (``params``, ``n_tests`` and ``regions``). ``direction`` is ``"up"``,
+    ``"down"`` or ``"both"``, ``estimate`` the mean change in M-values, and ``statistic`` the z-score that a single
+    probe would need to be equally significant.
+
+    Examples
+    --------
+    >>> adata = dk.datasets.simulate(60, 600, n_regions=3, effect=3, large_region=False)
+    >>> dk.tl.scan(adata, "group", reference="control", covariates=["age", "sex"])
+    >>> hits = dk.get.regions(adata, "scan", alpha=0.05)
+    >>> hits[["Chromosome", "Start", "n_cpgs", "direction"]].sort_values(["Chromosome", "Start"], ignore_index=True)
+      Chromosome   Start  n_cpgs direction
+    0       chr4  497600       6        up
+    1       chr4  508095       5        up
+    2       chr5   22781      12        up
+    """
+    check_choice("inference", inference, ("calibrated",))
+    gap = as_gap("max_gap", max_gap)
+    source = Source("scan", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure)
+    study.require_one_term()
+
+    result = _scan_result(study, gap)
+    return store_tests(study, result, output, {"max_gap": max_gap})
