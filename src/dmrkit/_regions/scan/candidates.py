@@ -43,7 +43,7 @@ def _run_levels(share: float, lengths: Ints, exponent: float, cluster_sizes: Int
     """Divide a share of the error rate among lengths, as a power of them, and then among the runs of each length."""
     length_shares = share * lengths**exponent / np.sum(lengths**exponent)
     n_runs = np.maximum(cluster_sizes - lengths[:, None] + 1, 0).sum(axis=1)
-    return _nominal_levels(length_shares, n_runs, cluster_sizes.sum())
+    return _nominal_levels(length_shares, n_runs, int(cluster_sizes.sum()))
 
 
 def _in_block(in_cluster: Bools, correlation: Floats) -> Bools:
@@ -116,7 +116,7 @@ class Plan:
         # Sums of blocks.
         in_block = _in_block(in_cluster, correlation)
         starts_block = in_block & ~np.r_[False, in_block][:-1]
-        block_level = _nominal_levels(shares.block_sums, np.count_nonzero(starts_block), n_probes)
+        block_level = _nominal_levels(shares.block_sums, starts_block.sum(), n_probes)
 
         # Sums of whole clusters. Correlated probes tend to change together, so their cluster gets a larger part.
         summed_correlation = _summed_correlations(in_cluster, correlation, clusters)

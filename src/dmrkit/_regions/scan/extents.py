@@ -31,7 +31,7 @@ class Regions(NamedTuple):
 
     def take(self, chosen: Bools | Ints) -> Self:
         """Return some of them."""
-        return self._make(field[chosen] for field in self)
+        return type(self)(self.first[chosen], self.last[chosen], self.equivalent_z[chosen])
 
     def shifted(self, start: int) -> Self:
         """Count the probes of a chunk from its ``start`` in the genome."""
