@@ -1,162 +1,49 @@
-"""The scan: every candidate in every permutation, and the strongest observed ones that do not overlap."""
+"""The scan for single CpGs and small regions. Its statistics are in :mod:`dmrkit._regions.scan`."""
 
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from dmrkit._analysis.arguments import Inference
+from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._analysis.finish import store_tests
+from dmrkit._analysis.probes import fit_chunk, usable
 from dmrkit._analysis.registry import tool
+from dmrkit._analysis.study import Study, prepare
 from dmrkit._core.container import Data
+from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
 from dmrkit._core.results import Result
-from dmrkit._core.tables import PValues, result_table
-from dmrkit._core.values import Chunk
+from dmrkit._core.source import Source
+from dmrkit._core.tables import result_table
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
-from dmrkit._inference import tails
-from dmrkit._inference.null import Null
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scheme import default_correction
-from dmrkit._inference.scores import Scores
 from dmrkit._inference.tails import Correction
-from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
-from dmrkit._kernels.runs import bounds_of, unit_rows
-from dmrkit._kernels.scan import linear_sums, raise_by_sums, raise_by_whitened, whiteners
-from dmrkit._kernels.spans import disjoint
-from dmrkit._methods.shared.candidates import ARRAYS, SEQUENCING, Plan, cut_long_clusters
-from dmrkit._methods.shared.extents import DIRECTIONS, NOTABLE, Found, cores, directions, whole_regions
-from dmrkit._methods.shared.method import Method, fit_chunk, span_result, usable
-from dmrkit._methods.shared.run_priors import RunPrior, run_variances, sampled_runs
-from dmrkit._utils.checks import as_gap
+from dmrkit._kernels.jit import Codes
+from dmrkit._regions.scan.extents import DIRECTIONS
+from dmrkit._regions.scan.search import ScannedProbes, find_regions
+from dmrkit._regions.tables import span_result
+from dmrkit._utils.checks import as_gap, check_choice
 from dmrkit._utils.seeds import Seed
 
-# A scan needs the permutations that this many times fewer single tests would, so any array gets all of them.
-_SITES_PER_TEST = 50
+
+def _testable_probes(study: Study, max_gap: int) -> tuple[Codes, ScannedProbes]:
+    """Return the status of each probe with coordinates, and those that can be tested, in their clusters."""
+    places = study.places
+    state = study.map_chunks(places.columns, lambda chunk: fit_chunk(study, chunk).status)
+    kept = usable(study.tool, state)
+    return state, ScannedProbes.of(places.columns[kept], places.offsets[kept], max_gap)
 
 
-class Pieces(NamedTuple):
-    """Candidates that do not overlap, in genome order."""
-
-    whole: Found
-    core: Found
-    """Each without the probes at its ends that show no change themselves, and the best candidate within that."""
-    z: Floats
-    """Of every probe."""
-    null: Null
-
-
-class _Survey(NamedTuple):
-    """What the plan needs to know of the probes."""
-
-    correlation: Floats
-    """Of each with the next, which counts only within a cluster."""
-    variances: Floats
-    """Of the sampled runs."""
-
-
-def _precisions(chunk: Chunk) -> Floats:
-    """Return how much each probe's z says of a change in M-values."""
-    return np.ones(len(chunk.columns)) if chunk.sds is None else 1 / chunk.sds
-
-
-@dataclass(frozen=True)
-class _Scanner:
-    """The scan of one genome."""
-
-    engine: Resampling
-    plan: Plan
-    prior: RunPrior
-
-    def call(self, chunk: Chunk) -> Pieces:
-        """Scan some whole clusters."""
-        scores, null, span = Scores.of(self.engine, chunk.scores), self.engine.empty_null(), chunk.span
-        summed, whole, squared, sized = every = self.plan.candidates(span, chunk.bounds)
-        weights = _precisions(chunk), _precisions(chunk) * self.plan.weights(span)
-        sums = [self.prior.standardise(part, scores, own) for part, own in zip((summed, whole), weights, strict=True)]
-        reach = np.ones(len(chunk.columns), np.int64)
-        np.maximum.at(reach, squared.first, squared.last - squared.first)
-        rows = whiteners(unit_rows(scores.residuals), reach, int(reach.max()))
-        first, last = np.concatenate([part.first for part in every]), np.concatenate([part.last for part in every])
-
-        def strengths(z: Floats, slots: Ints) -> Floats:
-            out = np.zeros((slots.max() + 1, z.shape[1]))
-            *of_sums, of_squares, of_sizes = np.split(slots, np.cumsum([len(part.first) for part in every[:-1]]))
-            for part, own, places in zip(sums, weights, of_sums, strict=True):
-                raise_by_sums(linear_sums(z, scores.deviate_df, own), part, places, out)
-            raise_by_whitened(z, rows, squared, of_squares, False, out)
-            raise_by_whitened(z, rows, sized, of_sizes, True, out)
-            return np.sqrt(out, out=out)
-
-        z, close = scores.observed.z, self.plan.close[span.start : span.stop - 1]
-        for draws in scores.permuted():
-            null.add(strengths(draws.z, first), draws.runs, close, NOTABLE, self.plan.shares.reach)
-        candidates = Found(first, last, strengths(z, np.arange(len(first)))[:, 0])
-        notable = np.flatnonzero(candidates.strength > NOTABLE)
-        chosen = disjoint(first, last, notable[np.argsort(-candidates.strength[notable], kind="stable")])
-        pieces = candidates.of(chosen[np.argsort(first[chosen])])
-        found = pieces, cores(pieces, candidates, z[:, 0])
-        pieces, trimmed = (Found(part.first + span.start, part.last + span.start, part.strength) for part in found)
-        return Pieces(pieces, trimmed, z[:, 0], null)
-
-
-@dataclass(kw_only=True)
-class Scan(Method):
-    """To be removed."""
-
-    name = "scan"
-    citation = "dmrkit's scan for small regions"
-    has_published_form = False
-    key_added: str = "scan"
-    max_gap: int = 1000
-
-    def _scanner(self, columns: Ints, close: Bools) -> _Scanner:
-        engine, clusters = self.engine(len(columns) // _SITES_PER_TEST), bounds_of(close)
-        first, last = sampled_runs(clusters)
-
-        def survey(chunk: Chunk) -> _Survey:
-            scores, start = Scores.of(engine, chunk.scores), chunk.span.start
-            own = slice(*np.searchsorted(first, [start, chunk.span.stop]))
-            variances = run_variances(scores, _precisions(chunk), first[own] - start, last[own] - start)
-            units = unit_rows(scores.residuals)
-            return _Survey(np.r_[np.einsum("ji,ji->j", units[:-1], units[1:]), 0].astype(np.float32), variances)
-
-        correlation, variances = self.map_chunks(columns, survey, clusters)
-        plan = Plan(close, correlation[:-1], engine.df, ARRAYS if self.values.coverage is None else SEQUENCING)
-        return _Scanner(engine, plan, RunPrior.fit(last - first, variances, engine.df))
-
-    def _neighbours(self) -> tuple[Codes, Ints, Bools, Bools]:
-        """Return each probe's state, the usable ones, which are close to the next, and which share its cluster."""
-        max_gap = as_gap("max_gap", self.max_gap)
-        self.require_one_term()
-        state = self.map_chunks(self.places.columns, lambda chunk: fit_chunk(self, chunk).status)
-        kept = usable(self, state)
-        gaps = np.diff(self.places.offsets[kept])
-        return (
-            state,
-            self.places.columns[kept].astype(np.int32),
-            gaps <= max_gap,
-            cut_long_clusters(gaps, gaps <= max_gap),
-        )
-
-    def _search(self, columns: Ints, close: Bools, clustered: Bools) -> tuple[Found, Codes, PValues]:
-        """Return the regions, their directions and their p-values."""
-        whole, trimmed, z, null = self.map_chunks(columns, self._scanner(columns, clustered).call, bounds_of(clustered))
-        # The regions do not depend on which error rate the user asks to see.
-        judge = partial(null.p_values, n_places=len(columns), tail_fit="free")
-        hit = judge(whole.strength, default_correction(self.model)).columns["padj"] < tails.ALPHA
-        found = whole_regions(whole, trimmed, z, close, whole.strength[hit].min(initial=np.inf))
-        return found, directions(z, found.spans), judge(found.strength, self.error_rate)
-
-    def compute(self) -> Result:
-        state, columns, *neighbours = self._neighbours()
-        found, direction, p_values = self._search(columns, *neighbours)
-        unknown = np.full(len(direction), np.nan)
-        tests = result_table(unknown, unknown, found.strength, p_values)
-        tests["direction"] = pd.Categorical.from_codes(direction, pd.Index(DIRECTIONS))
-        return span_result(self, state, found.spans, tests, n_tests=p_values.n_tests)
+def _scan_result(study: Study, max_gap: int) -> Result:
+    """Scan the genome, and return the tables of its regions and probes."""
+    state, probes = _testable_probes(study, max_gap)
+    regions, direction, p_values = find_regions(study, probes)
+    # The scan has no estimates of its own. Each region's mean effects are added when the result is stored.
+    no_effects = np.full(len(direction), np.nan)
+    tests = result_table(no_effects, no_effects, regions.equivalent_z, p_values)
+    tests["direction"] = pd.Categorical.from_codes(direction, pd.Index(DIRECTIONS))
+    return span_result(study.source, state, regions.spans, tests, n_tests=p_values.n_tests)
 
 
 @tool("method", "dmrkit's scan for small regions")
@@ -169,7 +56,7 @@ def scan(
     reference: object = None,
     subject: str | None = None,
     comparison: Level | None = None,
-    inference: Inference = "calibrated",
+    inference: Literal["calibrated"] = "calibrated",
     correction: Correction | None = None,
     max_gap: int = 1000,
     n_perms: int | None = None,
@@ -191,11 +78,11 @@ def scan(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"``.
+        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
+        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
         The baseline level; by default the first category, or the first in sorted order.
     subject
@@ -211,8 +98,8 @@ def scan(
     max_gap
         The largest distance, in bases, between neighbouring probes of a region.
     n_perms
-        The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        The number of permutations; by default 999. All probes contribute to the null distribution, so studies of over a
+        million probes need fewer, down to 199.
     layer
         The layer to use instead of ``X``.
     scale
@@ -246,4 +133,14 @@ def scan(
     1       chr4  508095       5        up
     2       chr5   22781      12        up
     """
-    return Scan(**locals()).run()
+    check_choice("inference", inference, ("calibrated",))
+    gap = as_gap("max_gap", max_gap)
+    source = Source("scan", data, mod, layer, scale, n_jobs)
+    output = Output(source, key_added, copy)
+    question = Question(variable, covariates, group, reference, subject, comparison)
+    procedure = Procedure(inference, correction, n_perms, rng)
+    study = prepare(source, question, procedure)
+    study.require_one_term()
+
+    result = _scan_result(study, gap)
+    return store_tests(study, result, output, {"max_gap": max_gap})
