@@ -22,13 +22,17 @@ def test_gamma_functions(low):
     assert_allclose(out, [special.gammaln(x), special.digamma(x), special.polygamma(1, x)], rtol=1e-11, atol=1e-11)
 
 
-@pytest.mark.parametrize(("f", "k", "df"), [(3, 1, 10), (1e5, 1, 300), (2000, 3, 1000), (1500, 1, 1e5)])
+@pytest.mark.parametrize(
+    ("f", "k", "df"), [(3, 1, 10), (1e5, 1, 300), (2000, 3, 1000), (1500, 1, 1e5), (200, 40, 1000)]
+)
 def test_f_tail_stays_finite(f, k, df):
     exact = mpmath.log(mpmath.betainc(df / 2, k / 2, 0, mpmath.mpf(df) / (df + k * f), regularized=True))
-    assert tails.log_f_tail(np.array([f], float), k, np.array([df], float))[0] == pytest.approx(float(exact), rel=1e-5)
+    # The series is the less exact, the closer the F distribution is to a chi-squared.
+    tolerance = 1e-3 if df > 1000 else 3e-7
+    assert_allclose(tails.log_f_tail(np.array([f], float), k, np.array([df], float)), float(exact), 0, tolerance)
 
 
-@pytest.mark.parametrize(("chi2", "df"), [(3, 1), (5000, 1), (10, 4), (3000, 5)])
+@pytest.mark.parametrize(("chi2", "df"), [(3, 1), (5000, 1), (10, 4), (3000, 5), (2400, 300)])
 def test_chi2_tail_stays_finite(chi2, df):
     exact = mpmath.log(mpmath.gammainc(df / 2, chi2 / 2, regularized=True))
     assert tails.log_chi2_tail(np.array([chi2], float), df)[0] == pytest.approx(float(exact), rel=1e-8)

@@ -1,0 +1,300 @@
+"""The permutation engine in every kind of design, against its formulas in plain numpy."""
+
+from math import comb, factorial
+
+import numpy as np
+import plain
+import pytest
+from helpers import from_m_values, m_values, result
+from numpy.testing import assert_allclose
+from plain import Permuted, hat, model_of, residuals, unit
+from scipy import linalg, stats
+
+import dmrkit as dk
+from dmrkit._inference.null import Null, Resolution
+from dmrkit._inference.permutations import permuted_terms
+from dmrkit._inference.scheme import default_correction, enough_permutations
+from dmrkit._inference.sums import standardise
+
+N, N_PERMS = 30, 70
+AGE = np.random.default_rng(4).normal(size=N)
+CASE = np.arange(N) % 3 == 0
+LEVEL = np.arange(N) % 7 // 3
+UNEVEN = np.r_[0:12:3, 12:24:2, 24:31]
+DESIGNS = {
+    "two groups": model_of(CASE, [AGE + CASE]),
+    "three levels": model_of([LEVEL == 1, LEVEL == 2], [AGE]),
+    "within subjects": model_of(CASE, [AGE], np.arange(0, N + 1, 3), 1.0),
+    "within and between subjects": model_of(CASE, [AGE], UNEVEN, 0.4),
+    "three levels and subjects": model_of([LEVEL == 1, LEVEL == 2], [], UNEVEN, 0.4),
+}
+
+
+def awkward_values(model):
+    """Return skewed values. Their noise grows with age and, in a third, with the term. A few have effects or gaps."""
+    rng = np.random.default_rng(1)
+    term = model.columns[-1] > 0
+    noise = (rng.gamma(4, size=(120, N)) - 4) / 2 * np.exp(0.3 * AGE)
+    noise[::3] *= np.where(term, 3, 1)
+    noise[1::10] += np.outer(np.linspace(-5, 5, 12), term)
+    noise[np.arange(0, 120, 7), rng.integers(N, size=18)] = np.nan
+    return 0.15 * np.sqrt(5 / rng.chisquare(5, (120, 1))) * noise
+
+
+def membership(model):
+    """Return samples x subjects of 0 and 1."""
+    sizes = np.diff(model.subjects) if len(model.subjects) else np.ones(N, int)
+    return np.repeat(np.eye(len(sizes)), sizes, axis=0)
+
+
+def sample_weights(y, design, k):
+    """Return the roots of the weights, and the log variances before they are shrunk."""
+    n_columns = design.shape[1]
+    e = residuals(y, design)
+    n_seen = np.sum(~np.isnan(y), axis=0)
+    trust = (1 - hat(design).diagonal()) * np.sqrt(n_seen)
+    trust /= trust.max()
+    basis = np.linalg.qr(design * trust[:, None])[0]
+    logs = np.zeros(N)
+    for _ in range(4):
+        scaled = design * np.exp(-logs / 2)[:, None]
+        squares = unit(residuals(e * np.exp(-logs / 2), scaled)) ** 2
+        response = trust * (np.log(squares.sum(axis=0) / n_seen / (1 - hat(scaled).diagonal())) + logs)
+        b = basis.T @ response
+        logs = basis[:, 1:] @ b[1:] / trust
+    variance = max(np.sum((response - basis @ b) ** 2) / (N - n_columns), 0.01 + 2 / len(y))
+    for part in (b[1:-k], b[-k:]):
+        if len(part):
+            part *= max(1 - variance * stats.chi2.isf(0.25, len(part)) / (part @ part), 0)
+    b[1:-k] *= 1 - (n_columns / (N - n_columns)) ** 2
+    roots = np.exp(-basis[:, 1:] @ b[1:] / trust / 2)
+    return roots / np.sqrt(np.mean(roots**2)), logs
+
+
+def whitened(model, roots, seen):
+    """Return the matrix that weighs and decorrelates the samples that are seen, and their weighted nuisance terms."""
+    members = membership(model)[seen]
+    nuisance = model.columns[: -model.n_tested].T[seen]
+    correlation = model.correlation
+    if correlation == 1:
+        return np.diag(roots[seen]), roots[seen, None] * np.c_[nuisance, members]
+    values, vectors = np.linalg.eigh(np.eye(seen.sum()) + correlation / (1 - correlation) * members @ members.T)
+    matrix = vectors / np.sqrt(values) @ vectors.T * roots[seen]
+    return matrix, matrix @ nuisance
+
+
+def fits(model, roots, y):
+    """Return the residuals given the nuisance terms, and each probe's unexplained sum of squares, df and unit error."""
+    reduced, rest = np.zeros(y.shape), np.empty((3, len(y)))
+    for seen in np.unique(~np.isnan(y), axis=0):
+        rows = np.flatnonzero(np.all(~np.isnan(y) == seen, axis=1))
+        matrix, nuisance = whitened(model, roots, seen)
+        whole = np.c_[nuisance, matrix @ model.columns[-model.n_tested :].T[seen]]
+        values = y[rows][:, seen] @ matrix.T
+        reduced[np.ix_(rows, seen)] = residuals(values, nuisance)
+        rest[0, rows] = np.sum(residuals(values, whole) ** 2, axis=1)
+        rest[1, rows] = seen.sum() - np.linalg.matrix_rank(whole, tol=1e-8)
+        rest[2, rows] = 1 / np.linalg.norm(residuals(whole[:, -1:].T, whole[:, :-1]))
+    return reduced, *rest
+
+
+def excess(draws):
+    return max(draws[0] - np.quantile(draws[1:], 0.8), 0)
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_every_z_follows_the_formulas(name):
+    model = DESIGNS[name]
+    k, y, members = model.n_tested, awkward_values(model), membership(model)
+    found = Permuted(model, y, N_PERMS)
+    roots, logs = sample_weights(y, model.columns.T, k)
+    assert_allclose(found.engine.model.root_weights, roots)
+    of_terms = np.linalg.lstsq(model.columns.T, logs)[0][-k:] @ model.columns[-k:]
+    assert abs(np.log(found.sd_ratio)) == pytest.approx(np.ptp(of_terms) / 2)
+
+    reduced, unexplained, df, unit_error = fits(model, roots, y)
+    total, u = np.sum(reduced**2, axis=1), unit(reduced)
+    d0, s0_squared = plain.limma_prior(unexplained / df, df)
+    assert_allclose(found.scores.residuals, reduced, atol=1e-10)
+    assert_allclose(
+        found.scores.scaled, reduced * np.sqrt((df + d0 - 0.5) / (total + d0 * s0_squared))[:, None], atol=1e-8
+    )
+
+    # Indices: j for probes, b for draws, k for terms, i for samples.
+    t = permuted_terms(found.engine.model, N_PERMS, 0).each
+    t = t[np.r_[True, np.sum((t[1:] @ t[0].T) ** 2, axis=(1, 2)) < k - 1e-9]]
+    products = np.einsum("ji,bki->jbk", u, t)
+    size = np.linalg.norm(products, axis=2)
+    missing = np.abs(u) < 1e-9
+    free = 1 - hat(whitened(model, roots, np.ones(N, bool))[1]).diagonal()
+    leverage = np.sum(t**2, axis=1)
+    gap = (df.max() - df) / (missing @ free).clip(1e-9)
+    r2 = size**2 / (1 - gap[:, None] * (missing @ leverage.T) / k).clip(0.1)
+
+    direction = np.einsum("jbk,bki->jbi", unit(products), t)
+    errors = (direction * (u[:, None] - direction * (r2 / size)[..., None]) * ~missing[:, None]) @ members
+    inflation = 1 / (1 - leverage @ members).clip(0.05)
+    robust = np.sum(inflation * errors**2, axis=2)
+    rho = r2 / size**2 * df[:, None] * robust / (1 - r2).clip(0.001)
+    gamma = np.sum(inflation * errors**3, axis=2) / robust**1.5
+    rho /= np.median(rho.mean(axis=0))
+    genome = (len(y) * rho.mean(axis=0) + 20) / (len(y) + 20)
+
+    nu = k / np.sum((leverage @ members) ** 2, axis=1)
+    kappa = 1 / nu - k / members.shape[1] / 2
+    above = (np.log(rho) - np.median(np.log(rho), axis=0)).clip(0)
+    spread = (2 * np.mean(above**2, axis=0) * kappa[0] / kappa)[:65]
+    skewness = excess(np.mean(gamma**2, axis=0) * kappa[0] / kappa)
+    chance = np.median(spread[1:])
+    weight = excess(spread) / (excess(spread) + chance)
+    log_allowance = 1.6 * weight * chance / (chance + 0.13) + 3.5 * skewness / np.sqrt(skewness + 0.01)
+    rarest = np.linalg.eigh(t[0] * leverage[0] @ t[0].T)[1][:, -1] @ t[0]
+    doubt = (np.sum(direction[:, 0] ** 4, axis=1) / np.sum(rarest**4)).clip(max=1)
+    ratio = np.tile(genome, (len(y), 1))
+    ratio[:, 0] *= np.exp(doubt * log_allowance) * (1 + weight * (rho[:, 0] / genome[0] - 1).clip(0))
+    assert log_allowance > 0.02
+
+    r2[:, 0] = 1 - unexplained / total
+
+    def deviate(ratio):
+        left = 1 - r2 + (d0 * s0_squared / total)[:, None]
+        return np.sqrt((df + d0 + k / 2 - 1)[:, None] * np.log1p(r2 / (ratio * left)))
+
+    notable = np.sqrt(stats.chi2.isf(0.01, k))
+    own = genome + (rho - genome) * nu / (nu + 30)
+    weakened = (deviate(ratio) > notable) & (own > ratio)
+    assert weakened.any()
+    # The engine rounds its vectors to multiples of 1 / 4096.
+    assert_allclose(np.abs(found.z), np.where(weakened, deviate(own).clip(notable), deviate(ratio)), atol=0.006)
+
+    variance = (unexplained + d0 * s0_squared) / (df + d0) * ratio[:, 0]
+    assert_allclose(found.scores.margin, stats.t.isf(0.025, df + d0) * unit_error * np.sqrt(variance), rtol=0.01)
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_permutations_follow_the_ranks_of_noise_that_the_covariates_have_left(name):
+    model = DESIGNS[name]
+    k, members = model.n_tested, unit(membership(model).T)
+    found = permuted_terms(model, 5, 3).each
+    matrix, nuisance = whitened(model, np.ones(N), np.ones(N, bool))
+    covariates = model.columns[:-k].T
+
+    def orthonormal(rows):
+        rows = residuals(rows, nuisance)
+        return linalg.solve_triangular(np.linalg.cholesky(rows @ rows.T), rows, lower=True)
+
+    observed = orthonormal(model.columns[-k:] @ matrix.T)
+    assert_allclose(found[0], observed, atol=1e-9)
+    leverage = np.sum(observed**2, axis=0)
+    noise = np.random.default_rng(3).normal(size=(5, N)) * np.sqrt((hat(covariates) @ leverage).clip(k / N / 10))
+    between = observed @ members.T
+    within = observed - between @ members
+    # Any fixed combination of the terms would do to order the subjects by.
+    guide = observed @ np.random.default_rng(0).normal(size=N) @ observed
+    ordered = between[:, np.argsort(np.round(members @ guide, 9), kind="stable")]
+    for terms, own in zip(found[1:], noise, strict=True):
+        # Where each subject has an intercept, only what varies within subjects is fitted.
+        fitted = residuals(covariates.T, members.T).T if model.correlation == 1 else nuisance
+        own = own - hat(fitted) @ own
+        agreement = membership(model).T @ (own * (guide - guide @ members.T @ members))
+        dealt = ordered[:, np.argsort(np.argsort(members @ own))] @ members
+        assert_allclose(terms, orthonormal(dealt + within * (membership(model) @ np.sign(agreement))), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("n_runs", "n_terms", "resolution", "n_places", "tail"),
+    [
+        (40, 1, (1, 0.0), None, "nominal"),
+        (9, 1, (2, 1.0), None, "nominal"),
+        (90, 3, (1, 0.02), None, "nominal"),
+        (1500, 1, (1, 0.0), 50, "free"),
+        (40, 1, (3, 0.3), 500, "none"),
+    ],
+)
+@pytest.mark.parametrize("width", [0.8, 1.3])
+def test_error_rates_follow_from_the_permuted_statistics(n_runs, n_terms, resolution, n_places, tail, width):
+    rng = np.random.default_rng(0)
+    n_rows = 30 if n_runs < 1000 else 4
+    permuted = width * np.sqrt(rng.chisquare(n_terms, (n_rows, n_runs)))
+    permuted[0, :6] += 3 + np.arange(6) / 7
+    observed = np.linspace(0.01, 11, n_rows if n_places is None else 45)
+    null = Null.empty(n_runs, Resolution(*resolution), n_terms)
+    null.add(permuted, np.arange(n_runs))
+    found = null.p_values(np.r_[np.nan, observed], "fdr_bh", n_places, tail_fit=tail)
+    options = {"repeats": resolution[0], "exhausted": resolution[1], "n_terms": n_terms, "tail": tail}
+    expected = plain.error_rates(observed, list(permuted.T), n_places, **options)
+    assert_allclose(np.c_[np.exp(found.log_p), found.fwer, found.fdr], np.r_[np.full((1, 3), np.nan), expected])
+    assert found.n_tests == max(n_rows, len(observed))
+    assert null.quantile(0.9) == pytest.approx(np.quantile(permuted, 0.9, method="inverted_cdf"), abs=plain.BIN / 2)
+
+
+@pytest.mark.parametrize("reach", [1, 3])
+def test_of_linked_statistics_only_the_peaks_count(reach):
+    rng = np.random.default_rng(0)
+    permuted, linked = rng.normal(size=(60, 20)), rng.random(59) < 0.8
+    null = Null.empty(20, Resolution(1, 0.0))
+    null.add(permuted, np.arange(20), linked, -0.5, reach)
+    observed = np.linspace(-1, 4, 60)
+    found = null.p_values(observed, "fdr_bh")
+    expected = plain.error_rates(observed, plain.peaks(permuted, linked, reach, -0.5))
+    assert_allclose(np.c_[np.exp(found.log_p), found.fwer, found.fdr], expected)
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_sums_are_judged_by_the_other_permutations(repeats):
+    sums = np.random.default_rng(0).chisquare(np.linspace(0.5, 20, 30)[:, None], (30, 13)) * 3
+    sums[:, 7:] = sums[:, 1:7] if repeats == 2 else sums[:, 7:]
+    expected = plain.standardised(sums, repeats)
+    null = Null.empty(12, Resolution(repeats, 1.0))
+    assert_allclose(standardise(sums, null), expected[:, 0])
+    assert_allclose(null.best, expected[:, 1:].max(axis=0))
+
+
+@pytest.mark.parametrize("name", ["two groups", "three levels", "within subjects"])
+def test_ewas_reports_the_engines_tests(name):
+    model = DESIGNS[name]
+    variables = {"x": LEVEL.astype(str) if model.n_tested > 1 else CASE, "age": model.columns[1]}
+    study = from_m_values(awkward_values(model).T, **variables, donor=np.arange(N) // 3)
+    subject = "donor" if len(model.subjects) else None
+    table = result(study, "ewas", "x", covariates="age", subject=subject, n_perms=N_PERMS)
+    y = np.ascontiguousarray(m_values(study).T)
+    found = Permuted(model, y, N_PERMS)
+    z = np.abs(found.z)
+    repeats, exhausted = found.engine.resolution
+    options = {"repeats": repeats, "exhausted": exhausted, "n_terms": model.n_tested}
+    plain.assert_rates(table, plain.error_rates(z[:, 0], list(z[:, 1:].T), **options))
+    if model.n_tested == 1:
+        # The interval is around the plain estimate, and holds that of the weighted one.
+        plain.assert_margins(table, found.scores.margin + np.abs(table["estimate"] - found.scores.fit.estimate[:, 0]))
+
+
+@pytest.mark.parametrize(
+    ("labels", "n_arrangements"), [("aaabbbb", comb(7, 3)), ("aabbcc", 90), ("01234", factorial(5))]
+)
+def test_a_small_design_has_all_its_arrangements(labels, n_arrangements):
+    x = np.array(list(labels))
+    study = from_m_values(
+        np.random.default_rng(0).normal(size=(len(x), 20)), x=x if labels.isalpha() else 1.5 ** x.astype(int)
+    )
+    dk.tl.ewas(study, "x")
+    assert study.uns["ewas"]["params"]["n_arrangements"] == n_arrangements
+
+
+@pytest.mark.parametrize(
+    "sizes", [(2, 9, 9), (2, 30, 30), (2, 40, 40), (3, 9, 9), (3, 12, 12), (3, 20, 20, 20), (4, 9, 9)]
+)
+def test_the_smallest_of_several_levels_decides_the_default_error_rate(sizes):
+    levels = np.repeat(np.eye(len(sizes)), sizes, axis=1)
+    smallest_p = stats.chi2.sf(stats.chi2.isf(1 / comb(sum(sizes), sizes[0]), 1), len(sizes) - 1)
+    assert default_correction(model_of(levels[1:])) == ("fdr_bh" if smallest_p >= 1 / 256 else "bonferroni")
+
+
+def test_more_tests_need_fewer_permutations():
+    assert [enough_permutations(n) for n in (0, 20_000, 40_000, 40_001, 100_000, 10**6)] == [
+        999,
+        999,
+        500,
+        499,
+        200,
+        199,
+    ]
