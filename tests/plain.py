@@ -188,6 +188,7 @@ class Genome:
 
     @cached_property
     def permuted(self):
+        """The z that the tools start from."""
         return Permuted(self.model, self.m, self.n_perms)
 
     def run(self, tool, **options):
