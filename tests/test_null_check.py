@@ -8,7 +8,7 @@ from test_calibration import few_cases
 from test_subjects import repeated
 
 import dmrkit as dk
-from dmrkit._methods.ewas import Ewas
+from dmrkit._analysis import registry
 
 
 def test_it_tells_sound_p_values_from_unsound_ones():
@@ -52,6 +52,27 @@ def test_shuffles_follow_the_subjects(within):
     assert study.uns["null_check"]["n_false_alarms"] <= 4
 
 
+def test_a_time_is_shuffled_with_its_event(study, monkeypatch):
+    study.obs["months"] = np.arange(study.n_obs) + 1.0
+    study.obs["died"] = study.obs["group"] == "case"
+    dk.tl.cox(study, "months", event="died", inference="published")
+    seen = []
+
+    def watched(stored, shuffled, repeat=registry.repeat, **changes):
+        seen.append(shuffled.obs[["months", "died"]].copy())
+        return repeat(stored, shuffled, **changes)
+
+    monkeypatch.setattr(registry, "repeat", watched)
+    dk.tl.null_check(study, "cox", n_shuffles=2)
+    for obs, min_padj in zip(seen, study.uns["null_check"]["shuffles"]["min_padj"], strict=True):
+        assert (obs["months"] != study.obs["months"]).mean() > 0.8
+        assert obs.sort_values("months")["died"].tolist() == study.obs["died"].tolist()
+        by_hand = study.copy()
+        by_hand.obs[["months", "died"]] = obs
+        dk.tl.cox(by_hand, "months", event="died", inference="published")
+        assert min_padj == pytest.approx(by_hand.varm["cox"]["padj"].min())
+
+
 def test_only_tests_can_be_checked(study):
     dk.tl.segment_blocks(study)
     with pytest.raises(ValueError, match="is from segment_blocks"):
@@ -63,12 +84,13 @@ def test_surrogate_variables_are_estimated_for_each_shuffle(study, monkeypatch):
     dk.tl.ewas(study, "group", covariates=["sva"])
     seen = []
 
-    def watched(call, compute=Ewas.compute):
-        fresh = dk.pp.sva(call.adata, "group", n_sv=2, inference="published", key_added="fresh", copy=True)
-        seen.append((np.asarray(call.adata.obsm["sva"]), np.asarray(fresh.obsm["fresh"])))
-        return compute(call)
+    def watched(stored, shuffled, repeat=registry.repeat, **changes):
+        if stored.tool == "ewas":
+            fresh = dk.pp.sva(shuffled, "group", n_sv=2, inference="published", key_added="fresh", copy=True)
+            seen.append((np.asarray(shuffled.obsm["sva"]), np.asarray(fresh.obsm["fresh"])))
+        return repeat(stored, shuffled, **changes)
 
-    monkeypatch.setattr(Ewas, "compute", watched)
+    monkeypatch.setattr(registry, "repeat", watched)
     dk.tl.null_check(study, "ewas", n_shuffles=2)
     assert len(seen) == 2
     for used, fresh in seen:

@@ -1,7 +1,6 @@
 """Whether a stored result still describes the object that holds it."""
 
 import hashlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import Data, Samples
+from dmrkit._core.params import Params
 from dmrkit._core.results import ANNOTATION, Result, result_keys
 from dmrkit._core.values import Values
 from dmrkit._design.terms import as_list, read_side
@@ -20,11 +20,16 @@ from dmrkit._utils.text import label
 _N_SPOT_CHECKS = 16
 
 
-def _design_table(samples: Samples, params: Mapping[str, Any]) -> pd.DataFrame:
-    roles = ("variable", "covariates", "subject", "weights", "event")
-    return (
-        read_side(samples, [name for role in roles for name in as_list(params.get(role))]).table.dropna().sort_index()
-    )
+def _design_table(samples: Samples, params: Params) -> pd.DataFrame:
+    """Return every column that the design was built from, for the samples that have them all."""
+    names = [
+        *as_list(params.get("variable")),
+        *as_list(params.get("covariates")),
+        *as_list(params.get("subject")),
+        *as_list(params.get("weights")),
+        *as_list(params.get("event")),
+    ]
+    return read_side(samples, names).table.dropna().sort_index()
 
 
 def _digests(table: pd.DataFrame) -> dict[str, str]:
@@ -40,24 +45,26 @@ def _digests(table: pd.DataFrame) -> dict[str, str]:
     return {name: digest.hexdigest()[:16] for name, digest in digests.items()}
 
 
-def _spot_check(adata: AnnData, params: Mapping[str, Any], samples: pd.Index, probes: pd.Index) -> Floats:
+def _spot_check(adata: AnnData, params: Params, samples: pd.Index, probes: pd.Index) -> Floats:
     """Return a number for each probe that changes with its values, or with which sample has which."""
     values = Values(adata, params["layer"], params["scale"], adata.obs_names.get_indexer(samples))
     return np.nan_to_num(values.read(positions(adata.var_names, probes))) @ np.linspace(0, 1, len(samples))
 
 
-def describe_inputs(data: Data, adata: AnnData, params: Mapping[str, Any], tests: pd.DataFrame) -> dict[str, Any]:
+def describe_inputs(data: Data, adata: AnnData, params: Params, tests: pd.DataFrame) -> dict[str, Any]:
     """Return what :func:`current_result` will compare: the design, and the values of the best probes and others."""
     spread = np.linspace(0, adata.n_vars - 1, _N_SPOT_CHECKS).astype(np.int64)
     best = tests.get("neg_log10_p", pd.Series(0.0)).reset_index(drop=True).nlargest(_N_SPOT_CHECKS).index
-    table, probes = _design_table(Samples(data, adata), params), adata.var_names[np.union1d(spread, best)]
+    probes = adata.var_names[np.union1d(spread, best)]
+    table = _design_table(Samples(data, adata), params)
     checks = pd.DataFrame({"sum": _spot_check(adata, params, table.index, probes)}, probes.rename(None))
     return {**_digests(table), "n_probes": adata.n_vars, "values": checks}
 
 
 def _superseded(adata: AnnData, result: Result) -> str | None:
     """Say why a result is out of date, as far as that shows without reading any values."""
-    source, then = result.params.get("key"), result.details.get("source_checksum")
+    source = result.params.get("key")
+    then = result.details.get("source_checksum")
     if then is not None and source in adata.uns and adata.uns[source].get("checksum", "") != then:
         return f"it was made from an earlier run of {source!r}"
     gone = pd.Index(result.params.get("samples_used", [])).difference(adata.obs_names)
