@@ -103,61 +103,60 @@ def draw(package, names, n_draws, seed):
     return drawn
 
 
-class Definition(NamedTuple):
-    """A statement at the top of a module or class."""
+class Definition:
+    """A statement at the top of a module: the names that it defines, and the lines on which it uses others."""
 
-    file: str
-    lines: range
-    names: set
-    """Those that it defines."""
-    mentions: dict
-    """The lines on which it uses each name."""
-    is_traced: bool
-    """Whether tests can be seen to run it. Constants are computed on import, and kernels are compiled."""
+    def __init__(self, file, node, imported):
+        self.file = file
+        self.imported = imported
+        first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+        self.lines = range(first, node.end_lineno + 1)
+        self.names, self.mentions = set(), defaultdict(list)
+        for part in ast.walk(node):
+            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                self.names.add(part.id)
+            elif isinstance(part, ast.Name | ast.Attribute):
+                self.mentions[part.id if isinstance(part, ast.Name) else part.attr].append(part.lineno)
+            elif isinstance(part, ast.alias) and part.asname:
+                self.names.add(part.asname)
+                self.mentions[part.name].append(part.lineno)
+        has_body = isinstance(node, ast.FunctionDef | ast.ClassDef)
+        if has_body:
+            self.names = {node.name}
+        # No test can be seen to run a constant, which is computed on import, or a kernel, which is compiled.
+        self.is_traced = has_body and not file.startswith("_kernels")
+
+    def uses(self, other):
+        """Return the lines on which this uses what the other defines."""
+        sees_module = other.file == self.file or self.imported & set(Path(other.file).with_suffix("").parts)
+        names = other.names if sees_module else other.names & self.imported
+        return [line for name in names for line in self.mentions.get(name, [])]
 
 
 @cache
 def definitions(package):
     found = []
     for path in sorted(package.rglob("*.py")):
-        file = str(path.relative_to(package))
-        body = ast.parse(path.read_text()).body
-        members = [member for node in body if isinstance(node, ast.ClassDef) for member in node.body]
-        for node in body + members:
-            names, mentions = set(), defaultdict(list)
-            for part in ast.walk(node):
-                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                    names.add(part.id)
-                elif isinstance(part, ast.Name | ast.Attribute):
-                    mentions[part.id if isinstance(part, ast.Name) else part.attr].append(part.lineno)
-                elif isinstance(part, ast.alias) and part.asname:
-                    names.add(part.asname)
-                    mentions[part.name].append(part.lineno)
-            is_named = isinstance(node, ast.FunctionDef | ast.ClassDef)
-            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-            is_compiled = file.startswith("_kernels") and node in body and not isinstance(node, ast.ClassDef)
-            lines = range(first, node.end_lineno + 1)
-            found.append(
-                Definition(file, lines, {node.name} if is_named else names, mentions, is_named and not is_compiled)
-            )
+        tree = ast.parse(path.read_text())
+        imported = {node.name for node in ast.walk(tree) if isinstance(node, ast.alias)}
+        found += [Definition(str(path.relative_to(package)), node, imported) for node in tree.body]
     return found
 
 
 def reach(package, mutation, coverage):
-    """Return the tests that reach a mutation, and the names of all constants and kernels that it may change."""
+    """Return the tests that reach a mutation, and all constants and kernels that it may change."""
     tests = coverage.get(f"{mutation.file}:{mutation.line}")
     if tests and not mutation.file.startswith("_kernels"):
-        return set(tests), set()
-    around = [one for one in definitions(package) if one.file == mutation.file and mutation.line in one.lines]
-    innermost = around[-1]
-    lines = [(innermost.file, line) for line in innermost.lines]
-    changed, new = set(), innermost.names
-    while new:
-        changed |= new
-        users = [one for one in definitions(package) if new & one.mentions.keys()]
-        lines += [(one.file, line) for one in users for name in new for line in one.mentions.get(name, [])]
-        new = {name for one in users if not one.is_traced for name in one.names} - changed
-    places = [f"{file}:{line}" for file, line in lines] + list(changed)
+        return set(tests), []
+    changed = [one for one in definitions(package) if one.file == mutation.file and mutation.line in one.lines]
+    places = [f"{one.file}:{line}" for one in changed for line in one.lines]
+    for used in changed:
+        places += used.names
+        for user in definitions(package):
+            lines = user.uses(used)
+            places += [f"{user.file}:{line}" for line in lines]
+            if lines and not user.is_traced and user not in changed:
+                changed.append(user)
     return {test for place in places for test in coverage.get(place, [])}, changed
 
 
@@ -208,6 +207,8 @@ class Survey:
         """Note the tests that fail without a mutation, and so can catch none."""
         if report.failed:
             self.found["failed"].append(report.nodeid)
+
+    pytest_collectreport = pytest_runtest_logreport
 
 
 class Trial:
@@ -311,8 +312,8 @@ def try_mutant(folder, mutation, known, limit):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             package = shutil.copytree(original, Path(scratch, "dmrkit"))
             # Only the bytecode is replaced. The source is as it was, so cached kernels stay valid, except these.
-            for name in changed:
-                for index in package.rglob(f"*.{name}-*.nbi"):
+            for pattern in (f"{Path(one.file).stem}.{name}[-.]*nbi" for one in changed for name in one.names):
+                for index in package.rglob(pattern):
                     index.unlink()
             source, mutant = package / mutation.file, Path(scratch, "mutant.py")
             mutant.write_text(mutation.apply(original))

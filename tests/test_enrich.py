@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 from test_annotate import with_regions
 from test_downloads import server  # noqa: F401 (a fixture)
 
@@ -63,6 +63,23 @@ def test_published_is_missmethyl():
     assert_allclose(table["pvalue"], [0.0007013976, 0.6234853, 1, 0.9964407], rtol=1e-5)
     assert_allclose(table["pvalue_uncorrected"], [1.25011e-05, 0.01917806, 0.9896238, 0.904087], rtol=1e-5)
     assert_allclose(table["padj"], stats.false_discovery_control(table["pvalue"]))
+
+
+def test_by_default_genes_are_drawn_from_an_urn_with_the_odds_that_their_sizes_give():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 12, 150)
+    study = array(np.repeat([f"G{gene}" for gene in range(150)], sizes))
+    is_hit = (rng.random(150) < sizes / 25) | (np.arange(150) < 8)
+    members = np.array([np.arange(150) < 20, sizes > 8, sizes < 3])
+    sets = {f"set{number}": [f"G{gene}" for gene in np.flatnonzero(own)] for number, own in enumerate(members)}
+    found = terms(study, hits=study.var_names[(sizes.cumsum() - 1)[is_hit]], gene_sets=sets).sort_index()
+
+    rates, counts = np.bincount(sizes, is_hit)[1:] / np.bincount(sizes)[1:], np.bincount(sizes)[1:]
+    chance = optimize.isotonic_regression(rates, weights=counts).x[sizes - 1]
+    for own, row in zip(members, found.itertuples(), strict=True):
+        odds = np.log(1 - chance[own].mean()) / np.log(1 - chance[~own].mean())
+        p = stats.nchypergeom_wallenius.sf(is_hit[own].sum() - 1, 150, own.sum(), is_hit.sum(), odds)
+        assert_allclose([row.observed, row.expected, row.pvalue], [is_hit[own].sum(), chance[own].sum(), p], rtol=1e-5)
 
 
 def test_genes_with_many_probes_are_not_enriched_by_chance():

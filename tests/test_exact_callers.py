@@ -256,3 +256,24 @@ def test_gbdmr_tests_the_mean_of_a_block_as_a_probe(genome):
     assert_rates(table, by_draw(np.abs(np.hstack([draws.z for draws in scores.draws()]))))
     unweighted = np.linalg.lstsq(genome.model.columns.T, np.array([genome.m[span].mean(axis=0) for span in spans]).T)[0]
     plain.assert_margins(table, np.log(2) * (scores.margin + np.abs(unweighted[-1] - scores.fit.estimate[:, 0])))
+
+
+def test_smoothed_bumps_need_their_own_probes_to_bear_them_out():
+    genome = Genome([20, 3, 30, 7, 25], {4: [3] * 3, 30: [-1] * 8, 45: [4], 70: [1.2] * 6})
+    table, spans = genome.run(dk.tl.bumphunter, smooth=True, span=600)
+    kept = np.r_[:20, 23:85]
+    offsets = (genome.positions[kept] - genome.positions[kept, None]) / 600
+    roots = (1 - np.abs(offsets) ** 3).clip(0) ** 1.5
+    smoother = np.array([np.linalg.pinv(np.vander(d, 3) * w[:, None])[-1] * w for d, w in zip(offsets, roots, strict=True)])
+    scores = Scores.of(genome.permuted.engine, smoother @ genome.m[kept], Prior.flat(1))
+    z, units = np.hstack([draws.z for draws in scores.draws()]), unit(scores.residuals)
+
+    def strength(z, units):
+        return z.sum() / max(np.linalg.norm(units.sum(axis=0)), 1)
+
+    found = [bumps(column, stats.norm.isf(0.005), genome.positions[kept]) for column in z.T]
+    smoothed, *null = (np.array([strength(z[run, b], units[run]) for run in runs]) for b, runs in enumerate(found))
+    own = [strength(genome.permuted.z[span, 0], unit(genome.permuted.scores.residuals[span])) for span in spans]
+    observed = np.clip(own * np.sign(smoothed) + 1, 0, np.abs(smoothed))
+    assert_allclose(table["statistic"], np.sign(smoothed) * observed, rtol=1e-3)
+    assert_rates(table, error_rates(observed, list(map(np.abs, null)), len(kept)), rtol=0.02)

@@ -10,6 +10,8 @@ from scipy import optimize, special, stats
 
 import dmrkit as dk
 from dmrkit._inference.empirical_null import EmpiricalNull
+from dmrkit._inference.pooling import Pooled
+from dmrkit._inference.selection import selection_among
 
 
 def table(estimate, error, **columns):
@@ -52,6 +54,17 @@ def test_small_cohorts_are_combined_by_their_p_values():
     error = agreeing_errors(estimate, error, (stouffer * np.sign(estimate)).clip(0))
     error *= np.sqrt(np.where(n_cohorts > 1, inflation, 1))
     assert_allclose(found[["estimate", "se"]], np.c_[estimate, error], rtol=1e-4, atol=1e-7)
+
+
+def test_the_empirical_null_widens_both_errors_of_a_small_cohort():
+    t = 0.2 + 1.4 * np.random.default_rng(0).standard_t(12, (2, 500))
+    tables = [table(0.3 * own, 0.3, p=2 * stats.t.sf(np.abs(own), 12)) for own in t]
+    plain, corrected = (dk.tl.meta(tables, empirical_null=wanted) for wanted in (False, True))
+    bias, inflation = plain.uns["meta"]["cohorts"][["null_bias", "null_inflation"]].to_numpy().T
+    for key in ("cohort_errors", "cohort_null_errors"):
+        assert_allclose(corrected.varm[key], plain.varm[key] * inflation)
+    expected = plain.varm["cohort_estimates"] - bias * plain.varm["cohort_errors"]
+    assert_allclose(corrected.varm["cohort_estimates"], expected)
 
 
 def test_the_empirical_null_maximises_its_penalised_likelihood():
@@ -206,3 +219,29 @@ def test_replication_is_a_one_sided_t_test_of_each_hit():
     p = stats.t.sf(t, 38 + moderated.uns["ewas"]["prior_df"])
     assert_allclose(found[["statistic", "pvalue", "padj"]], np.c_[t, p, (5 * p).clip(max=1)])
     assert found["replicated"].tolist() == list(5 * p < 0.05)
+
+
+def test_the_variance_between_cohorts_has_the_largest_restricted_likelihood():
+    rng = np.random.default_rng(0)
+    errors = rng.lognormal(0, 1, (400, 4))
+    estimates = rng.normal(0, np.hypot(errors, rng.choice([0, 1, 3], (400, 1))))
+
+    def loglik(tau2):
+        weights = 1 / (errors**2 + tau2[..., None])
+        mean = np.sum(weights * estimates, axis=-1, keepdims=True) / weights.sum(axis=-1, keepdims=True)
+        return np.sum(np.log(weights) - weights * (estimates - mean) ** 2, axis=-1) - np.log(weights.sum(axis=-1))
+
+    tau2 = Pooled.of(estimates, errors, "REML").tau2
+    assert (loglik(tau2) >= loglik(np.outer([0, 0.9999, 1.0001], tau2)) - 1e-12).all()
+    # Scoring climbs from DerSimonian and Laird's estimate, and a few likelihoods have a second peak.
+    assert np.mean(loglik(tau2) >= loglik(np.c_[np.geomspace(1e-3, 1e3, 50)]).max(axis=0) - 1e-9) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("highest", "n_tests", "n_above", "verdict"),
+    [(0.49, 300, 0, "All"), (0.51, 300, 0, None), (0.2, 300, 2, "Nearly all"), (0.2, 300, 3, None), (0.2, 9, 0, "All"), (0.2, 8, 0, None), (1e-9, 5, 0, "All"), (1e-9, 4, 0, None)],
+)
+def test_p_values_are_a_selection_if_chance_would_give_larger_ones(highest, n_tests, n_above, verdict):
+    p = np.r_[np.linspace(highest / 2, highest, n_tests - n_above), np.linspace(0.8, 0.9, n_above), np.nan]
+    said = selection_among(np.log(p), 5)
+    assert (said and said.partition(" of the ")[0]) == verdict

@@ -1,14 +1,14 @@
 """Effects, errors and intervals that no golden file has, against statsmodels and plain numpy."""
 
 import numpy as np
+import pandas as pd
 import plain
 import pytest
 import statsmodels.api as sm
 from helpers import from_m_values, m_values, result
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import special, stats
 from test_counts import counted
-from test_enrich import array, terms
 
 import dmrkit as dk
 
@@ -122,18 +122,50 @@ def test_the_median_of_a_region_is_tested_as_a_probe_is():
     assert stats.spearmanr(table["pvalue"], t_test.pvalue).statistic > 0.95
 
 
-def test_enrich_draws_genes_from_an_urn_with_the_odds_that_their_sizes_give():
-    rng = np.random.default_rng(0)
-    sizes = rng.integers(1, 12, 150)
-    study = array(np.repeat([f"G{gene}" for gene in range(150)], sizes))
-    is_hit = (rng.random(150) < sizes / 25) | (np.arange(150) < 8)
-    members = np.array([np.arange(150) < 20, sizes > 8, sizes < 3])
-    sets = {f"set{number}": [f"G{gene}" for gene in np.flatnonzero(own)] for number, own in enumerate(members)}
-    found = terms(study, hits=study.var_names[(sizes.cumsum() - 1)[is_hit]], gene_sets=sets).sort_index()
+def test_a_gap_in_a_region_is_filled_from_the_model_and_the_subjects_other_samples():
+    rng, subject = np.random.default_rng(0), np.r_[np.arange(30) // 2, 15:25]
+    x, age = np.r_[np.arange(20) % 2, subject[20:] % 2], rng.normal(size=40)
+    m = 0.3 * (rng.normal(size=(40, 24)) + rng.normal(size=(25, 24))[subject] + x[:, None])
+    m[rng.integers(40, size=16), np.arange(24)[np.arange(24) % 3 > 0]] = np.nan
+    study = from_m_values(m, x=x, age=age, subject=subject)
+    study.var["gene"] = (np.arange(24) // 3).astype(str)
+    dk.tl.region_mean(study, "x", covariates="age", subject="subject", region="gene", n_perms=9)
+    correlation = study.uns["region_mean"]["params"]["correlation"]
+    design, together, betas = np.c_[np.ones(40), age, x], subject == subject[:, None], study.X.copy()
+    for own in betas.T:
+        seen = ~np.isnan(own)
+        fitted = design @ np.linalg.lstsq(design[seen], own[seen])[0]
+        others = together[:, seen] @ (own - fitted)[seen] / together[:, seen].sum(axis=1).clip(1)
+        own[~seen] = (fitted + correlation * others)[~seen]
+    means = betas.reshape(40, 8, 3).mean(axis=2)
+    fit = sm.GLS(np.c_[np.log2(means / (1 - means)), means], design, np.where(np.eye(40), 1, correlation * together)).fit()
+    found = study.uns["region_mean"]["regions"].sort_values("Start")
+    assert_allclose(found[["estimate", "delta_beta"]], fit.params[-1].reshape(2, 8).T, rtol=1e-6)
 
-    rates, counts = np.bincount(sizes, is_hit)[1:] / np.bincount(sizes)[1:], np.bincount(sizes)[1:]
-    chance = optimize.isotonic_regression(rates, weights=counts).x[sizes - 1]
-    for own, row in zip(members, found.itertuples(), strict=True):
-        odds = np.log(1 - chance[own].mean()) / np.log(1 - chance[~own].mean())
-        p = stats.nchypergeom_wallenius.sf(is_hit[own].sum() - 1, 150, own.sum(), is_hit.sum(), odds)
-        assert_allclose([row.observed, row.expected, row.pvalue], [is_hit[own].sum(), chance[own].sum(), p], rtol=1e-5)
+
+def test_variability_is_measured_from_a_slope_that_an_outlier_cannot_tilt():
+    rng, x = np.random.default_rng(1), np.arange(42) % 2
+    age = rng.normal(size=42)
+    m = 0.3 * (rng.standard_t(2, (42, 20)).clip(-20, 20) + age[:, None])
+    design = np.c_[np.ones(42), age, x]
+    projection = plain.hat(design)
+    left = m - projection @ m
+    cut = np.abs(left).mean(axis=0)
+    for _ in range(8):
+        left -= projection @ left.clip(-cut, cut)
+    left -= np.array([np.median(left[x == group], axis=0) for group in (0, 1)])[x]
+    deviations = np.abs(left) / np.sqrt(1 - projection.diagonal())[:, None]
+    found = result(from_m_values(m, x=x, age=age), "diff_variance", "x", covariates="age", n_perms=9)
+    assert_allclose(found["estimate"], np.linalg.lstsq(design, deviations)[0][-1])
+
+
+def test_cell_types_share_one_family_wise_rate():
+    rng, x = np.random.default_rng(1), np.arange(60) % 2
+    shares = rng.dirichlet([6, 3, 2], 60)
+    study = from_m_values(0.1 * rng.normal(size=(60, 20)) + np.outer(x * shares[:, 0], np.linspace(0, 3, 20)), x=x)
+    study.obsm["cell_fractions"] = pd.DataFrame(100 * shares, study.obs_names, list("abc"))
+    dk.tl.cell_type_effects(study, "x", inference="published", correction="bonferroni")
+    table = pd.concat(study.varm.values())
+    assert_allclose(table["padj"], (60 * table["pvalue"]).clip(upper=1))
+    fit = sm.OLS(study.X, np.c_[shares, shares * x[:, None]]).fit()
+    assert_allclose(table["estimate"], fit.params[3:].ravel())

@@ -11,6 +11,8 @@ from plain import Permuted, hat, model_of, residuals, unit
 from scipy import linalg, stats
 
 import dmrkit as dk
+from dmrkit._inference.consensus import probe_correlations
+from dmrkit._inference.linear import fitted_slopes
 from dmrkit._inference.null import Null, Resolution
 from dmrkit._inference.permutations import permuted_terms
 from dmrkit._inference.scheme import default_correction, enough_permutations
@@ -298,3 +300,28 @@ def test_more_tests_need_fewer_permutations():
         200,
         199,
     ]
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_slopes_are_those_of_generalised_least_squares(name):
+    roots = np.linspace(0.5, 2, N)
+    model = DESIGNS[name]._replace(root_weights=roots)
+    y = awkward_values(model)[:9]
+    for values, slopes in zip(y, fitted_slopes(model, y), strict=True):
+        seen = ~np.isnan(values)
+        matrix, nuisance = whitened(model, roots, seen)
+        design = np.c_[nuisance, matrix @ model.columns[-model.n_tested :].T[seen]]
+        assert_allclose(slopes, np.linalg.lstsq(design, matrix @ values[seen], rcond=1e-10)[0][-model.n_tested :])
+
+
+@pytest.mark.parametrize("name", ["within subjects", "within and between subjects"])
+def test_a_probes_correlation_within_subjects_has_the_largest_restricted_likelihood(name):
+    model = DESIGNS[name]
+    rng, members, design = np.random.default_rng(0), membership(model), model.columns.T
+    y = rng.normal(size=(12, N)) + np.c_[np.linspace(0.3, 2, 12)] * rng.normal(size=(12, members.shape[1])) @ members.T
+    contrasts = linalg.null_space(design.T)
+    shared, axes = np.linalg.eigh(contrasts.T @ members @ members.T @ contrasts)
+    grid = np.linspace(-0.4, 0.99, 1391)
+    variances = 1 + np.outer(grid, shared - 1)
+    loss = len(shared) * np.log((y @ contrasts @ axes) ** 2 @ (1 / variances.T)) + np.log(variances).sum(axis=1)
+    assert_allclose(probe_correlations(model, y), grid[loss.argmin(axis=1)], atol=0.001)

@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from helpers import assert_same, from_m_values, result
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
+from statsmodels.tools.numdiff import approx_hess
 
 import dmrkit as dk
 
@@ -24,14 +25,25 @@ def sample_logliks(betas, alpha, shape):
 
 
 def maximise(betas, design):
-    size = betas.shape[1]
+    """Return the largest log-likelihood, its parameters, and the Wald error of the last."""
+    size, seen = betas.shape[1], ~np.isnan(betas)
+    odds = np.where(seen, betas / (1 - betas), 1)
+    log_rest = -np.log1p(np.sum(odds * seen, axis=1))
 
     def unpack(theta):
         return np.exp(theta[0] + theta[1 : size + 1] + (design @ theta[size + 1 :])[:, None]), np.exp(theta[0])
 
+    def loglik(theta):
+        """Leave out the Jacobian, which is constant."""
+        alpha, shape = unpack(theta)
+        parts = np.sum(seen * (alpha * (np.log(odds) + log_rest[:, None]) - special.gammaln(alpha)))
+        totals = shape + np.sum(alpha * seen, axis=1)
+        return parts + np.sum(special.gammaln(totals) - special.gammaln(shape) + shape * log_rest)
+
     start = np.r_[3.0, special.logit(np.nanmean(betas, axis=0)), np.zeros(design.shape[1])]
-    fit = optimize.minimize(lambda theta: -sample_logliks(betas, *unpack(theta)).sum(), start, method="BFGS")
-    return -fit.fun, fit.x, unpack(fit.x)
+    theta = optimize.minimize(lambda theta: -loglik(theta), start, method="BFGS").x
+    error = np.sqrt(np.linalg.inv(-approx_hess(theta, loglik))[-1, -1])
+    return sample_logliks(betas, *unpack(theta)).sum(), theta, error
 
 
 def one_block(size, missing, n=40):
@@ -49,11 +61,12 @@ def test_fits_follow_the_density(size, missing):
     study = one_block(size, missing)
     design = study.obs[["age", "x"]].to_numpy(float)
     null, *_ = maximise(study.X, design[:, :1])
-    full, theta, _ = maximise(study.X, design)
+    full, theta, error = maximise(study.X, design)
     fit = result(study, "gbdmr", "x", covariates=["age"], inference="published").iloc[0]
     assert_allclose([fit["loglik_null"], fit["loglik"]], [null, full], atol=1e-6, rtol=0)
     assert_allclose([fit["estimate"], np.log(fit["shape"])], theta[[-1, 0]], atol=1e-4)
     assert fit["pvalue"] == pytest.approx(stats.chi2.sf(2 * (full - null), 1), rel=1e-4)
+    assert fit["ci_high"] - fit["estimate"] == pytest.approx(stats.norm.isf(0.025) * error, rel=2e-4)
     assert fit["kind"] == ("DMP" if size == 1 else "DMR")
 
     calibrated = result(study, "gbdmr", "x", covariates=["age"]).iloc[0]

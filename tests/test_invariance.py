@@ -2,12 +2,14 @@
 
 import inspect
 import os
+import pickle
 import subprocess
 import sys
+from pathlib import Path
 
+import every_kernel
 import numpy as np
 import pytest
-from anndata import read_h5ad
 from helpers import EVERY, TOOLS, assert_same, m_values, result
 from scipy import sparse
 
@@ -62,12 +64,12 @@ def test_association_tools_share_one_signature():
 
 
 def test_kernels_give_the_same_as_plain_python(tmp_path):
-    study = dk.datasets.simulate(12, 40, n_regions=1, large_region=False, missing=0.02)
-    study.write_h5ad(path := tmp_path / "study.h5ad")
-    script = (
-        "import sys, anndata, dmrkit as dk; study = anndata.read_h5ad(sys.argv[1]);"
-        "[tool(study, 'group', n_perms=9) for tool in (dk.tl.gbdmr, dk.tl.scan)]; study.write_h5ad(sys.argv[1])"
-    )
-    subprocess.run([sys.executable, "-c", script, path], env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)
-    for key in ("gbdmr", "scan"):
-        assert_same(read_h5ad(path).uns[key]["regions"], result(study, key, "group", n_perms=9), rtol=1e-5)
+    """Plain Python also refuses an index beyond an array, which compiled code would read without a word."""
+    script = "import pickle, sys, every_kernel; pickle.dump(every_kernel.results(), open(sys.argv[1], 'wb'))"
+    paths = os.pathsep.join([str(Path(__file__).parent), str(Path(dk.__file__).parents[1])])
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": paths}
+    subprocess.run([sys.executable, "-c", script, tmp_path / "results"], env=environment, check=True)
+    interpreted = pickle.loads((tmp_path / "results").read_bytes())
+    for name, compiled in every_kernel.results().items():
+        assert len(compiled), name
+        np.testing.assert_allclose(interpreted[name], compiled, rtol=1e-5, atol=1e-9, err_msg=name)

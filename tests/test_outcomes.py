@@ -165,3 +165,13 @@ def test_cox_stops_if_a_few_censored_samples_are_all_that_is_left(study, blank):
     with pytest.raises(ValueError, match="Only 3 censored samples are left: 37"):
         dk.tl.cox(study, "days", event="died")
     dk.tl.cox(study[study.obs[blank].notna()].copy(), "days", event="died", inference="published")
+
+
+def test_sets_that_have_lost_all_their_cases_or_controls_add_nothing():
+    rng, ill = np.random.default_rng(0), np.arange(60) % 3 == 0
+    m = np.tile(rng.normal(size=(60, 1)) + ill[:, None], 2)
+    m[[0, 4, 5, 7, 8], 0] = m[:9, 1] = np.nan
+    study = from_m_values(m, ill=ill, set=np.arange(60) // 3, age=rng.normal(size=60))
+    dk.tl.logistic(study, "ill", subject="set", covariates="age", per="m", inference="published")
+    fits = study.varm["logistic"][["estimate", "se"]]
+    assert_allclose(fits.iloc[0], fits.iloc[1])
