@@ -89,7 +89,9 @@ class Params(TypedDict, total=False):
     # Surrogate variables.
     method: str
     batch: str | Sequence[str]
-    controls: object
+    controls: str | Sequence[str] | None
+    tied: Literal["remove", "keep"] | None
+    n_sv: int | None
 
     # Cohorts.
     cohorts: Sequence[str]
@@ -99,7 +101,7 @@ class Params(TypedDict, total=False):
     """The contrast of the study whose hits were replicated."""
 
     # Annotation, gene sets and expression.
-    annotated: str
+    annotated: str | None
     """The result that ``tl.annotate`` has added columns to."""
     annotation_genes: str | None
     annotation_features: Sequence[str]
