@@ -216,7 +216,7 @@ class Trial:
 
     def __init__(self, seconds, limit):
         self.seconds = seconds
-        self.deadline = time.monotonic() + limit
+        self.limit = limit
         self.found = {"caught": None, "by": None, "tests_passed": 0, "tests_reaching": len(seconds)}
 
     @pytest.hookimpl(trylast=True)
@@ -227,7 +227,7 @@ class Trial:
 
     def pytest_runtest_setup(self, item):
         """End the process if this test hangs, even in compiled code."""
-        if time.monotonic() > self.deadline:
+        if time.process_time() > self.limit:
             pytest.exit("The time is up.")
         faulthandler.dump_traceback_later(self.seconds[item.nodeid] + PATIENCE, exit=True, file=sys.__stderr__)
 
@@ -244,6 +244,8 @@ class Trial:
 def run_pytest(folder, package, plugin, arguments, out):
     """Run the default selection of the tests in this process, and write what the plugin found."""
     os.chdir(folder)
+    # The survey leaves bytecode, which saves every trial a second or two.
+    sys.dont_write_bytecode = False
     sys.path.insert(0, str(package.parent))
     os.environ["PYTHONPATH"] = str(package.parent)
     with out.with_suffix(".log").open("w") as log:
@@ -290,14 +292,17 @@ def survey(folder, tests, pool):
 def likeliest_first(tests, known):
     """Order tests by their cost over a guess at their chance to fail.
 
-    Comparisons of numbers catch most, and a further case of a test seldom catches what the earlier ones did not.
+    Comparisons of numbers catch most, above all those with plain numpy. A further case of a test seldom catches what
+    the earlier ones did not.
     """
     n_cases, cost = Counter(), {}
     for name in sorted(tests - known["failed"], key=known["seconds"].get):
         function = name.partition("[")[0]
         n_cases[function] += 1
-        chance = (1 if name in known["exact"] else 0.05) / n_cases[function]
-        cost[name] = (known["seconds"][name] + 0.02) / chance
+        chance = 0.1 if name in known["exact"] else 0.01
+        if Path(function).name.startswith("test_exact_"):
+            chance = 1
+        cost[name] = (known["seconds"][name] + 0.05) * n_cases[function] / chance
     return sorted(cost, key=cost.get)
 
 
@@ -344,7 +349,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--files", nargs="+", default=STATISTICS, help="files and folders within src/dmrkit")
     parser.add_argument("--tests", nargs="+", default=["tests/**/test_*.py"], help="patterns of files")
-    parser.add_argument("--limit", type=float, default=180, help="seconds after which a mutant counts as a survivor")
+    parser.add_argument("--limit", type=float, default=180, help="CPU seconds after which a mutant counts as a survivor")
     options = parser.parse_args()
 
     folder, package = options.folder, options.folder / PACKAGE

@@ -8,7 +8,7 @@ from scipy import special
 
 import dmrkit as dk
 
-N_SAMPLES, N_PROBES = 24, 12
+N_SAMPLES, N_PROBES = 28, 12
 
 
 def _study(seed):
@@ -25,7 +25,13 @@ def _study(seed):
     return AnnData(special.expit(logits), obs, var, {"dmrkit": {"scale": "beta", "genome": "hg19"}})
 
 
-def results():
+def summaries():
+    """Return two cohorts for :func:`results`. Their 999 permutations need the compiler."""
+    cohorts = _study(1), _study(2)[:, 1:].copy()
+    return [dk.tl.dmrff_summary(cohort, "x") for cohort in cohorts]
+
+
+def results(cohorts):
     """Return the estimates and statistics of each analysis."""
     study, found = _study(1), {}
 
@@ -60,7 +66,6 @@ def results():
         dk.tl.eqtm(both, subject=subject, n_jobs=1)
         keep(f"eqtm by {subject}", tied.uns["eqtm"]["pairs"])
 
-    cohorts = [dk.tl.dmrff_summary(own.copy(), "x", n_jobs=1) for own in (study[10:20, 2:7], _study(2)[10:20, 3:8])]
     keep("dmrff_meta", dk.tl.dmrff_meta(cohorts).uns["dmrff_meta"]["regions"])
     keep("meta", dk.tl.meta(cohorts, model="random").varm["meta"])
     return found

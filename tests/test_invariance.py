@@ -65,11 +65,16 @@ def test_association_tools_share_one_signature():
 
 def test_kernels_give_the_same_as_plain_python(tmp_path):
     """Plain Python also refuses an index beyond an array, which compiled code would read without a word."""
-    script = "import pickle, sys, every_kernel; pickle.dump(every_kernel.results(), open(sys.argv[1], 'wb'))"
+    cohorts, path = every_kernel.summaries(), tmp_path / "exchanged"
+    path.write_bytes(pickle.dumps(cohorts))
+    script = (
+        "import pathlib, pickle, sys, every_kernel; path = pathlib.Path(sys.argv[1]);"
+        "path.write_bytes(pickle.dumps(every_kernel.results(pickle.loads(path.read_bytes()))))"
+    )
     paths = os.pathsep.join([str(Path(__file__).parent), str(Path(dk.__file__).parents[1])])
     environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": paths}
-    subprocess.run([sys.executable, "-c", script, tmp_path / "results"], env=environment, check=True)
-    interpreted = pickle.loads((tmp_path / "results").read_bytes())
-    for name, compiled in every_kernel.results().items():
+    subprocess.run([sys.executable, "-c", script, path], env=environment, check=True)
+    interpreted = pickle.loads(path.read_bytes())
+    for name, compiled in every_kernel.results(cohorts).items():
         assert len(compiled), name
         np.testing.assert_allclose(interpreted[name], compiled, rtol=1e-5, atol=1e-9, err_msg=name)

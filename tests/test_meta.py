@@ -54,6 +54,11 @@ def test_matches_metafor(method, options):
     assert each["pvalue_without"].idxmax() == found.loc["cg07", "left_out"]
 
 
+def test_an_effect_of_exactly_zero_has_no_direction():
+    tables = [pd.DataFrame({"beta": own, "se": 1.0}, ["cg1", "cg2", "cg3"]) for own in ([0, 1, -1], [1, -0.5, 0.0])]
+    assert dk.tl.meta(tables).varm["meta"]["direction"].tolist() == ["0+", "+-", "-0"]
+
+
 def test_a_published_table_is_least_squares_on_betas(cohorts):
     study = cohorts["a"]
     study.X[:4, 7] = np.nan
