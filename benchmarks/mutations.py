@@ -349,7 +349,9 @@ def main():
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--files", nargs="+", default=STATISTICS, help="files and folders within src/dmrkit")
     parser.add_argument("--tests", nargs="+", default=["tests/**/test_*.py"], help="patterns of files")
-    parser.add_argument("--limit", type=float, default=180, help="CPU seconds after which a mutant counts as a survivor")
+    parser.add_argument(
+        "--limit", type=float, default=180, help="CPU seconds after which a mutant counts as a survivor"
+    )
     options = parser.parse_args()
 
     folder, package = options.folder, options.folder / PACKAGE

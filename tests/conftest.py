@@ -2,6 +2,7 @@
 
 import gc
 import os
+from functools import cache
 from pathlib import Path
 
 import matplotlib as mpl
@@ -26,15 +27,25 @@ def pytest_runtest_setup():
     gc.freeze()
 
 
-@pytest.fixture
-def study():
+@cache
+def _study():
     return dk.datasets.simulate(80, 400, n_regions=3, effect=2.0)
 
 
 @pytest.fixture
-def golden():
+def study():
+    return _study().copy()
+
+
+@cache
+def _golden():
     tables = {name: GOLDEN / f"{name}.tsv" for name in ("samples", "probes")}
     return dk.io.read_betas(GOLDEN / "betas.tsv", **tables, genome="hg19")
+
+
+@pytest.fixture
+def golden():
+    return _golden().copy()
 
 
 @pytest.fixture(autouse=True)

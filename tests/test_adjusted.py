@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_same, from_m_values, m_values, result
+from null_studies import assert_holds_its_rate, smallest_padj
 from numpy.testing import assert_allclose
 
 import dmrkit as dk
@@ -49,10 +50,10 @@ def test_the_best_padj_of_noise_is_uniform(null, key):
     best = []
     for seed in range(60):
         study, variable, covariates = null(np.random.default_rng(seed))
-        best.append(result(study, key, variable, covariates=covariates, rng=seed, n_perms=49)["padj"].min())
+        best.append(smallest_padj(result(study, key, variable, covariates=covariates, rng=seed, n_perms=49)))
     # Half should be below 0.5, give or take 6.5 in 100.
     assert np.mean(np.array(best) <= 0.5) < 0.68
-    assert np.sum(np.array(best) <= 0.05) <= 8
+    assert_holds_its_rate(best)
 
 
 @pytest.mark.parametrize("design", [interaction, pairs])

@@ -1,19 +1,19 @@
 """The defaults hold where the published tests do not, and find what a t-test would."""
 
 from contextlib import suppress
+from functools import cache
 from itertools import cycle
 
 import numpy as np
 import pytest
 from designs import draw_cells, draw_study
 from helpers import from_m_values, m_values, result
+from null_studies import assert_holds_its_rate, smallest_padj
 from scipy import stats
 
 import dmrkit as dk
 
 N_RUNS, N_PROBES = 40, 300
-# A true rate of 5% exceeds this once in 300 times.
-MOST = 6
 
 
 def outliers(rng, n):
@@ -68,46 +68,53 @@ def growing_noise(rng):
     return from_m_values(0.2 * rng.normal(size=(100, N_PROBES)) * (1 + x[:, None] / 2), x=x), {}
 
 
-def too_many_false_alarms(null, key, **settings):
-    count = 0
+@cache
+def null_runs(null, key, inference="calibrated"):
+    smallest = []
     for seed in range(N_RUNS):
         study, arguments = null(np.random.default_rng(seed))
         if key in ("dmrff", "scan") and null is three_levels:
             arguments["group"] = "c"
-        getattr(dk.tl, key)(study, "x", **arguments, **settings, rng=seed, n_jobs=1)
-        count += (study.varm[key]["padj"] < 0.05).any()
-        if count > MOST:
-            return True
-    return False
+        if inference == "calibrated":
+            arguments["n_perms"] = 99
+        getattr(dk.tl, key)(study, "x", **arguments, inference=inference, rng=seed, n_jobs=1)
+        smallest.append(smallest_padj(study.varm[key]))
+    return np.array(smallest)
 
 
 NULLS = [few_cases, skewed, confounded, small, gaps, unequal_variances, small_and_unequal, three_levels]
+NULLS += [a_fifth_is_noisy, growing_noise]
+CASES = list(zip(NULLS, cycle(["gbdmr", "dmrff", "scan"])))
 
 
-@pytest.mark.parametrize(
-    ("null", "key"), list(zip([*NULLS, a_fifth_is_noisy, growing_noise], cycle(["gbdmr", "dmrff", "scan"])))
-)
+@pytest.mark.parametrize(("null", "key"), CASES)
 @pytest.mark.calibration
 def test_error_rate_holds_only_when_calibrated(null, key):
-    assert not too_many_false_alarms(null, "ewas", n_perms=99)
-    assert not too_many_false_alarms(null, key, n_perms=99)
-    assert too_many_false_alarms(null, "ewas", inference="published")
+    assert_holds_its_rate(null_runs(null, "ewas"))
+    assert_holds_its_rate(null_runs(null, key))
+    assert np.sum(null_runs(null, "ewas", "published") < 0.05) > 6
+
+
+@pytest.mark.calibration
+def test_error_rate_holds_over_all_those_designs():
+    assert_holds_its_rate([null_runs(null, "ewas") for null in NULLS])
+    assert_holds_its_rate([null_runs(null, key) for null, key in CASES])
 
 
 @pytest.mark.calibration
 def test_a_slice_of_the_design_grid():
     rng = np.random.default_rng(0)
     source = from_m_values(0.2 * rng.gamma(2, size=(100, 200)) * rng.lognormal(sigma=0.5, size=200) - 2)
-    alarms = []
+    smallest = []
     for number, cell in enumerate(draw_cells({"skewed": 100}, 40, seed=0)):
         for run in range(5):
             drawn = draw_study(
                 cell, m_values(source), source.var, np.arange(100) % 2, np.random.default_rng([number, run])
             )
             with suppress(ValueError):
-                alarms.append((result(drawn.study(), "ewas", "x", **drawn.design, n_perms=99)["padj"] < 0.05).any())
-    assert len(alarms) > 190
-    assert np.mean(alarms) < 0.1
+                smallest.append(smallest_padj(result(drawn.study(), "ewas", "x", **drawn.design, n_perms=99)))
+    assert len(smallest) > 190
+    assert_holds_its_rate(smallest)
 
 
 @pytest.mark.parametrize(

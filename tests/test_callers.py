@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from helpers import CALLERS, from_m_values, m_values, result
+from null_studies import assert_holds_its_rate, smallest_padj
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -193,15 +194,14 @@ def test_planted_regions_are_found(key):
 @pytest.mark.parametrize("key", CALLERS)
 @pytest.mark.calibration
 def test_error_rate_holds_with_few_cases_and_outliers(key):
-    alarms = 0
+    smallest = []
     for seed in range(30):
         rng = np.random.default_rng(seed)
         shared = np.repeat(0.3 * rng.normal(size=(100, 40)) + 3 * (rng.random((100, 40)) < 0.02), 5, axis=1)
         study = from_m_values(shared + 0.2 * rng.normal(size=(100, 200)) - 2, spacing=400, x=np.arange(100) < 6)
         study.var["stretch"], study.var["sea"] = (np.arange(200) // 5).astype(str), True
-        alarms += (result(study, key, "x", n_perms=39, rng=seed, n_jobs=1)["padj"] <= 0.05).any()
-    # A true rate of 5% exceeds this once in 300 times.
-    assert alarms <= 5
+        smallest.append(smallest_padj(result(study, key, "x", n_perms=39, rng=seed, n_jobs=1)))
+    assert_holds_its_rate(smallest)
 
 
 @pytest.mark.parametrize("key", ["combp", "dmrcate", "bumphunter"])
@@ -249,11 +249,12 @@ def test_smoothing_does_not_make_hits_of_a_strong_regions_neighbours(key):
     assert near.loc[near["padj"] < 0.05, "region"].nunique() == 1
 
 
+@pytest.mark.calibration
 def test_noise_that_grows_with_a_skewed_variable_is_no_effect():
-    alarms = 0
-    for seed in range(20):
+    smallest = []
+    for seed in range(40):
         rng = np.random.default_rng(seed)
         x = rng.lognormal(size=120)
         study = from_m_values(0.2 * rng.normal(size=(120, 400)) * (0.6 + 0.4 * x.clip(max=6))[:, None], x=x)
-        alarms += (result(study, "combp", "x", n_perms=39, scale="linear")["padj"] <= 0.05).any()
-    assert alarms <= 3
+        smallest.append(smallest_padj(result(study, "combp", "x", n_perms=39, scale="linear")))
+    assert_holds_its_rate(smallest)

@@ -9,6 +9,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from anndata import AnnData
 from helpers import EVERY, assert_same, result
+from null_studies import assert_holds_its_rate, smallest_padj
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -53,7 +54,7 @@ def test_the_dispersion_is_found(dispersion):
 def test_a_difference_in_depth_is_no_effect(key):
     own = {"region": "stretch"} if key == "rda" else {}
     studies = (counted(np.random.default_rng(seed), 10, np.tile([30, 8], 10)) for seed in range(20))
-    assert sum((result(study, key, "x", **own, n_perms=99)["padj"] < 0.05).any() for study in studies) <= 4
+    assert_holds_its_rate([smallest_padj(result(study, key, "x", **own, n_perms=99)) for study in studies])
 
 
 def test_without_the_depth_it_would_be():
@@ -94,15 +95,16 @@ def test_scan_returns_whole_regions(n, depth):
 
 
 @pytest.mark.parametrize("design", [{"subject": "pair"}, {"covariates": "pair"}, {"covariates": "side"}])
+@pytest.mark.calibration
 def test_other_differences_do_not_pass_through_the_depth(design):
     """The covariate has large effects, and the cases are read less deeply."""
-    pair, alarms = np.arange(24) // 2, 0
-    for seed in range(8):
+    pair, smallest = np.arange(24) // 2, []
+    for seed in range(30):
         rng = np.random.default_rng(seed)
         study = counted(rng, 12, np.tile([30, 8], 12), pair=pd.Categorical([f"p{i}" for i in pair]), side=pair % 3 == 0)
         study.X[study.obs["side"]] = 1 - study.X[study.obs["side"]]
-        alarms += (result(study, "scan", "x", **design)["padj"] < 0.05).any()
-    assert alarms <= 2
+        smallest.append(smallest_padj(result(study, "scan", "x", **design, n_perms=99)))
+    assert_holds_its_rate(smallest)
 
 
 def test_the_estimate_of_a_change():

@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from anndata import AnnData
 from conftest import GOLDEN
 from helpers import from_m_values, m_values
+from null_studies import assert_holds_its_rate, smallest_padj
 from numpy.testing import assert_allclose
 from scipy import stats
 from test_storage import assert_equal, reopened
@@ -66,15 +67,16 @@ def test_separation_keeps_its_p_value_and_a_batch_without_cases_is_no_obstacle()
     assert table["estimate"].iloc[1] == pytest.approx(fit.params[1], rel=1e-5)
 
 
+@pytest.mark.calibration
 def test_few_events_hold_their_error_rate():
-    alarms = 0
-    for run in range(30):
+    smallest = []
+    for run in range(40):
         rng = np.random.default_rng(run)
         m = -3 + 0.3 * rng.normal(size=(150, 300)) + 3 * (rng.random((150, 300)) < 0.015)
         study = from_m_values(m, time=rng.exponential(size=150), died=np.arange(150) < 8)
         dk.tl.cox(study, "time", event="died", n_perms=199)
-        alarms += (study.varm["cox"]["padj"] < 0.05).any()
-    assert alarms <= 5
+        smallest.append(smallest_padj(study.varm["cox"]))
+    assert_holds_its_rate(smallest)
 
 
 def test_refused_outcomes(followed):

@@ -264,7 +264,9 @@ def test_smoothed_bumps_need_their_own_probes_to_bear_them_out():
     kept = np.r_[:20, 23:85]
     offsets = (genome.positions[kept] - genome.positions[kept, None]) / 600
     roots = (1 - np.abs(offsets) ** 3).clip(0) ** 1.5
-    smoother = np.array([np.linalg.pinv(np.vander(d, 3) * w[:, None])[-1] * w for d, w in zip(offsets, roots, strict=True)])
+    smoother = np.array(
+        [np.linalg.pinv(np.vander(d, 3) * w[:, None])[-1] * w for d, w in zip(offsets, roots, strict=True)]
+    )
     scores = Scores.of(genome.permuted.engine, smoother @ genome.m[kept], Prior.flat(1))
     z, units = np.hstack([draws.z for draws in scores.draws()]), unit(scores.residuals)
 

@@ -239,7 +239,16 @@ def test_the_variance_between_cohorts_has_the_largest_restricted_likelihood():
 
 @pytest.mark.parametrize(
     ("highest", "n_tests", "n_above", "verdict"),
-    [(0.49, 30, 0, "All"), (0.51, 30, 0, None), (0.2, 300, 2, "Nearly all"), (0.2, 300, 3, None), (0.2, 9, 0, "All"), (0.2, 8, 0, None), (1e-9, 5, 0, "All"), (1e-9, 4, 0, None)],
+    [
+        (0.49, 30, 0, "All"),
+        (0.51, 30, 0, None),
+        (0.2, 300, 2, "Nearly all"),
+        (0.2, 300, 3, None),
+        (0.2, 9, 0, "All"),
+        (0.2, 8, 0, None),
+        (1e-9, 5, 0, "All"),
+        (1e-9, 4, 0, None),
+    ],
 )
 def test_p_values_are_a_selection_if_chance_would_give_larger_ones(highest, n_tests, n_above, verdict):
     p = np.r_[np.linspace(highest / 2, highest, n_tests - n_above), np.linspace(0.8, 0.9, n_above), np.nan]

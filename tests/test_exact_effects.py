@@ -138,7 +138,9 @@ def test_a_gap_in_a_region_is_filled_from_the_model_and_the_subjects_other_sampl
         others = together[:, seen] @ (own - fitted)[seen] / together[:, seen].sum(axis=1).clip(1)
         own[~seen] = (fitted + correlation * others)[~seen]
     means = betas.reshape(40, 8, 3).mean(axis=2)
-    fit = sm.GLS(np.c_[np.log2(means / (1 - means)), means], design, np.where(np.eye(40), 1, correlation * together)).fit()
+    fit = sm.GLS(
+        np.c_[np.log2(means / (1 - means)), means], design, np.where(np.eye(40), 1, correlation * together)
+    ).fit()
     found = study.uns["region_mean"]["regions"].sort_values("Start")
     assert_allclose(found[["estimate", "delta_beta"]], fit.params[-1].reshape(2, 8).T, rtol=1e-6)
 

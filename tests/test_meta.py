@@ -105,15 +105,19 @@ def test_files_summaries_and_plain_tables_combine_alike(cohorts, tmp_path):
 
 @pytest.mark.parametrize("kind", ["summary", "sized", "bare", "dmrff"])
 def test_months_against_years(cohorts, kind):
+    tool = dk.tl.dmrff_summary if kind == "dmrff" else dk.tl.cohort_summary
+    summaries = summarise(cohorts, tool)
+
     def combine(**options):
         if kind == "dmrff":
-            return dk.tl.dmrff_meta(summarise(cohorts, dk.tl.dmrff_summary), **options).varm["ewas"]
-        columns, tables = {"sized": ["n"], "bare": []}.get(kind), summarise(cohorts)
-        tables = tables if columns is None else {name: plain(one, *columns) for name, one in tables.items()}
+            return dk.tl.dmrff_meta(summaries, **options).varm["ewas"]
+        columns = {"sized": ["n"], "bare": []}.get(kind)
+        tables = summaries if columns is None else {name: plain(one, *columns) for name, one in summaries.items()}
         return dk.tl.meta(tables, **options).varm["meta"]
 
     right = combine()
     cohorts["b"].obs["age"] *= 12
+    summaries["b"] = tool(cohorts["b"], "age")
     with pytest.raises(ValueError, match=r"cohort 'b' are 1[12].* smaller.*rescale=\{'b': 12\}"):
         combine()
     assert_allclose(combine(rescale={"b": 12})[["estimate", "se"]], right[["estimate", "se"]], rtol=1e-3, atol=1e-7)

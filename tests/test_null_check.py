@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import TOOLS, assert_same
+from null_studies import assert_holds_its_rate
 from scipy import stats
 from test_calibration import few_cases
 from test_subjects import repeated
@@ -18,6 +19,7 @@ def test_it_tells_sound_p_values_from_unsound_ones():
         dk.tl.null_check(study, "ewas", n_shuffles=30, key_added=inference)
     sound, unsound = study.uns["calibrated"], study.uns["published"]
     assert sound["false_alarm_rate"] < 0.15 < 0.5 < unsound["false_alarm_rate"]
+    assert_holds_its_rate(sound["shuffles"]["min_padj"])
     count = unsound["n_false_alarms"]
     assert count == (unsound["shuffles"]["min_padj"] < 0.05).sum()
     assert unsound["ci_low"] == pytest.approx(stats.beta.ppf(0.025, count, 31 - count))
@@ -49,7 +51,7 @@ def test_shuffles_follow_the_subjects(within):
     dk.tl.ewas(study, "x", subject="subject")
     dk.tl.null_check(study, "ewas", n_shuffles=20)
     assert (study.varm["ewas"]["padj"] < 0.05).any()
-    assert study.uns["null_check"]["n_false_alarms"] <= 4
+    assert_holds_its_rate(study.uns["null_check"]["shuffles"]["min_padj"])
 
 
 def test_a_time_is_shuffled_with_its_event(study, monkeypatch):

@@ -38,10 +38,15 @@ def expected(name):
     return pd.read_csv(GOLDEN / f"{name}.tsv", sep="\t")
 
 
-@pytest.fixture
-def whole():
+@pytest.fixture(scope="module")
+def as_read():
     betas = pd.concat([expected("betas"), expected("betas_clustered")]).set_index("id")
     return dk.io.read_betas(betas, samples=GOLDEN / "samples.tsv", probes=GOLDEN / "probes.tsv", genome="hg19")
+
+
+@pytest.fixture
+def whole(as_read):
+    return as_read.copy()
 
 
 @pytest.fixture

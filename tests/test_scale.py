@@ -96,13 +96,13 @@ def test_a_cluster_and_the_death_of_a_worker(gappy, tmp_path):
         return np.c_[np.nanmean(chunk.betas, axis=1), np.full(len(chunk.columns), os.getpid())]
 
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+        found, processes = chunks.map_chunks(values, np.arange(150), means, label="", n_jobs=1).T
         for key in ("gbdmr", "dmrff", "scan"):
             EVERY[key](lazy, "group")
         dk.tl.dmrff(backed, "group")
         in_memory = chunks.map_chunks(
             chunks.Values(gappy, None, None, np.arange(40)), np.arange(9), lambda _: [os.getpid()], label="", n_jobs=1
         )
-        found, processes = chunks.map_chunks(values, np.arange(150), means, label="", n_jobs=1).T
     assert marker.exists()
     assert in_memory == [os.getpid()]
     assert os.getpid() not in processes

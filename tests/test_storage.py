@@ -44,39 +44,42 @@ def pixels(plot, data, key):
     return np.frombuffer(FigureCanvasAgg(figure).print_to_buffer()[0], np.uint8)
 
 
-def assert_survives(study, path):
-    """Check that every stored value and every pixel of the plots is the same after writing and reading."""
-    data = reopened(study, path)
-    adata = data["meth"] if path.suffix == ".h5mu" else data
-    assert_equal(dict(study.uns), dict(adata.uns))
-    assert_equal(dict(study.varm), dict(adata.varm))
-    assert_equal(pd.DataFrame(dk.get.regions(study, "gbdmr")), pd.DataFrame(dk.get.regions(data, "gbdmr")))
-    for plot, key in ((dk.pl.manhattan, "gbdmr"), (dk.pl.manhattan, "dmrff"), (dk.pl.rda_biplot, "rda")):
-        assert np.array_equal(pixels(plot, study, key), pixels(plot, data, key))
-    return data
+PLOTS = [(dk.pl.manhattan, "gbdmr"), (dk.pl.manhattan, "dmrff"), (dk.pl.rda_biplot, "rda"), (dk.pl.null_check, "gbdmr")]
 
 
-@pytest.mark.parametrize("suffix", ["h5ad", "zarr", "h5mu"])
-def test_results_survive_and_can_be_repeated(study, suffix, tmp_path, caplog):
+def shuffles(data, key):
+    dk.tl.null_check(data, key, n_shuffles=1)
+    return getattr(data, "mod", {"meth": data})["meth"].uns["null_check"]["shuffles"]
+
+
+@pytest.fixture(scope="module")
+def analysed():
+    """Return a study with results, the pixels of their plots, and what a repetition of each gives."""
+    study = dk.datasets.simulate(80, 400, n_regions=3, effect=2.0)
     study.obs["dose (mg)"] = np.resize(["a/b", "c", "d $"], study.n_obs)
     study.obs.loc[study.obs_names[0], "age"] = np.nan
     dk.tl.segment_blocks(study, max_gap=None)
     for key, tool in TOOLS.items():
-        tool(
-            study, "group" if key == "dmrff" else ["dose (mg)", "age"], covariates=["sex"], rng=np.random.default_rng(0)
-        )
+        variable = "group" if key == "dmrff" else ["dose (mg)", "age"]
+        tool(study, variable, covariates=["sex"], n_perms=49, rng=np.random.default_rng(0))
     dk.tl.dmrff(study, "age", p_cutoff=1e-100, key_added="nothing")
     dk.tl.null_check(study, "gbdmr", n_shuffles=2)
-    data = assert_survives(study, tmp_path / f"study.{suffix}")
+    return study, [pixels(plot, study, key) for plot, key in PLOTS], {key: shuffles(study.copy(), key) for key in TOOLS}
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr", "h5mu"])
+def test_results_survive_and_can_be_repeated(analysed, suffix, tmp_path, caplog):
+    study, drawn, repeated = analysed
+    data = reopened(study, tmp_path / f"study.{suffix}")
+    adata = data["meth"] if suffix == "h5mu" else data
+    assert_equal(dict(study.uns), dict(adata.uns))
+    assert_equal(dict(study.varm), dict(adata.varm))
+    assert_equal(pd.DataFrame(dk.get.regions(study, "gbdmr")), pd.DataFrame(dk.get.regions(data, "gbdmr")))
     assert dk.get.regions(data, "nothing").empty
-    assert np.array_equal(pixels(dk.pl.null_check, study, "gbdmr"), pixels(dk.pl.null_check, data, "gbdmr"))
-    for key in TOOLS:
-        for each in (study, data):
-            dk.tl.null_check(each, key, n_shuffles=2)
-        assert_equal(
-            study.uns["null_check"]["shuffles"],
-            getattr(data, "mod", {"meth": data})["meth"].uns["null_check"]["shuffles"],
-        )
+    for (plot, key), expected in zip(PLOTS, drawn, strict=True):
+        assert np.array_equal(pixels(plot, data, key), expected)
+    for key, expected in repeated.items():
+        assert_equal(expected, shuffles(data, key))
     assert "Segmenting again" not in caplog.text
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from helpers import EVERY, TOOLS, from_m_values, result
+from null_studies import assert_holds_its_rate, smallest_padj
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -75,15 +76,25 @@ def test_one_level_can_be_asked_for(caplog):
         dk.tl.ewas(study, "x", comparison="within")
 
 
-@pytest.mark.parametrize("key", EVERY)
-def test_mixed_designs_hold_in_every_tool(key):
-    subject, x = twins()
-    study, _ = repeated(subject, x)
+def checked_on_twins(key, n_shuffles):
+    study, _ = repeated(*twins())
     study.var = study.var.assign(sea=True, stretch=(study.var["Start"] // 30_000).astype("str"))
-    EVERY[key](study, "x", subject="subject", **{"region": "chr1"} if key == "rda" else {})
-    dk.tl.null_check(study, key, n_shuffles=10)
+    EVERY[key](study, "x", subject="subject", n_perms=99, **{"region": "chr1"} if key == "rda" else {})
+    dk.tl.null_check(study, key, n_shuffles=n_shuffles)
+    return study
+
+
+@pytest.mark.parametrize("key", EVERY)
+def test_every_tool_takes_a_mixed_design(key):
+    study = checked_on_twins(key, 1)
     assert study.uns[key]["params"]["comparison"] == "within and between subjects"
-    assert (study.varm[key]["padj"] < 0.05).any() + study.uns["null_check"]["n_false_alarms"] <= 3
+    assert smallest_padj(study.varm[key]) > 0.01
+
+
+@pytest.mark.parametrize("key", EVERY)
+@pytest.mark.calibration
+def test_mixed_designs_hold_in_every_tool(key):
+    assert_holds_its_rate(checked_on_twins(key, 30).uns["null_check"]["shuffles"]["min_padj"].fillna(1))
 
 
 def test_designs_that_cannot_be_tested_are_refused():
@@ -105,9 +116,10 @@ def own_trends(seed, n_subjects, n_visits):
 
 
 @pytest.mark.parametrize("key", ["gbdmr", "dmrff", "ewas"])
+@pytest.mark.calibration
 def test_trends_of_single_subjects_are_no_effect(key):
-    runs = [result(own_trends(seed, 7, 5), key, "time", subject="subject", n_perms=199) for seed in range(20)]
-    assert sum((table["padj"] < 0.05).any() for table in runs) <= 4
+    runs = [result(own_trends(seed, 7, 5), key, "time", subject="subject", n_perms=199) for seed in range(40)]
+    assert_holds_its_rate(list(map(smallest_padj, runs)))
 
 
 @pytest.mark.parametrize(("n_subjects", "n_visits"), [(8, 5), (40, 4)])

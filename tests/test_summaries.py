@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_same, from_m_values, m_values, result
+from null_studies import assert_holds_its_rate, smallest_padj
 from numpy.testing import assert_allclose
 from scipy import stats
 from test_storage import assert_equal, reopened
@@ -97,16 +98,18 @@ def test_callers_on_summary_statistics(study, tmp_path):
         dk.tl.dmrff(summaries, "group")
 
 
+@pytest.mark.calibration
 def test_summary_statistics_hold_their_error_rate():
     null = dk.datasets.chains(400, n_regions=0, n_null=1500)
-    m, rng, alarms = m_values(null), np.random.default_rng(0), {"calibrated": 0, "published": 0}
+    m, rng, smallest = m_values(null), np.random.default_rng(0), {"calibrated": [], "published": []}
     for _ in range(40):
         table = null.var.iloc[:, :3].assign(p=stats.linregress(rng.normal(size=(400, 1)), m).pvalue)
         summaries = dk.io.read_sumstats(table, genome="simulated")
-        for inference in alarms:
+        for inference, runs in smallest.items():
             dk.tl.combp(summaries, inference=inference)
-            alarms[inference] += (summaries.varm["combp"]["padj"] < 0.05).any()
-    assert alarms["calibrated"] <= 5 < alarms["published"]
+            runs.append(smallest_padj(summaries.varm["combp"]))
+    assert_holds_its_rate(smallest["calibrated"])
+    assert np.sum(np.less(smallest["calibrated"], 0.05)) <= 5 < np.sum(np.less(smallest["published"], 0.05))
 
 
 def test_meta_analysis_follows_the_definition(cohorts):

@@ -1,5 +1,7 @@
 """An array study and a sequencing study with what real ones have: gaps, constant sites and unequal depths."""
 
+from functools import cache
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -54,6 +56,11 @@ def with_counts(obs, var, methylated, depth):
 
 
 def make(kind, seed=0):
+    return _made(kind, seed).copy()
+
+
+@cache
+def _made(kind, seed):
     rng = np.random.default_rng(seed)
     obs, treated = _samples(rng)
     level = _levels(rng, treated)
