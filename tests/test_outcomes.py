@@ -188,3 +188,13 @@ def test_a_model_can_be_repeated_from_its_stored_parameters(tool):
     assert stored.tests["pvalue"].notna().any()
     np.testing.assert_array_equal(again.tests[columns], stored.tests[columns])
     assert list(adata.uns) == keys
+
+
+def test_sets_that_have_lost_all_their_cases_or_controls_add_nothing():
+    rng, ill = np.random.default_rng(0), np.arange(60) % 3 == 0
+    m = np.tile(rng.normal(size=(60, 1)) + ill[:, None], 2)
+    m[[0, 4, 5, 7, 8], 0] = m[:9, 1] = np.nan
+    study = from_m_values(m, ill=ill, set=np.arange(60) // 3, age=rng.normal(size=60))
+    dk.tl.logistic(study, "ill", subject="set", covariates="age", per="m", inference="published")
+    fits = study.varm["logistic"][["estimate", "se"]]
+    assert_allclose(fits.iloc[0], fits.iloc[1])
