@@ -14,8 +14,9 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import dmrkit as dk
+from dmrkit._core.container import Samples
 from dmrkit._core.counts import Reads, Weighed
-from dmrkit._design.study import Study
+from dmrkit._design.design import build_design
 
 
 def counted(rng, n, depth=10, n_sites=600, change=0.0, dispersion=0.03, **obs):
@@ -34,7 +35,8 @@ def counted(rng, n, depth=10, n_sites=600, change=0.0, dispersion=0.03, **obs):
 
 def test_residuals_are_those_of_weighted_least_squares():
     study = counted(rng := np.random.default_rng(0), 6, n_sites=50, age=rng.normal(size=12))
-    model, depth = Study(study, "x", covariates="age").design.model, study.layers["coverage"].T.astype(float)
+    model = build_design(Samples(study, study), "x", "age").model
+    depth = study.layers["coverage"].T.astype(float)
     weighed = Weighed.of(Reads.of(study.X.T.copy(), depth), model, 0.1)
     for betas, reads, scores in zip(study.X.T, depth, weighed.scores, strict=True):
         weights = reads / (1 + 0.1 * (reads - 1))

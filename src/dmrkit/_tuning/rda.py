@@ -1,15 +1,7 @@
-"""The tuned constants of ``rda_region`` and ``rda_scan``.
+"""The tuned constants of ``rda_scan``.
 
-The scan's were set by judgement. Its error rate with all of them is in docs/benchmarks/error_rates.md, and its power
+They were set by judgement. Its error rate with all of them is in docs/benchmarks/error_rates.md, and its power
 and the overlap of its regions with planted ones are in docs/benchmarks/papers.md.
-"""
-
-# The p-values of single probes in rda_region
-
-UNEQUAL_VARIANCE_Z = 3.0
-"""By how many standard errors a probe's robust variance has to exceed its pooled one to show unequal variances.
-
-Its permutation tail is then not trusted alone. Set by judgement, for 75 cases with 1.5 times the controls' SD.
 """
 
 # The windows of rda_scan

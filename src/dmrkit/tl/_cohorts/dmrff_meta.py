@@ -22,6 +22,7 @@ from dmrkit._kernels import status
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
 from dmrkit._kernels.meta import Cohorts
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, span_means
+from dmrkit._regions.subruns import count_tests
 from dmrkit._regions.tables import span_result
 from dmrkit._utils.checks import as_gap, check_between, check_choice
 from dmrkit._utils.log import logger
@@ -40,7 +41,6 @@ from dmrkit.tl._cohorts.combine import (
 from dmrkit.tl._cohorts.effects import Effects, stated
 from dmrkit.tl._cohorts.independence import check_distinct
 from dmrkit.tl._cohorts.matching import Summary, align_cohorts, analysed_probes, open_cohorts
-from dmrkit.tl._dmrff import count_tests
 
 
 class _Stacked(NamedTuple):
