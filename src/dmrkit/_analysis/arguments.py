@@ -46,14 +46,13 @@ class Question:
 
     @property
     def params(self) -> Params:
-        """The arguments, as they are stored."""
+        """The arguments, as they are stored. The design says which comparison was made."""
         return {
             "variable": self.variable,
             "covariates": self.covariates,
             "group": self.group,
             "reference": self.reference,
             "subject": self.subject,
-            "comparison": self.comparison,
         }
 
 
@@ -77,10 +76,9 @@ class Procedure:
 
     @property
     def params(self) -> Params:
-        """The arguments, as they are stored."""
+        """The arguments, as they are stored. The study says which correction was applied."""
         return {
             "inference": self.inference,
-            "correction": self.correction,
             "n_perms": self.n_perms,
             "rng": self.seed,
             "null": "permutations" if self.calibrated else "published",

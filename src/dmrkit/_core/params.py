@@ -39,7 +39,7 @@ class Params(TypedDict, total=False):
     reference: object
     subject: str | None
     weights: str | None
-    comparison: str | None
+    comparison: str
     """What is compared, such as ``"samples"`` or ``"within subjects"``."""
     contrast: str
     """What is tested, in words."""
@@ -58,7 +58,7 @@ class Params(TypedDict, total=False):
 
     # How the p-values were made.
     inference: str
-    correction: str | None
+    correction: str
     n_perms: int | None
     rng: int | None
     null: str

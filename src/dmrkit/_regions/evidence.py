@@ -4,7 +4,7 @@ The two kinds answer the same questions, so a method need not know which one it 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -74,7 +74,7 @@ type Evidence = FromSamples | FromSummaries
 
 
 def _refuse_arguments_for_samples(source: Source, question: Question, procedure: Procedure) -> None:
-    arguments = {**question.params, "n_perms": procedure.n_perms, "layer": source.layer, "scale": source.scale}
+    arguments = {**asdict(question), "n_perms": procedure.n_perms, "layer": source.layer, "scale": source.scale}
     given = [name for name, value in arguments.items() if value is not None and np.asarray(value).size]
     if given:
         raise ValueError(f"These are summary statistics without samples, so {listing(given)} cannot apply.")
@@ -104,7 +104,7 @@ def _from_summaries(source: Source, output: Output, question: Question, procedur
     summaries = Result.read(source.adata, key)
 
     error_rate = procedure.correction or "bonferroni"
-    params = source.params | source.places_params | question.params | procedure.params
+    params = source.params | source.places_params | as_params(asdict(question)) | procedure.params
     params["contrast"] = summaries.params["contrast"]
     params["correction"] = error_rate
     params["null"] = "autocorrelation" if procedure.calibrated else "published"

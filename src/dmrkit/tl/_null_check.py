@@ -62,7 +62,7 @@ def _shuffled_runs(source: Source, stored: Result, n_shuffles: int, seed: int) -
     # A time and its event are one outcome, and move together.
     shuffled = [*as_list(params["variable"]), *as_list(params.get("event"))]
     used = study.obs_names.get_indexer(params["samples_used"])
-    shuffle = shuffler(study, shuffled, used, params["subject"], str(params["comparison"]), rng)
+    shuffle = shuffler(study, shuffled, used, params["subject"], params["comparison"], rng)
 
     def analyse(attempts_left: int = _MOST_ATTEMPTS) -> Result:
         shuffle()
