@@ -17,7 +17,6 @@ class StepRules(NamedTuple):
     max_cutoff: float
     n_rounds: int
     max_search_loss: float
-    max_join_loss: float
 
 
 @in_place
@@ -59,37 +58,27 @@ def _extend(z: Floats, close: Bools, sign: int, cutoff: float, end: int, limit: 
 @in_place
 def _fit_step(
     z: Floats, close: Bools, sign: int, first: int, last: int, low: int, high: int, rules: StepRules
-) -> tuple[int, int, float]:
-    """Fit a step's height and its ends in turn, within the probes ``low:high``. Return the ends and the cutoff."""
-    cutoff = rules.max_cutoff
+) -> tuple[int, int]:
+    """Fit a step's height and its ends in turn, within the probes ``low:high``. Return the ends."""
     for _ in range(rules.n_rounds):
         height = sign * z[first:last].mean()
         if height <= 0.0:
-            return first, last, rules.max_cutoff
+            break
         cutoff = min(height / 2.0, rules.max_cutoff)
         first, last = _best_stretch(z, sign, cutoff, first, last)
         first = _extend(z, close, sign, cutoff, first, low, rules.max_search_loss)
         last = _extend(z, close, sign, cutoff, last - 1, high - 1, rules.max_search_loss) + 1
-    return first, last, cutoff
-
-
-@in_place
-def _joining_loss(between: Floats, sign: int, cutoff: float) -> float:
-    """Return how much the log-likelihood falls if a step takes in the probes with these z."""
-    total = 0.0
-    for value in between:
-        total += cutoff - sign * value
-    return 2.0 * cutoff * total
+    return first, last
 
 
 @kernel
 def fit_extents(
     z: Floats, close: Bools, first: Ints, last: Ints, equivalent_z: Floats, signs: Ints, rules: StepRules
 ) -> tuple[Ints, Ints, Floats]:
-    """Move the ends of sorted hits to where their change ends, and join the hits that are one change.
+    """Move the ends of sorted hits to where their change ends, and join those that then touch.
 
-    ``close`` says which probes are near the next. A hit with the sign 0 changes both ways. It keeps its ends, and is
-    joined only to hits that it touches. Returns the regions' ends, and the largest equivalent z of each one's hits.
+    ``close`` says which probes are near the next. A hit with the sign 0 changes both ways, and keeps its ends. Hits of
+    opposite signs are not joined. Returns the regions' ends, and the largest equivalent z of each one's hits.
     """
     n_hits = len(first)
     region_first = np.empty(n_hits, np.int64)
@@ -97,7 +86,6 @@ def fit_extents(
     region_z = np.empty(n_hits)
     n_regions = 0
     previous_sign = 0
-    previous_cutoff = rules.max_cutoff
     next_unlike = 0
     for hit in range(n_hits):
         sign = signs[hit]
@@ -113,19 +101,14 @@ def fit_extents(
 
         start = first[hit]
         stop = last[hit]
-        cutoff = rules.max_cutoff
         if sign:
-            start, stop, cutoff = _fit_step(z, close, sign, start, stop, low, high, rules)
+            start, stop = _fit_step(z, close, sign, start, stop, low, high, rules)
 
         joins = False
         if n_regions and sign * previous_sign >= 0:
-            previous_stop = region_last[previous]
-            if start < previous_stop:
-                joins = True
-            elif close[previous_stop - 1 : start].all():
-                loss = _joining_loss(z[previous_stop:start], sign, min(cutoff, previous_cutoff))
-                one_step = sign * previous_sign > 0 and loss < rules.max_join_loss
-                joins = start == previous_stop or one_step
+            overlaps = start < region_last[previous]
+            adjoins = start == region_last[previous] and close[start - 1]
+            joins = overlaps or adjoins
 
         if joins:
             region_last[previous] = max(region_last[previous], stop)
@@ -136,5 +119,4 @@ def fit_extents(
             region_z[n_regions] = equivalent_z[hit]
             n_regions += 1
         previous_sign = sign
-        previous_cutoff = cutoff
     return region_first[:n_regions], region_last[:n_regions], region_z[:n_regions]

@@ -153,9 +153,6 @@ EXTENT_ROUNDS = 3
 MAX_SEARCH_LOSS = 12.0
 """The search for a hit's end stops once the log-likelihood is this far below its best. Set by judgement."""
 
-MAX_JOIN_LOSS = 6.0
-"""Two hits are joined if taking in the probes between them costs less log-likelihood than this. Set by judgement."""
-
 UNCORRECTED_DIRECTION_PROBES = 4
 """In a region of more probes than this, a probe needs a larger z to show a second direction. Set by judgement."""
 

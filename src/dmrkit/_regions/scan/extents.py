@@ -100,12 +100,7 @@ def whole_regions(regions: Regions, cores: Regions, z: Floats, close: Bools, thr
     others = regions.take(~is_hit)
 
     signs = _SIGN_OF_DIRECTION[directions(z, hits.spans)]
-    rules = StepRules(
-        max_cutoff=tuning.CHANGED_PROBE_Z,
-        n_rounds=tuning.EXTENT_ROUNDS,
-        max_search_loss=tuning.MAX_SEARCH_LOSS,
-        max_join_loss=tuning.MAX_JOIN_LOSS,
-    )
+    rules = StepRules(tuning.CHANGED_PROBE_Z, tuning.EXTENT_ROUNDS, tuning.MAX_SEARCH_LOSS)
     hits = Regions(*fit_extents(z, close, hits.first, hits.last, hits.equivalent_z, signs, rules))
 
     # A region overlaps no hit if every hit that starts before its end has ended by its start.
