@@ -1,7 +1,16 @@
 """The constants that shape the results of ``tl.scan``. Code reads them from here when it is called.
 
-None of them sets the error rate, since the permutations are scanned with the same constants as the observed design.
-They decide which changes the scan is best at finding, and where its regions end.
+The permutations are scanned with the same constants as the observed design. So the constants decide which changes the
+scan is best at finding and where its regions end, and the permutations decide the error rate.
+
+Where a docstring gives an effect, that constant alone was switched off, on the same data and permutations. Effects are
+points of power, which is the percentage of planted regions that are found:
+
+- *large* and *small* are 4,410 chains of ``benchmarks/scan_grid.py`` in 200 samples (76% found) and in 20 (55%);
+- *breast* is 900 regions planted in 60 of the breast tumours (72%);
+- *counts* is 2,400 regions of ``benchmarks/counts.py``, in 3 against 3 and 5 against 5 (58%).
+
+Studies that are not named changed by less than 0.5 points.
 """
 
 from typing import NamedTuple
@@ -34,7 +43,12 @@ ARRAY_SHARES = Shares(
     length_exponent=-0.5,
     peak_distance=1,
 )
-"""For arrays. The shares were tuned for power on the planted chains of ``benchmarks/scan_grid.py``."""
+"""For arrays. The shares were tuned for power on the planted chains of ``benchmarks/scan_grid.py``.
+
+Without the sums of runs: breast -1.7. Squares of runs: large -5.9, small -0.6, breast -11.1. Blocks: breast -0.6. Sums
+of clusters: large -2.2, small -1.5, breast +2.9. Absolute sums: large -2.5, small -3.1. An exponent of 0 changed power
+by at most 0.2.
+"""
 
 SEQUENCING_SHARES = Shares(
     single_probes=0.02,
@@ -46,7 +60,10 @@ SEQUENCING_SHARES = Shares(
     length_exponent=0.0,
     peak_distance=8,
 )
-"""For counts, where one CpG's few reads say little and a cluster can be a chromosome arm. Tuned on simulations."""
+"""For counts, where one CpG's few reads say little and a cluster can be a chromosome arm. Tuned on simulations.
+
+Without the sums of runs: counts -10.3. Sums of clusters: -1.9. Blocks: -0.2. At a peak distance of 1: -4.4.
+"""
 
 SUM_LENGTHS = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, 32, 48, 64)
 """The lengths of the runs that are summed. Long runs of similar lengths say much the same. Set by judgement."""
@@ -55,6 +72,8 @@ MAX_LEVEL_OVER_BONFERRONI = 10
 """No candidate's level is more than this many times Bonferroni's for single probes.
 
 A kind of candidate that the genome has few of would otherwise be tested very leniently. Set by judgement.
+
+Without it: counts -0.7.
 """
 
 CLUSTER_CUT_WINDOW = 2048
@@ -73,16 +92,27 @@ CLUSTER_BASE_WEIGHT = 0.3
 """A cluster's part of the clusters' share is in proportion to this plus its sum of correlations between neighbours.
 
 Tuned with the shares for arrays.
+
+Without it: large -0.5, small -0.7.
 """
 
 CLUSTER_MAX_WEIGHT = 4.5
-"""The most that a cluster weighs, so that a few long ones do not take the whole share. Tuned with the shares."""
+"""The most that a cluster weighs, so that a few long ones do not take the whole share. Tuned with the shares.
+
+Without it: counts -2.2.
+"""
 
 MAX_CHAIN_CORRELATION = 0.9
-"""The largest correlation that the weights within a cluster's sum allow for. Set by judgement."""
+"""The largest correlation that the weights within a cluster's sum allow for. Set by judgement.
+
+Without it, power changed by at most 0.2, and 17 of 2,443 hits changed in 3 against 3 of the tissue study.
+"""
 
 WEAK_CORRELATION = 0.25
-"""Clusters whose neighbours' mean correlation is below this are tested by their absolute z too. Set by judgement."""
+"""Clusters whose neighbours' mean correlation is below this are tested by their absolute z too. Set by judgement.
+
+With all short clusters tested so: small -0.9.
+"""
 
 # Decorrelation
 
@@ -90,13 +120,18 @@ LONGEST_WHITENED_RUN = 10
 """The most probes that are decorrelated together. The time grows with its square. Set by judgement."""
 
 DF_PER_WHITENED_PROBE = 4
-"""A run's correlation matrix is inverted only with this many residual degrees of freedom a probe. Set by judgement."""
+"""A run's correlation matrix is inverted only with this many residual degrees of freedom a probe. Set by judgement.
+
+At 1: small -0.7.
+"""
 
 WHITENING_RIDGE = 0.05
 """Added to the diagonal of a run's correlation matrix, and the least variance that a decorrelated z is given.
 
 Where probes are nearly the same, their z differ mostly by the noise of studentising, which the inverse would blow up.
 Set by judgement.
+
+Without it: breast -0.7, and hits overlap their planted regions a little less (Jaccard index -0.01).
 """
 
 # The variance of a sum
@@ -105,30 +140,45 @@ PRIOR_LENGTHS = (2, 4, 8, 16, 32, 64, 128)
 """The lengths of run at which the prior is fitted. Set by judgement."""
 
 MAX_PRIOR_RUNS = 1000
-"""The most runs of one length that its prior is fitted to. Set by judgement."""
+"""The most runs of one length that its prior is fitted to. Set by judgement.
+
+It bounds the time and the memory. Without it, power changed by less than 0.1.
+"""
 
 MIN_PRIOR_RUNS = 20
-"""A length with fewer runs takes its prior from the nearest lengths that have one. Set by judgement."""
+"""A length with fewer runs takes its prior from the nearest lengths that have one. Set by judgement.
+
+At 2, the fewest that can be fitted: counts +1.2.
+"""
 
 MAX_PRIOR_DF = 50
-"""The most degrees of freedom that the prior has, so that a run's own variance always counts. Set by judgement."""
+"""The most degrees of freedom that the prior has, so that a run's own variance always counts. Set by judgement.
+
+Without it: counts -4.6, small +0.5.
+"""
 
 PRIOR_VARIANCE_OFFSET = 0.1
 """Added to the runs' relative variances before the prior is fitted to their logs.
 
 Few reads can leave a run no variance at all, whose log would pass for a wide prior. Set by judgement.
+
+Without it: counts -4.5.
 """
 
 MIN_SUM_VARIANCE = 0.25
 """The least variance that a sum is given, as a share of what independent probes would have.
 
 In a sum of probes that cancel out, what is left is mostly the noise of studentising. Set by judgement.
+
+It changed no hit in the planted studies. It is a guard, for probes that mirror each other.
 """
 
 MIN_PADE_DENOMINATOR = 0.25
 """The least value of 1 - R^2 / 2 in a sum's statistic, which keeps it positive and finite.
 
 The probes' z are adjusted one by one, so a sum's R^2 is not bounded by 1. Set by judgement.
+
+It changed no hit in the planted studies. It is a guard, for runs that the tested term fits almost exactly.
 """
 
 # P-values
@@ -148,13 +198,25 @@ CHANGED_PROBE_Z = 2.0
 """A probe beyond this z counts as changed, for a region's core, its ends and its direction. Set by judgement."""
 
 EXTENT_ROUNDS = 3
-"""How often the height and the ends of a hit's change are fitted in turn. Set by judgement."""
+"""How often the height and the ends of a hit's change are fitted in turn. Set by judgement.
+
+With one round, 12% of the hits in counts end elsewhere, and fit a little worse (Jaccard index -0.007).
+"""
 
 MAX_SEARCH_LOSS = 12.0
-"""The search for a hit's end stops once the log-likelihood is this far below its best. Set by judgement."""
+"""The search for a hit's end stops once the log-likelihood is this far below its best. Set by judgement.
+
+Without it, 2% of the hits in counts end elsewhere, and fit a little worse (Jaccard index -0.007).
+"""
 
 UNCORRECTED_DIRECTION_PROBES = 4
-"""In a region of more probes than this, a probe needs a larger z to show a second direction. Set by judgement."""
+"""In a region of more probes than this, a probe needs a larger z to show a second direction. Set by judgement.
+
+Without the correction, 31 of 2,657 hits in the cell lines' counts changed their direction or their ends.
+"""
 
 MIN_LESSER_DIRECTION = 0.1
-"""A region changes both ways only if the lesser has this share of the other's sum of z squared. Set by judgement."""
+"""A region changes both ways only if the lesser has this share of the other's sum of z squared. Set by judgement.
+
+Without it, 36 of 2,657 hits in the cell lines' counts changed their direction or their ends.
+"""
