@@ -9,12 +9,14 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from anndata import AnnData
 from helpers import EVERY, assert_same, result
+from null_studies import assert_holds_its_rate, smallest_padj
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import dmrkit as dk
+from dmrkit._core.container import Samples
 from dmrkit._core.counts import Reads, Weighed
-from dmrkit._design.study import Study
+from dmrkit._design.design import build_design
 
 
 def counted(rng, n, depth=10, n_sites=600, change=0.0, dispersion=0.03, **obs):
@@ -33,7 +35,8 @@ def counted(rng, n, depth=10, n_sites=600, change=0.0, dispersion=0.03, **obs):
 
 def test_residuals_are_those_of_weighted_least_squares():
     study = counted(rng := np.random.default_rng(0), 6, n_sites=50, age=rng.normal(size=12))
-    model, depth = Study(study, "x", covariates="age").design.model, study.layers["coverage"].T.astype(float)
+    model = build_design(Samples(study, study), "x", "age").model
+    depth = study.layers["coverage"].T.astype(float)
     weighed = Weighed.of(Reads.of(study.X.T.copy(), depth), model, 0.1)
     for betas, reads, scores in zip(study.X.T, depth, weighed.scores, strict=True):
         weights = reads / (1 + 0.1 * (reads - 1))
@@ -53,7 +56,7 @@ def test_the_dispersion_is_found(dispersion):
 def test_a_difference_in_depth_is_no_effect(key):
     own = {"region": "stretch"} if key == "rda" else {}
     studies = (counted(np.random.default_rng(seed), 10, np.tile([30, 8], 10)) for seed in range(20))
-    assert sum((result(study, key, "x", **own, n_perms=99)["padj"] < 0.05).any() for study in studies) <= 4
+    assert_holds_its_rate([smallest_padj(result(study, key, "x", **own, n_perms=99)) for study in studies])
 
 
 def test_without_the_depth_it_would_be():
@@ -94,15 +97,16 @@ def test_scan_returns_whole_regions(n, depth):
 
 
 @pytest.mark.parametrize("design", [{"subject": "pair"}, {"covariates": "pair"}, {"covariates": "side"}])
+@pytest.mark.calibration
 def test_other_differences_do_not_pass_through_the_depth(design):
     """The covariate has large effects, and the cases are read less deeply."""
-    pair, alarms = np.arange(24) // 2, 0
-    for seed in range(8):
+    pair, smallest = np.arange(24) // 2, []
+    for seed in range(30):
         rng = np.random.default_rng(seed)
         study = counted(rng, 12, np.tile([30, 8], 12), pair=pd.Categorical([f"p{i}" for i in pair]), side=pair % 3 == 0)
         study.X[study.obs["side"]] = 1 - study.X[study.obs["side"]]
-        alarms += (result(study, "scan", "x", **design)["padj"] < 0.05).any()
-    assert alarms <= 2
+        smallest.append(smallest_padj(result(study, "scan", "x", **design, n_perms=99)))
+    assert_holds_its_rate(smallest)
 
 
 def test_the_estimate_of_a_change():

@@ -54,6 +54,11 @@ def test_matches_metafor(method, options):
     assert each["pvalue_without"].idxmax() == found.loc["cg07", "left_out"]
 
 
+def test_an_effect_of_exactly_zero_has_no_direction():
+    tables = [pd.DataFrame({"beta": own, "se": 1.0}, ["cg1", "cg2", "cg3"]) for own in ([0, 1, -1], [1, -0.5, 0.0])]
+    assert dk.tl.meta(tables).varm["meta"]["direction"].tolist() == ["0+", "+-", "-0"]
+
+
 def test_a_published_table_is_least_squares_on_betas(cohorts):
     study = cohorts["a"]
     study.X[:4, 7] = np.nan
@@ -100,15 +105,19 @@ def test_files_summaries_and_plain_tables_combine_alike(cohorts, tmp_path):
 
 @pytest.mark.parametrize("kind", ["summary", "sized", "bare", "dmrff"])
 def test_months_against_years(cohorts, kind):
+    tool = dk.tl.dmrff_summary if kind == "dmrff" else dk.tl.cohort_summary
+    summaries = summarise(cohorts, tool)
+
     def combine(**options):
         if kind == "dmrff":
-            return dk.tl.dmrff_meta(summarise(cohorts, dk.tl.dmrff_summary), **options).varm["ewas"]
-        columns, tables = {"sized": ["n"], "bare": []}.get(kind), summarise(cohorts)
-        tables = tables if columns is None else {name: plain(one, *columns) for name, one in tables.items()}
+            return dk.tl.dmrff_meta(summaries, **options).varm["ewas"]
+        columns = {"sized": ["n"], "bare": []}.get(kind)
+        tables = summaries if columns is None else {name: plain(one, *columns) for name, one in summaries.items()}
         return dk.tl.meta(tables, **options).varm["meta"]
 
     right = combine()
     cohorts["b"].obs["age"] *= 12
+    summaries["b"] = tool(cohorts["b"], "age")
     with pytest.raises(ValueError, match=r"cohort 'b' are 1[12].* smaller.*rescale=\{'b': 12\}"):
         combine()
     assert_allclose(combine(rescale={"b": 12})[["estimate", "se"]], right[["estimate", "se"]], rtol=1e-3, atol=1e-7)

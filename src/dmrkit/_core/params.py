@@ -75,6 +75,7 @@ class Params(TypedDict, total=False):
     blocks: str
     rho: float
     max_gap: int | None
+    p_cutoff: float
     min_cpgs: int | None
     min_change: float | None
     fingerprint: str
@@ -96,6 +97,7 @@ class Params(TypedDict, total=False):
     # Cohorts.
     cohorts: Sequence[str]
     model: str
+    empirical_null: bool
     tau2: Literal["REML", "DL"]
     discovery: str
     """The contrast of the study whose hits were replicated."""
