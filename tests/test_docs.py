@@ -37,7 +37,7 @@ def test_every_argument_is_described_and_no_other(space):
 @pytest.mark.parametrize("space", SPACES)
 def test_an_editor_finds_the_signature_and_the_docstring_in_the_source(space):
     for name, function in public_functions(space).items():
-        path = Path(inspect.getfile(function))
+        path = Path(inspect.getfile(inspect.unwrap(function)))
         assert path.is_relative_to(Path(getattr(dk, space).__file__).parent), name
         assert space == "datasets" or path.stem.lstrip("_") == name
 

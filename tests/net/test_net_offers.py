@@ -8,6 +8,7 @@ import pytest
 from net import studies, tools
 
 import dmrkit as dk
+from dmrkit._core.results import result_keys
 
 
 def offering(argument, words):
@@ -33,5 +34,5 @@ def test_several_variables(name):
 @offering("scale", '^``"beta"``, ``"m"`` or ``"linear"``')
 def test_the_linear_scale(name):
     holder, _ = tools.run(name, studies.make("arrays"), scale="linear", key_added="linear")
-    stored = holder.uns.get("linear") or holder.uns["ewas"]
-    assert "linear" in (stored["params"].get("scale"), stored["params"].get("effect"))
+    params = holder.uns[result_keys(holder, name)[0] if holder.n_obs else "ewas"]["params"]
+    assert "linear" in (params.get("scale"), params.get("effect"))

@@ -22,10 +22,10 @@ from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import testable
 from dmrkit._kernels.runs import run_means
+from dmrkit._tuning import counts as tuning
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.text import listing
 
-_N_FOR_DISPERSION = 2000
 _FIRST_PROBES = 64
 _VALUES_AT_ONCE = 2**21
 DEFAULT_DETECTION_P = 0.01
@@ -164,11 +164,12 @@ class Values:
 
         def read(columns: Ints) -> tuple[Floats, Bools]:
             # In sparse data, many sites have to be looked at to find enough.
-            parts = [self.reads(part) for part in np.array_split(columns, len(columns) // (4 * _N_FOR_DISPERSION) + 1)]
+            n_parts = len(columns) // (4 * tuning.DISPERSION_SITES) + 1
+            parts = [self.reads(part) for part in np.array_split(columns, n_parts)]
             both = np.vstack([np.hstack(reads) for reads in parts])
             return both, np.concatenate([testable(self.model, reads.proportions) for reads in parts])
 
-        sample = sample_probes(self._names, _N_FOR_DISPERSION, read)
+        sample = sample_probes(self._names, tuning.DISPERSION_SITES, read)
         if self._methylated is not None and len(columns := sample.columns):
             betas = self._observed(columns)
             counts = self._gather(self._methylated, columns), self._gather(self.coverage, columns)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dmrkit._kernels.basis import N_ESTIMABLE, Basis, Model, complete_basis, observe
+from dmrkit._kernels.basis import N_ESTIMABLE, Basis, Model, complete_basis, mark_stale, observe
 from dmrkit._kernels.jit import Floats, add_scaled, dot, in_place, kernel
 
 _MOST_STEPS = 40
@@ -44,8 +44,7 @@ def _fit_site(
             variance = max(fitted * (1.0 - fitted), 1e-12)
             working[i] = logits[i] + (proportions[i] - fitted) / variance
             roots[i] = 1.0 if np.isnan(proportions[i]) else np.sqrt(reads[i] * variance)
-        # The weights are new, so the basis has to be rebuilt even if the same samples are seen.
-        basis.seen[0] = -1.0
+        mark_stale(basis)
         observe(weighted, basis, working, residuals)
         for term in range(n_terms):
             add_scaled(residuals, -dot(basis.q[term], residuals), basis.q[term])

@@ -1,5 +1,8 @@
 """The constants of the model for counts of reads. Code reads them from here when it is called."""
 
+DISPERSION_SITES = 2000
+"""How many sites the dispersion is estimated from. Set by judgement."""
+
 MIN_DISPERSION = 1e-3
 """The least beta-binomial dispersion that a study is given.
 

@@ -309,7 +309,10 @@ def exposures(
     logger.info("exposures: %d tested: %s.", len(names), found_among(pairs["padj"], "pairs", correction, n_tests))
 
     details = {"pairs": pairs, "exposures": _summarise(designs, pairs), "n_tests": n_tests}
-    params = source.params | {
+    options = {
+        **source.params,
+        "variables": variables,
+        "max_p": max_p,
         "covariates": covariates,
         "subject": subject,
         "comparison": comparison,
@@ -318,4 +321,4 @@ def exposures(
         "rng": procedure.seed,
         "scale": base.values.scale,
     }
-    return output.store(Result(details=details, params=params), {"variables": variables, "max_p": max_p})
+    return output.store(Result(details=details), options)
