@@ -23,7 +23,6 @@ from dmrkit._tuning import engine as tuning
 BEFORE_THE_STATISTIC = {
     "WEIGHT_STEPS": 1,
     "LARGEST_LOG_VARIANCE": 50.0,
-    "LEAST_SCATTER": 0.0,
     "SLOPE_CHANCE_LEVEL": 1.0,
     "_covariate_discount": lambda *_: 1.0,
     "LEAST_NOISE_VARIANCE": 0.0,

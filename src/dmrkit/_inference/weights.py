@@ -66,11 +66,11 @@ def variance_weights(model: Model, values: Floats) -> Weights:
         fitted = _fitted_log_variances(regressors, slopes, trust)
     sd_ratio = _sd_ratio(model, fitted)
 
-    # sigma^2. Sampling alone gives the log of a mean of |S| squares a variance of 2 / |S|.
+    # sigma^2. Sampling alone gives the log of a mean of |S| squares a variance of 2 / |S|, so it is no less.
     n_slopes = len(slopes)  # k
     residual_df = n_samples - n_slopes
     scatter = np.sum((response - regressors @ slopes) ** 2) / residual_df
-    scatter = max(scatter, tuning.LEAST_SCATTER + 2 / len(residuals))
+    scatter = max(scatter, 2 / len(residuals))
 
     covariates = slice(1, -n_tested)
     tested = slice(-n_tested, None)

@@ -23,12 +23,6 @@ LARGEST_LOG_VARIANCE = 6.0
 It keeps the weights finite where the regression extrapolates, as at the far end of a skewed variable. Set by judgement.
 """
 
-LEAST_SCATTER = 0.01
-"""The least variance of real samples' log variances around the regression: the first term of the floor of sigma^2.
-
-A few samples can lie on the regression by chance, and their slopes would then not be shrunk. Set by judgement.
-"""
-
 SLOPE_CHANCE_LEVEL = 0.25
 """The upper tail of chi-squared at q_g. Slopes that are no larger than this level allows give no weights.
 
