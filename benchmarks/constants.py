@@ -12,9 +12,9 @@ from designs import Cell, draw_study
 
 import dmrkit as dk
 from dmrkit._inference import weights
+from dmrkit._inference.calibrate import calibrated_engine
 from dmrkit._inference.consensus import working_correlation
 from dmrkit._inference.linear import least_squares, standard_error
-from dmrkit._inference.scheme import calibrated_engine
 from dmrkit._inference.scores import Scores
 from dmrkit._kernels.linear import testable
 from dmrkit._tuning import engine as tuning
@@ -37,7 +37,7 @@ BEFORE_THE_STATISTIC = {
     "HALF_ALLOWANCE_SPREAD": 0.0,
     "SKEWNESS_ALLOWANCE": 0.0,
     "SLIGHT_SKEWNESS": 0.0,
-    "NOTABLE_P": 1e-300,
+    "OUTLIER_CHECK_P": 1e-300,
     "OWN_RATIO_PRIOR_SAMPLES": 0,
 }
 AFTER_THE_STATISTIC = {
@@ -108,8 +108,8 @@ def all_p_values(model, values, n_perms, seed, constants):
         engine, _ = calibrated_engine(model, sample, n_perms, seed)
         return Scores.of(engine, values).test_each()
 
-    def p_values(strengths):
-        return strengths.null.p_values(strengths.observed, "fdr_bh")
+    def p_values(statistics):
+        return statistics.null.p_values(statistics.observed, "fdr_bh")
 
     default = statistics()
     found = {"default": p_values(default)}

@@ -125,7 +125,7 @@ def main():
                 print(f"{name}, {null}: {runs.isna().any(axis=1).sum()} stops; runs with a hit: {rates}", flush=True)
         if source.n_obs < 280:
             continue
-        cells = product(options.sizes, options.shares, options.strengths, options.kinds)
+        cells = product(options.sizes, options.shares, options.statistics, options.kinds)
         for cell in cells if "batch" in options.parts else ():
             modes = options.modes or ["none", "published", "default"]
             show(f"{name}, {cell}", [hidden_batch(source, *cell, modes, rng) for rng in seeds(cell[0])])

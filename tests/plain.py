@@ -11,7 +11,7 @@ from helpers import from_m_values, m_values
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
-from dmrkit._inference.scheme import calibrated_engine
+from dmrkit._inference.calibrate import calibrated_engine
 from dmrkit._inference.scores import Scores
 from dmrkit._kernels.basis import Model
 

@@ -14,7 +14,7 @@ from scipy import stats
 import dmrkit as dk
 from dmrkit._core.container import Samples
 from dmrkit._design.design import build_design
-from dmrkit._inference.resampling import Resampling
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.scores import Scores
 
 PUBLISHED = {"inference": "published"}
@@ -169,8 +169,8 @@ def test_permuted_z_scores_are_those_of_refitted_regressions(study, n_missing):
     model = build_design(Samples(study, study), "age", ["sex", "group"]).model
     m = m_values(study)[:, :5]
     m[:n_missing] = np.nan
-    (draws,) = Scores.of(Resampling.plain(model, 3, 0), m.T.copy()).permuted()
-    for (j, y), (b, x) in product(enumerate(m.T), enumerate(draws.designs.terms[:, 0])):
+    (draws,) = Scores.of(Engine.plain(model, 3, 0), m.T.copy()).permuted()
+    for (j, y), (b, x) in product(enumerate(m.T), enumerate(draws.batch.terms[:, 0])):
         fit = sm.OLS(y, np.transpose([*model.columns[:-1], x]), missing="drop").fit()
         expected = np.copysign(stats.norm.isf(fit.pvalues[-1] / 2), fit.params[-1])
         assert draws.z[j, b] == pytest.approx(expected, abs=0.02)

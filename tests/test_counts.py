@@ -15,7 +15,7 @@ from scipy import special, stats
 
 import dmrkit as dk
 from dmrkit._core.container import Samples
-from dmrkit._core.counts import Reads, Weighed
+from dmrkit._core.counts import Reads, ScaledResiduals
 from dmrkit._design.design import build_design
 
 
@@ -37,7 +37,7 @@ def test_residuals_are_those_of_weighted_least_squares():
     study = counted(rng := np.random.default_rng(0), 6, n_sites=50, age=rng.normal(size=12))
     model = build_design(Samples(study, study), "x", "age").model
     depth = study.layers["coverage"].T.astype(float)
-    weighed = Weighed.of(Reads.of(study.X.T.copy(), depth), model, 0.1)
+    weighed = ScaledResiduals.of(Reads.of(study.X.T.copy(), depth), model, 0.1)
     for betas, reads, scores in zip(study.X.T, depth, weighed.scores, strict=True):
         weights = reads / (1 + 0.1 * (reads - 1))
         fit, mean = sm.WLS(betas, sm.add_constant(study.obs["age"]), weights).fit(), np.average(betas, weights=weights)

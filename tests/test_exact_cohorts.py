@@ -9,9 +9,9 @@ from plain import Genome, agreeing_errors, runs_of
 from scipy import optimize, special, stats
 
 import dmrkit as dk
-from dmrkit._inference.empirical_null import EmpiricalNull
 from dmrkit._inference.pooling import Pooled
 from dmrkit._inference.selection import selection_among
+from dmrkit.tl._cohorts.empirical_null import EmpiricalNull
 
 
 def table(estimate, error, **columns):

@@ -11,11 +11,11 @@ from plain import Permuted, hat, model_of, residuals, unit
 from scipy import linalg, stats
 
 import dmrkit as dk
+from dmrkit._inference.calibrate import default_correction, enough_permutations
 from dmrkit._inference.consensus import probe_correlations
 from dmrkit._inference.linear import fitted_slopes
 from dmrkit._inference.null import Null, Resolution
 from dmrkit._inference.permutations import permuted_terms
-from dmrkit._inference.scheme import default_correction, enough_permutations
 from dmrkit._inference.sums import standardise
 
 N, N_PERMS = 30, 70
@@ -64,7 +64,7 @@ def sample_weights(y, design, k):
         response = trust * (np.log(squares.sum(axis=0) / n_seen / (1 - hat(scaled).diagonal())) + logs)
         b = basis.T @ response
         logs = basis[:, 1:] @ b[1:] / trust
-    variance = max(np.sum((response - basis @ b) ** 2) / (N - n_columns), 0.01 + 2 / len(y))
+    variance = max(np.sum((response - basis @ b) ** 2) / (N - n_columns), 2 / len(y))
     for part in (b[1:-k], b[-k:]):
         if len(part):
             part *= max(1 - variance * stats.chi2.isf(0.25, len(part)) / (part @ part), 0)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import dmrkit as dk
-from dmrkit._inference import resampling
+from dmrkit._inference import engine as engine_module
 from dmrkit._tuning import engine as tuning
 
 
@@ -275,7 +275,7 @@ def test_ewas_agrees_in_pairs():
 def test_ewas_agrees_in_a_joint_test(monkeypatch):
     # The page leaves open which 64 permutations show the spread, so both sides take all 208.
     monkeypatch.setattr(tuning, "SPREAD_PERMUTATIONS", 208)
-    monkeypatch.setattr(resampling, "_BATCH_VECTORS", 2 * 208)
+    monkeypatch.setattr(engine_module, "_BATCH_VECTORS", 2 * 208)
     level = np.array(list("aaabbcc"))
     y = awkward_values(level == "c", 500, np.random.default_rng(1))
     y = y[~np.isnan(y[:, level != "a"]).any(axis=1)]

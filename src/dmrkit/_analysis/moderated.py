@@ -13,11 +13,12 @@ from dmrkit._core.results import Result
 from dmrkit._core.tables import PValues, result_table, status_labels
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import Analytic, with_intervals
+from dmrkit._inference.analytic import Analytic
 from dmrkit._inference.consensus import consensus, probe_correlations
+from dmrkit._inference.intervals import with_intervals
 from dmrkit._inference.linear import Prior, in_units_of, least_squares, standard_error, statistic
 from dmrkit._inference.moderation import fit_prior
-from dmrkit._inference.single import Rows, Tested, each_alone
+from dmrkit._inference.single import Rows, Tested, row_tests
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
@@ -101,13 +102,14 @@ def _calibrated(job: _Job, read_for_prior: Reader) -> _Outcome:
 
     def test(chunk: Chunk) -> Tested:
         prior = None if own_prior is None else own_prior.of(chunk.runs)
-        return each_alone(engine, model, job.read(chunk), prior)
+        return row_tests(engine, model, job.read(chunk), prior)
 
     # Section 5: each row's statistic, in the observed design and in every permutation.
+    # Joining the chunks adds up their histograms of permuted statistics (Null.merge), into one null distribution.
     tested = job.map_chunks(test)
 
-    # Section 6: the permuted statistics of all rows are pooled into one null distribution.
-    p_values = tested.conclude(study.error_rate)
+    # Section 6: each observed statistic is compared with that distribution.
+    p_values = tested.p_values(study.error_rate)
 
     # The table's estimate and statistic are limma's, without the sample weights.
     return _Outcome(tested.fit, job.prior(tested.fit, means), p_values)

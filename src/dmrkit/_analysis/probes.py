@@ -50,7 +50,7 @@ def usable(tool: str, state: Codes) -> Ints:
 def fit_chunk(study: Study, chunk: Chunk, *, on_betas: bool = False, unmoderated: bool = False) -> LinearFit:
     """Fit each probe by least squares. ``unmoderated`` says that its own residual variance will be divided by."""
     values = chunk.linear_betas if on_betas else chunk.m_values
-    fit = least_squares(study.model, values, chunk.betas_if_any, robust=study.calibrated)
+    fit = least_squares(study.model, values, chunk.betas_if_any, sandwich=study.calibrated)
 
     # Counts have SDs that the model of their reads predicts.
     sds = chunk.beta_sds if on_betas else chunk.sds

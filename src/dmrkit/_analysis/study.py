@@ -16,16 +16,16 @@ from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk, Values
 from dmrkit._design.design import Contrast, Design, build_design
 from dmrkit._genome.coordinates import Genome
+from dmrkit._inference.calibrate import calibrated_engine, default_correction, enough_permutations
 from dmrkit._inference.consensus import working_correlation
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scheme import MOST_PERMUTATIONS, calibrated_engine, default_correction, enough_permutations
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.tails import ALPHA, Correction
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import testable
+from dmrkit._tuning import engine as tuning
 from dmrkit._utils.log import logger
 
-_N_SAMPLED = 1000
 _FEW_SUBJECTS = 8
 
 
@@ -100,7 +100,7 @@ class Study:
     @cached_property
     def sampled_columns(self) -> Ints:
         """The positions in ``var`` of the first candidates for :attr:`probe_sample`, whatever the design."""
-        return first_candidates(self.adata.var_names, _N_SAMPLED, self._eligible)
+        return first_candidates(self.adata.var_names, tuning.SAMPLED_PROBES, self._eligible)
 
     @cached_property
     def probe_sample(self) -> ProbeSample:
@@ -114,7 +114,7 @@ class Study:
             scores = self.map_chunks(columns, self.scores)
             return scores, testable(self.design.model, scores)
 
-        return sample_probes(self.adata.var_names, _N_SAMPLED, read, self._eligible, self.sampled_columns)
+        return sample_probes(self.adata.var_names, tuning.SAMPLED_PROBES, read, self._eligible, self.sampled_columns)
 
     @property
     def _has_working_correlation(self) -> bool:
@@ -128,27 +128,26 @@ class Study:
             return model
         return model._replace(correlation=working_correlation(model, self.probe_sample.rows))
 
-    def make_engine(self, n_perms: int) -> Resampling:
+    def make_engine(self, n_perms: int) -> Engine:
         """Permute the design and, unless the method is as published, learn the sample weights and the priors.
 
         :attr:`params` then says how the engine was set up.
         """
         seed = self.procedure.seed
         if self.calibrated:
-            sample = self.probe_sample.rows
-            engine, sd_ratio = calibrated_engine(self.model, sample, n_perms, seed, self.source.n_jobs)
+            engine, sd_ratio = calibrated_engine(self.model, self.probe_sample.rows, n_perms, seed, self.source.n_jobs)
             self._engine_params["sd_ratio"] = sd_ratio
         else:
-            engine = Resampling.plain(self.model, n_perms, seed)
+            engine = Engine.plain(self.model, n_perms, seed)
 
         # Draws that equal the observed design always reach its statistic, which bounds the p-value from below.
         n_repeats, share_drawn = engine.resolution
-        n_arrangements = engine.n_runs + n_repeats
+        n_arrangements = engine.n_perms + n_repeats
         self._engine_params["n_arrangements"] = n_arrangements
         self._engine_params["smallest_p"] = share_drawn * n_repeats / n_arrangements
         return engine
 
-    def engine(self, n_single_tests: int | None = None) -> Resampling:
+    def engine(self, n_single_tests: int | None = None) -> Engine:
         """Return the engine, with the user's number of permutations or else enough of them.
 
         All tests share one null distribution, so many tests of single probes or blocks need fewer permutations.
@@ -156,7 +155,7 @@ class Study:
         n_perms = self.procedure.n_perms
         if n_perms is None and n_single_tests:
             n_perms = enough_permutations(n_single_tests * self.model.n_tested)
-        engine = self.make_engine(n_perms or MOST_PERMUTATIONS)
+        engine = self.make_engine(n_perms or tuning.MOST_PERMUTATIONS)
         if self.error_rate == "bonferroni" and self._engine_params["smallest_p"] >= ALPHA:
             logger.warning(
                 "This design has only %d distinct permutations of the samples, so no family-wise padj can be below "

@@ -96,7 +96,7 @@ def _logistic_residuals(model: Model, proportions: Floats, weights: Floats) -> F
     return residuals * (n_reads + 2 * tuning.PSEUDO_READS) / n_reads
 
 
-class Weighed(NamedTuple):
+class ScaledResiduals(NamedTuple):
     """The same residuals given the covariates on three scales, each as sites x samples."""
 
     scores: Floats

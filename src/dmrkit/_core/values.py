@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from dmrkit._core.codes import CODES, codes_among, keep_as_is
 from dmrkit._core.container import metadata, taken_as_is
-from dmrkit._core.counts import Reads, Weighed, are_proportions_of, is_saturated
+from dmrkit._core.counts import Reads, ScaledResiduals, are_proportions_of, is_saturated
 from dmrkit._core.history import histories
 from dmrkit._core.matrices import ReadAhead, dense, take
 from dmrkit._core.params import Scale
@@ -307,9 +307,9 @@ class Chunk:
         return None if self.values.coverage is None else self.values.reads(self.columns)
 
     @cached_property
-    def _weighed(self) -> Weighed | None:
+    def _scaled(self) -> ScaledResiduals | None:
         values = self.values
-        return self.reads and Weighed.of(self.reads, values.model, values.dispersion, logistic=values.logistic)
+        return self.reads and ScaledResiduals.of(self.reads, values.model, values.dispersion, logistic=values.logistic)
 
     @property
     def unpooled(self) -> Self:
@@ -326,19 +326,19 @@ class Chunk:
     @cached_property
     def m_values(self) -> Floats:
         """What linear models see: M-values, or the values themselves on the linear scale."""
-        if self._weighed:
-            return self._pooled(self._weighed.m_values)
+        if self._scaled:
+            return self._pooled(self._scaled.m_values)
         return self._pooled(kernels.m_values(self._stored) if self.values.scale == "beta" else self._stored)
 
     @property
     def sds(self) -> Floats | None:
         """The SD that depth and level predict for each site's M-values. For arrays nothing does."""
-        return self._weighed.sds if self._weighed else None
+        return self._scaled.sds if self._scaled else None
 
     @property
     def beta_sds(self) -> Floats | None:
         """The SD that depth and level predict for each site's betas."""
-        return self._weighed.beta_sds if self._weighed else None
+        return self._scaled.beta_sds if self._scaled else None
 
     @property
     def pooled_reads(self) -> Reads | None:
@@ -349,12 +349,12 @@ class Chunk:
     @property
     def scores(self) -> Floats:
         """The M-values, in units in which all probes are expected to vary alike."""
-        return self._pooled(self._weighed.scores) if self._weighed else self.m_values
+        return self._pooled(self._scaled.scores) if self._scaled else self.m_values
 
     @property
     def linear_betas(self) -> Floats:
         """What tests of betas see. Those of counts are scaled by their precision, and so give no effect size."""
-        return self._pooled(self._weighed.betas) if self._weighed else self.betas
+        return self._pooled(self._scaled.betas) if self._scaled else self.betas
 
     @cached_property
     def betas(self) -> Floats:

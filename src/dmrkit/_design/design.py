@@ -19,7 +19,7 @@ from dmrkit._design.matrix import check_rank
 from dmrkit._design.terms import Columns, Names, as_list, build_columns, read_side
 from dmrkit._design.usable import complete_rows, ordered_by_subject, read_weights, without_empty
 from dmrkit._design.variables import blank_as_missing
-from dmrkit._kernels.basis import DF, N_ESTIMABLE, N_EXACT, Model, complete_basis
+from dmrkit._kernels.basis import DF, N_ESTIMABLE, N_FITTED_EXACTLY, Model, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import bounds_of, row_classes, run_ids, run_means
 from dmrkit._utils.checks import check_choice
@@ -121,16 +121,16 @@ def _groups(variables: pd.DataFrame) -> Ints:
 def is_testable(model: Model) -> bool:
     """Say whether the tested terms can be estimated, with degrees of freedom left, and rest on no single sample."""
     counts = complete_basis(model).counts
-    return bool(counts[N_ESTIMABLE] == model.n_tested and counts[DF] > 0 and not counts[N_EXACT])
+    return bool(counts[N_ESTIMABLE] == model.n_tested and counts[DF] > 0 and not counts[N_FITTED_EXACTLY])
 
 
 def _refuse_single_samples(design: Design) -> None:
     """Raise if a tested term rests on a sample with a leverage of 1, which has no residual."""
     basis = complete_basis(design.model)
-    if not basis.counts[N_EXACT]:
+    if not basis.counts[N_FITTED_EXACTLY]:
         return
     in_contrast = (np.abs(_tested_rows(basis.q, design.model.n_tested)) > 1e-6).any(axis=0)
-    alone = in_contrast & (basis.inflation == 0)
+    alone = in_contrast & (basis.hc2_factor == 0)
     raise ValueError(
         f"{design.contrast} rests on the single samples {listing(design.variables.index[alone])}, and one sample "
         "does not show how much its group varies. Drop or merge that level, or choose two others with group= and "

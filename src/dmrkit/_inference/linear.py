@@ -39,20 +39,20 @@ class Prior(NamedTuple):
         return (df * variance + self.df * self.variance) / (df + self.df)
 
 
-def least_squares(model: Model, scores: Floats, betas: Floats | None = None, *, robust: bool = False) -> LinearFit:
-    """Fit the model to each row of ``scores`` on its observed samples, with HC2's variance too if ``robust``."""
-    return _fit(model, scores, betas, None, robust=robust)
+def least_squares(model: Model, scores: Floats, betas: Floats | None = None, *, sandwich: bool = False) -> LinearFit:
+    """Fit the model to each row of ``scores`` on its observed samples, with HC2's variance too if ``sandwich``."""
+    return _fit(model, scores, betas, None, sandwich=sandwich)
 
 
 def fit_with_residuals(
-    model: Model, scores: Floats, betas: Floats | None = None, *, robust: bool = True
+    model: Model, scores: Floats, betas: Floats | None = None, *, sandwich: bool = True
 ) -> tuple[LinearFit, Floats]:
     """Return :func:`least_squares`, and the residuals on the covariates: zero where missing, or if there is no test."""
     residuals = np.zeros(scores.shape)
-    return _fit(model, scores, betas, residuals, robust=robust), residuals
+    return _fit(model, scores, betas, residuals, sandwich=sandwich), residuals
 
 
-def _fit(model: Model, scores: Floats, betas: Floats | None, residuals: Floats | None, *, robust: bool) -> LinearFit:
+def _fit(model: Model, scores: Floats, betas: Floats | None, residuals: Floats | None, *, sandwich: bool) -> LinearFit:
     """Call the kernel, which takes an array without rows for one that is not wanted."""
     no_rows = scores[:0]
     if betas is None:
@@ -60,7 +60,7 @@ def _fit(model: Model, scores: Floats, betas: Floats | None, residuals: Floats |
     if residuals is None:
         residuals = no_rows
     fit = LinearFit.empty(len(scores), model.n_tested)
-    fit_scores(model, scores, betas, robust, fit, residuals)
+    fit_scores(model, scores, betas, sandwich, fit, residuals)
     return fit
 
 

@@ -33,9 +33,9 @@ class Resolution(NamedTuple):
     """How small a p-value the permutations of a design can show."""
 
     n_repeats: int
-    """r: the arrangements that tie with the observed one, itself included. They are not run."""
-    exhausted: float
-    """E: about which share of all arrangements was drawn."""
+    """r: the arrangements that tie with the observed one, itself included. They are counted, not tested."""
+    share_drawn: float
+    """E: 1 if no arrangement is left to draw, and otherwise the share of the random draws that were duplicates."""
 
 
 class _Exceedances(NamedTuple):
@@ -74,13 +74,13 @@ class _FarTail(NamedTuple):
         log_tails = tails.log_chi2_tail((self.theta * np.r_[origin, z].clip(0)) ** 2, self.n_terms)
         return np.asarray(log_tails[1:] - log_tails[0])
 
-    def log_p(self, z: Floats, counted_share: Floats, *, nominal: bool) -> Floats:
+    def log_p(self, z: Floats, counted_tail: Floats, *, nominal: bool) -> Floats:
         """Return log p(z) beyond the start: the largest of three estimates, and at most p(z_1)."""
         widened = self.log_p_at_start + self.log_decay(z, self.start)
 
         # A fit must not claim less than the permutations have shown.
         with np.errstate(divide="ignore"):
-            floor = np.log(counted_share)
+            floor = np.log(counted_tail)
         if nominal:
             # Nor less than normal data would give. A few samples cut the permutations' tail short.
             floor = np.maximum(floor, tails.log_chi2_tail(z.clip(0) ** 2, self.n_terms))
@@ -89,31 +89,31 @@ class _FarTail(NamedTuple):
 
 @dataclass
 class Null:
-    """The statistics of permuted genomes, on the scale of |z|. A run is one permutation of the whole genome."""
+    """The statistics of permuted genomes, on the scale of |z|."""
 
     best: Floats
-    """The largest statistic of each run."""
+    """The largest statistic of each permutation."""
     counts: Ints
-    """The histogram of the statistics of all runs."""
+    """The histogram of the statistics of all permutations."""
     resolution: Resolution
     n_terms: int
     """A statistic's square is about chi-squared on this many degrees of freedom."""
 
     @classmethod
-    def empty(cls, n_runs: int, resolution: Resolution, n_terms: int = 1) -> Self:
+    def empty(cls, n_perms: int, resolution: Resolution, n_terms: int = 1) -> Self:
         """Return a null distribution to which no statistic has been added yet."""
-        return cls(np.full(n_runs, -np.inf), np.zeros(len(_bin_edges(n_terms)), np.int64), resolution, n_terms)
+        return cls(np.full(n_perms, -np.inf), np.zeros(len(_bin_edges(n_terms)), np.int64), resolution, n_terms)
 
     def add(
-        self, statistics: Floats, runs: Ints, linked: Bools | None = None, least: float = -np.inf, reach: int = 1
+        self, statistics: Floats, perms: Ints, linked: Bools | None = None, least: float = -np.inf, reach: int = 1
     ) -> None:
-        """Count the statistics from ``least`` up, whose columns belong to ``runs``.
+        """Count the statistics from ``least`` up, whose columns belong to the permutations ``perms``.
 
         Rows that are ``linked`` to the next show the same region, so only their peaks count, within ``reach`` rows.
         """
         joins_previous = np.zeros(len(statistics) + 1, bool) if linked is None else np.r_[False, linked, False]
         edges = _bin_edges(self.n_terms)
-        count_statistics(statistics, runs, joins_previous, reach, least, edges, self.best, self.counts)
+        count_statistics(statistics, perms, joins_previous, reach, least, edges, self.best, self.counts)
 
     def merge(self, other: Self) -> None:
         """Take in another part of the genome; the order of the parts makes no difference."""
@@ -149,23 +149,23 @@ class Null:
         # p(z) = (C(z) + r) / (N + r): the share of all chances, the observed one included, that reach z.
         exceedances = self._exceedances()
         n_reaching = exceedances.at(z)
-        log_share = np.log((n_reaching + n_repeats) / (n_chances + n_repeats))
+        log_tail = np.log((n_reaching + n_repeats) / (n_chances + n_repeats))
 
         # Beyond z_1 the counts are too few, and the far tail takes over.
         tail = self._fit_tail(exceedances, n_chances)
         in_tail = (z > tail.start) & (tail_fit != "none")
         n_strays = min(tuning.STRAYS_PER_PERMUTATION * len(self.best), tuning.MOST_STRAYS)
-        counted_share = (n_reaching[in_tail] - n_strays).clip(0) / n_chances
-        log_share[in_tail] = tail.log_p(z[in_tail], counted_share, nominal=tail_fit == "nominal")
+        counted_tail = (n_reaching[in_tail] - n_strays).clip(0) / n_chances
+        log_tail[in_tail] = tail.log_p(z[in_tail], counted_tail, nominal=tail_fit == "nominal")
 
         # The p-value of what a search found is its share of what the search finds by chance. For single tests, that
         # is the same share.
-        log_p = np.minimum(log_share + np.log((n_chances + n_repeats) / (n_counted + n_repeats)), 0.0)
+        log_p = np.minimum(log_tail + np.log((n_chances + n_repeats) / (n_counted + n_repeats)), 0.0)
 
-        n_runs = max(len(self.best), 1)  # B
-        chances_per_run = n_chances / n_runs  # m
-        fdr = np.exp(np.maximum(self._log_fdr(log_share, chances_per_run), log_p))
-        fwer = self._fwer(z, tail, in_tail, expected_hits=np.exp(log_share) * chances_per_run)
+        n_perms = max(len(self.best), 1)  # B
+        chances_per_perm = n_chances / n_perms  # m
+        fdr = np.exp(np.maximum(self._log_fdr(log_tail, chances_per_perm), log_p))
+        fwer = self._fwer(z, tail, in_tail, expected_hits=np.exp(log_tail) * chances_per_perm)
 
         extrapolated = np.zeros(len(observed), bool)
         extrapolated[tested] = in_tail & (n_reaching < tuning.TAIL_START_COUNT)
@@ -174,7 +174,7 @@ class Null:
             fwer=_with_untested(fwer, tested),
             fdr=_with_untested(fdr, tested),
             correction=correction,
-            n_tests=max(round(n_counted / n_runs), len(z)),
+            n_tests=max(round(n_counted / n_perms), len(z)),
             extrapolated=extrapolated,
         )
 
@@ -200,29 +200,29 @@ class Null:
         theta = normal_z_2 / max(tuning.TAIL_WIDTH_TOLERANCE * z_2, normal_z_2)
         return _FarTail(z_1, log_p_at_start, theta, self.n_terms)
 
-    def _log_fdr(self, log_share: Floats, chances_per_run: float) -> Floats:
+    def _log_fdr(self, log_tail: Floats, chances_per_perm: float) -> Floats:
         """Return the log of Benjamini and Hochberg's FDR, for m (1 + 3 E r / B) tests."""
-        n_repeats, exhausted = self.resolution
+        n_repeats, share_drawn = self.resolution
         # A design has B / r arrangements that differ. If those are few, they do not show how much one can stand out.
-        unseen_share = tuning.UNSEEN_ARRANGEMENTS * exhausted * n_repeats / max(len(self.best), 1)
-        return tails.log_fdr(log_share, chances_per_run * (1 + unseen_share))
+        unseen_share = tuning.UNSEEN_ARRANGEMENTS * share_drawn * n_repeats / max(len(self.best), 1)
+        return tails.log_fdr(log_tail, chances_per_perm * (1 + unseen_share))
 
     def _fwer(self, z: Floats, tail: _FarTail, in_tail: Bools, expected_hits: Floats) -> Floats:
-        """Return the family-wise error rate by max-T. ``expected_hits`` is m p: how many in a run reach z by chance."""
-        n_repeats, exhausted = self.resolution
-        n_runs = len(self.best)
+        """Return the family-wise error rate by max-T. ``expected_hits`` is m p: how many reach z by chance."""
+        n_repeats, share_drawn = self.resolution
+        n_perms = len(self.best)
 
-        # (M + r) / (B + r), where M runs have a statistic that reaches z.
+        # (M + r) / (B + r), where M permutations have a statistic that reaches z.
         z_less_rounding = z - (1 - TIE) * np.abs(z)
-        n_runs_reaching = n_runs - np.searchsorted(np.sort(self.best), z_less_rounding)
-        fwer = (n_runs_reaching + n_repeats) / (n_runs + n_repeats)
+        n_perms_reaching = n_perms - np.searchsorted(np.sort(self.best), z_less_rounding)
+        fwer = (n_perms_reaching + n_repeats) / (n_perms + n_repeats)
 
-        # Beyond the best of all runs, the rate falls as the tail does, and is no more than Bonferroni's m p. But it
-        # cannot fall below one over all arrangements that the design has, which is E times its value here.
-        unreached = in_tail & (n_runs_reaching == 0)
+        # Beyond the best of all perms, the rate falls as the tail does, and is no more than Bonferroni's m p. It
+        # falls by no more than the factor E, so not at all if the design's arrangements have all been drawn.
+        unreached = in_tail & (n_perms_reaching == 0)
         decay = np.exp(tail.log_decay(z[unreached], origin=self.best.max(initial=0)))
         decay = np.minimum(decay, expected_hits[unreached] / fwer[unreached])
-        fwer[unreached] *= decay.clip(exhausted, 1)
+        fwer[unreached] *= decay.clip(share_drawn, 1)
         return fwer
 
 

@@ -15,7 +15,8 @@ from dmrkit._tuning import engine as tuning
 # Arrangements are drawn in blocks of this many vectors, but of no fewer than this many draws.
 _BLOCK_VECTORS = 256
 _LEAST_BLOCK_DRAWS = 16
-# After this many draws for each distinct arrangement, the chance that a given one was missed is exp(-16).
+# After this many draws for each distinct arrangement, one of average probability is missed with a chance of exp(-16).
+# Covariates make unbalanced arrangements rare, and some of those are missed.
 _PATIENCE = 16
 # Fingerprints that are this close are of the same arrangement, and entries that agree to these digits are tied.
 _SAME_FINGERPRINT = 1e-10
@@ -30,8 +31,8 @@ class Arrangements(NamedTuple):
 
     each: NDArray[Any]
     """One arrangement in each row. The observed one is first."""
-    exhausted: float
-    """E: about which share of all the design's arrangements these are."""
+    share_drawn: float
+    """E: 1 if no arrangement is left to draw, and otherwise the share of the random draws that were duplicates."""
 
 
 def permuted_terms(model: Model, n_perms: int, seed: int) -> Arrangements:
@@ -90,8 +91,8 @@ def permuted_terms(model: Model, n_perms: int, seed: int) -> Arrangements:
 def _noise_sd(model: Model, observed: Floats) -> Floats:
     """Return the SD of each sample's noise: the root of what a regression of t_0^2 on Z predicts.
 
-    Samples with more noise get the extreme entries more often. So cases that are common at one level of a covariate
-    stay common there.
+    For two groups, t_0^2 is large on average where the rarer group is common. Samples with more noise get the extreme
+    entries, which are that group's, more often. So cases that are common at one level of a covariate stay common there.
     """
     covariates = model.columns[: -model.n_tested].T
     leverage = (observed**2).sum(axis=0)
@@ -190,7 +191,7 @@ def _distinct(
     kept = [observed[None]]
     known = fingerprint(observed[None])
     n_drawn = 0
-    n_repeats = 0
+    n_duplicates = 0
     while len(known) <= n_perms and n_drawn < _PATIENCE * len(known):
         block = draw_block()
         candidates = fingerprint(block)
@@ -199,15 +200,15 @@ def _distinct(
         known = np.r_[known, candidates[new]]
         # A block without any testable draw counts as one, so that the loop ends.
         n_drawn += max(len(block), 1)
-        n_repeats += len(block) - len(new)
+        n_duplicates += len(block) - len(new)
 
     arrangements = np.concatenate(kept)
     if len(known) <= n_perms:
-        # These are all that the design has. In the order of their fingerprints, they do not depend on the seed.
+        # No new ones turn up. Put in the order of their fingerprints, the same ones give the same result for any seed.
         order = np.r_[0, 1 + np.argsort(known[1:])]
-        return Arrangements(arrangements[order], exhausted=1.0)
-    # A random draw is a repeat about as often as the arrangements have been used up.
-    return Arrangements(arrangements[: n_perms + 1], exhausted=n_repeats / n_drawn)
+        return Arrangements(arrangements[order], share_drawn=1.0)
+    # The more of the arrangements have been used up, the more often a random draw is a duplicate.
+    return Arrangements(arrangements[: n_perms + 1], share_drawn=n_duplicates / n_drawn)
 
 
 def _first_occurrences(candidates: Floats, known: Floats) -> Ints:

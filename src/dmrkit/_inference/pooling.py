@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special, stats
 
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import agreeing_errors
+from dmrkit._inference.intervals import agreeing_errors
 from dmrkit._kernels import pooling
 from dmrkit._kernels.jit import Floats
 from dmrkit._tuning import engine as tuning

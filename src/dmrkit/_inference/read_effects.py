@@ -249,7 +249,7 @@ def _as_logistic(model: Model, totals: Reads, effect: Effect) -> Effect:
     """Add how far a logistic regression of runs x samples of total reads differs from the ratio of the two sides."""
     depth = totals.depth.clip(1)
     weighted_depth = totals.depth * model.root_weights**2
-    each_alone = np.arange(len(depth) + 1)
+    row_tests = np.arange(len(depth) + 1)
 
     # Each parameter beyond two inflates a fitted log odds ratio by about one over the number of reads. That matters
     # with an intercept for each subject: pairs of single reads double it.
@@ -259,7 +259,7 @@ def _as_logistic(model: Model, totals: Reads, effect: Effect) -> Effect:
     estimate = effect.estimate.copy()
     weights, _ = _regress(model, totals)
     for number, of_term in enumerate(weights):
-        term = _Coefficient(of_term, np.nan_to_num(totals.proportions), depth, each_alone)
+        term = _Coefficient(of_term, np.nan_to_num(totals.proportions), depth, row_tests)
         # The regression gets the same half reads as the two sides.
         n_reads = term.n_reads.clip(_FEWEST_READS)
         slopes, error = log_odds_ratios(model, with_half_reads(totals.proportions, n_reads[:, None]), weighted_depth)

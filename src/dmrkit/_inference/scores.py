@@ -12,19 +12,19 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dmrkit._inference import tails
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import Prior, fit_with_residuals
 from dmrkit._inference.null import Null
-from dmrkit._inference.resampling import Resampling
 from dmrkit._kernels import permuted, status
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
-from dmrkit._kernels.permuted import Designs, Singles, UnitScores
+from dmrkit._kernels.permuted import DrawBatch, Singles, UnitScores
 from dmrkit._kernels.runs import unit_rows
 from dmrkit._kernels.spans import Spans
 from dmrkit._tuning import engine as tuning
 
 
-class Strengths(NamedTuple):
+class Statistics(NamedTuple):
     """Observed statistics on the scale of |z|, and those of the permuted genomes."""
 
     observed: Floats
@@ -32,11 +32,11 @@ class Strengths(NamedTuple):
 
 
 class Regions(NamedTuple):
-    """The spans of probes that a search found, their strengths, and those of the permuted genomes."""
+    """The spans of probes that a search found, their statistics, and those of the permuted genomes."""
 
     first: Ints
     last: Ints
-    strength: Floats
+    statistic: Floats
     null: Null
 
     def shifted(self, start: int) -> Self:
@@ -48,7 +48,7 @@ class Regions(NamedTuple):
 class Scores:
     """Some scores, ready to be tested against any draw."""
 
-    engine: Resampling
+    engine: Engine
     fit: LinearFit
     """The weighted fit of the observed design."""
     residuals: Floats
@@ -57,7 +57,7 @@ class Scores:
     """The same residuals at length 1, as the kernels take them."""
 
     @classmethod
-    def of(cls, engine: Resampling, values: Floats, prior: Prior | None = None, betas: Floats | None = None) -> Self:
+    def of(cls, engine: Engine, values: Floats, prior: Prior | None = None, betas: Floats | None = None) -> Self:
         """Fit scores x samples (section 2). Without a ``prior`` of their own, they get the engine's."""
         if prior is None:
             prior = engine.prior
@@ -74,7 +74,7 @@ class Scores:
             vectors=vectors,
             df=fit.df.clip(1),
             prior_df=np.full(len(values), prior.df),
-            prior_share=prior.df * prior.variance / total_ss,
+            prior_ss_ratio=prior.df * prior.variance / total_ss,
             missing_factor=missing_factor,
         )
         return cls(engine, fit, residuals, units)
@@ -83,14 +83,14 @@ class Scores:
     def observed(self) -> "Draws":
         """Draw 0: the design as it is."""
         # Not cached: a Draws refers to its Scores, and that cycle would hold on to a chunk's memory.
-        return Draws(self, self.engine.batches[0], runs=np.empty(0, np.int64))
+        return Draws(self, self.engine.batches[0], perms=np.empty(0, np.int64))
 
     def permuted(self) -> Iterator["Draws"]:
         """Yield each batch of permutations."""
         first = 0
         for batch in self.engine.batches[1:]:
             last = first + len(batch.terms)
-            yield Draws(self, batch, runs=np.arange(first, last))
+            yield Draws(self, batch, perms=np.arange(first, last))
             first = last
 
     def draws(self) -> Iterator["Draws"]:
@@ -98,33 +98,33 @@ class Scores:
         yield self.observed
         yield from self.permuted()
 
-    def test_each(self) -> Strengths:
+    def test_each(self) -> Statistics:
         """Return each score's observed |z|, NaN where there is no test, and count all permuted ones for section 6."""
         tested = self.fit.status == status.OK
         null = self.engine.empty_null(self.engine.model.n_tested)
         for draws in self.permuted():
             z = draws.z if tested.all() else draws.z[tested]
-            null.add(np.abs(z, out=z), draws.runs)
+            null.add(np.abs(z, out=z), draws.perms)
         observed = np.where(tested, np.abs(self.observed.z[:, 0]), np.nan)
-        return Strengths(observed, null)
+        return Statistics(observed, null)
 
     def tally(
         self, statistic: Callable[["Draws"], Floats], linked: Bools | None = None, least: float = -np.inf
-    ) -> Strengths:
+    ) -> Statistics:
         """Do as :meth:`test_each` for any ``statistic`` of tests x draws. See :meth:`Null.add` for the options."""
         null = self.engine.empty_null()
         for draws in self.permuted():
-            null.add(statistic(draws), draws.runs, linked, least)
-        return Strengths(statistic(self.observed)[:, 0], null)
+            null.add(statistic(draws), draws.perms, linked, least)
+        return Statistics(statistic(self.observed)[:, 0], null)
 
     def search(self, find: Callable[["Draws"], tuple[Spans, Floats]]) -> Regions:
-        """Look for regions in the observed design and in all permutations. ``find`` gives each a strength like |z|."""
+        """Look for regions in the observed design and in all permutations. ``find`` gives each a statistic like |z|."""
         null = self.engine.empty_null()
         for draws in self.permuted():
-            spans, strengths = find(draws)
-            null.add(strengths[None], draws.runs[spans.draw])
-        spans, strengths = find(self.observed)
-        return Regions(spans.first, spans.last, strengths, null)
+            spans, statistics = find(draws)
+            null.add(statistics[None], draws.perms[spans.draw])
+        spans, statistics = find(self.observed)
+        return Regions(spans.first, spans.last, statistics, null)
 
     @property
     def total_ss(self) -> Floats:
@@ -140,16 +140,16 @@ class Scores:
     def scaled(self) -> Floats:
         """The residuals, scaled so that their product with a draw is its z wherever that is small."""
         # For a small R^2, Wallace's formula is z^2 = (d_j + d_0 - 1/2) R^2 T_j / (T_j + d_0 s_0^2).
-        with_prior = np.nan_to_num(self.total_ss, nan=1.0) * (1 + self.units.prior_share)
+        with_prior = np.nan_to_num(self.total_ss, nan=1.0) * (1 + self.units.prior_ss_ratio)
         return np.asarray(self.residuals * np.sqrt(self.deviate_df / with_prior)[:, None])
 
     @property
     def margin(self) -> Floats:
         """Half the width of the 95% interval of the last tested term's weighted estimate (section 7)."""
         df = self.units.df + self.units.prior_df
-        moderated_variance = (self.fit.ss_residual + self.units.prior_share * self.total_ss) / df
+        moderated_variance = (self.fit.ss_residual + self.units.prior_ss_ratio * self.total_ss) / df
         observed = self.observed
-        variance_ratio = observed.designs.genome_ratio * observed.relative_ratios  # F_j0
+        variance_ratio = observed.batch.genome_ratio * observed.relative_ratios  # F_j0
         standard_error = self.fit.unit_error * np.sqrt(moderated_variance * variance_ratio)
         return np.asarray(tails.rounded_t_critical(df) * standard_error)
 
@@ -159,38 +159,38 @@ class Draws:
     """Scores x draws for one batch of draws. Each quantity is computed when it is asked for."""
 
     scores: Scores
-    designs: Designs
-    runs: Ints
+    batch: DrawBatch
+    perms: Ints
     """The numbers of the permutations, from 0. Empty for the observed design."""
 
     @property
     def is_observed(self) -> bool:
         """Whether this is draw 0."""
-        return not len(self.runs)
+        return not len(self.perms)
 
     @cached_property
     def z(self) -> Floats:
         """The test statistic of section 5, with the effect's sign; for several terms, the root of a chi-squared."""
         # For permutations, the kernel takes R^2 from the products as it goes, which saves a pass over them.
-        exact_shares = self._shares if self.is_observed else np.empty((0, 1))
-        effective_size = self.designs.effective_size
+        exact_r2 = self._r2 if self.is_observed else np.empty((0, 1))
+        effective_size = self.batch.effective_size
         own_ratio_weights = effective_size / (effective_size + tuning.OWN_RATIO_PRIOR_SAMPLES)
         return permuted.deviates(
             self.scores.units,
-            self.designs,
+            self.batch,
             self._products,
-            exact_shares,
+            exact_r2,
             self.relative_ratios,
             own_ratio_weights,
-            self.scores.engine.notable,
+            self.scores.engine.outlier_check_z,
             tuning.LEAST_INFORMATION,
         )
 
     @property
     def fitted(self) -> Floats:
         """The root of the sum of squares that the tested term explains, sqrt(R^2 T_j), with the effect's sign."""
-        explained_ss = np.abs(self._shares) * np.nan_to_num(self.scores.total_ss)[:, None]
-        return np.copysign(np.sqrt(explained_ss), self._shares)
+        explained_ss = np.abs(self._r2) * np.nan_to_num(self.scores.total_ss)[:, None]
+        return np.copysign(np.sqrt(explained_ss), self._r2)
 
     @property
     def slope(self) -> Floats:
@@ -199,7 +199,7 @@ class Draws:
 
     def ratios_and_skewness(self) -> tuple[Floats, Floats]:
         """Return scores x draws of the variance ratios rho, and of the skewness gamma (section 4)."""
-        return permuted.variance_ratios(self.scores.units, self.designs, self._products, self._shares_from_products)
+        return permuted.variance_ratios(self.scores.units, self.batch, self._products, self._r2_from_products)
 
     @cached_property
     def relative_ratios(self) -> Floats:
@@ -208,7 +208,7 @@ class Draws:
             # A permutation has no real differences left.
             return np.ones(len(self.scores.residuals))
         ratios, _ = self.ratios_and_skewness()
-        return self.scores.engine.shrinkage.apply(ratios[:, 0] / self.designs.genome_ratio, self._allowance_power())
+        return self.scores.engine.penalty.apply(ratios[:, 0] / self.batch.genome_ratio, self._allowance_power())
 
     def _allowance_power(self) -> Floats | float:
         """Return delta: how much of the allowance L each score gets in the observed design.
@@ -216,12 +216,13 @@ class Draws:
         In a joint test the allowance is owed to the rarest level. A score whose effect lies along a contrast of large
         groups gets less of it.
         """
-        terms = self.designs.terms[0].astype(float)
+        terms = self.batch.terms[0].astype(float)
         if len(terms) == 1:
             return 1.0
         # The combination of the terms whose samples have the most leverage stands for the rarest level.
         leverage = (terms**2).sum(axis=0)
-        rarest = np.linalg.eigh(terms * leverage @ terms.T)[1][:, -1]
+        _, eigenvectors = np.linalg.eigh((terms * leverage) @ terms.T)
+        rarest = eigenvectors[:, -1]
         # A score's products with the terms are the combination that fits it best.
         best_fitting = self._products[:, 0].astype(float)
         directions = unit_rows(np.vstack([rarest, best_fitting]) @ terms)
@@ -232,23 +233,23 @@ class Draws:
     def _products(self) -> Singles:
         """c_jb = u_j . t_b, as scores x draws x terms (section 3). This one product is most of the engine's work."""
         vectors = self.scores.units.vectors
-        n_draws, n_terms, n_samples = self.designs.terms.shape
-        products = vectors @ self.designs.terms.reshape(n_draws * n_terms, n_samples).T
+        n_draws, n_terms, n_samples = self.batch.terms.shape
+        products = vectors @ self.batch.terms.reshape(n_draws * n_terms, n_samples).T
         return products.reshape(len(vectors), n_draws, n_terms)
 
     @cached_property
-    def _shares_from_products(self) -> Floats:
+    def _r2_from_products(self) -> Floats:
         """R^2_jb by the formula of section 3, with the sign of a single term's effect."""
-        return permuted.explained_shares(self.scores.units, self.designs, self._products, tuning.LEAST_INFORMATION)
+        return permuted.signed_r2(self.scores.units, self.batch, self._products, tuning.LEAST_INFORMATION)
 
     @cached_property
-    def _shares(self) -> Floats:
+    def _r2(self) -> Floats:
         """The same, but exact for the observed design, which has been fitted to each score's own samples."""
         if not self.is_observed:
-            return self._shares_from_products
+            return self._r2_from_products
         fit = self.scores.fit
         with np.errstate(invalid="ignore"):
-            shares = fit.ss_tested / self.scores.total_ss
+            r2 = fit.ss_tested / self.scores.total_ss
         if self.scores.engine.model.n_tested == 1:
-            shares = np.copysign(shares, fit.estimate[:, 0])
-        return np.nan_to_num(shares).reshape(-1, 1)
+            r2 = np.copysign(r2, fit.estimate[:, 0])
+        return np.nan_to_num(r2).reshape(-1, 1)

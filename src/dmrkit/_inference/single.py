@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dmrkit._core.tables import PValues
-from dmrkit._inference.analytic import with_intervals
+from dmrkit._inference.engine import Engine
+from dmrkit._inference.intervals import with_intervals
 from dmrkit._inference.linear import Prior, least_squares, with_finite_t
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scores import Scores, Strengths
+from dmrkit._inference.scores import Scores, Statistics
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats
@@ -39,17 +39,17 @@ class Tested(NamedTuple):
 
     fit: LinearFit
     """The fit without the sample weights, whose estimates are the published method's."""
-    strengths: Strengths
+    statistics: Statistics
     margin: Floats
     """Half the width of an interval around that estimate, which holds the 95% interval of the weighted one."""
 
-    def conclude(self, correction: Correction) -> PValues:
+    def p_values(self, correction: Correction) -> PValues:
         """Return a whole genome's p-values (section 6), with the intervals of the last tested term (section 7)."""
-        p_values = self.strengths.null.p_values(self.strengths.observed, correction)
+        p_values = self.statistics.null.p_values(self.statistics.observed, correction)
         return with_intervals(p_values, self.fit.estimate[:, -1], self.margin)
 
 
-def each_alone(engine: Resampling, model: Model, rows: Rows, prior: Prior | None = None) -> Tested:
+def row_tests(engine: Engine, model: Model, rows: Rows, prior: Prior | None = None) -> Tested:
     """Return each row's z in all draws (section 5), and its estimate by the unweighted ``model`` (section 7)."""
     # The test is of standardised values in the weighted model, and the estimates are of the values as they are.
     standardised = rows.standardised
@@ -59,7 +59,8 @@ def each_alone(engine: Resampling, model: Model, rows: Rows, prior: Prior | None
         fit = scores.fit
     else:
         scores = Scores.of(engine, standardised, prior)
-        fit = least_squares(model, rows.values, rows.betas, robust=True)
+        # With the sandwich variance, a row whose effect rests on one sample gets a status that says so.
+        fit = least_squares(model, rows.values, rows.betas, sandwich=True)
 
     weighted_estimate = scores.fit.estimate[:, -1]
     weighted_margin = scores.margin

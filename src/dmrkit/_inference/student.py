@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize, special
 
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import agreeing_errors
+from dmrkit._inference.intervals import agreeing_errors
 from dmrkit._kernels.jit import Floats, Ints
 
 # The degrees of freedom are fitted to at most this many rows, which saves time, and need at least this many.

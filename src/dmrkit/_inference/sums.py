@@ -37,8 +37,8 @@ def standardise(sums: Floats, null: Null) -> Floats:
     # Satterthwaite's degrees of freedom.
     df = (2 * mean**2 / variance.clip(_LEAST_VARIANCE)).clip(1)
     strength = tails.chi2_deviate(sums, mean, df)
-    n_runs = sums.shape[1] - 1
-    null.add(np.ascontiguousarray(strength[:, 1:]), np.arange(n_runs))
+    n_perms = sums.shape[1] - 1
+    null.add(np.ascontiguousarray(strength[:, 1:]), np.arange(n_perms))
     return strength[:, 0]
 
 
@@ -48,32 +48,32 @@ def _moments_of_others(sums: Floats, n_repeats: int) -> tuple[Floats, Floats]:
     The observed draw is not among the B permutations, so no permutation may be judged by itself either. Each
     arrangement recurs r = ``n_repeats`` times, as the observed one does, and is left out with its repeats.
     """
-    n_runs = sums.shape[1] - 1  # B
-    n_others = max(n_runs - n_repeats, 1)
+    n_perms = sums.shape[1] - 1  # B
+    n_others = max(n_perms - n_repeats, 1)
     permuted_mean = sums[:, 1:].mean(axis=1, keepdims=True)
     deviation = sums - permuted_mean
-    observed_share = n_repeats / (n_runs + n_repeats)
+    observed_share = n_repeats / (n_perms + n_repeats)
     overall_mean = permuted_mean + deviation[:, :1] * observed_share
     # From here on, this is what each draw has to take out of the permutations' moments.
     deviation[:, 0] = 0.0
 
     # A draw's r copies are replaced by the mean of all, the observed one included, since the mean of one or two others
     # alone can be near zero. For the observed draw, r copies of that mean are added.
-    replaced_share = np.full(n_runs + 1, n_repeats / max(n_runs, 1))
+    replaced_share = np.full(n_perms + 1, n_repeats / max(n_perms, 1))
     replaced_share[0] = observed_share
     mean = permuted_mean + (overall_mean - permuted_mean - deviation) * replaced_share
     mean = mean.clip(_LEAST_MEAN)
 
     # Leaving out r copies of a value lowers a sum of squares by r B / (B - r) times its squared deviation.
     squares = np.square(deviation, out=deviation)
-    others_ss = (squares.sum(axis=1, keepdims=True) - squares * (n_repeats * n_runs / n_others)).clip(0)
+    others_ss = (squares.sum(axis=1, keepdims=True) - squares * (n_repeats * n_perms / n_others)).clip(0)
     # Their mean takes the degrees of freedom of one arrangement, which are r.
-    others_df = np.full(n_runs + 1, float(max(n_others - n_repeats, n_repeats)))
+    others_df = np.full(n_perms + 1, float(max(n_others - n_repeats, n_repeats)))
     others_df[0] = n_others
     variance = others_ss / others_df
 
     # A few permutations say little of a variance. So one more arrangement is counted, with the largest variance that a
     # sum of squared normal values can have: that of a chi-squared on one degree of freedom.
-    prior_share = min(n_repeats / n_runs, 1)
-    variance += (2 * mean**2 - variance) * prior_share
+    prior_weight = min(n_repeats / n_perms, 1)
+    variance += (2 * mean**2 - variance) * prior_weight
     return mean, variance

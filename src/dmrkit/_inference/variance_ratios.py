@@ -44,7 +44,7 @@ def genome_ratios(mean_ratios: Floats, n_probes: int) -> Floats:
     return (n_probes * mean_ratios + tuning.PRIOR_PROBES) / (n_probes + tuning.PRIOR_PROBES)
 
 
-class Shrinkage(NamedTuple):
+class VariancePenalty(NamedTuple):
     """What the observed design's statistics are charged for variance ratios that really differ between probes."""
 
     weight: float
@@ -54,7 +54,7 @@ class Shrinkage(NamedTuple):
 
     @classmethod
     def none(cls) -> Self:
-        """Return the shrinkage that gives every probe the genome's ratio."""
+        """Return the penalty that gives every probe the genome's ratio."""
         return cls(weight=0.0, allowance=1.0)
 
     @classmethod

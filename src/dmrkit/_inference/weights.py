@@ -49,7 +49,8 @@ def variance_weights(model: Model, values: Floats) -> Weights:
     n_values = np.count_nonzero(~np.isnan(residuals), axis=0).clip(1)  # s
     residuals = np.nan_to_num(residuals)
 
-    # a = (1 - h) sqrt(s). A sample that the model all but fits, or that has few values, says little of its variance.
+    # a = (1 - h) sqrt(s). A sample that the model all but fits, or that has few values, says little of its variance:
+    # its residual keeps the share 1 - h of it, and the error of a mean of s squares falls with sqrt(s).
     design_basis = complete_basis(model).q
     leverage = (design_basis**2).sum(axis=0)
     trust = (1 - leverage).clip(_LEAST_TRUST) * np.sqrt(n_values)
@@ -94,7 +95,8 @@ def _log_variances(design_basis: Floats, residuals: Floats, n_values: Ints, fitt
 
     # v = sum_j (r^2 / sum_i r^2) / (s (1 - h')). Each probe counts equally, however noisy it is.
     squares = np.square(weighted, out=weighted)
-    summed_shares = 1 / squares.sum(axis=1) @ squares
+    probe_weights = 1 / squares.sum(axis=1)
+    summed_shares = probe_weights @ squares
     variances = summed_shares / ((1 - leverage).clip(_LEAST_FREEDOM) * n_values)
     variances = variances.clip(_LEAST_RELATIVE_VARIANCE * np.median(variances))
 

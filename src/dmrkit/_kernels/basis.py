@@ -1,6 +1,6 @@
 """The QR decomposition of a design, on the samples that one probe was observed in.
 
-A fit takes three steps. :func:`observe` brings the basis to a probe's samples and whitens its values, so that
+A fit takes three steps. :func:`load_probe` brings the basis to a probe's samples and whitens its values, so that
 generalised least squares becomes ordinary least squares. :func:`remove_nuisance` leaves the residuals of the reduced
 model. Their products with the last rows of ``q`` are then what the tested terms explain.
 """
@@ -45,7 +45,7 @@ class Basis(NamedTuple):
     """Terms x samples, with orthonormal rows. It is zero at the other samples, and for aliased terms."""
     r: Floats
     """The triangular factor of the tested terms, given the nuisance terms."""
-    inflation: Floats
+    hc2_factor: Floats
     """Each sample's 1 / (1 - leverage), by which HC2 inflates its squared residual. Zero where the fit is exact."""
     counts: Ints
     """Indexed by the constants below."""
@@ -59,7 +59,7 @@ DF = 2
 """The residual degrees of freedom."""
 N_ESTIMABLE = 3
 """The number of tested terms that are not aliased."""
-N_EXACT = 4
+N_FITTED_EXACTLY = 4
 """Above zero if a tested term rests on a sample or a subject that is fitted exactly, as a group of one is."""
 _N_COUNTS = 5
 
@@ -125,31 +125,31 @@ def _orthonormalise(model: Model, basis: Basis) -> int:
 
 @in_place
 def _fill_sample_inflation(model: Model, basis: Basis) -> int:
-    """Fill ``inflation`` from each sample's leverage, and return how often a tested term rests on an exact fit."""
+    """Fill ``hc2_factor`` from each sample's leverage, and return how often a tested term rests on an exact fit."""
     q = basis.q
-    inflation = basis.inflation
+    hc2_factor = basis.hc2_factor
     # A sample's leverage is the sum of squares of its column of q.
-    fill(inflation, 1.0)
+    fill(hc2_factor, 1.0)
     for term in range(len(q)):
-        for i in range(len(inflation)):
-            inflation[i] -= q[term, i] * q[term, i]
+        for i in range(len(hc2_factor)):
+            hc2_factor[i] -= q[term, i] * q[term, i]
     n_fitted_exactly = 0
-    for i in range(len(inflation)):
-        is_exact = inflation[i] < _EXACT_FIT
+    for i in range(len(hc2_factor)):
+        is_exact = hc2_factor[i] < _EXACT_FIT
         n_fitted_exactly += is_exact
-        inflation[i] = 0.0 if is_exact else 1.0 / inflation[i]
+        hc2_factor[i] = 0.0 if is_exact else 1.0 / hc2_factor[i]
 
     n_exact = 0
     if n_fitted_exactly:
         for term in range(len(q) - model.n_tested, len(q)):
-            for i in range(len(inflation)):
-                n_exact += inflation[i] == 0.0 and abs(q[term, i]) > _ZERO_ENTRY
+            for i in range(len(hc2_factor)):
+                n_exact += hc2_factor[i] == 0.0 and abs(q[term, i]) > _ZERO_ENTRY
     return n_exact
 
 
 @in_place
 def _fill_subject_inflation(model: Model, basis: Basis) -> int:
-    """Fill ``inflation`` from each subject's leverage, and return how many that matter are fitted exactly.
+    """Fill ``hc2_factor`` from each subject's leverage, and return how many that matter are fitted exactly.
 
     With x a tested row of q and H the hat matrix, both on the subject's samples, that leverage is x'Hx / x'x.
     """
@@ -171,7 +171,7 @@ def _fill_subject_inflation(model: Model, basis: Basis) -> int:
         is_exact = x_x - x_h_x <= _EXACT_FIT * x_x
         n_exact += is_exact and x_x > _ZERO_ENTRY**2
         for i in range(first, last):
-            basis.inflation[i] = 0.0 if is_exact else x_x / (x_x - x_h_x)
+            basis.hc2_factor[i] = 0.0 if is_exact else x_x / (x_x - x_h_x)
     return n_exact
 
 
@@ -188,10 +188,10 @@ def _rebuild(model: Model, basis: Basis) -> None:
             own = seen[model.subjects[subject] : model.subjects[subject + 1]]
             counts[N_INTERCEPTS] += dot(own, own) > 0.0
         rank += counts[N_INTERCEPTS]
-        counts[N_EXACT] = _fill_subject_inflation(model, basis)
+        counts[N_FITTED_EXACTLY] = _fill_subject_inflation(model, basis)
     else:
         counts[N_INTERCEPTS] = 1
-        counts[N_EXACT] = _fill_sample_inflation(model, basis)
+        counts[N_FITTED_EXACTLY] = _fill_sample_inflation(model, basis)
     counts[N_SEEN] = int(dot(seen, seen))
     counts[DF] = counts[N_SEEN] - rank
 
@@ -210,7 +210,7 @@ def complete_basis(model: Model) -> Basis:
 
 
 @in_place
-def observe(model: Model, basis: Basis, values: Floats, out: Floats) -> None:
+def load_probe(model: Model, basis: Basis, values: Floats, out: Floats) -> None:
     """Fit ``basis`` to the samples that ``values`` has, and write the whitened values to ``out``, zero if missing."""
     n_changes = 0
     for i in range(len(values)):
@@ -227,7 +227,7 @@ def observe(model: Model, basis: Basis, values: Floats, out: Floats) -> None:
 
 @inlined
 def mark_stale(basis: Basis) -> None:
-    """Make the next :func:`observe` rebuild the basis even for the same samples, as it must after new weights."""
+    """Make the next :func:`load_probe` rebuild the basis even for the same samples, as it must after new weights."""
     basis.seen[0] = -1.0
 
 
@@ -239,6 +239,6 @@ def remove_nuisance(model: Model, basis: Basis, values: Floats) -> None:
 
 
 @in_place
-def constant_below(size: float) -> float:
+def rounding_ss(size: float) -> float:
     """Return the residual sum of squares that is only rounding, for values whose squares sum to ``size``."""
     return _ROUNDING_SHARE * max(size, _LEAST_SS)

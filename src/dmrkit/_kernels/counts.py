@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmrkit._kernels.basis import DF, N_ESTIMABLE, Model, complete_basis, mark_stale, observe, remove_nuisance
+from dmrkit._kernels.basis import DF, N_ESTIMABLE, Model, complete_basis, load_probe, mark_stale, remove_nuisance
 from dmrkit._kernels.jit import Floats, add_scaled, dot, fill, kernel
 
 # A site whose mean is this close to 0 or 1 has reads of one kind only.
@@ -55,7 +55,7 @@ def pearson_residuals(model: Model, response: Floats, proportions: Floats, weigh
         # Whitening multiplies by the root of the weight, which leaves the variance mean (1 - mean).
         residuals = fit.residuals[site]
         mark_stale(basis)
-        observe(weighted, basis, response[site], residuals)
+        load_probe(weighted, basis, response[site], residuals)
         remove_nuisance(weighted, basis, residuals)
         inverse_sd = 1.0 / np.sqrt(mean * (1.0 - mean)) if varies else 0.0
         for i in range(n_samples):
@@ -89,7 +89,7 @@ def coefficient_weights(model: Model, proportions: Floats, sample_weights: Float
             root_weights[i] = 1.0 if missing else model.root_weights[i] * np.sqrt(sample_weights[site, i])
         residuals = all_residuals[site]
         mark_stale(basis)
-        observe(weighted, basis, proportions[site], residuals)
+        load_probe(weighted, basis, proportions[site], residuals)
         if basis.counts[N_ESTIMABLE] < n_tested:
             fill(residuals, 0.0)
             continue
@@ -98,7 +98,7 @@ def coefficient_weights(model: Model, proportions: Floats, sample_weights: Float
         for axis in basis.q:
             add_scaled(residuals, -dot(axis, residuals), axis)
         for i in range(n_samples):
-            residuals[i] *= np.sqrt(basis.inflation[i]) / root_weights[i]
+            residuals[i] *= np.sqrt(basis.hc2_factor[i]) / root_weights[i]
 
         # The coefficients are inv(R) Q sqrt(W) y. R is triangular, so their weights follow from the last to the first.
         for term in range(n_tested - 1, -1, -1):

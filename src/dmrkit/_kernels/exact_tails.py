@@ -7,7 +7,7 @@ sum(x g) serves.
 
 import numpy as np
 
-from dmrkit._kernels.basis import DF, N_INTERCEPTS, N_SEEN, Basis, Model, complete_basis, observe, remove_nuisance
+from dmrkit._kernels.basis import DF, N_INTERCEPTS, N_SEEN, Basis, Model, complete_basis, load_probe, remove_nuisance
 from dmrkit._kernels.jit import Floats, add_scaled, dot, fill, kernel
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.saddlepoint import free_tail, within_tail
@@ -44,7 +44,7 @@ def add_permutation_tails(model: Model, scores: Floats, fit: LinearFit) -> None:
             continue
 
         # g: the residuals given the covariates. This also fits the basis to the score's own samples.
-        observe(model, basis, scores[row], residuals)
+        load_probe(model, basis, scores[row], residuals)
         remove_nuisance(model, basis, residuals)
 
         # x: the tested term or, of several, the unit combination that fits best.

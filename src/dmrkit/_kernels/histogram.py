@@ -14,7 +14,7 @@ _ROUNDING = 1e-8
 @kernel
 def count_statistics(
     statistics: Floats,
-    runs: Ints,
+    perms: Ints,
     joins_previous: Bools,
     reach: int,
     least: float,
@@ -22,7 +22,7 @@ def count_statistics(
     best: Floats,
     counts: Ints,
 ) -> None:
-    """Add rows of statistics, whose columns belong to ``runs``, to each run's ``best`` and to the pooled ``counts``.
+    """Add rows of statistics, whose columns are the ``perms``, to the ``best`` of each and to the pooled ``counts``.
 
     Those below ``least`` are left out. In a chain of rows that each join the previous one, only the statistics are
     counted that are the largest within ``reach`` rows. ``joins_previous`` has a last entry of False, beyond the rows.
@@ -65,6 +65,6 @@ def count_statistics(
             histogram[np.uint64(bins[b])] += 1
 
     for b in range(n_columns):
-        best[runs[b]] = max(best[runs[b]], largest[b])
+        best[perms[b]] = max(best[perms[b]], largest[b])
     for i in range(n_bins):
         counts[i] += histogram[i]

@@ -8,14 +8,14 @@ from dmrkit._kernels import status
 from dmrkit._kernels.basis import (
     DF,
     N_ESTIMABLE,
-    N_EXACT,
+    N_FITTED_EXACTLY,
     N_SEEN,
     Basis,
     Model,
     complete_basis,
-    constant_below,
-    observe,
+    load_probe,
     remove_nuisance,
+    rounding_ss,
     whiten,
 )
 from dmrkit._kernels.jit import Bools, Codes, Floats, add_scaled, dot, fill, in_place, inlined, kernel
@@ -77,7 +77,7 @@ def _sandwich(model: Model, basis: Basis, x: Floats, residuals: Floats) -> tuple
     Both are sums over the independent units, which are the samples or the subjects. With h a unit's leverage, the
     variance sums (x . residuals)^2 / (1 - h), and the inverse of the degrees of freedom sums (x . x)^2 / (1 - h).
     """
-    inflation = basis.inflation
+    inflation = basis.hc2_factor
     variance = 0.0
     inverse_df = 0.0
     if len(model.subjects):
@@ -106,7 +106,7 @@ def _test_status(model: Model, basis: Basis, robust: bool, is_constant: bool) ->
     if basis.counts[N_ESTIMABLE] < model.n_tested:
         return status.NOT_ESTIMABLE
     # A sample that is fitted exactly has no residual to show its variance.
-    if robust and basis.counts[N_EXACT]:
+    if robust and basis.counts[N_FITTED_EXACTLY]:
         return status.TOO_FEW
     return status.CONSTANT if is_constant else status.OK
 
@@ -126,10 +126,10 @@ def fit_scores(model: Model, scores: Floats, betas: Floats, robust: bool, out: L
     whitened_betas = np.empty(n_samples)
     for row in range(len(scores)):
         # The reduced model. From here on, y is its residuals.
-        observe(model, basis, scores[row], y)
+        load_probe(model, basis, scores[row], y)
         ss_values = dot(y, y)
         remove_nuisance(model, basis, y)
-        is_constant = dot(y, y) <= constant_below(ss_values)
+        is_constant = dot(y, y) <= rounding_ss(ss_values)
 
         # The whole model: project y on the tested terms.
         estimate = out.estimate[row]
@@ -177,10 +177,10 @@ def fit_scores(model: Model, scores: Floats, betas: Floats, robust: bool, out: L
 def testable(model: Model, scores: Floats) -> Bools:
     """Say which scores vary, and have the samples that a test needs. Without tested terms, that is any two."""
     if not model.n_tested:
-        return np.nansum(reduced_residuals(model, scores) ** 2, axis=1) > constant_below(1.0)
+        return np.nansum(reduced_residuals(model, scores) ** 2, axis=1) > rounding_ss(1.0)
     fit = LinearFit.empty(len(scores), model.n_tested)
     # A group needs two samples with a value, unless the design gives it only one.
-    robust = not complete_basis(model).counts[N_EXACT]
+    robust = not complete_basis(model).counts[N_FITTED_EXACTLY]
     no_rows = scores[:0]
     fit_scores(model, scores, no_rows, robust, fit, no_rows)
     return np.asarray(fit.status == status.OK)
@@ -193,7 +193,7 @@ def estimable(model: Model, scores: Floats) -> Bools:
     out = np.empty(len(scores), np.bool_)
     whitened = np.empty(scores.shape[1])
     for row in range(len(scores)):
-        observe(model, basis, scores[row], whitened)
+        load_probe(model, basis, scores[row], whitened)
         out[row] = basis.counts[N_ESTIMABLE] == model.n_tested and basis.counts[N_SEEN] > 0
     return out
 
@@ -204,7 +204,7 @@ def reduced_residuals(model: Model, scores: Floats) -> Floats:
     basis = complete_basis(model)
     out = np.empty(scores.shape)
     for row in range(len(scores)):
-        observe(model, basis, scores[row], out[row])
+        load_probe(model, basis, scores[row], out[row])
         remove_nuisance(model, basis, out[row])
         for i in range(scores.shape[1]):
             if not basis.seen[i]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dmrkit._kernels.basis import N_ESTIMABLE, Basis, Model, complete_basis, mark_stale, observe
+from dmrkit._kernels.basis import N_ESTIMABLE, Basis, Model, complete_basis, load_probe, mark_stale
 from dmrkit._kernels.jit import Floats, add_scaled, dot, in_place, kernel
 
 _MOST_STEPS = 40
@@ -45,7 +45,7 @@ def _fit_site(
             working[i] = logits[i] + (proportions[i] - fitted) / variance
             roots[i] = 1.0 if np.isnan(proportions[i]) else np.sqrt(reads[i] * variance)
         mark_stale(basis)
-        observe(weighted, basis, working, residuals)
+        load_probe(weighted, basis, working, residuals)
         for term in range(n_terms):
             add_scaled(residuals, -dot(basis.q[term], residuals), basis.q[term])
 
@@ -93,7 +93,7 @@ def log_odds_ratios(model: Model, proportions: Floats, reads: Floats) -> tuple[F
             continue
         # The last step's weighted least squares, solved backwards: R estimates = Q' values.
         whitened = work[2]
-        observe(weighted, basis, work[1], whitened)
+        load_probe(weighted, basis, work[1], whitened)
         for term in range(k - 1, -1, -1):
             estimate = dot(tested[term], whitened)
             for later in range(term + 1, k):

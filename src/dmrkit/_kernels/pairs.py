@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dmrkit._kernels.basis import DF, Basis, Model, complete_basis, constant_below, observe, remove_nuisance
+from dmrkit._kernels.basis import DF, Basis, Model, complete_basis, load_probe, remove_nuisance, rounding_ss
 from dmrkit._kernels.exact_tails import add_permutation_tails
 from dmrkit._kernels.jit import Bools, Floats, Ints, dot, fill, in_place, kernel
 from dmrkit._kernels.linear import LinearFit, fit_scores
@@ -25,10 +25,10 @@ def _residuals(model: Model, values: Floats) -> tuple[Floats, Floats, Floats]:
         if np.isnan(ss_total):
             ss_total = np.nansum(values[row] * values[row])
         else:
-            observe(model, basis, values[row], residuals[row])
+            load_probe(model, basis, values[row], residuals[row])
             remove_nuisance(model, basis, residuals[row])
             ss_residual[row] = dot(residuals[row], residuals[row])
-        ss_constant[row] = constant_below(ss_total)
+        ss_constant[row] = rounding_ss(ss_total)
     return residuals, ss_residual, ss_constant
 
 
@@ -78,7 +78,7 @@ def correlate(model: Model, x: Floats, y: Floats, x_rows: Ints, y_rows: Ints) ->
             if refitted_row != i or not y_is_complete:
                 for k in range(n_samples):
                     masked[k] = np.nan if np.isnan(y[j, k]) else x[i, k]
-                observe(model, basis, masked, x_refitted)
+                load_probe(model, basis, masked, x_refitted)
                 remove_nuisance(model, basis, x_refitted)
                 x_refitted_ss = dot(x_refitted, x_refitted)
                 refitted_row = i if y_is_complete else -1
@@ -96,7 +96,7 @@ def correlate(model: Model, x: Floats, y: Floats, x_rows: Ints, y_rows: Ints) ->
             else:
                 for k in range(n_samples):
                     masked[k] = y[j, k] if basis.seen[k] else np.nan
-                observe(model, basis, masked, y_refitted)
+                load_probe(model, basis, masked, y_refitted)
                 remove_nuisance(model, basis, y_refitted)
                 xy = dot(x_refitted, y_refitted)
                 yy = dot(y_refitted, y_refitted)

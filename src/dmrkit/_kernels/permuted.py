@@ -37,13 +37,13 @@ class UnitScores(NamedTuple):
     """d_j."""
     prior_df: Floats
     """d_0."""
-    prior_share: Floats
+    prior_ss_ratio: Floats
     """d_0 s_0^2 / T_j: what the prior adds to the residual sum of squares."""
     missing_factor: Floats
     """g_j: the information that a missing sample takes with it, for each unit of its t^2. Zero if none is missing."""
 
 
-class Designs(NamedTuple):
+class DrawBatch(NamedTuple):
     """A batch of draws. Samples are in layers: every subject's first, then every subject's second, and so on."""
 
     terms: Singles
@@ -53,7 +53,10 @@ class Designs(NamedTuple):
     layers: Ints
     """Where each layer starts, and where the last one ends. Independent samples are one layer."""
     hc2_factors: Singles
-    """lambda = 1 / (1 - t^2), as draws x subjects. It makes up for what the fit takes from a squared residual."""
+    """lambda = 1 / (1 - t^2), as draws x subjects. It makes up for what the fit takes from a squared residual.
+
+    A calibrated engine has divided these by the typical draw's mean rho, and with them every rho.
+    """
     effective_size: Floats
     """nu_b = 1 / sum t^4: about how many samples or subjects each draw rests on."""
     genome_ratio: Floats
@@ -87,16 +90,16 @@ def unit_vectors(
 
 
 @in_place
-def _fill_shares(
+def _fill_r2(
     scores: UnitScores,
     j: int,
-    designs: Designs,
+    batch: DrawBatch,
     products: Singles,
     least_information: float,
-    shares: Floats,
+    r2: Floats,
     information: Floats,
 ) -> None:
-    """Write R^2_jb of one score into ``shares``, with the sign of a single term's effect (section 3).
+    """Write R^2_jb of one score into ``r2``, with the sign of a single term's effect (section 3).
 
     ``information`` is room to work in.
     """
@@ -104,30 +107,30 @@ def _fill_shares(
     flat_products = products[j].reshape(n_draws * n_terms)
     if n_terms == 1:
         for b in range(n_draws):
-            shares[b] = flat_products[b] * abs(flat_products[b])
+            r2[b] = flat_products[b] * abs(flat_products[b])
     else:
         for b in range(n_draws):
-            shares[b] = dot(products[j, b], products[j, b])
+            r2[b] = dot(products[j, b], products[j, b])
 
     if scores.missing_factor[j]:
         # On the samples that the score has, a draw is shorter than 1. Its squared length is 1 - g_j sum_missing t^2.
         fill(information, 1.0)
         for i in range(scores.vectors.shape[1]):
             if scores.vectors[j, i] == 0.0:
-                add_scaled(information, -scores.missing_factor[j], designs.leverage[i])
+                add_scaled(information, -scores.missing_factor[j], batch.leverage[i])
         for b in range(n_draws):
-            shares[b] /= max(information[b], least_information)
+            r2[b] /= max(information[b], least_information)
 
 
 @kernel
-def explained_shares(scores: UnitScores, designs: Designs, products: Singles, least_information: float) -> Floats:
+def signed_r2(scores: UnitScores, batch: DrawBatch, products: Singles, least_information: float) -> Floats:
     """Return scores x draws of R^2_jb, with the sign of a single term's effect (section 3)."""
     n_scores, n_draws, _ = products.shape
-    shares = np.empty((n_scores, n_draws))
+    r2 = np.empty((n_scores, n_draws))
     information = np.empty(n_draws)
     for j in range(n_scores):
-        _fill_shares(scores, j, designs, products, least_information, shares[j], information)
-    return shares
+        _fill_r2(scores, j, batch, products, least_information, r2[j], information)
+    return r2
 
 
 @inlined
@@ -180,9 +183,9 @@ def _error_moments(
 
 @inlined
 def _ratio_and_skewness(
-    scores: UnitScores, j: int, designs: Designs, b: int, products: Singles, share: float, work: Singles
+    scores: UnitScores, j: int, batch: DrawBatch, b: int, products: Singles, r2: float, work: Singles
 ) -> tuple[float, float]:
-    """Return rho_jb and gamma_jb (section 4), given R^2_jb as ``share``. ``work`` is two rows of zeros to work in."""
+    """Return rho_jb and gamma_jb (section 4), given R^2_jb. ``work`` is two rows of zeros to work in."""
     n_terms = products.shape[2]
     squared_product = 0.0  # c^2
     for k in range(n_terms):
@@ -192,84 +195,82 @@ def _ratio_and_skewness(
 
     # The slope of u along the draw is R^2 / c, which is c itself unless values are missing.
     if n_terms == 1:
-        direction = designs.terms[b, 0]
-        slope = np.float32(share / products[j, b, 0])
+        direction = batch.terms[b, 0]
+        slope = np.float32(r2 / products[j, b, 0])
     else:
         direction = work[0]
-        _fill_best_direction(designs.terms[b], products[j, b], np.sqrt(squared_product), direction)
-        slope = np.float32(share / np.sqrt(squared_product))
-    squares, cubes = _error_moments(
-        scores.vectors[j], direction, slope, designs.hc2_factors[b], designs.layers, work[1]
-    )
+        _fill_best_direction(batch.terms[b], products[j, b], np.sqrt(squared_product), direction)
+        slope = np.float32(r2 / np.sqrt(squared_product))
+    squares, cubes = _error_moments(scores.vectors[j], direction, slope, batch.hc2_factors[b], batch.layers, work[1])
 
     # rho is HC2's variance, (R^2 / c^2) sum lambda epsilon^2, over the pooled variance, (1 - R^2) / d_j.
-    robust_variance = squares * share / squared_product
-    ratio = robust_variance * scores.df[j] / max(1.0 - share, _LEAST_ROUNDED_UNEXPLAINED)
+    robust_variance = squares * r2 / squared_product
+    ratio = robust_variance * scores.df[j] / max(1.0 - r2, _LEAST_ROUNDED_UNEXPLAINED)
     skewness = cubes / (squares * np.sqrt(squares) + _TINY)
     return ratio, skewness
 
 
 @kernel
-def variance_ratios(scores: UnitScores, designs: Designs, products: Singles, shares: Floats) -> tuple[Floats, Floats]:
+def variance_ratios(scores: UnitScores, batch: DrawBatch, products: Singles, r2: Floats) -> tuple[Floats, Floats]:
     """Return scores x draws of rho_jb, and of gamma_jb (section 4)."""
-    ratios = np.empty(shares.shape)
-    skewness = np.empty(shares.shape)
+    ratios = np.empty(r2.shape)
+    skewness = np.empty(r2.shape)
     work = np.zeros((2, scores.vectors.shape[1]), np.float32)
-    for j in range(shares.shape[0]):
-        for b in range(shares.shape[1]):
-            ratios[j, b], skewness[j, b] = _ratio_and_skewness(scores, j, designs, b, products, abs(shares[j, b]), work)
+    for j in range(r2.shape[0]):
+        for b in range(r2.shape[1]):
+            ratios[j, b], skewness[j, b] = _ratio_and_skewness(scores, j, batch, b, products, abs(r2[j, b]), work)
     return ratios, skewness
 
 
 @inlined
-def _deviate(share: float, prior_share: float, ratio: float, df: float) -> float:
+def _deviate(r2: float, prior_ss_ratio: float, ratio: float, df: float) -> float:
     """Return z(F) of section 5: Wallace's normal deviate of a moderated t, and Bartlett's for several terms."""
-    unexplained = max(1.0 - share, 0.0) + prior_share + _LEAST_UNEXPLAINED
-    return np.sqrt(df * log(1.0 + share / (ratio * unexplained)))
+    unexplained = max(1.0 - r2, 0.0) + prior_ss_ratio + _LEAST_UNEXPLAINED
+    return np.sqrt(df * log(1.0 + r2 / (ratio * unexplained)))
 
 
 @kernel
 def deviates(
     scores: UnitScores,
-    designs: Designs,
+    batch: DrawBatch,
     products: Singles,
-    exact_shares: Floats,
+    exact_r2: Floats,
     relative_ratios: Floats,
     own_ratio_weights: Floats,
-    notable: float,
+    outlier_check_z: float,
     least_information: float,
 ) -> Floats:
     """Return scores x draws of the test statistic of section 5, with the sign of a single term's effect.
 
     ``relative_ratios`` are each score's F_jb / G_b, and ``own_ratio_weights`` each draw's nu_b / (nu_b + 30). R^2 comes
-    from the products, unless ``exact_shares`` has rows. Even then rho does, so that it is the same as in any draw.
+    from the products, unless ``exact_r2`` has rows. Even then rho does, so that it is the same as in any draw.
     """
     n_scores, n_draws, n_terms = products.shape
     out = np.empty((n_scores, n_draws))
-    rounded_shares = np.empty(n_draws)
+    rounded_r2 = np.empty(n_draws)
     information = np.empty(n_draws)
     work = np.zeros((2, scores.vectors.shape[1]), np.float32)
     for j in range(n_scores):
-        _fill_shares(scores, j, designs, products, least_information, rounded_shares, information)
-        shares = exact_shares[j] if len(exact_shares) else rounded_shares
+        _fill_r2(scores, j, batch, products, least_information, rounded_r2, information)
+        r2 = exact_r2[j] if len(exact_r2) else rounded_r2
         df = scores.df[j] + scores.prior_df[j] + 0.5 * n_terms - 1.0  # d_j + d_0 - 1/2 for one term
-        prior_share = scores.prior_share[j]
+        prior_ss_ratio = scores.prior_ss_ratio[j]
         relative_ratio = relative_ratios[j]
         z = out[j]
 
         # z(F_jb). This loop has no branch, so it vectorises.
         for b in range(n_draws):
-            ratio = relative_ratio * designs.genome_ratio[b]
-            z[b] = np.copysign(_deviate(abs(shares[b]), prior_share, ratio, df), shares[b])
+            ratio = relative_ratio * batch.genome_ratio[b]
+            z[b] = np.copysign(_deviate(abs(r2[b]), prior_ss_ratio, ratio, df), r2[b])
 
-        # An outlier may be behind a notable z. It would also raise the score's own ratio, so that counts too.
+        # An outlier may be behind a large z. It would also raise the score's own ratio, so that counts too.
         for b in range(n_draws):
-            if abs(z[b]) > notable:
-                genome_ratio = designs.genome_ratio[b]
-                own_ratio, _ = _ratio_and_skewness(scores, j, designs, b, products, abs(rounded_shares[b]), work)
+            if abs(z[b]) > outlier_check_z:
+                genome_ratio = batch.genome_ratio[b]
+                own_ratio, _ = _ratio_and_skewness(scores, j, batch, b, products, abs(rounded_r2[b]), work)
                 shrunken_ratio = genome_ratio + own_ratio_weights[b] * (own_ratio - genome_ratio)  # F'
                 if shrunken_ratio > relative_ratio * genome_ratio:
-                    # It stays notable, so that it cannot fall below statistics that were not checked.
-                    weakened = max(_deviate(abs(shares[b]), prior_share, shrunken_ratio, df), notable)
+                    # It stays at that limit, so that it cannot fall below statistics that were not checked.
+                    weakened = max(_deviate(abs(r2[b]), prior_ss_ratio, shrunken_ratio, df), outlier_check_z)
                     z[b] = np.copysign(weakened, z[b])
     return out

@@ -3,17 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dmrkit._kernels.basis import N_SEEN, Basis, Model, complete_basis, constant_below, observe, remove_nuisance
+from dmrkit._kernels.basis import N_SEEN, Basis, Model, complete_basis, load_probe, remove_nuisance, rounding_ss
 from dmrkit._kernels.jit import Floats, add_scaled, dot, in_place, kernel
 
 
 @in_place
 def _fill_residuals(model: Model, basis: Basis, values: Floats, residuals: Floats) -> bool:
     """Write a probe's residuals on the nuisance terms, zero where missing. Say whether they are more than rounding."""
-    observe(model, basis, values, residuals)
+    load_probe(model, basis, values, residuals)
     ss_values = dot(residuals, residuals)
     remove_nuisance(model, basis, residuals)
-    return dot(residuals, residuals) > constant_below(ss_values)
+    return dot(residuals, residuals) > rounding_ss(ss_values)
 
 
 @kernel
@@ -49,7 +49,7 @@ def resistant_residuals(model: Model, values: Floats, n_steps: int) -> tuple[Flo
             residuals[i] = value if basis.seen[i] else np.nan
         scales = all_scales[probe]
         for i in range(n_samples):
-            scales[i] = np.sqrt(basis.inflation[i])
+            scales[i] = np.sqrt(basis.hc2_factor[i])
     return all_residuals, all_scales
 
 

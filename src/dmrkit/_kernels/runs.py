@@ -70,7 +70,7 @@ def observed_spans(first: Ints, last: Ints) -> Spans:
     return Spans(np.zeros_like(first), first, last)
 
 
-def consecutive(sizes: Ints) -> Spans:
+def spans_from_sizes(sizes: Ints) -> Spans:
     """Return the spans that have these lengths and leave no row out."""
     bounds = bounds_from_sizes(sizes)
     return observed_spans(bounds[:-1], bounds[1:])

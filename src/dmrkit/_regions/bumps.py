@@ -19,10 +19,10 @@ from dmrkit._core.results import Result
 from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import Prior, least_squares
 from dmrkit._inference.null import Null
 from dmrkit._inference.read_effects import read_effects
-from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scores import Draws, Regions, Scores
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
@@ -89,7 +89,7 @@ def _smoothed(smoother: sparse.csr_array | None, coefficients: Floats) -> Floats
     return coefficients if smoother is None else smoother @ coefficients
 
 
-def _bootstrap_weights(engine: Resampling, seed: int) -> list[tuple[Ints, Floats]]:
+def _bootstrap_weights(engine: Engine, seed: int) -> list[tuple[Ints, Floats]]:
     """Return batches of bootstrap runs: their numbers, and the samples x runs that take residuals to coefficients."""
     rng = np.random.default_rng(seed)
     basis = engine.basis
@@ -97,12 +97,12 @@ def _bootstrap_weights(engine: Resampling, seed: int) -> list[tuple[Ints, Floats
     # The coefficient of values y is contrast . y.
     contrast = basis.q[-1] / basis.r[0, 0]
     batches = []
-    for first in range(0, max(engine.n_runs, 1), _BOOTSTRAPS_IN_A_BATCH):
-        runs = np.arange(first, min(first + _BOOTSTRAPS_IN_A_BATCH, engine.n_runs))
+    for first in range(0, max(engine.n_perms, 1), _BOOTSTRAPS_IN_A_BATCH):
+        runs = np.arange(first, min(first + _BOOTSTRAPS_IN_A_BATCH, engine.n_perms))
         # A residual gets the contrast's weights of all the places for which it is drawn.
         weights = np.stack([np.bincount(rng.integers(n, size=n), contrast, n) for _ in runs], axis=1)
         # What is drawn are the full model's residuals (I - Q' Q) y, each divided by sqrt(1 - leverage).
-        weights *= np.sqrt(basis.inflation)[:, None]
+        weights *= np.sqrt(basis.hc2_factor)[:, None]
         batches.append((runs, weights - basis.q.T @ (basis.q @ weights)))
     return batches
 
@@ -112,7 +112,7 @@ class _Hunter:
     """The search for bumps in a chunk, for one design."""
 
     model: Model
-    engine: Resampling
+    engine: Engine
     calibrated: bool
     bootstraps: list[tuple[Ints, Floats]] | None
     """The :func:`_bootstrap_weights`, if they take the place of permutations."""
@@ -136,7 +136,7 @@ class _Hunter:
         """Yield batches of resamples: their numbers, and units x runs of their coefficients."""
         if self.bootstraps is None:
             for draws in betas.permuted():
-                yield draws.runs, draws.slope
+                yield draws.perms, draws.slope
         else:
             for runs, weights in self.bootstraps:
                 yield runs, betas.residuals @ weights
@@ -184,7 +184,7 @@ class _Hunter:
                 # Each unit has its own cutoff, in standard errors.
                 spans = self._runs_beyond(draws.z, _Z_CUTOFF, values.positions)
             else:
-                heights = replace(draws, scores=betas).slope if len(draws.runs) else coefficients
+                heights = replace(draws, scores=betas).slope if len(draws.perms) else coefficients
                 spans = self._runs_beyond(heights, cutoff, values.positions)
             return spans, np.abs(span_sums(draws.z, spans)) / _sd_of_sums(running, spans)
 
@@ -196,7 +196,7 @@ class _Hunter:
         spans = observed_spans(found.first, found.last)
         own_z = span_sums(scores.observed.z, spans) * np.sign(total)
         own_z /= _sd_of_sums(running_sums(unit_rows(scores.residuals)), spans)
-        return found._replace(strength=np.clip(own_z + tuning.RIPPLE_ALLOWANCE, 0, found.strength))
+        return found._replace(statistic=np.clip(own_z + tuning.RIPPLE_ALLOWANCE, 0, found.statistic))
 
     def find_bumps(self, values: _Values, cutoff: float | None) -> _Bumps:
         """Find the bumps among the units of a chunk. The published form needs a ``cutoff``."""
@@ -285,12 +285,12 @@ def hunt(
 
     found, total, area = study.map_chunks(columns, find_bumps, unit_bounds[clusters])
     if study.calibrated:
-        statistic = np.copysign(found.strength, total)
-        p_values = found.null.p_values(found.strength, study.error_rate, len(units.size))
+        statistic = np.copysign(found.statistic, total)
+        p_values = found.null.p_values(found.statistic, study.error_rate, len(units.size))
     else:
         # An area is no z, and its p-value is only counted.
         statistic = np.abs(total)
-        p_values = found.null.p_values(found.strength, study.error_rate, len(units.size), tail_fit="none")
+        p_values = found.null.p_values(found.statistic, study.error_rate, len(units.size), tail_fit="none")
 
     spans = observed_spans(unit_bounds[found.first], unit_bounds[found.last])
     estimate = total / (found.last - found.first)

@@ -17,8 +17,8 @@ from dmrkit._core.tables import PValues
 from dmrkit._core.values import Chunk
 from dmrkit._genome.coordinates import Genome
 from dmrkit._inference import tails
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scores import Draws, Scores, Strengths
+from dmrkit._inference.engine import Engine
+from dmrkit._inference.scores import Draws, Scores, Statistics
 from dmrkit._inference.selection import selection_among
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.jit import Floats
@@ -93,7 +93,7 @@ def best_p_values(each: PValues, spans: Spans) -> PValues:
     return PValues(log_p, fwer, fdr, each.correction, each.n_tests)
 
 
-def _strengths(engine: Resampling, smoother: Smoother, own: Windows, chunk: Chunk) -> Strengths:
+def _statistics(engine: Engine, smoother: Smoother, own: Windows, chunk: Chunk) -> Statistics:
     """Return each probe's smoothed evidence, on the scale that its window's own correlations give it."""
     windows = smoother.windows.around(chunk.span)
     scores = Scores.of(engine, chunk.scores)
@@ -105,7 +105,7 @@ def _strengths(engine: Resampling, smoother: Smoother, own: Windows, chunk: Chun
     total_weight = windows.total_weight()[:, None]
 
     def strength(draws: Draws) -> Floats:
-        if len(draws.runs):
+        if len(draws.perms):
             # Permutations have no regions, so their windows count in full.
             sums = windows.sums(smoother.term(draws.z))
         else:
@@ -117,10 +117,10 @@ def _strengths(engine: Resampling, smoother: Smoother, own: Windows, chunk: Chun
 
 def permuted_p_values(study: Study, probes: Probes, smoother: Smoother, spans: Spans) -> PValues:
     """Judge each region's strongest smoothed probe against the peaks of the permuted genomes."""
-    work = partial(_strengths, study.engine(), smoother, smoother.windows.cut_to(spans))
-    strengths = study.map_chunks(study.places.columns[probes.kept], work, smoother.windows.clusters)
-    strongest = reduce_spans(np.maximum, strengths.observed, spans)
-    return strengths.null.p_values(strongest, study.error_rate, len(probes.t))
+    work = partial(_statistics, study.engine(), smoother, smoother.windows.cut_to(spans))
+    statistics = study.map_chunks(study.places.columns[probes.kept], work, smoother.windows.clusters)
+    strongest = reduce_spans(np.maximum, statistics.observed, spans)
+    return statistics.null.p_values(strongest, study.error_rate, len(probes.t))
 
 
 def _mixture_log_tail(smoother: Smoother, sums: Floats, correlation: Floats) -> Floats:

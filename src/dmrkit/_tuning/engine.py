@@ -1,12 +1,19 @@
 """The tuned constants of ``_inference``, in the order of the sections of docs/formulas.md and in its symbols.
 
 None has been fitted to a criterion. Each was set by judgement, and its docstring names the case that it is meant for.
-Their joint error rates are measured on the design grid (docs/benchmarks/error_rates.md), and
+That judgement was formed on null and planted studies from the design grid (docs/benchmarks/error_rates.md), which draws
+on the breast, blood, colon and tissue examples. So the grid's designs are no independent test of these values.
 docs/benchmarks/constants.md shows what switching each one off does to ``ewas``.
 
 Code reads them as attributes of this module when it runs, and hands them to kernels as arguments. So a benchmark can
 set them, and no compiled kernel holds an old value. Guards against rounding and overflow, and the constants of
 published methods, stay beside the code that uses them.
+"""
+
+SAMPLED_PROBES = 1000
+"""|S|: the number of probes from which the weights, the prior and the variance ratios are learnt.
+
+More would cost time, and a sample's log variance already has an error of only sqrt(2 / |S|). Set by judgement.
 """
 
 # 1. Sample weights
@@ -119,7 +126,7 @@ A plain root would charge much for the small excesses that chance gives. Set by 
 
 # 5. The test statistic
 
-NOTABLE_P = 0.01
+OUTLIER_CHECK_P = 0.01
 """A statistic beyond the z of this p-value, 2.576, is checked against its probe's own variance ratio.
 
 The check costs a pass over the samples, so it is kept for statistics that could become hits. Set by judgement.
@@ -203,20 +210,6 @@ Near zero their ratio is chance, and the error should keep its size. Set by judg
 
 LEAST_ERROR_SCALE = 0.5
 """That scaling leaves at least this share of a standard error. Set by judgement."""
-
-# The empirical null of a cohort (empirical_null.py)
-
-EFFECT_DISTANCE_RANGE = (2.0, 10.0)
-"""How far from the null the real effects of either sign are centred, in SDs of the null.
-
-Components that came closer could take over the null's own shoulders. Set by judgement.
-"""
-
-EFFECT_SPREAD_RANGE = (1.0, 10.0)
-"""The SD of those effects' z-scores over the null's. They have its noise and more. The upper end is by judgement."""
-
-PRIOR_NULL_SCORES = 20
-"""This many more z-scores are taken to be null, so that the other two components do not fit chance. By judgement."""
 
 # Moderated statistics in a meta-analysis (pooling.py)
 

@@ -17,7 +17,7 @@ from dmrkit._core.tables import PValues
 from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit._genome.coordinates import Genome
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import with_intervals
+from dmrkit._inference.intervals import with_intervals
 from dmrkit._inference.student import error_of
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats

@@ -61,7 +61,7 @@ class _MixedFits(NamedTuple):
 
 def _r_drop(model: Model, chunk: Chunk) -> Floats:
     """Return each probe's correlation with the sum of the others in its cluster, given the covariates."""
-    _, residuals = fit_with_residuals(model, chunk.scores, robust=False)
+    _, residuals = fit_with_residuals(model, chunk.scores, sandwich=False)
     cluster_sums = np.add.reduceat(residuals, chunk.bounds[:-1])
     others = cluster_sums[run_ids(chunk.bounds)] - residuals
     return np.asarray(np.einsum("ji,ji->j", unit_rows(residuals), unit_rows(others)))

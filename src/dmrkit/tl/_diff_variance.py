@@ -126,7 +126,7 @@ def diff_variance(
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
         ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
-        ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
+        ``fdr``.
     trend
         Let the prior variance depend on a probe's mean deviation.
     robust

@@ -18,10 +18,10 @@ from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import with_intervals
+from dmrkit._inference.engine import Engine
+from dmrkit._inference.intervals import with_intervals
 from dmrkit._inference.linear import fit_with_residuals, standard_error, with_finite_t
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scores import Draws, Scores, Strengths
+from dmrkit._inference.scores import Draws, Scores, Statistics
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
@@ -30,12 +30,12 @@ from dmrkit._kernels.jit import Codes, Floats, Ints
 from dmrkit._kernels.runs import (
     bounds_from_sizes,
     bounds_of,
-    consecutive,
     members_of,
     observed_spans,
     reduce_spans,
     run_means,
     signs_beyond,
+    spans_from_sizes,
     spans_of,
     unit_rows,
 )
@@ -55,7 +55,7 @@ class _Found(NamedTuple):
     estimate: Floats
     error: Floats
     delta_beta: Floats
-    strengths: Strengths | None
+    statistics: Statistics | None
     """The calibrated |z|, and those of the permutations. None as published."""
     status: Codes
     """One for each probe. The regions are consecutive runs of the probes whose status is OK."""
@@ -68,7 +68,7 @@ class _Search:
     """dmrff's search for one design. Without an ``engine``, it is as published."""
 
     model: Model
-    engine: Resampling | None
+    engine: Engine | None
     offsets: Ints
     """The positions of all probes with coordinates."""
     max_gap: int
@@ -77,7 +77,7 @@ class _Search:
     def in_chunk(self, chunk: Chunk) -> _Found:
         """Find the regions among a chunk's probes."""
         calibrated = self.engine is not None
-        fit, residuals = fit_with_residuals(self.model, chunk.m_values, chunk.betas_if_any, robust=calibrated)
+        fit, residuals = fit_with_residuals(self.model, chunk.m_values, chunk.betas_if_any, sandwich=calibrated)
         fit = with_finite_t(fit, chunk.sds)
         kept = np.flatnonzero(fit.status == status.OK)
         positions = self.offsets[chunk.span][kept]
@@ -110,9 +110,9 @@ class _Search:
         information = reduce_spans(np.add, weights, regions)
         combined = reduce_spans(np.add, weights * estimate, regions) / information
 
-        strengths = None
+        statistics = None
         if self.engine is not None:
-            strengths = self._strengths(Scores.of(self.engine, chunk.scores[kept]), regions, positions)
+            statistics = self._statistics(Scores.of(self.engine, chunk.scores[kept]), regions, positions)
 
         state = fit.status
         state[np.delete(kept, members)] = status.OUTSIDE
@@ -121,26 +121,26 @@ class _Search:
             estimate=combined,
             error=1 / np.sqrt(information),
             delta_beta=run_means(fit.beta_estimate[kept[members]], bounds),
-            strengths=strengths,
+            statistics=statistics,
             status=state,
             candidate_size=candidates.last - candidates.first,
         )
 
-    def _strengths(self, scores: Scores, regions: Spans, positions: Ints) -> Strengths:
+    def _statistics(self, scores: Scores, regions: Spans, positions: Ints) -> Statistics:
         """Combine the calibrated z of each region, and of the best run in each candidate of the permutations."""
         units = unit_rows(scores.residuals)
         critical = float(tails.normal_deviate(np.log([self.p_cutoff]))[0])
 
         def find(draws: Draws) -> tuple[Spans, Floats]:
             spans = regions
-            if len(draws.runs):
+            if len(draws.perms):
                 # Each permutation has candidates of its own.
                 signs = np.ascontiguousarray(signs_beyond(draws.z, critical).T)
                 spans = find_spans(signs, positions, self.max_gap, bridge=True)
             return spans, best_runs(units, spans, draws.z)
 
         found = scores.search(find)
-        return Strengths(found.strength, found.null)
+        return Statistics(found.statistic, found.null)
 
 
 def _published_p_values(study: Study, found: _Found, cluster_sizes: Ints, p_cutoff: float) -> PValues:
@@ -151,14 +151,14 @@ def _published_p_values(study: Study, found: _Found, cluster_sizes: Ints, p_cuto
     return with_intervals(p_values, found.estimate, tails.Z_CRITICAL * found.error)
 
 
-def _calibrated_p_values(study: Study, found: _Found, strengths: Strengths) -> PValues:
+def _calibrated_p_values(study: Study, found: _Found, statistics: Statistics) -> PValues:
     """Compare each region with the best sub-runs of the candidates in the permutations."""
     n_probes = np.count_nonzero(np.isin(found.status, (status.OK, status.OUTSIDE)))
-    p_values = strengths.null.p_values(strengths.observed, study.error_rate, int(n_probes))
+    p_values = statistics.null.p_values(statistics.observed, study.error_rate, int(n_probes))
 
     # The standard error that a calibrated z implies is |B| / z, and the critical value is that of the permutations.
-    critical = max(strengths.null.quantile(1 - tails.ALPHA), 0)
-    margin = np.abs(found.estimate) * critical / strengths.observed.clip(tuning.LEAST_Z_FOR_MARGIN)
+    critical = max(statistics.null.quantile(1 - tails.ALPHA), 0)
+    margin = np.abs(found.estimate) * critical / statistics.observed.clip(tuning.LEAST_Z_FOR_MARGIN)
     return with_intervals(p_values, found.estimate, margin)
 
 
@@ -263,11 +263,11 @@ def dmrff(
     finder = _Search(study.model, engine, places.offsets, gap, p_cutoff)
     found = study.map_chunks(places.columns, finder.in_chunk, clusters)
 
-    if found.strengths is None:
+    if found.statistics is None:
         p_values = _published_p_values(study, found, np.diff(clusters), p_cutoff)
     else:
-        p_values = _calibrated_p_values(study, found, found.strengths)
+        p_values = _calibrated_p_values(study, found, found.statistics)
     tests = result_table(found.estimate, found.delta_beta, found.estimate / found.error, p_values)
     tests["se"] = found.error
-    result = span_result(source, found.status, consecutive(found.size), tests, n_tests=p_values.n_tests)
+    result = span_result(source, found.status, spans_from_sizes(found.size), tests, n_tests=p_values.n_tests)
     return store_tests(study, result, output, {"max_gap": max_gap, "p_cutoff": p_cutoff}, signed=True)

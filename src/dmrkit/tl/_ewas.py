@@ -50,6 +50,9 @@ def ewas(
 ) -> Data | None:
     """Test each probe's M-values with limma's moderated t, or its moderated F for several terms (Smyth 2004).
 
+    ``estimate`` and ``statistic`` are limma's. By default the p-values come from permutations of a weighted form of
+    that statistic, as the manual's page of formulas states, so they do not follow from ``statistic`` alone.
+
     Each probe is tested on the samples that have a value for it. Coordinates are not needed. With
     ``inference="published"``, ``subject`` fits limma's consensus correlation, as ``duplicateCorrelation`` does.
 
@@ -74,7 +77,7 @@ def ewas(
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
         ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
-        ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
+        ``fdr``.
     trend
         Let the prior variance depend on a probe's mean, as limma's ``eBayes(trend=TRUE)`` does.
     robust
@@ -103,8 +106,9 @@ def ewas(
     -------
     A copy if ``copy=True``, otherwise None. Writes ``uns[key_added]`` (``params``, ``n_tests``, ``inflation``,
     ``prior_df``) and ``varm[key_added]``: ``estimate`` (the change in M-values, limma's ``logFC``) with ``ci_low`` and
-    ``ci_high``, ``delta_beta``, ``statistic``, ``pvalue``, ``padj``, ``neg_log10_p``, the unmoderated ``se_ols``, and
-    ``status``.
+    ``ci_high``, ``delta_beta``, ``statistic``, ``pvalue``, ``padj``, ``fwer``, ``fdr``, ``neg_log10_p``, the
+    unmoderated ``se_ols``, each group's mean beta, and ``status``. By default, ``extrapolated`` marks the p-values that
+    lie beyond what the permutations show.
 
     Examples
     --------

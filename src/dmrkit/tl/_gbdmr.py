@@ -22,11 +22,11 @@ from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import with_intervals
+from dmrkit._inference.engine import Engine
+from dmrkit._inference.intervals import with_intervals
 from dmrkit._inference.linear import fitted_slopes, least_squares, statistic
 from dmrkit._inference.moderation import fit_prior
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.single import Tested, each_alone
+from dmrkit._inference.single import Tested, row_tests
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
@@ -105,7 +105,7 @@ def _maximum_likelihood(predictors: _Predictors, chunk: Chunk) -> BlockFits:
     return fits
 
 
-def _fit_chunk(model: Model, predictors: _Predictors, engine: Resampling | None, chunk: Chunk) -> _Fits:
+def _fit_chunk(model: Model, predictors: _Predictors, engine: Engine | None, chunk: Chunk) -> _Fits:
     """Fit the blocks of a chunk and, given an engine, test their mean M-values."""
     fits = _maximum_likelihood(predictors, chunk)
     estimate = fits.coefficients @ predictors.to_terms
@@ -113,7 +113,7 @@ def _fit_chunk(model: Model, predictors: _Predictors, engine: Resampling | None,
     delta_beta = run_means(fitted_slopes(model, chunk.linear_betas), chunk.bounds)
 
     means = m_value_means(model, chunk)
-    mean_test = None if engine is None else each_alone(engine, model, means)
+    mean_test = None if engine is None else row_tests(engine, model, means)
     linear = least_squares(model, means.values) if mean_test is None else mean_test.fit
 
     # A design that cannot be estimated on a block's samples is the cause of whatever the fit then reported.
@@ -126,7 +126,7 @@ def _fit_chunk(model: Model, predictors: _Predictors, engine: Resampling | None,
         noiseless = (state == status.PERFECT_FIT) & (linear.status == status.OK)
         estimate[noiseless] = _LOGIT_PER_M * linear.estimate[noiseless]
         state[noiseless] = status.OK
-        mean_test.strengths.observed[state != status.OK] = np.nan
+        mean_test.statistics.observed[state != status.OK] = np.nan
 
     for column in (estimate, delta_beta, variance, fits.shape, fits.loglik_null, fits.loglik):
         column[state != status.OK] = np.nan
@@ -147,7 +147,7 @@ def _test_of_means(study: Study, fits: _Fits, mean_test: Tested) -> tuple[Floats
     """Return the moderated t or F of each block's mean M-value, and its p-value from the permutations."""
     prior = fit_prior(mean_test.fit, calibrated=True)
     moderated = np.where(fits.status == status.OK, statistic(mean_test.fit, prior), np.nan)
-    p_values = mean_test.conclude(study.error_rate)
+    p_values = mean_test.p_values(study.error_rate)
     return moderated, with_intervals(p_values, fits.estimate[:, -1], _LOGIT_PER_M * mean_test.margin)
 
 

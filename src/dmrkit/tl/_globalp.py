@@ -21,9 +21,9 @@ from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._inference import tails
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import fit_with_residuals, statistic, with_finite_t
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scores import Scores, Strengths
+from dmrkit._inference.scores import Scores, Statistics
 from dmrkit._inference.sums import square_sums, standardise
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import DF, Model, complete_basis
@@ -39,7 +39,7 @@ class _Tests(NamedTuple):
 
     chi2: Floats
     df: Ints
-    strengths: Strengths | None
+    statistics: Statistics | None
     """The calibrated statistics on the scale of z, and those of the permutations. None as published."""
 
 
@@ -62,7 +62,7 @@ def _whiteners(model: Model, residuals: Floats, bounds: Ints) -> list[Floats]:
     return [_whitener(units[first:last], most) for first, last in pairwise(bounds)]
 
 
-def _strengths(model: Model, engine: Resampling, chunk: Chunk) -> Strengths:
+def _statistics(model: Model, engine: Engine, chunk: Chunk) -> Statistics:
     """Return the statistic of the calibrated z, standardised by each region's own permutations."""
     scores = Scores.of(engine, chunk.scores)
     # These residuals have the sample weights. Without them, the leading components would be the noisier samples'.
@@ -71,19 +71,19 @@ def _strengths(model: Model, engine: Resampling, chunk: Chunk) -> Strengths:
     component_bounds = bounds_from_sizes(np.array([len(each) for each in whiteners]))
     null = engine.empty_null()
     observed = standardise(square_sums(scores, whiten_all, component_bounds), null)
-    return Strengths(observed, null)
+    return Statistics(observed, null)
 
 
-def _test_chunk(model: Model, engine: Resampling | None, chunk: Chunk) -> _Tests:
+def _test_chunk(model: Model, engine: Engine | None, chunk: Chunk) -> _Tests:
     """Test the regions of a chunk."""
-    fit, residuals = fit_with_residuals(model, chunk.m_values, robust=False)
+    fit, residuals = fit_with_residuals(model, chunk.m_values, sandwich=False)
     t = statistic(with_finite_t(fit, chunk.sds))
     whiteners = _whiteners(model, residuals, chunk.bounds)
     t_by_region = np.split(t, chunk.bounds[1:-1])
     chi2 = np.array([np.sum((whitener @ own) ** 2) for whitener, own in zip(whiteners, t_by_region, strict=True)])
     df = np.array([len(whitener) for whitener in whiteners])
-    strengths = None if engine is None else _strengths(model, engine, chunk)
-    return _Tests(chi2, df, strengths)
+    statistics = None if engine is None else _statistics(model, engine, chunk)
+    return _Tests(chi2, df, statistics)
 
 
 @tool("method", "GlobalP (Lent et al. 2018, doi:10.1186/s12863-018-0637-4)")
@@ -180,11 +180,11 @@ def globalp(
     fit = fit_probes(study, unmoderated=True)
     engine = study.engine() if study.calibrated else None
     given.keep(fit.status)
-    chi2, df, strengths = study.map_chunks(given.columns, partial(_test_chunk, study.model, engine), given.bounds)
-    if strengths is None:
+    chi2, df, statistics = study.map_chunks(given.columns, partial(_test_chunk, study.model, engine), given.bounds)
+    if statistics is None:
         p_values = tails.corrected(tails.log_chi2_tail(chi2, df.astype(float)), study.error_rate, len(df))
     else:
-        p_values = strengths.null.p_values(strengths.observed, study.error_rate)
+        p_values = statistics.null.p_values(statistics.observed, study.error_rate)
 
     estimate = run_means(fit.estimate[given.probe], given.bounds)
     delta_beta = run_means(fit.beta_estimate[given.probe], given.bounds)

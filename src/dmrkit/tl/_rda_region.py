@@ -22,7 +22,7 @@ from dmrkit._design.terms import Names
 from dmrkit._inference import tails
 from dmrkit._inference.null import TIE
 from dmrkit._inference.permutations import sample_orders
-from dmrkit._inference.scores import Scores, Strengths
+from dmrkit._inference.scores import Scores, Statistics
 from dmrkit._inference.sums import square_sums, standardise
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
@@ -61,7 +61,7 @@ def _calibrated_p_values(study: Study, given: Given) -> PValues:
     """Test each region's weighted sum of squared z against the permutations."""
     engine = study.engine()
 
-    def test(chunk: Chunk) -> Strengths:
+    def test(chunk: Chunk) -> Statistics:
         scores = Scores.of(engine, chunk.scores)
 
         # A probe weighs as much as it varies, as in the pseudo-F. Each region's weights add up to 1, since running
@@ -72,7 +72,7 @@ def _calibrated_p_values(study: Study, given: Given) -> PValues:
         sums = square_sums(scores, sparse.diags_array(np.sqrt(weights)), chunk.bounds)
 
         null = engine.empty_null()
-        return Strengths(standardise(sums, null), null)
+        return Statistics(standardise(sums, null), null)
 
     observed, null = study.map_chunks(given.columns, test, given.bounds)
     return null.p_values(observed, study.error_rate)

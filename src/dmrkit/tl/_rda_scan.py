@@ -188,7 +188,7 @@ def rda_scan(
     # Windows are laid over the probes that can be tested.
     model = study.model
     fit = study.map_chunks(
-        study.places.columns, lambda chunk: least_squares(model, chunk.m_values, chunk.betas_if_any, robust=True)
+        study.places.columns, lambda chunk: least_squares(model, chunk.m_values, chunk.betas_if_any, sandwich=True)
     )
     kept = usable(study.tool, fit.status)
     columns = study.places.columns[kept]

@@ -20,15 +20,15 @@ from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._inference import tails
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import fit_with_residuals, least_squares, standard_error, statistic, with_finite_t
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scores import Draws, Scores, Strengths
+from dmrkit._inference.scores import Draws, Scores, Statistics
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.jit import Codes, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
-from dmrkit._kernels.runs import bounds_of, consecutive, run_means
+from dmrkit._kernels.runs import bounds_of, run_means, spans_from_sizes
 from dmrkit._kernels.seqlm import best_lengths, segment_strengths
 from dmrkit._kernels.spans import running_sums, span_norms
 from dmrkit._regions.tables import span_result
@@ -45,7 +45,7 @@ class _Segments(NamedTuple):
     size: Ints
     fit: LinearFit
     """The fit of each segment's mean beta."""
-    strengths: Strengths | None
+    statistics: Statistics | None
     """The calibrated |z|, and those of the permutations. None as published."""
 
 
@@ -70,7 +70,7 @@ class _Segmenter:
     """The segmentation for one design. Without an ``engine``, it is as published."""
 
     model: Model
-    engine: Resampling | None
+    engine: Engine | None
     max_cpgs: int
     largest_cluster: int
 
@@ -99,10 +99,10 @@ class _Segmenter:
         if self.engine is None:
             return _Segments(sizes, fit, None)
 
-        at_each_probe, null = self._strengths(Scores.of(self.engine, chunk.scores), lengths, chunk.bounds, longest)
-        return _Segments(sizes, fit, Strengths(at_each_probe[bounds[1:] - 1], null))
+        at_each_probe, null = self._statistics(Scores.of(self.engine, chunk.scores), lengths, chunk.bounds, longest)
+        return _Segments(sizes, fit, Statistics(at_each_probe[bounds[1:] - 1], null))
 
-    def _strengths(self, scores: Scores, observed_lengths: Floats, clusters: Ints, longest: int) -> Strengths:
+    def _statistics(self, scores: Scores, observed_lengths: Floats, clusters: Ints, longest: int) -> Statistics:
         """Return each segment's |z| at its last probe. Every permutation is segmented anew.
 
         With e_j the residuals of probe j, that is |sum(|e_j| z_j)| / |sum(e_j)|.
@@ -113,7 +113,7 @@ class _Segmenter:
 
         def strength(draws: Draws) -> Floats:
             lengths = observed_lengths
-            if len(draws.runs):
+            if len(draws.perms):
                 lengths = self._best_lengths(draws.fitted, squares, clusters, longest)
             return segment_strengths(lengths, running_sums(draws.z * probe_norms), segment_norms)
 
@@ -228,20 +228,20 @@ def seqlm(
     kept = usable(study.tool, state)
     clusters = bounds_of(np.diff(study.places.offsets[kept]) <= gap)
     segmenter = _Segmenter(study.model, engine, max_cpgs, int(np.diff(clusters).max()))
-    sizes, fit, strengths = study.map_chunks(study.places.columns[kept], segmenter.in_chunk, clusters)
+    sizes, fit, statistics = study.map_chunks(study.places.columns[kept], segmenter.in_chunk, clusters)
 
     # A probe has the status of its segment.
     state[kept] = np.repeat(fit.status, sizes)
     tested = fit.status == status.OK
     t = statistic(fit)[tested]
-    if strengths is None:
+    if statistics is None:
         p_values = tails.corrected(tails.log_f_tail(t**2, 1, fit.df[tested]), study.error_rate, len(sizes))
     else:
-        p_values = strengths.null.p_values(strengths.observed[tested], study.error_rate)
+        p_values = statistics.null.p_values(statistics.observed[tested], study.error_rate)
 
     estimate = fit.estimate[tested, 0]
     delta_beta = np.full(len(estimate), np.nan) if study.values.scale == "linear" else estimate
     tests = result_table(estimate, delta_beta, t, p_values)
     tests["se"] = standard_error(fit)[tested]
-    result = span_result(source, state, consecutive(sizes[tested]), tests, n_tests=p_values.n_tests)
+    result = span_result(source, state, spans_from_sizes(sizes[tested]), tests, n_tests=p_values.n_tests)
     return store_tests(study, result, output, {"max_gap": max_gap, "max_cpgs": max_cpgs}, unit="beta", signed=True)

@@ -19,9 +19,9 @@ from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING
 from dmrkit._inference import tails
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import least_squares, statistic
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scores import Draws, Scores, Strengths
+from dmrkit._inference.scores import Draws, Scores, Statistics
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Bools, Floats
@@ -48,7 +48,7 @@ def _fit_means(model: Model, windows: Windows, chunk: Chunk) -> LinearFit:
         return least_squares(model, sums / n_observed)
 
 
-def _strengths(engine: Resampling, windows: Windows, chunk: Chunk) -> Strengths:
+def _statistics(engine: Engine, windows: Windows, chunk: Chunk) -> Statistics:
     """Return the |z| of each window's mean, and those of the permutations.
 
     With e_j the residuals of probe j, that is |sum(|e_j| z_j)| / |sum(e_j)|.
@@ -202,7 +202,7 @@ def sliding_window(
     changed = np.abs(fit.estimate[:, 0]) > min_change
 
     if study.calibrated:
-        z, null = study.map_chunks(columns, partial(_strengths, study.engine(), windows), windows.clusters)
+        z, null = study.map_chunks(columns, partial(_statistics, study.engine(), windows), windows.clusters)
         significant = z > tails.normal_deviate(np.log([p_cutoff]))
         spans = _regions(windows, significant & changed, gap_in_runs, gap_between_regions)
         p_values = null.p_values(reduce_spans(np.maximum, z, spans), study.error_rate, len(t))

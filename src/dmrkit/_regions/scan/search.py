@@ -10,9 +10,9 @@ from dmrkit._analysis.study import Study
 from dmrkit._core.tables import PValues
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
+from dmrkit._inference.calibrate import default_correction
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.null import Null
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scheme import default_correction
 from dmrkit._inference.scores import Scores
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
 from dmrkit._kernels.runs import bounds_of, unit_rows
@@ -59,7 +59,7 @@ class _Dependence(NamedTuple):
     """The relative variances of the sums of the sampled runs."""
 
 
-def _measure_dependence(engine: Resampling, first: Ints, last: Ints, chunk: Chunk) -> _Dependence:
+def _measure_dependence(engine: Engine, first: Ints, last: Ints, chunk: Chunk) -> _Dependence:
     """Return the correlations in a chunk, and the variances of those of the sampled runs that lie in it."""
     scores = Scores.of(engine, chunk.scores)
     unit_residuals = unit_rows(scores.residuals)
@@ -88,7 +88,7 @@ class _Scanned(NamedTuple):
 class _Scanner:
     """The tests of one genome."""
 
-    engine: Resampling
+    engine: Engine
     plan: Plan
     prior: RunPrior
     peak_distance: int
@@ -103,7 +103,7 @@ class _Scanner:
         in_cluster, _ = self.plan.neighbours(chunk)
         for draws in scores.permuted():
             equivalent_z = tests.best_from_each_probe(draws.z)
-            null.add(equivalent_z, draws.runs, in_cluster, tuning.MIN_REPORTED_Z, self.peak_distance)
+            null.add(equivalent_z, draws.perms, in_cluster, tuning.MIN_REPORTED_Z, self.peak_distance)
 
         z = scores.observed.z
         candidates = tests.each_candidate(z)

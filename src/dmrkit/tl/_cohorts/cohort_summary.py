@@ -20,12 +20,12 @@ from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import agreeing_errors
+from dmrkit._inference.calibrate import enough_permutations
+from dmrkit._inference.engine import Engine
+from dmrkit._inference.intervals import agreeing_errors
 from dmrkit._inference.linear import least_squares, with_finite_t
 from dmrkit._inference.read_effects import ProbeEffects, own_effects
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scheme import enough_permutations
-from dmrkit._inference.scores import Scores, Strengths
+from dmrkit._inference.scores import Scores, Statistics
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.linear import LinearFit
@@ -49,7 +49,7 @@ class _Described(NamedTuple):
     fit: LinearFit
     effects: ProbeEffects
     moments: _Moments
-    strengths: Strengths | None
+    statistics: Statistics | None
     """The observed and the permuted statistics, if the p-values are calibrated."""
     verdict: Verdict
 
@@ -74,23 +74,23 @@ def _moments(chunk: Chunk, members: Floats) -> _Moments:
 
 
 def _describe(
-    study: Study, engine: Resampling | None, groups: Groups, members: Floats, chunk: Chunk, *, on_betas: bool
+    study: Study, engine: Engine | None, groups: Groups, members: Floats, chunk: Chunk, *, on_betas: bool
 ) -> _Described:
     """Fit, test and describe the probes of a chunk, and say what may be shared of each."""
     values = chunk.linear_betas if on_betas else chunk.m_values
     fit = with_finite_t(least_squares(study.model, values, chunk.betas_if_any), chunk.sds)
     effects = own_effects(study.model, chunk, fit, on_betas=on_betas)
-    strengths = None if engine is None else Scores.of(engine, chunk.scores).test_each()
-    return _Described(fit, effects, _moments(chunk, members), strengths, groups.judge(chunk, fit.df))
+    statistics = None if engine is None else Scores.of(engine, chunk.scores).test_each()
+    return _Described(fit, effects, _moments(chunk, members), statistics, groups.judge(chunk, fit.df))
 
 
 def _tests(described: _Described) -> tuple[pd.DataFrame, float]:
     """Return the table of the tests that may be shared, and the inflation factor of least squares."""
-    fit, effects, _, strengths, verdict = described
+    fit, effects, _, statistics, verdict = described
     state = fit.status
     state[~verdict.test] = status.TOO_FEW
-    if strengths is not None:
-        state[(state == status.OK) & np.isnan(strengths.observed)] = status.NOT_ESTIMABLE
+    if statistics is not None:
+        state[(state == status.OK) & np.isnan(statistics.observed)] = status.NOT_ESTIMABLE
     estimate = np.where(state == status.OK, effects.estimate[:, 0], np.nan)
     delta_beta = np.where(verdict.test, effects.delta_beta[:, 0], np.nan)
 
@@ -98,13 +98,13 @@ def _tests(described: _Described) -> tuple[pd.DataFrame, float]:
     ols_error = np.where(state == status.OK, effects.error, np.nan)
     ols_log_p = tails.log_f_tail((estimate / ols_error) ** 2, 1, fit.df)
 
-    if strengths is None:
+    if statistics is None:
         error = ols_error
         log_p = ols_log_p
         margin = tails.t_critical(fit.df.clip(1)) * error
     else:
         # A meta-analysis takes estimate / error for a z, so the error is scaled until that gives the calibrated p.
-        calibrated_log_p = strengths.null.p_values(strengths.observed, "fdr_bh").log_p
+        calibrated_log_p = statistics.null.p_values(statistics.observed, "fdr_bh").log_p
         error = agreeing_errors(estimate, ols_error, calibrated_log_p)
         log_p = tails.log_chi2_tail((estimate / error) ** 2, 1)
         margin = tails.Z_CRITICAL * error

@@ -16,7 +16,7 @@ from dmrkit._core.results import Result, check_key
 from dmrkit._core.source import Source
 from dmrkit._core.tables import log_p_of, result_table, status_labels
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import with_intervals
+from dmrkit._inference.intervals import with_intervals
 from dmrkit._inference.pooling import Pooled
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints

@@ -20,10 +20,10 @@ from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import Names
 from dmrkit._genome.coordinates import base_ids
+from dmrkit._inference.calibrate import enough_permutations
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.read_effects import ProbeEffects, own_effects
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scheme import enough_permutations
-from dmrkit._inference.scores import Scores, Strengths
+from dmrkit._inference.scores import Scores, Statistics
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, complete_basis
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
@@ -53,7 +53,7 @@ class _Shared(NamedTuple):
     """What a cohort tells of each probe beyond its least-squares fit."""
 
     sd: Floats
-    strengths: Strengths
+    statistics: Statistics
     correlation: Floats
     """Probes x their next neighbours."""
     partial_correlation: Floats
@@ -106,7 +106,7 @@ def _next_correlations(values: Floats, n_own: int) -> Floats:
     return _lagged_products(unit_rows(centred), n_own)
 
 
-def _describe(study: Study, engine: Resampling, groups: Groups, unadjusted: Bools, chunk: Chunk) -> _Shared:
+def _describe(study: Study, engine: Engine, groups: Groups, unadjusted: Bools, chunk: Chunk) -> _Shared:
     """Describe the probes of a chunk, which reaches on to their next neighbours.
 
     ``unadjusted`` says for each probe of ``var`` whether its raw SD and correlations may be shared. Where they may not,
@@ -123,7 +123,7 @@ def _describe(study: Study, engine: Resampling, groups: Groups, unadjusted: Bool
     enough_people = _lagged_products(groups.people_seen(chunk), n_own) >= SMALLEST_GROUP
     return _Shared(
         sd=standard_deviations(values[:n_own]),
-        strengths=Scores.of(engine, chunk.scores[:n_own]).test_each(),
+        statistics=Scores.of(engine, chunk.scores[:n_own]).test_each(),
         correlation=enough_people * _next_correlations(values, n_own),
         partial_correlation=enough_people * _next_correlations(residuals, n_own),
     )
@@ -134,7 +134,7 @@ def _tests(examined: _Examined, kept: Ints, shared: _Shared) -> pd.DataFrame:
     estimate = examined.effects.estimate[kept, 0]
     error = examined.effects.error[kept]
     delta_beta = examined.effects.delta_beta[kept]
-    log_p = shared.strengths.null.p_values(shared.strengths.observed, "fdr_bh").log_p
+    log_p = shared.statistics.null.p_values(shared.statistics.observed, "fdr_bh").log_p
     tests = probe_tests(estimate, error, estimate / error, log_p, delta_beta, examined.fit.status[kept])
     # The correlations go by position, and the order shows later whether probes were dropped or moved.
     return tests.drop(columns=["ci_low", "ci_high"]).assign(sd=shared.sd, order=np.arange(len(kept)))

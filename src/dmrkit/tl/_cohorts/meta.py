@@ -12,7 +12,6 @@ from dmrkit._analysis.registry import tool
 from dmrkit._core.params import Params
 from dmrkit._core.tables import result_table, status_labels
 from dmrkit._inference import tails
-from dmrkit._inference.empirical_null import EmpiricalNull
 from dmrkit._inference.pooling import Between, Pooled, moderation_inflation
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
@@ -24,6 +23,7 @@ from dmrkit.io._summaries import META, UNKNOWN_CONTRAST, keep_cohorts, without_s
 from dmrkit.io._table.tables import Source
 from dmrkit.tl._cohorts.agreement import check_factors, check_stated, check_units
 from dmrkit.tl._cohorts.collect import Collection, Matrices, Table, by_file_name, named_cohorts
+from dmrkit.tl._cohorts.empirical_null import EmpiricalNull
 from dmrkit.tl._cohorts.independence import check_distinct
 
 

@@ -162,7 +162,7 @@ def cell_type_effects(
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for limma's.
     correction
         ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
-        ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
+        ``fdr``.
     fractions
         The ``obsm`` key or the ``obs`` columns of all cell types' fractions.
     cell_types

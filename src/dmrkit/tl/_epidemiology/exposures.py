@@ -33,11 +33,11 @@ from dmrkit._design.design import Design, Level
 from dmrkit._design.terms import Names, as_list
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._inference import tails
+from dmrkit._inference.calibrate import enough_permutations
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import least_squares, statistic, with_finite_t
 from dmrkit._inference.null import Null
 from dmrkit._inference.read_effects import ProbeEffects, own_effects
-from dmrkit._inference.resampling import Resampling
-from dmrkit._inference.scheme import enough_permutations
 from dmrkit._inference.scores import Scores
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import Model
@@ -62,7 +62,7 @@ class _Exposure(NamedTuple):
     """The design's model, with any correlation within subjects."""
     n_testable: int
     """About how many probes can be tested."""
-    engine: Resampling | None = None
+    engine: Engine | None = None
     null: Null | None = None
     """What the engine's permutations showed. As published, there is neither."""
 

@@ -145,7 +145,7 @@ def logistic(
         independent samples or a comparison within or between subjects.
     correction
         ``"bonferroni"`` makes ``padj`` the family-wise error rate ``fwer``, and ``"fdr_bh"`` the false discovery rate
-        ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
+        ``fdr``.
     per
         The change that a ratio is for: one ``"sd"`` of the M-values, one unit of ``"m"``, or one ``"percent"``
         point of beta.

@@ -21,7 +21,7 @@ from dmrkit._core.tables import PValues, log_p_of, result_table, status_labels
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design
 from dmrkit._inference import tails
-from dmrkit._inference.analytic import agreeing_errors, with_intervals
+from dmrkit._inference.intervals import agreeing_errors, with_intervals
 from dmrkit._inference.single import Rows
 from dmrkit._kernels import likelihood, status
 from dmrkit._kernels.basis import complete_basis

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, special
 
 from dmrkit._kernels.jit import Floats
-from dmrkit._tuning import engine as tuning
+from dmrkit._tuning import cohorts as tuning
 
 # The histogram's bins, for z-scores that are centred on their median and scaled by a robust SD.
 _EDGES = np.r_[-np.inf, np.linspace(-8, 8, 161), np.inf]

@@ -8,11 +8,11 @@ import numpy as np
 
 from dmrkit._core.chunks import threads
 from dmrkit._inference import tails
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.permutations import count_arrangements
-from dmrkit._inference.resampling import Resampling
 from dmrkit._inference.scores import Draws, Scores
-from dmrkit._inference.variance_ratios import RatioSummary, Shrinkage, genome_ratios
+from dmrkit._inference.variance_ratios import RatioSummary, VariancePenalty, genome_ratios
 from dmrkit._inference.weights import variance_weights
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
@@ -20,27 +20,26 @@ from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import row_classes, run_means
 from dmrkit._tuning import engine as tuning
 
-MOST_PERMUTATIONS = tuning.MOST_PERMUTATIONS
 _LEAST_TYPICAL_RATIO = 1e-9
 # The exponential of more than this overflows.
 _LARGEST_LOG = 700
 
 
 def calibrated_engine(
-    model: Model, sample: Floats, n_perms: int, seed: int, n_jobs: int | None = 1
-) -> tuple[Resampling, float]:
+    model: Model, training_probes: Floats, n_perms: int, seed: int, n_jobs: int | None = 1
+) -> tuple[Engine, float]:
     """Learn what one probe cannot show from the probes x samples of S (docs/formulas.md, sections 1 to 4).
 
     Returns the engine, and the ratio of the groups' SDs.
     """
     # Section 1. From here on, the values and the design are multiplied by sqrt(w).
-    weights = variance_weights(model, sample)
+    weights = variance_weights(model, training_probes)
     weighted_model = model._replace(root_weights=model.root_weights * weights.roots)
 
     # Section 3. The draws t_b depend on the weighted design alone.
-    engine = Resampling.plain(weighted_model, n_perms, seed)
+    engine = Engine.plain(weighted_model, n_perms, seed)
 
-    scores = Scores.of(engine, sample)
+    scores = Scores.of(engine, training_probes)
     if not np.any(scores.fit.status == status.OK):
         return engine, weights.sd_ratio
 
@@ -48,12 +47,12 @@ def calibrated_engine(
     priors = fit_prior(scores.fit, calibrated=True)
     shared_prior = priors.of(priors.df.argmax(keepdims=True))
 
-    # Section 4.
+    # Section 4. The ratios do not depend on the prior, so it can be added afterwards.
     engine = _with_variance_ratios(scores, n_jobs)
     return replace(engine, prior=shared_prior), weights.sd_ratio
 
 
-def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Resampling:
+def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Engine:
     """Return the engine of the scores of S, with the G_b, W and L that they show (section 4)."""
     engine = scores.engine
     tested = scores.fit.status == status.OK
@@ -82,7 +81,7 @@ def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Resampling:
         )
         for batch, part in zip(engine.batches, of_batches, strict=True)
     ]
-    return replace(engine, batches=batches, shrinkage=Shrinkage.fit(summary, engine.concentration))
+    return replace(engine, batches=batches, penalty=VariancePenalty.fit(summary, engine.concentration))
 
 
 def enough_permutations(n_tests: int) -> int:

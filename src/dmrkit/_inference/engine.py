@@ -11,11 +11,11 @@ from dmrkit._inference import tails
 from dmrkit._inference.linear import Prior
 from dmrkit._inference.null import Null, Resolution
 from dmrkit._inference.permutations import permuted_terms, subject_levels
-from dmrkit._inference.variance_ratios import Shrinkage
+from dmrkit._inference.variance_ratios import VariancePenalty
 from dmrkit._kernels import permuted
 from dmrkit._kernels.basis import DF, Basis, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.permuted import Designs
+from dmrkit._kernels.permuted import DrawBatch
 from dmrkit._kernels.runs import bounds_from_sizes, run_ids
 from dmrkit._tuning import engine as tuning
 
@@ -52,7 +52,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Resampling:
+class Engine:
     """What tests any score by permuting the design, at the cost of one matrix product whatever the covariates."""
 
     model: Model
@@ -60,30 +60,30 @@ class Resampling:
     prior: Prior
     """The variance prior that all scores share (section 2)."""
     layout: Layout
-    batches: list[Designs]
+    batches: list[DrawBatch]
     """The draws t_b (section 3). The first batch is the observed design alone."""
     resolution: Resolution
-    shrinkage: Shrinkage
+    penalty: VariancePenalty
     """What the observed design is charged for unequal variances (section 4)."""
 
     @classmethod
     def plain(cls, model: Model, n_perms: int, seed: int) -> Self:
         """Return the engine that has only the draws of section 3: it takes variances for equal, and moderates none."""
-        terms, exhausted = permuted_terms(model, n_perms, seed)
+        terms, share_drawn = permuted_terms(model, n_perms, seed)
         layout = Layout.of(model)
 
         # r draws span the same space as the observed one, as the mirror image of two equal groups does. They tie with
-        # it whatever the data, so they are counted and not run.
+        # it whatever the data, so they are counted and not tested.
         overlap = np.sum((terms @ terms[0].T) ** 2, axis=(1, 2))
         is_repeat = overlap > model.n_tested - _ROUNDING
-        resolution = Resolution(int(is_repeat.sum()), exhausted)
+        resolution = Resolution(int(is_repeat.sum()), share_drawn)
 
         permutations = np.flatnonzero(~is_repeat)
         batch_size = max(_BATCH_VECTORS // model.n_tested, 1)
         batches = [_batch(terms[:1], layout)]
         for first in range(0, len(permutations), batch_size):
             batches.append(_batch(terms[permutations[first : first + batch_size]], layout))
-        return cls(model, Prior.flat(1), layout, batches, resolution, Shrinkage.none())
+        return cls(model, Prior.flat(1), layout, batches, resolution, VariancePenalty.none())
 
     @cached_property
     def basis(self) -> Basis:
@@ -96,7 +96,7 @@ class Resampling:
         return int(self.basis.counts[DF])
 
     @property
-    def n_runs(self) -> int:
+    def n_perms(self) -> int:
         """B: the number of permutations."""
         return sum(len(batch.terms) for batch in self.batches[1:])
 
@@ -117,16 +117,16 @@ class Resampling:
         return np.asarray(1 / effective_size - tuning.EVEN_CONCENTRATION_SHARE * if_even)
 
     @cached_property
-    def notable(self) -> float:
+    def outlier_check_z(self) -> float:
         """The z beyond which a score's own variance ratio counts: 2.576 for one tested term (section 5)."""
-        return float(np.sqrt(tails.chi2_critical(tuning.NOTABLE_P, self.model.n_tested)))
+        return float(np.sqrt(tails.chi2_critical(tuning.OUTLIER_CHECK_P, self.model.n_tested)))
 
     def empty_null(self, n_terms: int = 1) -> Null:
         """Return a null distribution for these permutations, to which no statistic has been added yet."""
-        return Null.empty(self.n_runs, self.resolution, n_terms)
+        return Null.empty(self.n_perms, self.resolution, n_terms)
 
 
-def _batch(terms: Floats, layout: Layout) -> Designs:
+def _batch(terms: Floats, layout: Layout) -> DrawBatch:
     """Return draws x terms x samples of t_b as the kernels take them, with what depends on the draws alone."""
     n_draws, n_tested, _ = terms.shape
     in_order = np.take(terms, layout.order, axis=2)
@@ -138,7 +138,7 @@ def _batch(terms: Floats, layout: Layout) -> Designs:
     for first, last in pairwise(layout.layers[1:]):
         subject_leverage[:, : last - first] += leverage[:, first:last]
 
-    return Designs(
+    return DrawBatch(
         terms=rounded,
         leverage=np.ascontiguousarray(leverage.T / n_tested),
         layers=layout.layers,
