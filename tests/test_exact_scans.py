@@ -11,7 +11,7 @@ from plain import Genome, runs_of, unit
 from scipy import linalg, special, stats
 
 import dmrkit as dk
-from dmrkit._kernels.scan import grow
+from dmrkit._kernels.extents import StepRules, fit_extents
 
 SUM_LENGTHS = np.array([2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, 32, 48, 64])
 
@@ -208,16 +208,14 @@ def extended(z, close, level, end, limit):
 
 def grown(z, close, hits):
     """Return the regions of sorted hits, each of which is its first and last probe, its strength and its sign."""
-    regions, previous_sign, previous_level = [], 0, 2.0
+    regions, previous_sign = [], 0
     for number, (first, last, strength, sign) in enumerate(hits):
-        level = 2.0
         if sign:
             low = regions[-1][0 if sign == previous_sign else 1] if regions else 0
             high = next((other[0] for other in hits[number + 1 :] if other[3] != sign), len(z))
             for _ in range(3):
                 level = min(sign * z[first:last].mean() / 2, 2)
                 if level <= 0:
-                    level = 2.0
                     break
                 running = np.r_[0, np.cumsum(sign * z - level)]
                 _, first, last = max(
@@ -225,16 +223,12 @@ def grown(z, close, hits):
                 )
                 first = extended(sign * z, close, level, first, low)
                 last = extended(sign * z, close, level, last - 1, high - 1) + 1
-        joins = False
-        if regions and sign * previous_sign >= 0:
-            end, divide = regions[-1][1], min(level, previous_level)
-            is_cheap = sign * previous_sign > 0 and 2 * divide * np.sum(divide - sign * z[end:first]) < 6
-            joins = first < end or (close[end - 1 : first].all() and (first == end or is_cheap))
-        if joins:
+        touches = regions and (first < regions[-1][1] or (first == regions[-1][1] and close[first - 1]))
+        if touches and sign * previous_sign >= 0:
             regions[-1] = regions[-1][0], max(regions[-1][1], last), max(regions[-1][2], strength)
         else:
             regions.append((first, last, strength))
-        previous_sign, previous_level = sign, level
+        previous_sign = sign
     return regions
 
 
@@ -249,7 +243,9 @@ def test_hits_grow_to_the_ends_of_their_change():
         signs = np.array([np.sign(z[a:b].sum()) for a, b in zip(first, last, strict=True)], int)
         signs *= rng.choice([1, 0, -1], 12, p=[0.8, 0.15, 0.05])
         expected = grown(z, close, list(zip(first, last, strength, signs, strict=True)))
-        assert_allclose(np.transpose(grow(z, close, first, last, strength, signs, 2.0)), expected)
+        assert_allclose(
+            np.transpose(fit_extents(z, close, first, last, strength, signs, StepRules(2.0, 3, 12.0))), expected
+        )
 
 
 def test_scan_reports_the_strongest_of_all_its_candidates(genome):
