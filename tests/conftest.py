@@ -12,6 +12,7 @@ import pytest
 import dmrkit as dk
 
 mpl.use("agg")
+pytest.register_assert_rewrite("null_studies", "plain")
 GOLDEN = Path(__file__).parent / "golden"
 
 

@@ -11,16 +11,17 @@ from scipy import stats
 BY_CHANCE = 1 / 300
 
 
-def smallest_padj(table):
-    return np.nanmin([1, *table["padj"]])
+def smallest_padj(table, column="padj"):
+    return np.nanmin([1, *table[column]])
 
 
-def assert_holds_its_rate(smallest):
-    """Check the smallest padj of some runs.
+def assert_holds_its_rate(smallest, familywise=None):
+    """Check the smallest padj of some runs. Where that is an FDR, which need not be uniform, give the fwer too.
 
     A tool that makes twice the tests that it corrects for fails this four times in five with 40 runs. One that has
     false alarms in 10% of the runs, and is otherwise sound, fails nine times in ten with 500.
     """
     smallest = np.ravel(smallest)
     assert np.sum(smallest <= 0.05) <= stats.binom.isf(BY_CHANCE, len(smallest), 0.05)
-    assert smallest.mean() >= stats.norm.ppf(BY_CHANCE, 0.5, np.sqrt(1 / 12 / len(smallest)))
+    mean = np.mean(smallest if familywise is None else familywise)
+    assert mean >= stats.norm.ppf(BY_CHANCE, 0.5, np.sqrt(1 / 12 / len(smallest)))

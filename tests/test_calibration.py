@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from designs import draw_cells, draw_study
 from helpers import from_m_values, m_values, result
-from null_studies import assert_holds_its_rate, smallest_padj
+from null_studies import BY_CHANCE, assert_holds_its_rate, smallest_padj
 from scipy import stats
 
 import dmrkit as dk
@@ -70,6 +70,7 @@ def growing_noise(rng):
 
 @cache
 def null_runs(null, key, inference="calibrated"):
+    """Return each run's smallest padj, and in a second row its smallest fwer."""
     smallest = []
     for seed in range(N_RUNS):
         study, arguments = null(np.random.default_rng(seed))
@@ -78,8 +79,8 @@ def null_runs(null, key, inference="calibrated"):
         if inference == "calibrated":
             arguments["n_perms"] = 99
         getattr(dk.tl, key)(study, "x", **arguments, inference=inference, rng=seed, n_jobs=1)
-        smallest.append(smallest_padj(study.varm[key]))
-    return np.array(smallest)
+        smallest.append([smallest_padj(study.varm[key], column) for column in ("padj", "fwer")])
+    return np.transpose(smallest)
 
 
 NULLS = [few_cases, skewed, confounded, small, gaps, unequal_variances, small_and_unequal, three_levels]
@@ -90,15 +91,23 @@ CASES = list(zip(NULLS, cycle(["gbdmr", "dmrff", "scan"])))
 @pytest.mark.parametrize(("null", "key"), CASES)
 @pytest.mark.calibration
 def test_error_rate_holds_only_when_calibrated(null, key):
-    assert_holds_its_rate(null_runs(null, "ewas"))
-    assert_holds_its_rate(null_runs(null, key))
-    assert np.sum(null_runs(null, "ewas", "published") < 0.05) > 6
+    assert_holds_its_rate(*null_runs(null, "ewas"))
+    assert_holds_its_rate(*null_runs(null, key))
+    assert np.sum(null_runs(null, "ewas", "published")[0] < 0.05) > 6
 
 
 @pytest.mark.calibration
 def test_error_rate_holds_over_all_those_designs():
-    assert_holds_its_rate([null_runs(null, "ewas") for null in NULLS])
-    assert_holds_its_rate([null_runs(null, key) for null, key in CASES])
+    assert_holds_its_rate(*np.hstack([null_runs(null, "ewas") for null in NULLS]))
+    assert_holds_its_rate(*np.hstack([null_runs(null, key) for null, key in CASES]))
+
+
+@pytest.mark.xfail(strict=True, reason="Statistics that were weakened to the same value are counted as fewer than tie.")
+@pytest.mark.calibration
+def test_small_p_values_of_a_joint_test_are_as_rare_as_they_say():
+    studies = (three_levels(np.random.default_rng(seed))[0] for seed in range(20))
+    p = np.array([result(study, "ewas", "x", n_perms=99)["pvalue"] for study in studies])
+    assert np.sum(p <= 0.005) <= stats.binom.isf(BY_CHANCE, p.size, 0.005)
 
 
 @pytest.mark.calibration

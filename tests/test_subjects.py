@@ -119,7 +119,7 @@ def own_trends(seed, n_subjects, n_visits):
 @pytest.mark.calibration
 def test_trends_of_single_subjects_are_no_effect(key):
     runs = [result(own_trends(seed, 7, 5), key, "time", subject="subject", n_perms=199) for seed in range(40)]
-    assert_holds_its_rate(list(map(smallest_padj, runs)))
+    assert_holds_its_rate(*([smallest_padj(table, column) for table in runs] for column in ("padj", "fwer")))
 
 
 @pytest.mark.parametrize(("n_subjects", "n_visits"), [(8, 5), (40, 4)])
