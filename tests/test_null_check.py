@@ -14,8 +14,8 @@ from dmrkit._analysis import registry
 
 def test_it_tells_sound_p_values_from_unsound_ones():
     study, _ = few_cases(np.random.default_rng(0))
-    for inference in ("calibrated", "published"):
-        dk.tl.ewas(study, "x", inference=inference)
+    for inference, n_perms in {"calibrated": 99, "published": None}.items():
+        dk.tl.ewas(study, "x", inference=inference, n_perms=n_perms)
         dk.tl.null_check(study, "ewas", n_shuffles=30, key_added=inference)
     sound, unsound = study.uns["calibrated"], study.uns["published"]
     assert sound["false_alarm_rate"] < 0.15 < 0.5 < unsound["false_alarm_rate"]
@@ -26,10 +26,22 @@ def test_it_tells_sound_p_values_from_unsound_ones():
 
 
 def test_quantiles_of_a_sound_test_are_uniform(study):
-    dk.tl.ewas(study, "group")
+    dk.tl.ewas(study, "group", n_perms=99)
     dk.tl.null_check(study, "ewas", n_shuffles=30)
     quantiles = study.uns["null_check"]["quantiles"].query("expected > 0.05")
     np.testing.assert_allclose(quantiles["median"], quantiles["expected"], rtol=0.2)
+
+
+def test_quantiles_are_those_of_the_shuffles_sorted_p_values(study):
+    dk.tl.ewas(study, "group", inference="published", correction="bonferroni")
+    dk.tl.null_check(study, "ewas", n_shuffles=5)
+    quantiles, shuffles = (study.uns["null_check"][name] for name in ("quantiles", "shuffles"))
+    np.testing.assert_allclose(quantiles["expected"], np.unique(np.geomspace(1, 400, 100).round()) / 401)
+    # The first row is that of each shuffle's best probe.
+    best = (400 * quantiles[["low", "median", "high"]].iloc[0]).clip(upper=1)
+    np.testing.assert_allclose(best[:2], shuffles["min_padj"].quantile([0.025, 0.5]))
+    assert (quantiles["low"] < quantiles["median"]).all()
+    assert (quantiles["median"] < quantiles["high"]).all()
 
 
 @pytest.mark.parametrize("key", TOOLS)
@@ -48,7 +60,7 @@ def test_the_analysis_and_the_samples_are_left_alone(study, key):
 def test_shuffles_follow_the_subjects(within):
     subject = np.arange(120) // 3
     study, _ = repeated(subject, (np.arange(120) % 3 == 0 if within else subject % 2) * 1, effect=1.0)
-    dk.tl.ewas(study, "x", subject="subject")
+    dk.tl.ewas(study, "x", subject="subject", n_perms=99)
     dk.tl.null_check(study, "ewas", n_shuffles=20)
     assert (study.varm["ewas"]["padj"] < 0.05).any()
     assert_holds_its_rate(study.uns["null_check"]["shuffles"]["min_padj"])

@@ -43,7 +43,7 @@ def test_a_backed_h5ad(gappy, tmp_path):
 
 @pytest.mark.parametrize("source", ["memory", "backed", "dask"])
 def test_a_store_is_in_genome_order_and_chunked_by_probes(gappy, tmp_path, source, monkeypatch):
-    monkeypatch.setattr("dmrkit.io._zarr._CHUNK_VALUES", 40 * 20)
+    monkeypatch.setattr("dmrkit.io._zarr._CHUNK_VALUES", 40 * 50)
     gappy.layers["detection_p"] = np.random.default_rng(0).random(gappy.shape) / 100
     dk.tl.ewas(gappy, "group")
     mixed = gappy[:, np.random.default_rng(0).permutation(150)].copy()
@@ -54,7 +54,7 @@ def test_a_store_is_in_genome_order_and_chunked_by_probes(gappy, tmp_path, sourc
         mixed.X = da.from_array(mixed.X, chunks=(7, -1))
     dk.io.write_zarr(mixed, tmp_path / "study.zarr")
     lazy, plain = dk.io.read_zarr(tmp_path / "study.zarr"), ad.read_zarr(tmp_path / "study.zarr")
-    assert lazy.X.chunksize == (40, 20)
+    assert lazy.X.chunksize == (40, 50)
     np.testing.assert_array_equal(plain.X, gappy.X)
     np.testing.assert_array_equal(lazy.layers["detection_p"], gappy.layers["detection_p"])
     assert_same(lazy.varm["ewas"][["estimate", "padj"]], gappy.varm["ewas"][["estimate", "padj"]])
