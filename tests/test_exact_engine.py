@@ -8,11 +8,12 @@ import pytest
 from helpers import from_m_values, m_values, result
 from numpy.testing import assert_allclose
 from plain import Permuted, hat, model_of, residuals, unit
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 
 import dmrkit as dk
 from dmrkit._inference.consensus import probe_correlations
 from dmrkit._inference.linear import fitted_slopes
+from dmrkit._inference.moderation import moment_prior
 from dmrkit._inference.null import Null, Resolution
 from dmrkit._inference.permutations import permuted_terms
 from dmrkit._inference.scheme import default_correction, enough_permutations
@@ -325,3 +326,18 @@ def test_a_probes_correlation_within_subjects_has_the_largest_restricted_likelih
     variances = 1 + np.outer(grid, shared - 1)
     loss = len(shared) * np.log((y @ contrasts @ axes) ** 2 @ (1 / variances.T)) + np.log(variances).sum(axis=1)
     assert_allclose(probe_correlations(model, y), grid[loss.argmin(axis=1)], atol=0.001)
+
+
+@pytest.mark.parametrize(("n_probes", "n_knots"), [(2, 1), (3, 2), (5, 2), (6, 3), (29, 3), (30, 4)])
+def test_the_trend_of_the_prior_has_limmas_number_of_knots(n_probes, n_knots):
+    level, variance = np.linspace(-1, 2, n_probes) ** 3, np.exp(2 * np.resize([1, -1, 0.5, -1, 0.8], n_probes))
+    knots = np.quantile(level, np.linspace(0, 1, n_knots))
+    # The truncated powers that span the natural cubic splines.
+    cubes = [((level - knot).clip(0) ** 3 - (level - knots[-1]).clip(0) ** 3) / (knots[-1] - knot) for knot in knots[:-1]]
+    basis = np.column_stack([np.ones(n_probes), level, *(cube - cubes[-1] for cube in cubes[:-1])])[:, :n_knots]
+    logs = np.log(variance) - special.digamma(5) + np.log(5)
+    fitted = hat(basis) @ logs
+    d0, prior_variance = moment_prior(variance, np.full(n_probes, 10.0), level)
+    spread = np.sum((logs - fitted) ** 2) / (n_probes - n_knots)
+    assert special.polygamma(1, d0 / 2) + special.polygamma(1, 5) == pytest.approx(spread)
+    assert_allclose(prior_variance, np.exp(fitted + special.digamma(d0 / 2)) / (d0 / 2))
