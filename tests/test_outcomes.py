@@ -198,3 +198,9 @@ def test_sets_that_have_lost_all_their_cases_or_controls_add_nothing():
     dk.tl.logistic(study, "ill", subject="set", covariates="age", per="m", inference="published")
     fits = study.varm["logistic"][["estimate", "se"]]
     assert_allclose(fits.iloc[0], fits.iloc[1])
+
+
+def test_a_ratio_on_the_linear_scale_is_not_said_to_be_per_m_value():
+    study = dk.datasets.simulate(40, 20, n_regions=0, large_region=False)
+    dk.tl.logistic(study, "group", scale="linear", inference="published")
+    assert study.uns["logistic"]["params"]["contrast"] == "group: case vs control, per SD of the values"

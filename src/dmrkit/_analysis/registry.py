@@ -71,8 +71,11 @@ def tools(*kinds: Kind) -> dict[str, Tool]:
     return {name: each for name, each in sorted(_tools.items()) if not kinds or each.kind in kinds}
 
 
-def repeat(stored: Result, data: Data, **changes: object) -> Result:
-    """Run the tool that made a result again on ``data``, with some arguments changed. Nothing is stored."""
+def repeat_call(stored: Result, data: Data, **changes: object) -> list[Result]:
+    """Run the tool that made a result again on ``data``, with some arguments changed. Nothing is stored.
+
+    Most tools have one result. ``cell_type_effects`` has one for each cell type.
+    """
     known = tools()[stored.tool]
     arguments = {name: value for name, value in stored.params.items() if name in known.arguments}
     arguments["mod"] = None
@@ -88,10 +91,13 @@ def repeat(stored: Result, data: Data, **changes: object) -> Result:
 
     with withheld() as results:
         known.function(data, **arguments)
+    return results
 
-    # One call of cell_type_effects has a result for each cell type.
+
+def repeat(stored: Result, data: Data, **changes: object) -> Result:
+    """Return that result of :func:`repeat_call` which corresponds to the stored one."""
     cell_type = stored.params.get("cell_type")
-    for result in results:
+    for result in repeat_call(stored, data, **changes):
         if result.params.get("cell_type") == cell_type:
             return result
     raise ValueError(f"Too few samples have {cell_type} to test within it.")

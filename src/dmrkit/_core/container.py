@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -133,17 +133,26 @@ class Samples:
                 obs[name] = self.column(name)
         return obs
 
+    def obsm(self, names: Iterable[str]) -> dict[str, pd.DataFrame]:
+        """Return the ``obsm`` entries that some of ``names`` mean, as tables. An ``obs`` column has the first claim."""
+        tables = {}
+        for name in names:
+            holders = [holder for holder in (self.adata, self.data) if name in holder.obsm]
+            if not holders or self.has_column(name):
+                continue
+            table = holders[0].obsm[name]
+            if not isinstance(table, pd.DataFrame):
+                values = table.toarray() if sparse.issparse(table) else np.asarray(table)
+                table = pd.DataFrame(values, holders[0].obs_names)
+            tables[name] = table.reindex(self.adata.obs_names)
+        return tables
+
     def table(self, name: str) -> pd.DataFrame:
-        """Return an ``obs`` column or the columns of an ``obsm`` entry."""
-        for holder in (self.adata, self.data):
-            if name in holder.obsm and not self.has_column(name):
-                table = holder.obsm[name]
-                if not isinstance(table, pd.DataFrame):
-                    table = pd.DataFrame(
-                        table.toarray() if sparse.issparse(table) else np.asarray(table), holder.obs_names
-                    )
-                return table.reindex(self.adata.obs_names).rename(columns=lambda column: f"{name}[{column}]")
-        return self.column(name).to_frame()
+        """Return an ``obs`` column, or the columns of an ``obsm`` entry with its name before theirs."""
+        table = self.obsm([name]).get(name)
+        if table is None:
+            return self.column(name).to_frame()
+        return table.rename(columns=lambda column: f"{name}[{column}]")
 
 
 def placed_var(adata: AnnData) -> pd.DataFrame:

@@ -166,9 +166,8 @@ def refresh_surrogates(study: AnnData, source: Samples, covariates: Names, n_job
         )
 
         # The stand-in has what its own analysis uses, and sva may have been given more.
-        for name in as_list(params["covariates"]) + as_list(options.batch):
-            if name not in study.obs and name not in study.obsm and not name.startswith("~"):
-                study.obsm[name] = source.table(name)
+        names = as_list(params["covariates"]) + as_list(options.batch)
+        study.obsm.update(source.obsm(name for name in names if name not in study.obsm))
 
         samples = Samples(study, study)
         design = _design_for(samples, Question.of(params))
