@@ -11,6 +11,8 @@ from helpers import assert_same, m_values, result
 
 import dmrkit as dk
 from dmrkit._cli import main, pipeline
+from dmrkit._cli.pipeline import analyse
+from dmrkit._cli.plan import Plan
 from dmrkit._core.values import Values
 from dmrkit.pl._report.components import principal_components
 
@@ -62,6 +64,22 @@ def test_run(command, tmp_path):
     assert "|sample0003|no value of the variable or a covariate|" in text
     assert f"|{HOSTILE}|{dk.get.regions(study, 'dmrff')['delta_beta'].iloc[0]:.3g}|" in text
     assert "doi:10.1101/508556) with max_gap = 500" in text
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"variable": "group"}, ["ewas", "scan", "dmrff", "gbdmr"]),
+        ({"variable": "group", "inference": "published"}, ["ewas", "dmrff", "gbdmr"]),
+        ({"variable": "three"}, ["ewas", "gbdmr"]),
+        ({"variable": "three", "group": "c"}, ["ewas", "scan", "dmrff", "gbdmr"]),
+    ],
+)
+def test_the_default_methods_are_those_that_fit_the_design(options, expected):
+    study = dk.datasets.simulate(30, 100, n_regions=0, large_region=False)
+    study.obs["three"] = list("abc") * 10
+    assert analyse(study, Plan(**options, jobs=1, drop="none")) == expected
+    assert all(study.uns[key]["params"]["n_jobs"] == 1 for key in expected)
 
 
 def test_demo(tmp_path, capsys, without_report):

@@ -1,7 +1,7 @@
 """A study's analysis from its tests to its report."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
@@ -44,13 +44,12 @@ def _of_summaries(study: AnnData, plan: Plan) -> list[str]:
     return [tests_key(study), *methods]
 
 
-def _methods(study: AnnData, plan: Plan, design: dict[str, Any]) -> list[str]:
+def _methods(study: AnnData, plan: Plan, question: Question) -> list[str]:
     """Return the methods to run. A whole genome has no room for a table of single sites, unless it is asked for."""
     first = [] if is_whole_genome(study) else ["ewas"]
     if plan.methods:
         return [*first, *plan.methods]
     with quietly():
-        question = Question(plan.variable or "", **design)
         terms = prepare_study(Source("dmrkit", study), question, Procedure()).design.terms
     if len(terms) > 1:
         logger.warning(
@@ -66,16 +65,16 @@ def _methods(study: AnnData, plan: Plan, design: dict[str, Any]) -> list[str]:
 
 
 def _of_samples(study: AnnData, plan: Plan) -> list[str]:
-    design = prepare(study, plan)
-    methods = _methods(study, plan, design)
+    question = prepare(study, plan)
+    methods = _methods(study, plan, question)
     of_regions = ["rda_region"] if plan.region else []
-    design |= {"inference": plan.inference, "rng": plan.seed, **plan.correction}
+    shared = asdict(question) | {"inference": plan.inference, "rng": plan.seed, "n_jobs": plan.jobs, **plan.correction}
     region = plan.region[0] if len(plan.region) == 1 else plan.region
     known = registry.tools("method")
     # A region that does not fit should not cost the other analyses, so RDA runs first. ewas fits any design.
     for name in sorted(dict.fromkeys([*of_regions, *methods]), key=lambda name: name == "ewas"):
         own = {"region": region} if "region" in known[name].arguments else {}
-        known[name].function(study, plan.variable or "", **design, **own)
+        known[name].function(study, **shared, **own)
     return [known[name].default_key for name in dict.fromkeys([*methods, *of_regions])]
 
 

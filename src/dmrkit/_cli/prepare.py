@@ -1,12 +1,12 @@
 """From a study as it was read to the one that is tested, with its design."""
 
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
 from dmrkit import pp
+from dmrkit._analysis.arguments import Question
 from dmrkit._cli.plan import Plan
 from dmrkit._core.container import Samples, build_of, metadata
 from dmrkit._core.depth import is_sequenced
@@ -42,8 +42,8 @@ def _mask(study: AnnData, name: str | None) -> str | list[str] | pd.DataFrame | 
     return list(Delimited(path, named=False).read([0]).text(0).dropna())
 
 
-def prepare(study: AnnData, plan: Plan) -> dict[str, Any]:
-    """Check, normalise and filter a study, estimate its confounders, and return the arguments of its design."""
+def prepare(study: AnnData, plan: Plan) -> Question:
+    """Check, normalise and filter a study, estimate its confounders, and return what is to be compared."""
     if plan.variable is None:
         raise ValueError("Name the column to test with --variable.")
     mask, covariates = _mask(study, plan.mask), list(plan.covariates)
@@ -70,4 +70,4 @@ def prepare(study: AnnData, plan: Plan) -> dict[str, Any]:
         told = plan.some("subject", "comparison", "n_sv", "batch", "controls", "tied", "inference")
         pp.sva(study, plan.variable, covariates=covariates, **told, rng=plan.seed, n_jobs=plan.jobs)
         covariates.append("sva")
-    return {"covariates": covariates, "n_jobs": plan.jobs} | plan.some("group", "reference", "subject", "comparison")
+    return Question(plan.variable, covariates, plan.group, plan.reference, plan.subject, plan.comparison)
