@@ -3,7 +3,7 @@
 import tempfile
 from argparse import Action, Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -80,8 +80,10 @@ def _summarize(call: _Call) -> None:
         tempfile.TemporaryDirectory(dir=out.parent, prefix=".dmrkit-") as scratch,
     ):
         study = inputs.read(options, store, Path(scratch))
-        design = prepare(study, plan) | plan.some("variable", "inference")
-        tl.cohort_summary(study, **design, effect=options.effect, path=out)
+        question = asdict(prepare(study, plan))
+        tl.cohort_summary(
+            study, **question, inference=plan.inference, effect=options.effect, path=out, n_jobs=plan.jobs
+        )
         finish_uninterrupted()
     print(f"Wrote {out}.")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from dmrkit._analysis import registry
+from dmrkit._design.design import Level
 from dmrkit._inference.tails import Correction
 from dmrkit._utils.checks import check_between, check_choice, check_count
 from dmrkit.io._annotation.gene_sets import GeneSets, read_gene_sets
@@ -24,7 +25,7 @@ class Plan:
     group: str | None = None
     reference: str | None = None
     subject: str | None = None
-    comparison: str | None = None
+    comparison: Level | None = None
     cell_fractions: str | None = None
     sva: bool = False
     n_sv: int | None = None
