@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from dmrkit._core.codes import CODES, codes_among, keep_as_is
 from dmrkit._core.container import metadata, taken_as_is
-from dmrkit._core.counts import Reads, Weighed, are_proportions_of, is_saturated
+from dmrkit._core.counts import Reads, ScaledResiduals, are_proportions_of, is_saturated
 from dmrkit._core.history import histories
 from dmrkit._core.matrices import ReadAhead, dense, take
 from dmrkit._core.params import Scale
@@ -22,10 +22,10 @@ from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import testable
 from dmrkit._kernels.runs import run_means
+from dmrkit._tuning import counts as tuning
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.text import listing
 
-_N_FOR_DISPERSION = 2000
 _FIRST_PROBES = 64
 _VALUES_AT_ONCE = 2**21
 DEFAULT_DETECTION_P = 0.01
@@ -164,11 +164,12 @@ class Values:
 
         def read(columns: Ints) -> tuple[Floats, Bools]:
             # In sparse data, many sites have to be looked at to find enough.
-            parts = [self.reads(part) for part in np.array_split(columns, len(columns) // (4 * _N_FOR_DISPERSION) + 1)]
+            n_parts = len(columns) // (4 * tuning.DISPERSION_SITES) + 1
+            parts = [self.reads(part) for part in np.array_split(columns, n_parts)]
             both = np.vstack([np.hstack(reads) for reads in parts])
             return both, np.concatenate([testable(self.model, reads.proportions) for reads in parts])
 
-        sample = sample_probes(self._names, _N_FOR_DISPERSION, read)
+        sample = sample_probes(self._names, tuning.DISPERSION_SITES, read)
         if self._methylated is not None and len(columns := sample.columns):
             betas = self._observed(columns)
             counts = self._gather(self._methylated, columns), self._gather(self.coverage, columns)
@@ -306,9 +307,9 @@ class Chunk:
         return None if self.values.coverage is None else self.values.reads(self.columns)
 
     @cached_property
-    def _weighed(self) -> Weighed | None:
+    def _scaled(self) -> ScaledResiduals | None:
         values = self.values
-        return self.reads and Weighed.of(self.reads, values.model, values.dispersion, logistic=values.logistic)
+        return self.reads and ScaledResiduals.of(self.reads, values.model, values.dispersion, logistic=values.logistic)
 
     @property
     def unpooled(self) -> Self:
@@ -325,19 +326,19 @@ class Chunk:
     @cached_property
     def m_values(self) -> Floats:
         """What linear models see: M-values, or the values themselves on the linear scale."""
-        if self._weighed:
-            return self._pooled(self._weighed.m_values)
+        if self._scaled:
+            return self._pooled(self._scaled.m_values)
         return self._pooled(kernels.m_values(self._stored) if self.values.scale == "beta" else self._stored)
 
     @property
     def sds(self) -> Floats | None:
         """The SD that depth and level predict for each site's M-values. For arrays nothing does."""
-        return self._weighed.sds if self._weighed else None
+        return self._scaled.sds if self._scaled else None
 
     @property
     def beta_sds(self) -> Floats | None:
         """The SD that depth and level predict for each site's betas."""
-        return self._weighed.beta_sds if self._weighed else None
+        return self._scaled.beta_sds if self._scaled else None
 
     @property
     def pooled_reads(self) -> Reads | None:
@@ -348,12 +349,12 @@ class Chunk:
     @property
     def scores(self) -> Floats:
         """The M-values, in units in which all probes are expected to vary alike."""
-        return self._pooled(self._weighed.scores) if self._weighed else self.m_values
+        return self._pooled(self._scaled.scores) if self._scaled else self.m_values
 
     @property
     def linear_betas(self) -> Floats:
         """What tests of betas see. Those of counts are scaled by their precision, and so give no effect size."""
-        return self._pooled(self._weighed.betas) if self._weighed else self.betas
+        return self._pooled(self._scaled.betas) if self._scaled else self.betas
 
     @cached_property
     def betas(self) -> Floats:

@@ -49,7 +49,8 @@ def variance_weights(model: Model, values: Floats) -> Weights:
     n_values = np.count_nonzero(~np.isnan(residuals), axis=0).clip(1)  # s
     residuals = np.nan_to_num(residuals)
 
-    # a = (1 - h) sqrt(s). A sample that the model all but fits, or that has few values, says little of its variance.
+    # a = (1 - h) sqrt(s). A sample that the model all but fits, or that has few values, says little of its variance:
+    # its residual keeps the share 1 - h of it, and the error of a mean of s squares falls with sqrt(s).
     design_basis = complete_basis(model).q
     leverage = (design_basis**2).sum(axis=0)
     trust = (1 - leverage).clip(_LEAST_TRUST) * np.sqrt(n_values)
@@ -66,11 +67,11 @@ def variance_weights(model: Model, values: Floats) -> Weights:
         fitted = _fitted_log_variances(regressors, slopes, trust)
     sd_ratio = _sd_ratio(model, fitted)
 
-    # sigma^2. Sampling alone gives the log of a mean of |S| squares a variance of 2 / |S|.
+    # sigma^2. Sampling alone gives the log of a mean of |S| squares a variance of 2 / |S|, so it is no less.
     n_slopes = len(slopes)  # k
     residual_df = n_samples - n_slopes
     scatter = np.sum((response - regressors @ slopes) ** 2) / residual_df
-    scatter = max(scatter, tuning.LEAST_SCATTER + 2 / len(residuals))
+    scatter = max(scatter, 2 / len(residuals))
 
     covariates = slice(1, -n_tested)
     tested = slice(-n_tested, None)
@@ -94,7 +95,8 @@ def _log_variances(design_basis: Floats, residuals: Floats, n_values: Ints, fitt
 
     # v = sum_j (r^2 / sum_i r^2) / (s (1 - h')). Each probe counts equally, however noisy it is.
     squares = np.square(weighted, out=weighted)
-    summed_shares = 1 / squares.sum(axis=1) @ squares
+    probe_weights = 1 / squares.sum(axis=1)
+    summed_shares = probe_weights @ squares
     variances = summed_shares / ((1 - leverage).clip(_LEAST_FREEDOM) * n_values)
     variances = variances.clip(_LEAST_RELATIVE_VARIANCE * np.median(variances))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dmrkit._kernels.basis import N_ESTIMABLE, Basis, Model, complete_basis, observe
+from dmrkit._kernels.basis import N_ESTIMABLE, Basis, Model, complete_basis, load_probe, mark_stale
 from dmrkit._kernels.jit import Floats, add_scaled, dot, in_place, kernel
 
 _MOST_STEPS = 40
@@ -44,9 +44,8 @@ def _fit_site(
             variance = max(fitted * (1.0 - fitted), 1e-12)
             working[i] = logits[i] + (proportions[i] - fitted) / variance
             roots[i] = 1.0 if np.isnan(proportions[i]) else np.sqrt(reads[i] * variance)
-        # The weights are new, so the basis has to be rebuilt even if the same samples are seen.
-        basis.seen[0] = -1.0
-        observe(weighted, basis, working, residuals)
+        mark_stale(basis)
+        load_probe(weighted, basis, working, residuals)
         for term in range(n_terms):
             add_scaled(residuals, -dot(basis.q[term], residuals), basis.q[term])
 
@@ -94,7 +93,7 @@ def log_odds_ratios(model: Model, proportions: Floats, reads: Floats) -> tuple[F
             continue
         # The last step's weighted least squares, solved backwards: R estimates = Q' values.
         whitened = work[2]
-        observe(weighted, basis, work[1], whitened)
+        load_probe(weighted, basis, work[1], whitened)
         for term in range(k - 1, -1, -1):
             estimate = dot(tested[term], whitened)
             for later in range(term + 1, k):
