@@ -39,7 +39,7 @@ REPOSITORY = Path(__file__).parents[1]
 PACKAGE = Path("src/dmrkit")
 STATISTICS = ["_inference", "_kernels", "_tuning", "_regions", "tl"]
 # Every run of the tests is forked from a process that has imported these, but not dmrkit.
-PRELOADED = ["__main__", "anndata", "dask.array", "formulaic", "hypothesis", "matplotlib.pyplot", "mudata", "pyranges1"]
+PRELOADED = ["__main__", "anndata", "dask.array", "formulaic", "hypothesis", "matplotlib.pyplot", "mudata"]
 PRELOADED += ["numba.cpython.unicode", "numba.np.arraymath", "scanpy", "statsmodels.formula.api", "statsmodels.api"]
 # A test hangs if it takes this many seconds more than usual. That leaves time to compile.
 PATIENCE = 120

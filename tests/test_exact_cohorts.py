@@ -254,3 +254,14 @@ def test_p_values_are_a_selection_if_chance_would_give_larger_ones(highest, n_te
     p = np.r_[np.linspace(highest / 2, highest, n_tests - n_above), np.linspace(0.8, 0.9, n_above), np.nan]
     said = selection_among(np.log(p), 5)
     assert (said and said.partition(" of the ")[0]) == verdict
+
+
+@pytest.mark.parametrize("inference", ["calibrated", "published"])
+def test_cohorts_have_to_share_a_quarter_of_the_smallest_ones_probes(inference):
+    rng = np.random.default_rng(0)
+    studies = [from_m_values(rng.normal(size=(30, 60)), x=np.arange(30) % 2) for _ in range(2)]
+    first = dk.tl.dmrff_summary(studies[0][:, :20].copy(), "x")
+    enough, too_few = (dk.tl.dmrff_summary(studies[1][:, start:].copy(), "x") for start in (15, 16))
+    assert dk.tl.dmrff_meta([first, enough], inference=inference).n_vars == 60
+    with pytest.raises(ValueError, match=r"share only 4 positions, of .*20.*44.* probes"):
+        dk.tl.dmrff_meta([first, too_few], inference=inference)

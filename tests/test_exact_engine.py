@@ -221,6 +221,8 @@ def test_error_rates_follow_from_the_permuted_statistics(n_runs, n_terms, resolu
     permuted = width * np.sqrt(rng.chisquare(n_terms, (n_rows, n_runs)))
     permuted[0, :6] += 3 + np.arange(6) / 7
     observed = np.linspace(0.01, 11, n_rows if n_places is None else 45)
+    # Within the bin of the largest permuted statistic, and just beyond it.
+    observed[-2:] = (np.floor(permuted.max() / plain.BIN) + np.array([0.3, 1.2])) * plain.BIN
     null = Null.empty(n_runs, Resolution(*resolution), n_terms)
     null.add(permuted, np.arange(n_runs))
     found = null.p_values(np.r_[np.nan, observed], "fdr_bh", n_places, tail_fit=tail)
@@ -333,7 +335,9 @@ def test_the_trend_of_the_prior_has_limmas_number_of_knots(n_probes, n_knots):
     level, variance = np.linspace(-1, 2, n_probes) ** 3, np.exp(2 * np.resize([1, -1, 0.5, -1, 0.8], n_probes))
     knots = np.quantile(level, np.linspace(0, 1, n_knots))
     # The truncated powers that span the natural cubic splines.
-    cubes = [((level - knot).clip(0) ** 3 - (level - knots[-1]).clip(0) ** 3) / (knots[-1] - knot) for knot in knots[:-1]]
+    cubes = [
+        ((level - knot).clip(0) ** 3 - (level - knots[-1]).clip(0) ** 3) / (knots[-1] - knot) for knot in knots[:-1]
+    ]
     basis = np.column_stack([np.ones(n_probes), level, *(cube - cubes[-1] for cube in cubes[:-1])])[:, :n_knots]
     logs = np.log(variance) - special.digamma(5) + np.log(5)
     fitted = hat(basis) @ logs
@@ -341,3 +345,20 @@ def test_the_trend_of_the_prior_has_limmas_number_of_knots(n_probes, n_knots):
     spread = np.sum((logs - fitted) ** 2) / (n_probes - n_knots)
     assert special.polygamma(1, d0 / 2) + special.polygamma(1, 5) == pytest.approx(spread)
     assert_allclose(prior_variance, np.exp(fitted + special.digamma(d0 / 2)) / (d0 / 2))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "n_covariates", "is_known"),
+    [
+        ([2, 2, 1], 1, True),
+        ([2, 2, 1], 2, False),
+        ([2, 2, 1, 1, 1], 1, True),
+        ([2, 1, 1, 1, 1], 1, False),
+        ([7], 1, False),
+        ([3, 4], 1, True),
+    ],
+)
+def test_a_correlation_within_subjects_needs_two_subjects_and_two_repeats(sizes, n_covariates, is_known):
+    values = np.random.default_rng(0).normal(size=(4, sum(sizes)))
+    model = model_of(values[0], values[1:n_covariates], np.r_[0, np.cumsum(sizes)], 0.5)
+    assert np.isfinite(probe_correlations(model, values[-1:])).item() == is_known

@@ -100,3 +100,11 @@ def test_a_distance_that_just_meets_a_limit_is_within_it(ladder, key, name, limi
 def test_a_region_may_have_just_the_least_number_of_cpgs(ladder, key):
     largest = result(ladder, key, "x", n_perms=9)["n_cpgs"].max()
     assert [len(result(ladder, key, "x", n_perms=9, min_cpgs=largest + more)) for more in (0, 1)] == [1, 0]
+
+
+@pytest.mark.parametrize("key", ["ewas", "scan", "dmrff", "bumphunter", "seqlm", "combp", "rda_scan"])
+def test_by_default_a_group_needs_two_values_at_a_probe(ladder, key):
+    study = ladder.copy()
+    study.X[2::2, 3] = study.X[4::2, 4] = np.nan
+    getattr(dk.tl, key)(study, "x", n_perms=9)
+    assert np.flatnonzero(study.varm[key]["status"] == "too few samples").tolist() == [3]

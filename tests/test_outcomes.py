@@ -14,6 +14,7 @@ import dmrkit as dk
 from dmrkit._analysis import registry
 from dmrkit._core.results import Result
 from dmrkit._kernels import likelihood
+from dmrkit.tl._epidemiology.screen import FullTests, Screen
 
 
 @pytest.mark.parametrize("covariates", ["", "age+site"])
@@ -198,3 +199,47 @@ def test_sets_that_have_lost_all_their_cases_or_controls_add_nothing():
     dk.tl.logistic(study, "ill", subject="set", covariates="age", per="m", inference="published")
     fits = study.varm["logistic"][["estimate", "se"]]
     assert_allclose(fits.iloc[0], fits.iloc[1])
+
+
+def test_a_probe_needs_two_values_from_each_outcome(higher_in_cases, ill):
+    for probe, n_left in enumerate([0, 1, 2, 3]):
+        higher_in_cases.X[np.flatnonzero(ill)[n_left:], probe] = np.nan
+    higher_in_cases.X[np.flatnonzero(~ill)[1:], 4] = np.nan
+    dk.tl.logistic(higher_in_cases, "ill", n_perms=9)
+    assert higher_in_cases.varm["logistic"]["pvalue"].notna().tolist() == [False, False, True, True, False]
+
+
+def test_the_screen_passes_the_pairs_that_could_be_hits_at_their_best():
+    rng, n_terms = np.random.default_rng(0), np.array([1, 3])
+    grades = rng.gamma(2, 14, (2, 3000)).clip(1, 254).astype(np.uint8)
+    grades[:, :10], grades[:, 10:13] = 0, 255
+    columns = np.arange(5, 60)
+    # The full tests are up to 0.3 stronger than the screen for one exposure, and never stronger for the other.
+    full = grades[:, columns] / 16 + np.c_[[0.3, -0.1]] * rng.random((2, 55))
+    full[:, :5], full[:, 20] = 3.0, np.nan
+    log_p = stats.chi2.logsf(full**2, n_terms[:, None])
+    cut, probes = Screen(grades, n_terms).candidates([FullTests(columns, own) for own in log_p], 1e-6, 0.1)
+
+    n_pairs = np.count_nonzero(grades)
+    needed = np.sqrt(stats.chi2.isf(0.1 / n_pairs, n_terms))[:, None]
+    shortfall = np.nanmax((np.minimum(full, needed) - grades[:, columns] / 16)[:, 5:], axis=1).clip(0)
+    least = stats.chi2.sf((grades / 16 + 1.5 * (shortfall[:, None] + 1 / 16)) ** 2, n_terms[:, None])
+    least[:, :10], least[:, 10:13] = np.inf, 0
+    assert cut == pytest.approx(0.1 * np.sum(stats.false_discovery_control(least[:, 10:].ravel()) <= 0.1) / n_pairs)
+    assert [own.tolist() for own in probes] == [np.flatnonzero(own <= cut).tolist() for own in least]
+
+
+def test_the_screen_grades_each_pair_by_its_likelihood_ratio(monkeypatch):
+    rng = np.random.default_rng(1)
+    obs = {"lead": rng.normal(size=40), "diet": np.resize(list("abc"), 40), "dust": rng.normal(size=40)}
+    m = 0.3 * (rng.normal(size=(40, 30)) + np.outer(obs["lead"], np.linspace(0, 1, 30)))
+    obs["dust"][25:] = np.nan
+    m[:, 0], m[:5, 1] = 0, np.nan
+    screens, screen_of = [], Screen.of
+    monkeypatch.setattr(Screen, "of", lambda *arguments: screens.append(screen_of(*arguments)) or screens[-1])
+    dk.tl.exposures(from_m_values(m, **obs), list(obs))
+    for grades, values in zip(screens[0].grades, obs.values(), strict=True):
+        seen = pd.notna(values)
+        design = np.c_[np.ones(40), pd.get_dummies(pd.DataFrame(values), drop_first=True, dtype=float)][seen]
+        unexplained = np.linalg.lstsq(design, m[seen, 2:])[1] / (seen.sum() * m[seen, 2:].var(axis=0))
+        assert_allclose(grades, [0, 255, *np.ceil(16 * np.sqrt(-(seen.sum() - 1) * np.log(unexplained)))])
