@@ -217,3 +217,10 @@ def test_a_column_of_the_methylation_serves_the_expression(data):
     y, x = data["rna"].to_df().loc[data["meth"].obs_names], data["meth"].obs["age"]
     explained = sum(np.corrcoef(x, column)[0, 1] ** 2 * column.var() for _, column in y.items()) / y.var().sum()
     assert_allclose(data["rna"].uns["rda"]["regions"]["r2"], explained)
+
+
+@pytest.mark.parametrize("n_missing", [0, 1])
+def test_a_constant_gene_has_no_test_however_large_its_value(data, n_missing):
+    data["rna"].X[:, 1] = 1e7 / 3
+    data["rna"].X[:n_missing, 1] = np.nan
+    assert set(pairs(data, covariates="age")["gene_id"]) == {"gene0", "gene2"}

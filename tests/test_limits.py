@@ -108,3 +108,11 @@ def test_by_default_a_group_needs_two_values_at_a_probe(ladder, key):
     study.X[2::2, 3] = study.X[4::2, 4] = np.nan
     getattr(dk.tl, key)(study, "x", n_perms=9)
     assert np.flatnonzero(study.varm[key]["status"] == "too few samples").tolist() == [3]
+
+
+@pytest.mark.parametrize("options", [{"n_perms": 9}, {"inference": "published", "n_perms": None}])
+def test_a_window_has_to_be_both_significant_and_changed_enough(ladder, options):
+    ewas = result(ladder, "ewas", "x", inference="published")["estimate"].abs()
+    least = ewas.nlargest(4).iloc[2:].mean()
+    found = result(ladder, "sliding_window", "x", window=0, min_gap=1, min_change=least, **options)
+    assert found["n_cpgs"].sum() == 3
