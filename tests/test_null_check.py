@@ -1,6 +1,7 @@
 """Shuffling a stored analysis."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import TOOLS, assert_same
 from null_studies import assert_holds_its_rate
@@ -72,11 +73,11 @@ def test_a_time_is_shuffled_with_its_event(study, monkeypatch):
     dk.tl.cox(study, "months", event="died", inference="published")
     seen = []
 
-    def watched(stored, shuffled, repeat=registry.repeat, **changes):
+    def watched(stored, shuffled, repeat=registry.repeat_call, **changes):
         seen.append(shuffled.obs[["months", "died"]].copy())
         return repeat(stored, shuffled, **changes)
 
-    monkeypatch.setattr(registry, "repeat", watched)
+    monkeypatch.setattr(registry, "repeat_call", watched)
     dk.tl.null_check(study, "cox", n_shuffles=2)
     for obs, min_padj in zip(seen, study.uns["null_check"]["shuffles"]["min_padj"], strict=True):
         assert (obs["months"] != study.obs["months"]).mean() > 0.8
@@ -85,6 +86,28 @@ def test_a_time_is_shuffled_with_its_event(study, monkeypatch):
         by_hand.obs[["months", "died"]] = obs
         dk.tl.cox(by_hand, "months", event="died", inference="published")
         assert min_padj == pytest.approx(by_hand.varm["cox"]["padj"].min())
+
+
+def test_all_cell_types_of_a_call_are_checked_together(monkeypatch):
+    study = dk.datasets.simulate(60, 50, n_regions=0, large_region=False)
+    fractions = np.random.default_rng(0).dirichlet([4, 4, 4], 60)
+    study.obsm["cell_fractions"] = pd.DataFrame(fractions, study.obs_names, ["T", "B", "NK"])
+    dk.tl.cell_type_effects(study, "group", inference="published")
+    labels = []
+
+    def watched(stored, shuffled, repeat=registry.repeat_call, **changes):
+        labels.append(shuffled.obs["group"].copy())
+        return repeat(stored, shuffled, **changes)
+
+    monkeypatch.setattr(registry, "repeat_call", watched)
+    dk.tl.null_check(study, "cell_type_B", n_shuffles=4, alpha=0.95)
+    assert study.uns["null_check"]["params"]["contrast"] == "group: case vs control"
+    for shuffled, run in zip(labels, study.uns["null_check"]["shuffles"].itertuples(), strict=True):
+        study.obs["shuffled"] = shuffled
+        dk.tl.cell_type_effects(study, "shuffled", inference="published", key_added="again")
+        padj = pd.concat([study.varm[f"again_{name}"]["padj"] for name in ("T", "B", "NK")])
+        assert run.min_padj == pytest.approx(padj.min())
+        assert run.n_hits == (padj < 0.95).sum()
 
 
 def test_only_tests_can_be_checked(study):
@@ -98,13 +121,13 @@ def test_surrogate_variables_are_estimated_for_each_shuffle(study, monkeypatch):
     dk.tl.ewas(study, "group", covariates=["sva"])
     seen = []
 
-    def watched(stored, shuffled, repeat=registry.repeat, **changes):
+    def watched(stored, shuffled, repeat=registry.repeat_call, **changes):
         if stored.tool == "ewas":
             fresh = dk.pp.sva(shuffled, "group", n_sv=2, inference="published", key_added="fresh", copy=True)
             seen.append((np.asarray(shuffled.obsm["sva"]), np.asarray(fresh.obsm["fresh"])))
         return repeat(stored, shuffled, **changes)
 
-    monkeypatch.setattr(registry, "repeat", watched)
+    monkeypatch.setattr(registry, "repeat_call", watched)
     dk.tl.null_check(study, "ewas", n_shuffles=2)
     assert len(seen) == 2
     for used, fresh in seen:

@@ -243,3 +243,9 @@ def test_the_screen_grades_each_pair_by_its_likelihood_ratio(monkeypatch):
         design = np.c_[np.ones(40), pd.get_dummies(pd.DataFrame(values), drop_first=True, dtype=float)][seen]
         unexplained = np.linalg.lstsq(design, m[seen, 2:])[1] / (seen.sum() * m[seen, 2:].var(axis=0))
         assert_allclose(grades, [0, 255, *np.ceil(16 * np.sqrt(-(seen.sum() - 1) * np.log(unexplained)))])
+
+
+def test_a_ratio_on_the_linear_scale_is_not_said_to_be_per_m_value():
+    study = dk.datasets.simulate(40, 20, n_regions=0, large_region=False)
+    dk.tl.logistic(study, "group", scale="linear", inference="published")
+    assert study.uns["logistic"]["params"]["contrast"] == "group: case vs control, per SD of the values"

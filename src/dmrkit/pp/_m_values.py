@@ -26,7 +26,7 @@ def m_values(data: Data, *, layer: str | None = None, scale: Scale | None = None
     layer
         The layer to use instead of ``X``.
     scale
-        ``"beta"``, ``"m"`` or ``"linear"``; by default as recorded in ``uns["dmrkit"]``, else betas.
+        ``"beta"`` or ``"m"``; by default as recorded in ``uns["dmrkit"]``, else betas.
     mod
         The modality of a MuData; by default the only one that has the result, or else methylation.
 

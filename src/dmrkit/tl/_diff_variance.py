@@ -133,7 +133,7 @@ def diff_variance(
         Protect the prior from probes with outlying variances, as limma's ``eBayes(robust=TRUE)`` does.
     n_perms
         The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        need fewer, down to 199: from 20,000 probes on. The published method takes none.
     layer
         The layer to use instead of ``X``.
     scale

@@ -86,7 +86,7 @@ def ewas(
         An ``obs`` column of sample weights, proportional to precision. A weight of 0 drops the sample.
     n_perms
         The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        need fewer, down to 199: from 20,000 probes on. The published method takes none.
     layer
         The layer to use instead of ``X``.
     scale

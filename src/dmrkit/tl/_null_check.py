@@ -31,19 +31,17 @@ _MOST_ATTEMPTS = 20
 def _stand_in(source: Source, params: Params) -> AnnData:
     """Return an object that shares the user's values, and has its own copy of what the analysis looks up."""
     adata = source.adata
-    obs = source.samples.obs()
     names = [*as_list(params["variable"]), *as_list(params["covariates"])]
-    tables = [name for name in names if name not in obs and not name.startswith("~")]
 
     # The depths describe X, and no other layer.
     layer = params.get("layer")
     layers = ["detection_p", "coverage"] if layer is None else ["detection_p"]
     study = AnnData(
         adata.X if layer is None else adata.layers[layer],
-        obs=obs,
+        obs=source.samples.obs(),
         var=adata.var,
         layers={name: adata.layers[name] for name in layers if name in adata.layers},
-        obsm={name: source.samples.table(name) for name in tables},
+        obsm=source.samples.obsm(names),
     )
     set_metadata(study, **metadata(adata))
 
@@ -51,6 +49,12 @@ def _stand_in(source: Source, params: Params) -> AnnData:
     if blocks is not None and blocks in adata.uns:
         Result.read(adata, blocks).write(study, blocks)
     return study
+
+
+def _as_one(results: list[Result]) -> Result:
+    """Return the tests of all the results of one call. Their ``padj`` is corrected for them together."""
+    tests = pd.concat([result.tests[["pvalue", "padj"]] for result in results])
+    return Result(tests, details={"n_tests": sum(result.details["n_tests"] for result in results)})
 
 
 def _shuffled_runs(source: Source, stored: Result, n_shuffles: int, seed: int) -> Iterator[Result]:
@@ -69,7 +73,7 @@ def _shuffled_runs(source: Source, stored: Result, n_shuffles: int, seed: int) -
         try:
             with quietly():
                 refresh_surrogates(study, source.samples, params["covariates"], source.n_jobs)
-                return registry.repeat(stored, study, layer=None, n_jobs=source.n_jobs, rng=rng)
+                return _as_one(registry.repeat_call(stored, study, layer=None, n_jobs=source.n_jobs, rng=rng))
         except ValueError:
             if attempts_left == 1:
                 raise
@@ -144,7 +148,7 @@ def null_check(
         Samples x probes, as an AnnData or a modality of a MuData.
     key
         The result to check: of a tool that tests methylation against one variable, or of :func:`logistic`, :func:`cox`
-        or :func:`cell_type_effects`.
+        or :func:`cell_type_effects`. Any one cell type's key checks all the cell types that were tested with it.
     n_shuffles
         How often to repeat it.
     alpha
@@ -191,5 +195,6 @@ def null_check(
     seed = as_seed(rng)
     runs = _shuffled_runs(source, stored, n_shuffles, seed)
     result = _summarise(runs, int(stored.details["n_tests"]), alpha)
-    result.params = {"checked": f"{stored.tool}, {stored.params['inference']}", "contrast": stored.params["contrast"]}
+    result.params["checked"] = f"{stored.tool}, {stored.params['inference']}"
+    result.params["contrast"] = stored.params["contrast"].removesuffix(f", within {stored.params.get('cell_type')}")
     return output.store(result, {"key": key, "n_shuffles": n_shuffles, "alpha": alpha, "rng": seed, "n_jobs": n_jobs})

@@ -114,7 +114,7 @@ def region_mean(
         ``"mean"`` or ``"median"``: how a region's betas become one value for each sample.
     n_perms
         The number of permutations; by default 999. All probes contribute to the null distribution, so large studies
-        need fewer, down to 199: from 20,000 tests of single probes or blocks on, and from a million probes in ``scan``.
+        need fewer, down to 199: from 20,000 regions on. The published method takes none.
     layer
         The layer to use instead of ``X``.
     scale

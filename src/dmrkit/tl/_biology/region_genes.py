@@ -72,9 +72,7 @@ class Expression(NamedTuple):
         shared = self.rna.obs_names.intersection(pd.Index(params["samples_used"]), sort=False)
         if len(shared) < 2:
             raise ValueError(f"Too few of the analysed samples are in {self.name!r}. Give a sample one id in both.")
-        tables = {
-            name: samples.table(name) for name in as_list(params["covariates"]) if name in {*adata.obsm, *data.obsm}
-        }
+        tables = samples.obsm(as_list(params["covariates"]))
         study = AnnData(self.rna[shared].X, samples.obs().loc[shared], self.genes[[]])
         set_metadata(study, scale="linear", as_is=taken_as_is(data, adata, self.rna))
         study.obsm.update({name: table.loc[shared] for name, table in tables.items()})

@@ -166,7 +166,7 @@ def cell_type_effects(
     fractions
         The ``obsm`` key or the ``obs`` columns of all cell types' fractions.
     cell_types
-        The cell types to test; by default all. The others stay in the model.
+        The cell types to test; by default all that enough samples have. The others stay in the model.
     n_perms
         The number of permutations; by default 999. All tests contribute to the null distribution, so large studies
         need fewer, down to 199 from 20,000 tests on. ``inference="published"`` does not permute.

@@ -124,8 +124,9 @@ def logistic(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column of the outcome. The odds are those of ``group``, or of the level that is not ``reference``.
-        Both can be left out if the levels are 1 and 0, true and false, yes and no, or case and control.
+        The ``obs`` column of the outcome, which has two levels. The odds are those of ``group``, or of the level that
+        is not ``reference``. Both can be left out if the levels are 1 and 0, true and false, yes and no, or case and
+        control.
     region
         Regions, given as for :func:`region_mean`, whose mean is the predictor. By default each probe is.
     covariates

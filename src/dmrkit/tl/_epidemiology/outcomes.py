@@ -33,6 +33,7 @@ from dmrkit._regions.given import Given, GivenLike
 type Per = Literal["sd", "m", "percent"]
 
 UNITS = {"sd": "SD of M-values", "m": "unit of M-value", "percent": "percentage point of methylation"}
+_LINEAR_UNITS = {"sd": "SD of the values", "m": "unit of the values", "percent": "0.01 unit of the values"}
 DIFFERS_WITHIN_SUBJECTS = "The outcome differs within subjects, so comparison='between' has none for them."
 # If no residual is larger than this, the covariates have separated the outcomes.
 _SMALLEST_RESIDUAL = 1e-4
@@ -146,7 +147,8 @@ def _study_of_residuals(study: Study, outcome: Outcome, residuals: Floats, per: 
     """Return the study in which the outcome's residuals are the tested term."""
     model = study.design.model
     columns = np.vstack([model.columns[:-1], residuals - residuals.mean()])
-    contrast = f"{outcome.words}, per {UNITS[per]}"
+    units = _LINEAR_UNITS if study.values.scale == "linear" else UNITS
+    contrast = f"{outcome.words}, per {units[per]}"
     design = replace(study.design, model=model._replace(columns=columns), contrast=contrast)
     values = values_for(study.source, design)
     return replace(study, design=design, values=values, scores=partial(_testable_scores, outcome))
