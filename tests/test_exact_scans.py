@@ -223,8 +223,11 @@ def grown(z, close, hits):
                 )
                 first = extended(sign * z, close, level, first, low)
                 last = extended(sign * z, close, level, last - 1, high - 1) + 1
-        touches = regions and (first < regions[-1][1] or (first == regions[-1][1] and close[first - 1]))
-        if touches and sign * previous_sign >= 0:
+        joins = False
+        if regions and sign * previous_sign >= 0:
+            end = regions[-1][1]
+            joins = first < end or (first == end and close[end - 1])
+        if joins:
             regions[-1] = regions[-1][0], max(regions[-1][1], last), max(regions[-1][2], strength)
         else:
             regions.append((first, last, strength))
@@ -243,9 +246,8 @@ def test_hits_grow_to_the_ends_of_their_change():
         signs = np.array([np.sign(z[a:b].sum()) for a, b in zip(first, last, strict=True)], int)
         signs *= rng.choice([1, 0, -1], 12, p=[0.8, 0.15, 0.05])
         expected = grown(z, close, list(zip(first, last, strength, signs, strict=True)))
-        assert_allclose(
-            np.transpose(fit_extents(z, close, first, last, strength, signs, StepRules(2.0, 3, 12.0))), expected
-        )
+        rules = StepRules(max_cutoff=2.0, n_rounds=3, max_search_loss=12.0)
+        assert_allclose(np.transpose(fit_extents(z, close, first, last, strength, signs, rules)), expected)
 
 
 def test_scan_reports_the_strongest_of_all_its_candidates(genome):
