@@ -37,7 +37,7 @@ from numba.core import event
 
 REPOSITORY = Path(__file__).parents[1]
 PACKAGE = Path("src/dmrkit")
-STATISTICS = ["_inference", "_kernels", "_tuning", "_regions", "tl"]
+STATISTICS = ["_inference", "_kernels", "_tuning", "_analysis", "_regions", "tl", "pp/_confounders"]
 # Every run of the tests is forked from a process that has imported these, but not dmrkit.
 PRELOADED = ["__main__", "anndata", "dask.array", "formulaic", "hypothesis", "matplotlib.pyplot", "mudata"]
 PRELOADED += ["numba.cpython.unicode", "numba.np.arraymath", "scanpy", "statsmodels.formula.api", "statsmodels.api"]

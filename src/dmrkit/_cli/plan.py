@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from dmrkit._analysis import registry
+from dmrkit._analysis.arguments import Inference
 from dmrkit._design.design import Level
 from dmrkit._inference.tails import Correction
 from dmrkit._utils.checks import check_between, check_choice, check_count
@@ -42,7 +43,7 @@ class Plan:
     trim: float | None = None
     methods: list[str] = field(default_factory=list)
     region: list[str] = field(default_factory=list)
-    inference: str = "calibrated"
+    inference: Inference = "calibrated"
     error_rate: str | None = None
     alpha: float = 0.05
     genes: str | None = None
