@@ -117,3 +117,11 @@ def test_chunks_are_freed_without_the_garbage_collector(study, key):
         assert not any(isinstance(item, Scores) for item in gc.get_objects())
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_covariate_from_numpys_first_seed_leaves_all_the_permutations(dtype):
+    age = np.random.default_rng(0).normal(50, 10, 48).astype(dtype)
+    study = from_m_values(np.random.default_rng(1).normal(size=(48, 50)), x=np.arange(48) % 2, age=age)
+    dk.tl.ewas(study, "x", covariates="age", n_perms=99)
+    assert study.uns["ewas"]["params"]["n_arrangements"] == 100

@@ -21,6 +21,8 @@ _PATIENCE = 16
 # Fingerprints that are this close are of the same arrangement, and entries that agree to these digits are tied.
 _SAME_FINGERPRINT = 1e-10
 _TIED_DIGITS = 9
+# The covariates have to leave this share of the length of the vector that fingerprints are taken with.
+_LEAST_UNEXPLAINED = 0.01
 # Lets a draw that the covariates explain be factorised, so that it can be dropped afterwards.
 _RIDGE = 1e-13
 _TINY = 1e-300
@@ -55,7 +57,7 @@ def permuted_terms(model: Model, n_perms: int, seed: int) -> Arrangements:
 
     # Several terms move together, in the order of one combination of them. The projection of a fixed vector on the
     # terms is a combination that does not depend on which level is the reference.
-    fixed_vector = _fixed_noise(n_samples)
+    fixed_vector = _fixed_noise_beside(covariates)
     guide_coefficients = observed @ fixed_vector
     guide_between, guide_within = subjects.split(guide_coefficients @ observed)
     between, within = subjects.split(observed)
@@ -227,6 +229,20 @@ def _ranks(values: Floats) -> Ints:
     return ranks
 
 
-def _fixed_noise(size: int) -> Floats:
+def _fixed_noise(size: int, seed: int = 0) -> Floats:
     """Return a vector in general position, which is the same in every call."""
-    return np.random.default_rng(0).normal(size=size)
+    return np.random.default_rng(seed).normal(size=size)
+
+
+def _fixed_noise_beside(covariates: Floats) -> Floats:
+    """Return the first fixed vector that the orthonormal ``covariates`` do not explain.
+
+    A simulated covariate may come from the same generator and seed. All draws would be orthogonal to that vector.
+    """
+    seed = 0
+    while True:
+        vector = _fixed_noise(covariates.shape[1], seed)
+        residuals = vector - (covariates @ vector) @ covariates
+        if np.linalg.norm(residuals) > _LEAST_UNEXPLAINED * np.linalg.norm(vector):
+            return vector
+        seed += 1
