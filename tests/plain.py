@@ -75,6 +75,12 @@ def error_rates(observed, runs, n_places=None, *, repeats=1, exhausted=0.0, n_te
     chances = max(n_runs * (n_places or len(observed)), len(permuted))
     count = np.exp(np.interp(observed, [*edges, edges[-1] + BIN], np.log([*reaching, 1])))
     count[observed > edges[-1] + BIN] = 0
+    # Statistics tie at the limit of the check for outliers.
+    limit = np.sqrt(stats.chi2.isf(0.01, n_terms))
+    edge = np.floor(limit / BIN) * BIN
+    count[(observed > edge) & (observed * (1 - 1e-5) <= limit)] = np.exp(
+        np.interp(edge, edges, np.log(reaching), right=-np.inf)
+    )
 
     def normal(z):
         return stats.chi2.sf(np.maximum(z, 0) ** 2, n_terms)

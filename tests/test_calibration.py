@@ -102,7 +102,6 @@ def test_error_rate_holds_over_all_those_designs():
     assert_holds_its_rate(*np.hstack([null_runs(null, key) for null, key in CASES]))
 
 
-@pytest.mark.xfail(strict=True, reason="Statistics that were weakened to the same value are counted as fewer than tie.")
 @pytest.mark.calibration
 def test_small_p_values_of_a_joint_test_are_as_rare_as_they_say():
     studies = (three_levels(np.random.default_rng(seed))[0] for seed in range(20))

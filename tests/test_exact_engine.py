@@ -362,3 +362,14 @@ def test_a_correlation_within_subjects_needs_two_subjects_and_two_repeats(sizes,
     values = np.random.default_rng(0).normal(size=(4, sum(sizes)))
     model = model_of(values[0], values[1:n_covariates], np.r_[0, np.cumsum(sizes)], 0.5)
     assert np.isfinite(probe_correlations(model, values[-1:])).item() == is_known
+
+
+@pytest.mark.parametrize("n_terms", [1, 2, 3])
+def test_statistics_that_tie_at_the_limit_of_the_outlier_check_are_all_counted(n_terms):
+    limit = np.sqrt(stats.chi2.isf(0.01, n_terms))
+    permuted = np.sqrt(np.random.default_rng(0).chisquare(n_terms, (100, 99)))
+    permuted[:3] = limit
+    null = Null.empty(99, Resolution(1, 0.0), n_terms)
+    null.add(permuted, np.arange(99))
+    p = np.exp(null.p_values(np.full(100, limit), "fdr_bh").log_p)
+    assert_allclose(p, (np.sum(permuted >= limit) + 1) / (permuted.size + 1), rtol=0.01)

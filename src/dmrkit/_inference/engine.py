@@ -118,8 +118,8 @@ class Engine:
 
     @cached_property
     def outlier_check_z(self) -> float:
-        """The z beyond which a score's own variance ratio counts: 2.576 for one tested term (section 5)."""
-        return float(np.sqrt(tails.chi2_critical(tuning.OUTLIER_CHECK_P, self.model.n_tested)))
+        """The z beyond which a score's own variance ratio counts (section 5)."""
+        return tails.outlier_check_z(self.model.n_tested)
 
     def empty_null(self, n_terms: int = 1) -> Null:
         """Return a null distribution for these permutations, to which no statistic has been added yet."""

@@ -148,7 +148,7 @@ class Null:
 
         # p(z) = (C(z) + r) / (N + r): the share of all chances, the observed one included, that reach z.
         exceedances = self._exceedances()
-        n_reaching = exceedances.at(z)
+        n_reaching = exceedances.at(self._with_ties_counted(z))
         log_tail = np.log((n_reaching + n_repeats) / (n_chances + n_repeats))
 
         # Beyond z_1 the counts are too few, and the far tail takes over.
@@ -177,6 +177,18 @@ class Null:
             n_tests=max(round(n_counted / n_perms), len(z)),
             extrapolated=extrapolated,
         )
+
+    def _with_ties_counted(self, z: Floats) -> Floats:
+        """Return the statistics at which to look up C(z), so that it includes the permuted ones that tie with them.
+
+        The check for outliers leaves many statistics exactly at its limit. Interpolating would spread those over their
+        bin, and count only some. So up to that limit, the whole bin counts.
+        """
+        limit = tails.outlier_check_z(self.n_terms)
+        edges = _bin_edges(self.n_terms)
+        lower_edge = edges[np.searchsorted(edges, limit) - 1]
+        up_to_limit = (z > lower_edge) & (TIE * z <= limit)
+        return np.where(up_to_limit, lower_edge, z)
 
     def _exceedances(self) -> _Exceedances:
         """Return C(z), by summing the histogram from the top."""

@@ -9,6 +9,7 @@ from scipy import special
 from dmrkit._core.tables import PValues
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.values import cube_roots
+from dmrkit._tuning import engine as tuning
 
 type Correction = Literal["bonferroni", "fdr_bh"]
 
@@ -48,6 +49,11 @@ def log_chi2_tail(chi2: Floats, df: float | Floats) -> Floats:
     x = chi2[tiny] / 2
     log_p[tiny] = a * np.log(x) - x - special.gammaln(a) - np.log(x + 1 - a + (a - 1) / (x + 3 - a))
     return log_p
+
+
+def outlier_check_z(n_terms: int) -> float:
+    """Return the z beyond which a score's own variance ratio counts: 2.576 for one tested term (section 5)."""
+    return float(np.sqrt(chi2_critical(tuning.OUTLIER_CHECK_P, n_terms)))
 
 
 def chi2_critical(level: float, df: int) -> float:
