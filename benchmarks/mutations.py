@@ -1,6 +1,6 @@
 """Count how many small changes to the statistical code the tests catch.
 
-    python benchmarks/mutations.py FOLDER [--draws 60] [--seed 0] [--jobs 2] [--files _inference tl/_scan.py]
+    uv run --with cosmic-ray benchmarks/mutations.py FOLDER [--draws 60] [--seed 0] [--files _inference tl/_scan.py]
 
 The mutations are those of cosmic-ray's operators, and each is as likely to be drawn as any other. FOLDER gets a copy of
 the repository, on which the tests run once to show which lines each of them reaches. Each mutant then meets only the
