@@ -220,7 +220,7 @@ def test_no_regions_is_an_empty_table(key, tmp_path):
         ("combp", {"variable": ["group", "sex"]}, "tests one term"),
         ("combp", {"variable": None}, "Name the variable"),
         ("seqlm", PUBLISHED, "does not permute"),
-        ("scan", PUBLISHED, "not one of 'calibrated'"),
+        ("scan", PUBLISHED, "scan is dmrkit's own method"),
         ("bumphunter", {"resampling": "bootstrap"}, "is for inference='published'"),
         ("bumphunter", {"cutoff": 5}, "cutoff must be"),
         ("bumphunter", {"smooth": True, "max_gap": 0}, "too few neighbours"),

@@ -195,14 +195,21 @@ def error_rates(found, exhausted):
     m, n_perms = z[:, 1:].shape
     total = m * n_perms
 
+    binned = np.floor(permuted / 0.005) * 0.005
+    edges = np.unique(binned)
+    limit = inverse_tail(0.01, n_terms)
+    edge_of_limit = np.floor(limit / 0.005) * 0.005
+
     def count(value):
-        return total - np.searchsorted(permuted, value)
+        value = np.where((value > edge_of_limit) & (value < limit + 1e-9), edge_of_limit, value)
+        reaching = total - np.searchsorted(binned, edges)
+        return np.exp(np.interp(value, [*edges, edges[-1] + 0.005], np.log([*reaching, 1]), right=-np.inf))
 
     def q(value):
         return tail(value, n_terms)
 
     few = max(10, 0.2 * n_perms)
-    z1, z2 = (permuted[-int(np.ceil(min(reached, total / 10)))] for reached in (few, 10 * few))
+    z1, z2 = (binned[-int(np.ceil(min(reached, total / 10)))] for reached in (few, 10 * few))
     theta = min(inverse_tail(count(z2) / total, n_terms) / (0.985 * z2), 1)
     p, p1 = ((count(value) + r) / (total + r) for value in (observed, z1))
     strays = min(0.003 * n_perms, 10 / 3)

@@ -21,6 +21,12 @@ def check_inference(inference: str, correction: str | None = None) -> bool:
     return inference == "calibrated"
 
 
+def require_calibrated(tool: str, inference: str) -> None:
+    """Raise for ``"published"``, in a method that is dmrkit's own."""
+    if not check_inference(inference):
+        raise ValueError(f"{tool} is dmrkit's own method, and has no published form. Use inference='calibrated'.")
+
+
 @dataclass(frozen=True)
 class Question:
     """What is compared with what."""

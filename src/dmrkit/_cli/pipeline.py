@@ -57,7 +57,7 @@ def _methods(study: AnnData, plan: Plan, question: Question) -> list[str]:
         )
         able = ["gbdmr"]
     elif plan.inference == "published":
-        # The scan is dmrkit's own, and has no published form.
+        logger.warning("scan has no published form, so it is left out.")
         able = ["dmrff", "gbdmr"]
     else:
         able = ["scan", "dmrff", "gbdmr"]

@@ -1,4 +1,4 @@
-"""The tuned constants of the published region callers, in their calibrated forms.
+"""The tuned constants of the published methods, in their calibrated forms.
 
 Each was set by judgement, and none by optimising a criterion. The constants that a paper or its software fixes stay
 with the method, as do guards against rounding.
@@ -68,3 +68,11 @@ LASSO_MIN_CPGS = 3
 
 WINDOW_MAX_GAP = 2000
 """The largest distance, in bases, between neighbours in a run of ``sliding_window``. As published there is none."""
+
+# diff_variance
+
+HUBER_STEPS = 8
+"""The steps of Huber's regression from which deviations are taken.
+
+Medians keep an outlier from moving its group, and these steps keep it from tilting a slope.
+"""

@@ -106,7 +106,8 @@ def genes(
     upstream. A region without a gene has one row. With a MuData there are also the ``correlation`` of the region's
     methylation with expression, from :func:`~dmrkit.tl.eqtm` with the result's covariates and subjects, and the gene's
     ``log_fold_change`` in the result's contrast, on the scale of the expression. Each has a p-value and a false
-    discovery rate: ``correlation_padj`` among these pairs, and ``expression_padj`` among all genes.
+    discovery rate: ``correlation_padj`` among these pairs, and ``expression_padj`` among all genes. Results of
+    :func:`~dmrkit.tl.logistic`, :func:`~dmrkit.tl.cox` and :func:`~dmrkit.tl.cell_type_effects` get none of these.
 
     Examples
     --------

@@ -29,10 +29,9 @@ from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.residuals import resistant_residuals
 from dmrkit._kernels.runs import row_classes
+from dmrkit._tuning import callers as tuning
 from dmrkit._utils.seeds import Seed
 
-# Medians keep an outlier from moving its group, and these steps keep it from tilting a slope.
-_HUBER_STEPS = 8
 _ROUNDING = 1e-9
 
 
@@ -62,7 +61,9 @@ def _group_medians(residuals: Floats, groups: Ints) -> Floats:
 
 def deviations(model: Model, values: Floats, groups: Ints | None = None) -> Floats:
     """Return probes x samples of absolute deviations from the model's means, or from the medians of ``groups``."""
-    residuals, scales = resistant_residuals(model._replace(n_tested=0), values, 0 if groups is None else _HUBER_STEPS)
+    residuals, scales = resistant_residuals(
+        model._replace(n_tested=0), values, 0 if groups is None else tuning.HUBER_STEPS
+    )
     if groups is not None:
         residuals -= np.take(_group_medians(residuals, groups), groups, axis=1)
     np.abs(residuals, out=residuals)

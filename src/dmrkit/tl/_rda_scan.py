@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._analysis.arguments import Procedure, Question, require_calibrated
 from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.probes import usable
 from dmrkit._analysis.registry import tool
@@ -29,7 +29,7 @@ from dmrkit._regions.large_regions import choose_regions, excess_over_genome
 from dmrkit._regions.ordination import Rda
 from dmrkit._regions.tables import span_result
 from dmrkit._regions.window_grid import Grid, lay_grid
-from dmrkit._utils.checks import as_gap, check_choice, check_count
+from dmrkit._utils.checks import as_gap, check_count
 from dmrkit._utils.seeds import Seed
 
 _WINDOWS_AT_ONCE = 256
@@ -176,7 +176,7 @@ def rda_scan(
     >>> dk.get.regions(adata, "rda_scan", alpha=0.001)["Chromosome"].tolist()
     ['chr1']
     """
-    check_choice("inference", inference, ("calibrated",))
+    require_calibrated("rda_scan", inference)
     check_count("min_cpgs", min_cpgs, 1)
     smallest = as_gap("min_size", min_size, 2)
     largest = as_gap("max_size", max_size, min_size)

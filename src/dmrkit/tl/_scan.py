@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._analysis.arguments import Procedure, Question, require_calibrated
 from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.probes import fit_chunk, usable
 from dmrkit._analysis.registry import tool
@@ -23,7 +23,7 @@ from dmrkit._kernels.jit import Codes
 from dmrkit._regions.scan.extents import DIRECTIONS
 from dmrkit._regions.scan.search import ScannedProbes, find_regions
 from dmrkit._regions.tables import span_result
-from dmrkit._utils.checks import as_gap, check_choice
+from dmrkit._utils.checks import as_gap
 from dmrkit._utils.seeds import Seed
 
 
@@ -133,7 +133,7 @@ def scan(
     1       chr4  508095       5        up
     2       chr5   22781      12        up
     """
-    check_choice("inference", inference, ("calibrated",))
+    require_calibrated("scan", inference)
     gap = as_gap("max_gap", max_gap)
     source = Source("scan", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)

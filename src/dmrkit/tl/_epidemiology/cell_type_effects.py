@@ -27,7 +27,6 @@ from dmrkit._inference.single import Rows
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import run_means
-from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
 from dmrkit._utils.seeds import Seed
 from dmrkit._utils.text import listing
@@ -213,7 +212,8 @@ def cell_type_effects(
     shares = _read_fractions(study, as_list(fractions))
     chosen = as_list(cell_types) or list(shares)
     for cell_type in chosen:
-        check_choice("cell_types", cell_type, list(shares))
+        if cell_type not in shares:
+            raise ValueError(f"No sample has the cell type {cell_type!r}. The fractions have {listing(shares, 20)}.")
     outputs = {cell_type: Output(source, f"{key_added}_{cell_type}", copy=False) for cell_type in chosen}
 
     studies = {cell_type: _study_within(study, shares, cell_type) for cell_type in chosen}
