@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 from conftest import GOLDEN
 from helpers import from_m_values
+from net.studies import with_counts
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.api import Logit
 from statsmodels.duration.hazard_regression import PHReg
 
 import dmrkit as dk
@@ -249,3 +251,23 @@ def test_a_ratio_on_the_linear_scale_is_not_said_to_be_per_m_value():
     study = dk.datasets.simulate(40, 20, n_regions=0, large_region=False)
     dk.tl.logistic(study, "group", scale="linear", inference="published")
     assert study.uns["logistic"]["params"]["contrast"] == "group: case vs control, per SD of the values"
+
+
+def test_a_ratio_per_m_value_of_counts_takes_the_slope_of_the_logit_at_the_mean():
+    rng = np.random.default_rng(0)
+    ill = np.arange(60) % 2
+    methylated = rng.binomial(20, 0.2 + 0.05 * ill)[:, None]
+    study = with_counts(pd.DataFrame({"ill": ill}, map(str, range(60))), None, methylated, np.full((60, 1), 20))
+    dk.tl.logistic(study, "ill", per="m", inference="published")
+    proportion = methylated[:, 0] / 20
+    per_proportion = Logit(ill, np.c_[np.ones(60), proportion]).fit(disp=0).params[1]
+    mean = proportion.mean()
+    assert_allclose(study.varm["logistic"]["estimate"], per_proportion * mean * (1 - mean) * np.log(2), rtol=1e-6)
+
+
+def test_a_cohort_of_a_meta_analysis_cannot_replicate_it():
+    study = dk.datasets.simulate(120, 400, n_regions=2, effect=3, large_region=False)
+    cohorts = [study[np.random.default_rng(0).permutation(120)[part::4]].copy() for part in range(4)]
+    combined = dk.tl.meta([dk.tl.cohort_summary(one, "group", inference="published") for one in cohorts])
+    with pytest.raises(ValueError, match="or of one of its cohorts"):
+        dk.tl.replicate(cohorts[2], "group", discovery=combined, key="meta", inference="published")

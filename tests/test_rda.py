@@ -52,6 +52,14 @@ def test_top_cpgs_are_those_that_move():
     assert_allclose(np.log(probes["probe_pvalue"]), np.log(welch), rtol=0.1)
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+def test_the_first_axis_points_with_the_tested_term(direction):
+    x = np.arange(40) % 2
+    study = from_m_values(np.random.default_rng(0).normal(size=(40, 6)) + direction * x[:, None], x=x)
+    dk.tl.rda_region(study, "x", region="chr1", n_perms=19)
+    assert stats.pearsonr(study.uns["rda"]["scores"][0, :, 0], x).statistic > 0.5
+
+
 def test_expression_is_analysed_as_it_is(study):
     expression = study.copy()
     expression.X = 10 + 3 * m_values(study)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from typing import Any, Literal
 
@@ -35,7 +36,7 @@ class Tool:
     takes_summaries: bool
     """Whether it also runs on summary statistics, which have no samples."""
 
-    @property
+    @cached_property
     def arguments(self) -> list[str]:
         """The names of all its arguments."""
         return list(inspect.signature(self.function).parameters)
@@ -71,21 +72,21 @@ def tools(*kinds: Kind) -> dict[str, Tool]:
     return {name: each for name, each in sorted(_tools.items()) if not kinds or each.kind in kinds}
 
 
-def repeat_call(stored: Result, data: Data, **changes: object) -> list[Result]:
+def repeat_call(stored: Result, data: Data, mod: str | None = None, **changes: object) -> list[Result]:
     """Run the tool that made a result again on ``data``, with some arguments changed. Nothing is stored.
 
     Most tools have one result. ``cell_type_effects`` has one for each cell type.
     """
     known = tools()[stored.tool]
     arguments = {name: value for name, value in stored.params.items() if name in known.arguments}
-    arguments["mod"] = None
+    arguments["mod"] = mod
     arguments["copy"] = False
     arguments["comparison"] = level_of(stored.params["comparison"])
     arguments |= changes
 
     # Of regions that were given, params has only the names. A column of var can be looked up again.
     if "region" in arguments:
-        adata = modality(data, arguments["mod"])  # type: ignore[arg-type]
+        adata = modality(data, mod)
         if str(arguments["region"]) not in adata.var:
             arguments["region"] = stored.regions
 
@@ -94,10 +95,10 @@ def repeat_call(stored: Result, data: Data, **changes: object) -> list[Result]:
     return results
 
 
-def repeat(stored: Result, data: Data, **changes: object) -> Result:
+def repeat(stored: Result, data: Data, mod: str | None = None, **changes: object) -> Result:
     """Return that result of :func:`repeat_call` which corresponds to the stored one."""
     cell_type = stored.params.get("cell_type")
-    for result in repeat_call(stored, data, **changes):
+    for result in repeat_call(stored, data, mod, **changes):
         if result.params.get("cell_type") == cell_type:
             return result
     raise ValueError(f"Too few samples have {cell_type} to test within it.")
