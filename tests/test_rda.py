@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from helpers import from_m_values, m_values, result
 from numpy.testing import assert_allclose
 from scipy import stats
