@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from test_storage import assert_survives
+from test_storage import assert_equal, pixels, reopened
 
 import dmrkit as dk
 
@@ -20,6 +20,17 @@ STUDIES = {
     "colon_chr21": ("hg38", "sample_type", ["sex"], "chr21:30,000,000-33,000,000"),
     "tissue_chr17_18": ("hg19", "tissue", [], "chr17:37,700,000-38,000,000"),
 }
+
+
+def assert_survives(study, path):
+    """Check that every stored value and every pixel of the plots is the same after writing and reading."""
+    data = reopened(study, path)
+    adata = data["meth"] if path.suffix == ".h5mu" else data
+    assert_equal(dict(study.uns), dict(adata.uns))
+    assert_equal(dict(study.varm), dict(adata.varm))
+    assert_equal(pd.DataFrame(dk.get.regions(study, "gbdmr")), pd.DataFrame(dk.get.regions(data, "gbdmr")))
+    for plot, key in ((dk.pl.manhattan, "gbdmr"), (dk.pl.manhattan, "dmrff"), (dk.pl.rda_biplot, "rda")):
+        assert np.array_equal(pixels(plot, study, key), pixels(plot, data, key))
 
 
 @cache
