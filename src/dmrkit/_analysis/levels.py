@@ -10,7 +10,7 @@ from dmrkit._analysis.means import level_means
 from dmrkit._analysis.study import Study
 from dmrkit._core.hits import region_members
 from dmrkit._core.results import Result
-from dmrkit._core.tables import tests_at
+from dmrkit._core.tables import log_p_of, tests_at
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design
 from dmrkit._inference.analytic import Analytic
@@ -144,7 +144,7 @@ def _describe_values(study: Study, result: Result, unit: Unit) -> pd.DataFrame:
 
 def replace_effect(tests: pd.DataFrame, effect: Effect, *, signed: bool) -> None:
     """Give the tests of one term the estimate, interval and error that come from the reads."""
-    log_p = -np.log(10) * tests["neg_log10_p"].to_numpy()
+    log_p = log_p_of(tests)
     estimate = np.where(np.isnan(log_p), np.nan, effect.estimate[:, 0])
     # A method's own interval excludes zero just when its p-value is below 0.05.
     margin = agreeing_margins(log_p, estimate, effect.margin) if "ci_low" in tests else effect.margin

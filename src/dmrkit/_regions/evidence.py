@@ -17,7 +17,7 @@ from dmrkit._core.output import Output
 from dmrkit._core.params import Params, as_params
 from dmrkit._core.results import Result, check_key
 from dmrkit._core.source import Source
-from dmrkit._core.tables import PValues
+from dmrkit._core.tables import PValues, log_p_of
 from dmrkit._inference import tails
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
@@ -89,7 +89,7 @@ def _stored_probes(source: Source, summaries: Result) -> Probes:
     def column(name: str) -> Floats:
         return table[name].to_numpy(np.float64, copy=True)
 
-    log_p = -np.log(10) * column("neg_log10_p")
+    log_p = log_p_of(table)
     # A table may have p-values alone. Only the size of t is used, and they give that.
     t = column("statistic")
     t = np.where(np.isnan(t), tails.normal_deviate(log_p), t)
