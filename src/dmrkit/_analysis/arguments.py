@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from dmrkit._core.params import Params
 from dmrkit._design.design import Level, level_of
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.tails import Correction
 from dmrkit._utils.checks import check_choice, check_count
 from dmrkit._utils.seeds import Seed, as_seed
@@ -37,6 +37,7 @@ class Question:
     reference: object = None
     subject: str | None = None
     comparison: Level | None = None
+    contrast: LevelWeights | None = None
 
     @classmethod
     def of(cls, params: Params) -> Self:

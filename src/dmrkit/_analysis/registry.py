@@ -18,7 +18,7 @@ relates the two in a way of its own, as ``cox`` does. Both can be repeated from 
 
 _SHARED = {
     *("data", "mod", "layer", "scale", "n_jobs", "key_added", "copy"),
-    *("variable", "covariates", "group", "reference", "subject", "comparison"),
+    *("variable", "covariates", "group", "reference", "contrast", "subject", "comparison"),
     *("inference", "correction", "n_perms", "rng"),
 }
 
@@ -79,6 +79,7 @@ def repeat_call(stored: Result, data: Data, mod: str | None = None, **changes: o
     """
     known = tools()[stored.tool]
     arguments = {name: value for name, value in stored.params.items() if name in known.arguments}
+    arguments.pop("contrast", None)
     arguments["mod"] = mod
     arguments["copy"] = False
     arguments["comparison"] = level_of(stored.params["comparison"])

@@ -1,9 +1,10 @@
 """Turn the names and formulas of a call into the columns of a design matrix."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from dmrkit._utils.checks import check_unique
 from dmrkit._utils.text import listing
 
 type Names = str | Sequence[str]
+type LevelWeights = Mapping[Any, float]
 
 _MOST_CODES = 9
 

@@ -14,7 +14,7 @@ from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.tails import Correction
 from dmrkit._regions.bumps import Units, check_hunt, hunt
 from dmrkit._utils.checks import as_gap
@@ -29,6 +29,7 @@ def bumphunter(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
@@ -60,7 +61,11 @@ def bumphunter(
     group
         The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -122,7 +127,7 @@ def bumphunter(
     reach = as_gap("span", span, 1) if smooth else None
     source = Source("bumphunter", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     study = prepare(source, question, procedure, permutes_as_published=True)
     check_hunt(study, cutoff, resampling)

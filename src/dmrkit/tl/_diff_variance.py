@@ -22,7 +22,7 @@ from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design, Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.single import Rows
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import Model
@@ -85,6 +85,7 @@ def diff_variance(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
@@ -117,7 +118,11 @@ def diff_variance(
     group
         The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -166,7 +171,7 @@ def diff_variance(
     """
     source = Source("diff_variance", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     study = prepare(source, question, procedure, needs_coordinates=False, consensus_as_published=True)
 

@@ -12,7 +12,7 @@ from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference import tails
 from dmrkit._inference.read_effects import read_effects
 from dmrkit._inference.tails import Correction
@@ -97,6 +97,7 @@ def dmrcate(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
@@ -132,7 +133,11 @@ def dmrcate(
     group
         The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -195,7 +200,7 @@ def dmrcate(
     gap = as_gap("bandwidth", bandwidth, 1)
     source = Source("dmrcate", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     evidence = gather_evidence(source, output, question, procedure, moderated=True)
     probes = evidence.probes

@@ -20,7 +20,7 @@ from dmrkit._core.source import Source
 from dmrkit._core.tables import PValues, probe_table, result_table, status_labels
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference import tails
 from dmrkit._inference.engine import Engine
 from dmrkit._inference.intervals import with_intervals
@@ -184,6 +184,7 @@ def gbdmr(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
@@ -215,7 +216,11 @@ def gbdmr(
     group
         The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples. The published method does not allow for them.
     comparison
@@ -269,7 +274,7 @@ def gbdmr(
     """
     source = Source("gbdmr", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     study = prepare(source, question, procedure)
     if study.values.scale == "linear":

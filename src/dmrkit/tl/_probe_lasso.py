@@ -18,7 +18,7 @@ from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._genome import links
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING
 from dmrkit._inference import tails
@@ -122,6 +122,7 @@ def probe_lasso(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
@@ -158,7 +159,11 @@ def probe_lasso(
     group
         The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -221,7 +226,7 @@ def probe_lasso(
     """
     source = Source("probe_lasso", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     if min_cpgs is None:
         min_cpgs = tuning.LASSO_MIN_CPGS if procedure.calibrated else _PUBLISHED_MIN_CPGS

@@ -16,7 +16,7 @@ from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.linear import least_squares
 from dmrkit._inference.null import Null
 from dmrkit._inference.scores import Scores
@@ -93,6 +93,7 @@ def rda_scan(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Literal["calibrated"] = "calibrated",
@@ -127,7 +128,11 @@ def rda_scan(
     group
         The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -182,7 +187,7 @@ def rda_scan(
     largest = as_gap("max_size", max_size, min_size)
     source = Source("rda_scan", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     study = prepare(source, question, Procedure(inference, correction, n_perms, rng))
 
     # Windows are laid over the probes that can be tested.

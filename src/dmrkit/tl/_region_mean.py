@@ -15,7 +15,7 @@ from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.single import Rows
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.jit import Floats
@@ -66,6 +66,7 @@ def region_mean(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
@@ -99,7 +100,11 @@ def region_mean(
     group
         The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -148,7 +153,7 @@ def region_mean(
     check_choice("summary", summary, ("mean", "median"))
     source = Source("region_mean", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     study = prepare(source, question, procedure, consensus_as_published=True)
     if summary == "median" and study.values.coverage is not None:

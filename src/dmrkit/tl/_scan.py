@@ -17,7 +17,7 @@ from dmrkit._core.results import Result
 from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.jit import Codes
 from dmrkit._regions.scan.extents import DIRECTIONS
@@ -54,6 +54,7 @@ def scan(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Literal["calibrated"] = "calibrated",
@@ -84,7 +85,11 @@ def scan(
     group
         The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -137,7 +142,7 @@ def scan(
     gap = as_gap("max_gap", max_gap)
     source = Source("scan", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     study = prepare(source, question, procedure)
     study.require_one_term()

@@ -18,7 +18,7 @@ from dmrkit._core.source import Source
 from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference import tails
 from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import fit_with_residuals, least_squares, standard_error, statistic, with_finite_t
@@ -139,6 +139,7 @@ def seqlm(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
@@ -169,7 +170,11 @@ def seqlm(
     group
         The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -219,7 +224,7 @@ def seqlm(
     gap = as_gap("max_gap", max_gap)
     source = Source("seqlm", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     study = prepare(source, question, procedure)
 

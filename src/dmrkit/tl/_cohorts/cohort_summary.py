@@ -17,7 +17,7 @@ from dmrkit._core.results import Result
 from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._inference import tails
 from dmrkit._inference.calibrate import enough_permutations
@@ -147,6 +147,7 @@ def cohort_summary(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
@@ -178,7 +179,11 @@ def cohort_summary(
     group
         The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -219,7 +224,7 @@ def cohort_summary(
     if path is not None:
         check_table_path(path)
     source = Source("cohort_summary", data, mod, layer, scale, n_jobs)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     study = prepare(source, question, Procedure(inference), needs_coordinates=False)
     adata = study.adata
 

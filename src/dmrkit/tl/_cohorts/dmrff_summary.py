@@ -18,7 +18,7 @@ from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
-from dmrkit._design.terms import Names
+from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._genome.coordinates import base_ids
 from dmrkit._inference.calibrate import enough_permutations
 from dmrkit._inference.engine import Engine
@@ -155,6 +155,7 @@ def dmrff_summary(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     path: str | PathLike[str] | None = None,
@@ -182,7 +183,11 @@ def dmrff_summary(
     group
         The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -216,7 +221,7 @@ def dmrff_summary(
     if path is not None and Path(path).suffix != ".h5ad":
         raise ValueError(f"A summary is an h5ad file, so path={str(path)!r} must end in .h5ad.")
     source = Source("dmrff_summary", data, mod, layer, scale, n_jobs)
-    question = Question(variable, covariates, group, reference, subject, comparison)
+    question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     study = prepare(source, question, Procedure())
     _check_degrees_of_freedom(study)
     groups = Groups.of(study, with_means=False)

@@ -20,7 +20,7 @@ from dmrkit._core.source import Source
 from dmrkit._core.tables import log_p_of
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level, is_testable
-from dmrkit._design.terms import Names, as_list, read_side
+from dmrkit._design.terms import LevelWeights, Names, as_list, read_side
 from dmrkit._inference import tails
 from dmrkit._inference.read_effects import read_effects
 from dmrkit._inference.single import Rows
@@ -119,6 +119,7 @@ def cell_type_effects(
     covariates: Names = (),
     group: object = None,
     reference: object = None,
+    contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
     inference: Inference = "calibrated",
@@ -151,7 +152,11 @@ def cell_type_effects(
     group
         The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
-        The baseline level; by default the first category, or the first in sorted order.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
+        other levels.
+    contrast
+        Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
+        and ``reference``.
     subject
         The ``obs`` column that marks paired or repeated samples.
     comparison
@@ -202,7 +207,7 @@ def cell_type_effects(
     check_key(key_added)
     source = Source("cell_type_effects", data, mod, layer, scale, n_jobs)
     with_fractions = list(dict.fromkeys([*as_list(covariates), *as_list(fractions)]))
-    question = Question(variable, with_fractions, group, reference, subject, comparison)
+    question = Question(variable, with_fractions, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     study = prepare(source, question, procedure, needs_coordinates=False, consensus_as_published=True)
     study.require_one_term()
