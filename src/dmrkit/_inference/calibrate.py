@@ -8,6 +8,7 @@ import numpy as np
 
 from dmrkit._core.chunks import threads
 from dmrkit._inference import tails
+from dmrkit._inference.directions import normal_scores
 from dmrkit._inference.engine import Engine
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.permutations import count_arrangements
@@ -48,8 +49,22 @@ def calibrated_engine(
     shared_prior = priors.of(priors.df.argmax(keepdims=True))
 
     # Section 4. The ratios do not depend on the prior, so it can be added afterwards.
-    engine = _with_variance_ratios(scores, n_jobs)
-    return replace(engine, prior=shared_prior), weights.sd_ratio
+    engine = replace(_with_variance_ratios(scores, n_jobs), prior=shared_prior)
+
+    if model.n_tested > 1:
+        engine = _with_normal_scores(Scores.of(engine, training_probes))
+    return engine, weights.sd_ratio
+
+
+def _with_normal_scores(scores: Scores) -> Engine:
+    """Return the engine of the scores of S, with the normal scores that each direction's permuted z show."""
+    engine = scores.engine
+    tested = scores.fit.status == status.OK
+    nulls = [engine.empty_null() for _ in range(engine.model.n_tested)]
+    for draws in scores.permuted():
+        for direction, null in enumerate(nulls):
+            null.add(np.abs(draws.z_by_direction[tested, :, direction]), draws.perms)
+    return replace(engine, normal_scores=np.array([normal_scores(null) for null in nulls]))
 
 
 def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Engine:
@@ -61,7 +76,7 @@ def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Engine:
         # The spread is taken in batch 0, which is the observed design, and in the first batch of permutations.
         n_spreads = tuning.SPREAD_PERMUTATIONS if batch_number < 2 else 0
         ratios, skewness = draws.ratios_and_skewness()
-        return RatioSummary.of(ratios[tested], skewness[tested], n_spreads)
+        return RatioSummary.of(ratios[tested], skewness[tested], engine.model.n_tested, n_spreads)
 
     with threads(n_jobs) as pool:
         of_batches = list(pool.map(summarise, itertools.count(), scores.draws()))
@@ -73,14 +88,13 @@ def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Engine:
 
     # All rho are divided by that of a typical draw, so that what all draws share is not taken for unequal variances.
     # rho is proportional to HC2's factors, so dividing those divides every rho that is computed later.
-    typical_ratio = max(float(np.median(summary.mean)), _LEAST_TYPICAL_RATIO)
-    batches = [
-        batch._replace(
-            genome_ratio=genome_ratios(part.mean / typical_ratio, int(tested.sum())),
-            hc2_factors=batch.hc2_factors / typical_ratio,
-        )
-        for batch, part in zip(engine.batches, of_batches, strict=True)
-    ]
+    typical_ratio = np.median(summary.mean, axis=0).clip(_LEAST_TYPICAL_RATIO)
+    batches = []
+    for batch, part in zip(engine.batches, of_batches, strict=True):
+        of_columns = np.tile(typical_ratio, len(batch.terms))
+        genome_ratio = genome_ratios(part.mean.ravel() / of_columns, int(tested.sum()))
+        hc2_factors = batch.hc2_factors / of_columns[:, None].astype(np.float32)
+        batches.append(batch._replace(genome_ratio=genome_ratio, hc2_factors=hc2_factors))
     return replace(engine, batches=batches, penalty=VariancePenalty.fit(summary, engine.concentration))
 
 

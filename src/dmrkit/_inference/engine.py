@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dmrkit._inference import tails
 from dmrkit._inference.linear import Prior
 from dmrkit._inference.null import Null, Resolution
 from dmrkit._inference.permutations import permuted_terms, subject_levels
@@ -65,6 +64,8 @@ class Engine:
     resolution: Resolution
     penalty: VariancePenalty
     """What the observed design is charged for unequal variances (section 4)."""
+    normal_scores: Floats | None = None
+    """In a calibrated joint test, what each direction's z are turned into. See :mod:`.directions`."""
 
     @classmethod
     def plain(cls, model: Model, n_perms: int, seed: int) -> Self:
@@ -111,15 +112,11 @@ class Engine:
 
     @property
     def concentration(self) -> Floats:
-        """Each draw's kappa_b = sum t^4 - 1 / (2n), which is larger the fewer samples it rests on (section 4)."""
+        """Draws x directions of kappa_b = sum t^4 - 1 / (2n): the fewer samples they rest on, the more (section 4)."""
         effective_size = np.concatenate([batch.effective_size for batch in self.batches])
-        if_even = self.model.n_tested / self.layout.n_subjects
-        return np.asarray(1 / effective_size - tuning.EVEN_CONCENTRATION_SHARE * if_even)
-
-    @cached_property
-    def outlier_check_z(self) -> float:
-        """The z beyond which a score's own variance ratio counts (section 5)."""
-        return tails.outlier_check_z(self.model.n_tested)
+        if_even = 1 / self.layout.n_subjects
+        concentration = 1 / effective_size - tuning.EVEN_CONCENTRATION_SHARE * if_even
+        return np.asarray(concentration.reshape(-1, self.model.n_tested))
 
     def empty_null(self, n_terms: int = 1) -> Null:
         """Return a null distribution for these permutations, to which no statistic has been added yet."""
@@ -127,22 +124,26 @@ class Engine:
 
 
 def _batch(terms: Floats, layout: Layout) -> DrawBatch:
-    """Return draws x terms x samples of t_b as the kernels take them, with what depends on the draws alone."""
-    n_draws, n_tested, _ = terms.shape
+    """Return draws x directions x samples of t_b as the kernels take them, with what depends on the draws alone."""
+    n_draws, n_tested, n_samples = terms.shape
     in_order = np.take(terms, layout.order, axis=2)
     rounded = (np.rint(in_order * permuted.STEPS) / permuted.STEPS).astype(np.float32)
 
-    # t^2 is a sample's leverage along the tested terms, and a subject has the sum of its samples'.
-    leverage = np.einsum("bki,bki->bi", rounded, rounded)
+    # t^2 is a sample's leverage along a direction, and a subject has the sum of its samples'.
+    leverage = np.square(rounded).reshape(n_draws * n_tested, n_samples)
     subject_leverage = leverage[:, : layout.n_subjects].copy()
     for first, last in pairwise(layout.layers[1:]):
         subject_leverage[:, : last - first] += leverage[:, first:last]
 
+    # A residual loses its leverage along all the directions of its draw.
+    residual_share = 1 - subject_leverage.reshape(n_draws, n_tested, -1).sum(axis=1)
+    hc2_factors = 1 / residual_share.clip(tuning.LEAST_RESIDUAL_SHARE)
+
     return DrawBatch(
         terms=rounded,
-        leverage=np.ascontiguousarray(leverage.T / n_tested),
+        leverage=np.ascontiguousarray(leverage.T),
         layers=layout.layers,
-        hc2_factors=1 / (1 - subject_leverage).clip(tuning.LEAST_RESIDUAL_SHARE),
-        effective_size=n_tested / np.sum(subject_leverage.astype(float) ** 2, axis=1),
-        genome_ratio=np.ones(n_draws),
+        hc2_factors=hc2_factors.repeat(n_tested, axis=0),
+        effective_size=1 / np.sum(subject_leverage.astype(float) ** 2, axis=1),
+        genome_ratio=np.ones(n_draws * n_tested),
     )

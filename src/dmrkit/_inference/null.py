@@ -45,17 +45,21 @@ class _Exceedances(NamedTuple):
     counts: Ints
 
     def at(self, z: Floats) -> Floats:
-        """Return C(z), interpolated in logs between the bins."""
-        end = self.z[-1] + _BIN_WIDTH
-        counts = np.exp(np.interp(z, np.r_[self.z, end], np.log(np.r_[self.counts, 1])))
-        counts[z > end] = 0
+        """Return C(z), interpolated in logs between the bins.
+
+        A bin's statistics may all tie, as many do at the limit of the check for outliers. So each bin counts whole up
+        to its upper edge.
+        """
+        upper_edges = self.z + _BIN_WIDTH
+        counts = np.exp(np.interp(z, upper_edges, np.log(self.counts)))
+        counts[z > upper_edges[-1]] = 0
         return counts
 
     def last_reached_by(self, count: float) -> tuple[float, int]:
         """Return the largest z that so many statistics reach, or a tenth of all if those are fewer, and its C(z)."""
         count = min(count, self.counts[0] / tuning.TAIL_AT_MOST_ONE_IN)
         last = np.count_nonzero(self.counts >= count) - 1
-        return self.z[last], self.counts[last]
+        return self.z[last] + _BIN_WIDTH, self.counts[last]
 
 
 class _FarTail(NamedTuple):
@@ -148,7 +152,7 @@ class Null:
 
         # p(z) = (C(z) + r) / (N + r): the share of all chances, the observed one included, that reach z.
         exceedances = self._exceedances()
-        n_reaching = exceedances.at(self._with_ties_counted(z))
+        n_reaching = exceedances.at(z)
         log_tail = np.log((n_reaching + n_repeats) / (n_chances + n_repeats))
 
         # Beyond z_1 the counts are too few, and the far tail takes over.
@@ -177,18 +181,6 @@ class Null:
             n_tests=max(round(n_counted / n_perms), len(z)),
             extrapolated=extrapolated,
         )
-
-    def _with_ties_counted(self, z: Floats) -> Floats:
-        """Return the statistics at which to look up C(z), so that it includes the permuted ones that tie with them.
-
-        The check for outliers leaves many statistics exactly at its limit. Interpolating would spread those over their
-        bin, and count only some. So up to that limit, the whole bin counts.
-        """
-        limit = tails.outlier_check_z(self.n_terms)
-        edges = _bin_edges(self.n_terms)
-        lower_edge = edges[np.searchsorted(edges, limit) - 1]
-        up_to_limit = (z > lower_edge) & (TIE * z <= limit)
-        return np.where(up_to_limit, lower_edge, z)
 
     def _exceedances(self) -> _Exceedances:
         """Return C(z), by summing the histogram from the top."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dmrkit._inference.directions import rarest_first
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import run_ids
@@ -38,7 +39,7 @@ class Arrangements(NamedTuple):
 
 
 def permuted_terms(model: Model, n_perms: int, seed: int) -> Arrangements:
-    """Return the t_b of section 3, as draws x terms x samples.
+    """Return the t_b of section 3, as draws x directions x samples.
 
     The tested terms' residuals are permuted, and again freed of the covariates. That is the scheme of Smith (Winkler et
     al. 2014, doi 10.1016/j.neuroimage.2014.01.060). Here the order comes from noise that is itself free of the
@@ -52,7 +53,7 @@ def permuted_terms(model: Model, n_perms: int, seed: int) -> Arrangements:
     basis = complete_basis(model).q
     n_samples = basis.shape[1]
     covariates = basis[:-n_tested]  # Z, orthonormal
-    observed = basis[-n_tested:]  # t_0
+    observed = rarest_first(basis[-n_tested:])  # t_0
     subjects = _Subjects(model)
 
     # Several terms move together, in the order of one combination of them. The projection of a fixed vector on the

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dmrkit._inference import tails
+from dmrkit._inference.directions import SCORE_STEP
 from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import Prior, fit_with_residuals
 from dmrkit._inference.null import Null
@@ -19,7 +20,6 @@ from dmrkit._kernels import permuted, status
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.permuted import DrawBatch, Singles, UnitScores
-from dmrkit._kernels.runs import unit_rows
 from dmrkit._kernels.spans import Spans
 from dmrkit._tuning import engine as tuning
 
@@ -145,11 +145,11 @@ class Scores:
 
     @property
     def margin(self) -> Floats:
-        """Half the width of the 95% interval of the last tested term's weighted estimate (section 7)."""
+        """Half the width of the 95% interval of a single tested term's weighted estimate (section 7)."""
         df = self.units.df + self.units.prior_df
         moderated_variance = (self.fit.ss_residual + self.units.prior_ss_ratio * self.total_ss) / df
         observed = self.observed
-        variance_ratio = observed.batch.genome_ratio * observed.relative_ratios  # F_j0
+        variance_ratio = observed.batch.genome_ratio[-1] * observed.relative_ratios[:, -1]  # F_j0
         standard_error = self.fit.unit_error * np.sqrt(moderated_variance * variance_ratio)
         return np.asarray(tails.rounded_t_critical(df) * standard_error)
 
@@ -171,20 +171,32 @@ class Draws:
     @cached_property
     def z(self) -> Floats:
         """The test statistic of section 5, with the effect's sign; for several terms, the root of a chi-squared."""
+        parts = self.z_by_direction
+        if parts.shape[2] == 1:
+            return parts[:, :, 0]
+        return np.sqrt(np.einsum("jbk,jbk->jb", parts, parts))
+
+    @cached_property
+    def z_by_direction(self) -> Floats:
+        """Scores x draws x directions of the signed z that a joint test is the sum of. See :mod:`.directions`."""
+        engine = self.scores.engine
         # For permutations, the kernel takes R^2 from the products as it goes, which saves a pass over them.
         exact_r2 = self._r2 if self.is_observed else np.empty((0, 1))
         effective_size = self.batch.effective_size
         own_ratio_weights = effective_size / (effective_size + tuning.OWN_RATIO_PRIOR_SAMPLES)
-        return permuted.deviates(
+        z = permuted.deviates(
             self.scores.units,
             self.batch,
             self._products,
             exact_r2,
             self.relative_ratios,
             own_ratio_weights,
-            self.scores.engine.outlier_check_z,
+            tails.outlier_check_z(),
             tuning.LEAST_INFORMATION,
         )
+        if engine.normal_scores is not None:
+            permuted.to_normal_scores(z, engine.normal_scores, SCORE_STEP)
+        return z.reshape(len(z), len(self.batch.terms), engine.model.n_tested)
 
     @property
     def fitted(self) -> Floats:
@@ -198,58 +210,38 @@ class Draws:
         return self.fitted / self.scores.engine.basis.r[0, 0]
 
     def ratios_and_skewness(self) -> tuple[Floats, Floats]:
-        """Return scores x draws of the variance ratios rho, and of the skewness gamma (section 4)."""
+        """Return scores x columns of the variance ratios rho, and of the skewness gamma (section 4)."""
         return permuted.variance_ratios(self.scores.units, self.batch, self._products, self._r2_from_products)
 
     @cached_property
     def relative_ratios(self) -> Floats:
-        """F_jb / G_b: the variance ratio that each score is given, over the genome's (section 4)."""
+        """Scores x directions of F_jb / G_b: the variance ratio that each is given, over the genome's (section 4)."""
         if not self.is_observed:
             # A permutation has no real differences left.
-            return np.ones(len(self.scores.residuals))
+            return np.ones((len(self.scores.residuals), self.scores.engine.model.n_tested))
         ratios, _ = self.ratios_and_skewness()
-        return self.scores.engine.penalty.apply(ratios[:, 0] / self.batch.genome_ratio, self._allowance_power())
-
-    def _allowance_power(self) -> Floats | float:
-        """Return delta: how much of the allowance L each score gets in the observed design.
-
-        In a joint test the allowance is owed to the rarest level. A score whose effect lies along a contrast of large
-        groups gets less of it.
-        """
-        terms = self.batch.terms[0].astype(float)
-        if len(terms) == 1:
-            return 1.0
-        # The combination of the terms whose samples have the most leverage stands for the rarest level.
-        leverage = (terms**2).sum(axis=0)
-        _, eigenvectors = np.linalg.eigh((terms * leverage) @ terms.T)
-        rarest = eigenvectors[:, -1]
-        # A score's products with the terms are the combination that fits it best.
-        best_fitting = self._products[:, 0].astype(float)
-        directions = unit_rows(np.vstack([rarest, best_fitting]) @ terms)
-        concentration = np.sum(directions**4, axis=1)
-        return np.asarray(concentration[1:] / concentration[0]).clip(max=1)
+        return self.scores.engine.penalty.apply(ratios / self.batch.genome_ratio)
 
     @cached_property
     def _products(self) -> Singles:
-        """c_jb = u_j . t_b, as scores x draws x terms (section 3). This one product is most of the engine's work."""
-        vectors = self.scores.units.vectors
-        n_draws, n_terms, n_samples = self.batch.terms.shape
-        products = vectors @ self.batch.terms.reshape(n_draws * n_terms, n_samples).T
-        return products.reshape(len(vectors), n_draws, n_terms)
+        """c_jb = u_j . t_b, as scores x columns (section 3). This one product is most of the engine's work."""
+        terms = self.batch.terms
+        return self.scores.units.vectors @ terms.reshape(-1, terms.shape[2]).T
 
     @cached_property
     def _r2_from_products(self) -> Floats:
-        """R^2_jb by the formula of section 3, with the sign of a single term's effect."""
+        """R^2_jb by the formula of section 3, with the sign of the effect."""
         return permuted.signed_r2(self.scores.units, self.batch, self._products, tuning.LEAST_INFORMATION)
 
     @cached_property
     def _r2(self) -> Floats:
         """The same, but exact for the observed design, which has been fitted to each score's own samples."""
+        rounded = self._r2_from_products
         if not self.is_observed:
-            return self._r2_from_products
+            return rounded
         fit = self.scores.fit
         with np.errstate(invalid="ignore"):
-            r2 = fit.ss_tested / self.scores.total_ss
-        if self.scores.engine.model.n_tested == 1:
-            r2 = np.copysign(r2, fit.estimate[:, 0])
-        return np.nan_to_num(r2).reshape(-1, 1)
+            # The directions divide the exact R^2 as they do the rounded one.
+            is_joint = self.scores.engine.model.n_tested > 1
+            shares = rounded / np.abs(rounded).sum(axis=1, keepdims=True) if is_joint else np.sign(fit.estimate)
+            return np.nan_to_num(shares * (fit.ss_tested / self.scores.total_ss)[:, None])

@@ -51,9 +51,9 @@ def log_chi2_tail(chi2: Floats, df: float | Floats) -> Floats:
     return log_p
 
 
-def outlier_check_z(n_terms: int) -> float:
-    """Return the z beyond which a score's own variance ratio counts: 2.576 for one tested term (section 5)."""
-    return float(np.sqrt(chi2_critical(tuning.OUTLIER_CHECK_P, n_terms)))
+def outlier_check_z() -> float:
+    """Return the z beyond which a score's own variance ratio counts: 2.576 (section 5)."""
+    return float(np.sqrt(chi2_critical(tuning.OUTLIER_CHECK_P, 1)))
 
 
 def chi2_critical(level: float, df: int) -> float:

@@ -18,7 +18,7 @@ _LEAST_SPREAD = 1e-6
 
 
 class RatioSummary(NamedTuple):
-    """The variance ratios of the probes in S, summarised for each draw."""
+    """The variance ratios of the probes in S, summarised as draws x directions."""
 
     mean: Floats
     """The mean of rho."""
@@ -28,15 +28,15 @@ class RatioSummary(NamedTuple):
     """K_b: the mean of gamma^2."""
 
     @classmethod
-    def of(cls, ratios: Floats, skewness: Floats, n_spreads: int) -> Self:
-        """Summarise probes x draws of rho and gamma, with the spread of the first ``n_spreads`` draws."""
+    def of(cls, ratios: Floats, skewness: Floats, n_terms: int, n_spreads: int) -> Self:
+        """Summarise probes x columns of rho and gamma, with the spread of the first ``n_spreads`` draws."""
         # V = 2 mean(max(log rho - median, 0)^2). Only high ratios make false hits, so the upper half stands for both.
-        log_ratios = np.log(np.ascontiguousarray(ratios[:, :n_spreads].T).clip(_LEAST_RATIO))
+        log_ratios = np.log(np.ascontiguousarray(ratios[:, : n_spreads * n_terms].T).clip(_LEAST_RATIO))
         above_median = (log_ratios - np.median(log_ratios, axis=1, keepdims=True)).clip(0)
         spread = 2 * np.mean(above_median**2, axis=1) + _LEAST_SPREAD
 
         squared_skewness = np.einsum("jb,jb->b", skewness, skewness) / len(skewness)
-        return cls(ratios.mean(axis=0), spread, squared_skewness)
+        return cls._make(each.reshape(-1, n_terms) for each in (ratios.mean(axis=0), spread, squared_skewness))
 
 
 def genome_ratios(mean_ratios: Floats, n_probes: int) -> Floats:
@@ -47,15 +47,15 @@ def genome_ratios(mean_ratios: Floats, n_probes: int) -> Floats:
 class VariancePenalty(NamedTuple):
     """What the observed design's statistics are charged for variance ratios that really differ between probes."""
 
-    weight: float
-    """W: the weight of a probe's own ratio, against the genome's."""
-    allowance: float
+    weight: Floats
+    """W: the weight of a probe's own ratio, against the genome's. Like the next, there is one for each direction."""
+    allowance: Floats
     """L: a factor on the ratios of all probes, for what shrunken ratios leave uncorrected."""
 
     @classmethod
     def none(cls) -> Self:
         """Return the penalty that gives every probe the genome's ratio."""
-        return cls(weight=0.0, allowance=1.0)
+        return cls(weight=np.zeros(1), allowance=np.ones(1))
 
     @classmethod
     def fit(cls, summary: RatioSummary, concentration: Floats) -> Self:
@@ -70,7 +70,7 @@ class VariancePenalty(NamedTuple):
 
         # Empirical Bayes: log ratios differ between probes by sampling error, which the permutations measure, and by
         # real differences. The real share is the weight of a probe's own ratio.
-        sampling_variance = float(np.median(spread[1:]))  # V~
+        sampling_variance = np.median(spread[1:], axis=0)  # V~
         real_variance = _excess_over_permutations(spread)  # V+
         weight = real_variance / (real_variance + sampling_variance)
 
@@ -80,21 +80,21 @@ class VariancePenalty(NamedTuple):
 
         # Skewness that permutations remove lengthens one tail of the observed t. This is about sqrt(K+), unless slight.
         excess = _excess_over_permutations(squared_skewness)  # K+
-        skewness = excess / np.sqrt(excess + tuning.SLIGHT_SKEWNESS**2) if excess else 0.0
+        skewness = excess / np.sqrt(excess + tuning.SLIGHT_SKEWNESS**2).clip(_LEAST_SPREAD)
 
         log_allowance = tuning.SPREAD_ALLOWANCE * uncertainty + tuning.SKEWNESS_ALLOWANCE * skewness
         return cls(weight, np.exp(log_allowance))
 
-    def apply(self, relative_ratios: Floats, allowance_power: Floats | float) -> Floats:
-        """Return F_j0 / G_0 = L^delta (1 + W max(rho / G_0 - 1, 0)), from each probe's rho / G_0 and delta.
+    def apply(self, relative_ratios: Floats) -> Floats:
+        """Return F_j0 / G_0 = L (1 + W max(rho / G_0 - 1, 0)), from probes x directions of rho / G_0.
 
         No probe is given less than the genome's ratio, since a ratio that is low by chance would make a false hit.
         """
         shrunken = 1 + self.weight * (relative_ratios - 1).clip(0)
-        return np.asarray(shrunken * self.allowance**allowance_power)
+        return np.asarray(shrunken * self.allowance)
 
 
-def _excess_over_permutations(draws: Floats) -> float:
+def _excess_over_permutations(draws: Floats) -> Floats:
     """Return how far a summary of draw 0 lies above what chance gives the permutations, or 0."""
-    by_chance = np.quantile(draws[1:], tuning.CHANCE_QUANTILE)
-    return max(float(draws[0] - by_chance), 0.0)
+    by_chance = np.quantile(draws[1:], tuning.CHANCE_QUANTILE, axis=0)
+    return np.asarray(draws[0] - by_chance).clip(0)
