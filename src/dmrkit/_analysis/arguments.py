@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from dmrkit._core.params import Params
+from dmrkit._design.contrasts import Contrast
 from dmrkit._design.design import Level, level_of
 from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.tails import Correction
 from dmrkit._utils.checks import check_choice, check_count
 from dmrkit._utils.seeds import Seed, as_seed
+from dmrkit._utils.text import label
 
 type Inference = Literal["calibrated", "published"]
 
@@ -25,6 +27,14 @@ def require_calibrated(tool: str, inference: str) -> None:
     """Raise for ``"published"``, in a method that is dmrkit's own."""
     if not check_inference(inference):
         raise ValueError(f"{tool} is dmrkit's own method, and has no published form. Use inference='calibrated'.")
+
+
+def stored_weights(params: Params) -> LevelWeights | None:
+    """Return the ``contrast=`` that a result was made with."""
+    if "level_weights" not in params:
+        return None
+    entries = (str(entry).rpartition("=") for entry in params["level_weights"])
+    return {level: float(weight) for level, _, weight in entries}
 
 
 @dataclass(frozen=True)
@@ -49,18 +59,28 @@ class Question:
             params.get("reference"),
             params.get("subject"),
             level_of(params["comparison"]),
+            stored_weights(params),
         )
+
+    @property
+    def levels(self) -> Contrast:
+        """The arguments that say which of the variable's levels are compared."""
+        return Contrast(self.group, self.reference, self.contrast)
 
     @property
     def params(self) -> Params:
         """The arguments, as they are stored. The design says which comparison was made."""
-        return {
+        params: Params = {
             "variable": self.variable,
             "covariates": self.covariates,
             "group": self.group,
             "reference": self.reference,
             "subject": self.subject,
         }
+        if self.contrast is not None:
+            # A level cannot be a key, since it may have a slash.
+            params["level_weights"] = [f"{label(level)}={float(weight)}" for level, weight in self.contrast.items()]
+        return params
 
 
 class Procedure:

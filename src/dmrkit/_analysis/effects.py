@@ -11,7 +11,7 @@ from dmrkit._core.container import Data, Samples
 from dmrkit._core.params import Params
 from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk
-from dmrkit._design.design import Contrast, build_design
+from dmrkit._design.design import build_design
 from dmrkit._design.terms import as_list
 from dmrkit._inference.analytic import Analytic
 from dmrkit._inference.linear import least_squares, with_finite_t
@@ -36,7 +36,7 @@ def probe_effects(data: Data, adata: AnnData, params: Params, columns: Ints) -> 
             Samples(data, adata),
             as_list(question.variable),
             question.covariates,
-            Contrast(question.group, question.reference),
+            question.levels,
             subject=question.subject,
             weights=params.get("weights"),
             comparison=question.comparison,

@@ -12,6 +12,7 @@ from dmrkit._core.hits import region_members
 from dmrkit._core.results import Result
 from dmrkit._core.tables import log_p_of, tests_at
 from dmrkit._core.values import Chunk
+from dmrkit._design.contrasts import REST
 from dmrkit._design.design import Design
 from dmrkit._inference.analytic import Analytic
 from dmrkit._inference.intervals import agreeing_margins
@@ -119,6 +120,11 @@ def _describe(
     if len(runs.columns):
         table[runs.rows] = study.map_chunks(runs.columns, work, runs.bounds)
     means = pd.DataFrame(table[:, :n_means], result.tests.index, [*members, "mean_depth"])
+    weighted = study.design.weighted
+    if weighted is not None and weighted.against_rest:
+        # The tested level is the last. The others count as they do in the estimate.
+        of_rest = table[:, : members.shape[1] - 1] @ -weighted.weights.to_numpy()[:-1]
+        means.insert(members.shape[1], f"{prefix}_{REST}", of_rest)
     if study.values.coverage is None:
         del means["mean_depth"]
     return means, pd.DataFrame(table[:, n_means:], result.tests.index, names)

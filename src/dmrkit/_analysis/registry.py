@@ -7,6 +7,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any, Literal
 
+from dmrkit._analysis.arguments import stored_weights
 from dmrkit._core.container import Data, modality
 from dmrkit._core.output import withheld
 from dmrkit._core.results import Result
@@ -79,7 +80,9 @@ def repeat_call(stored: Result, data: Data, mod: str | None = None, **changes: o
     """
     known = tools()[stored.tool]
     arguments = {name: value for name, value in stored.params.items() if name in known.arguments}
-    arguments.pop("contrast", None)
+    if "contrast" in arguments:
+        # Under that name, params has the contrast in words.
+        arguments["contrast"] = stored_weights(stored.params)
     arguments["mod"] = mod
     arguments["copy"] = False
     arguments["comparison"] = level_of(stored.params["comparison"])

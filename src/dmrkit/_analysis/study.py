@@ -14,7 +14,7 @@ from dmrkit._core.params import Params
 from dmrkit._core.sampling import ProbeSample, first_candidates, sample_probes
 from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk, Values
-from dmrkit._design.design import Contrast, Design, build_design
+from dmrkit._design.design import Design, build_design
 from dmrkit._genome.coordinates import Genome
 from dmrkit._inference.calibrate import calibrated_engine, default_correction, enough_permutations
 from dmrkit._inference.consensus import working_correlation
@@ -258,7 +258,7 @@ def prepare(
         samples or source.samples,
         question.variable,
         question.covariates,
-        Contrast(question.group, question.reference),
+        question.levels,
         subject=question.subject,
         weights=weights,
         also=also,

@@ -37,6 +37,8 @@ class Params(TypedDict, total=False):
     covariates: str | Sequence[str]
     group: object
     reference: object
+    level_weights: Sequence[str]
+    """The argument ``contrast``, as ``"level=weight"`` for each of its levels."""
     subject: str | None
     weights: str | None
     comparison: str

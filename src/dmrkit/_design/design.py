@@ -6,7 +6,7 @@ one of the covariates and subjects alone.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from dmrkit._core.codes import check_column
 from dmrkit._core.container import Samples, taken_as_is
 from dmrkit._core.params import Params
 from dmrkit._core.values import Pools
+from dmrkit._design.contrasts import ALL_LEVELS, Contrast, Weighted
 from dmrkit._design.matrix import check_rank
 from dmrkit._design.terms import Columns, Names, as_list, build_columns, read_side
 from dmrkit._design.usable import complete_rows, ordered_by_subject, read_weights, without_empty
@@ -35,16 +36,6 @@ _LEVELS: dict[str | None, Level] = {"within subjects": "within", "between subjec
 _INDEPENDENT = np.empty(0, np.int64)
 # The correlation within subjects that a model has until it is estimated from the values.
 _PROVISIONAL_CORRELATION = 0.5
-
-
-class Contrast(NamedTuple):
-    """The one level of the variable to test, and its baseline."""
-
-    group: object = None
-    reference: object = None
-
-
-ALL_LEVELS = Contrast()
 
 
 @dataclass(frozen=True)
@@ -73,6 +64,8 @@ class Design:
     """As they were given, and the lower-order terms that a tested interaction needs."""
     coded: list[str]
     """A sentence for each column that may be a category, and is fitted as a number."""
+    weighted: Weighted | None = None
+    """The levels' weights, if one comparison of them was named."""
 
     def describe(self, names: pd.Index) -> Params:
         """Return what is stored of it with a result, given the ids of all samples."""
@@ -215,9 +208,20 @@ def _within_subjects(design: Design, repeats: _Repeats, model: Model) -> Design:
     )
 
 
+def _level_of_variation(design: Design, repeats: _Repeats) -> Level | None:
+    """Return the only level that bears on the test, or None for both."""
+    level = repeats.only_level()
+    if level != "between" or design.weighted is None:
+        return level
+    # Subjects that have several levels, such as patients before and after treatment, mix those in their means. To
+    # compare controls with just one of them then takes the differences within the subjects too.
+    mixes_levels = (design.groups != design.groups[repeats.bounds[:-1]][run_ids(repeats.bounds)]).any()
+    return None if mixes_levels and not is_testable(repeats.model("between")) else level
+
+
 def _with_subjects(design: Design, repeats: _Repeats, comparison: Level | None) -> Design:
     """Compare samples at the level that is asked for, or else at every level at which the tested terms vary."""
-    level = comparison or repeats.only_level()
+    level = comparison or _level_of_variation(design, repeats)
     model = repeats.model(level)
     n_subjects = len(repeats.bounds) - 1
     if not is_testable(model) or n_subjects < 2:
@@ -253,6 +257,7 @@ def _of_independent_samples(columns: Columns, rows: Ints, weights: Floats, covar
         groups=_groups(columns.variables),
         covariates=covariates + columns.added,
         coded=columns.coded,
+        weighted=columns.weighted,
     )
 
 
@@ -316,7 +321,7 @@ def build_design(
     row_weights = sample_weights.to_numpy()[rows]
 
     # Code the terms on those samples, as if they were independent.
-    columns = build_columns(tested, adjusted, rows, contrast.group, contrast.reference)
+    columns = build_columns(tested, adjusted, rows, contrast)
     if screen:
         real_values = list(dict.fromkeys(taken_as_is(samples.adata, samples.data)))
         for _, column in required.iloc[rows].items():

@@ -11,10 +11,11 @@ import pandas as pd
 from formulaic.parser.types import Factor, Term
 
 from dmrkit._core.container import Samples
+from dmrkit._design.contrasts import ALL_LEVELS, Contrast, Weighted, check_has_levels, check_weights, order_levels
 from dmrkit._design.formulas import is_column, parse
 from dmrkit._design.fractions import exact_fractions, implied_fractions
 from dmrkit._design.matrix import check_widths, evaluate, new_directions
-from dmrkit._design.variables import as_variable, blank_as_missing, find_level
+from dmrkit._design.variables import as_variable, blank_as_missing
 from dmrkit._kernels.jit import Ints
 from dmrkit._utils.checks import check_unique
 from dmrkit._utils.text import listing
@@ -92,6 +93,8 @@ class Columns:
     """The lower-order terms of a tested interaction that were not given, as ``covariates=`` would name them."""
     coded: list[str]
     """A sentence for each column that may be a category, and is fitted as a number."""
+    weighted: Weighted | None
+    """The levels' weights, if one comparison of them was named."""
 
 
 def _codes(column: pd.Series) -> str:
@@ -117,14 +120,16 @@ def _coded_as_numbers(terms: list[Term], data: pd.DataFrame) -> list[str]:
     return [f"{name} has the values {values}, and is fitted as a number" for name, values in codes.items() if values]
 
 
-def _in_words(term: Term, variables: pd.DataFrame, group: str | None) -> str:
+def _in_words(term: Term, variables: pd.DataFrame, weighted: Weighted | None) -> str:
     """Describe the contrast that a tested term makes."""
+    if weighted is not None:
+        return f"{variables.columns[0]}: {weighted.tested} vs {weighted.baseline}"
     name = str(term).strip("`")
     if name not in variables:
         return str(term)
     if isinstance(variables[name].dtype, pd.CategoricalDtype):
         baseline, *others = variables[name].cat.categories
-        return f"{name}: {group or ', '.join(others)} vs {baseline}"
+        return f"{name}: {', '.join(others)} vs {baseline}"
     codes = _codes(variables[name])
     return f"per unit of {name} ({codes} as a number)" if codes else f"per unit of {name}"
 
@@ -177,43 +182,32 @@ def _numbers_and_levels(
     return pd.DataFrame(typed, index=covariates.table.index[rows])
 
 
-def _order_levels(column: pd.Series, group: object, reference: object) -> tuple[pd.Series, str | None]:
-    """Put the baseline first, and the level of ``group`` last, where the tested columns are. Return that level too."""
-    levels = list(column.cat.categories)
-    tested_level = None if group is None else find_level(column, "group", group)
-    if reference is None:
-        reference = next(level for level in levels if level != tested_level)
-    baseline = find_level(column, "reference", reference)
-    if tested_level == baseline:
-        raise ValueError(f"group= and reference= are both {tested_level!r}.")
-
-    order = [baseline, *(level for level in levels if level not in (baseline, tested_level))]
-    if tested_level is not None:
-        order.append(tested_level)
-    return column.cat.reorder_categories(order), tested_level
+def _check_named_levels(variable: Side, rows: Ints, contrast: Contrast) -> None:
+    """Raise if the arguments that name levels cannot apply to this variable."""
+    check_weights(contrast)
+    if contrast.names_levels and (variable.has_formula or len(variable.terms) != 1):
+        named = "group= and reference= apply" if contrast.weights is None else "contrast= applies"
+        raise ValueError(f"{named} to a single variable. For several, order each one's categories, baseline first.")
+    if contrast.weights is not None:
+        check_has_levels(variable.table.iloc[rows, 0])
 
 
-def build_columns(variable: Side, covariates: Side, rows: Ints, group: object, reference: object) -> Columns:
-    """Code the terms on the samples in ``rows``. With ``group``, the variable's other levels become covariates."""
+def build_columns(variable: Side, covariates: Side, rows: Ints, contrast: Contrast = ALL_LEVELS) -> Columns:
+    """Code the terms on the samples in ``rows``. Of a single contrast, the factor's other directions are nuisance."""
     shared = [term for term in variable.terms if term in covariates.terms]
     if shared:
         raise ValueError(f"{listing(shared)} cannot be both tested and a covariate.")
-    levels_are_named = group is not None or reference is not None
-    if levels_are_named and (variable.has_formula or len(variable.terms) != 1):
-        raise ValueError(
-            "group= and reference= apply to a single variable. For several, order each one's categories, baseline "
-            "first."
-        )
+    _check_named_levels(variable, rows, contrast)
 
     # Fractions of a whole sum to the intercept, so those that the others imply are left out of the matrix.
     adjusted = covariates.table.iloc[rows]
     implied = [name for source in covariates.sources for name in implied_fractions(adjusted[source])]
 
-    data = _numbers_and_levels(variable, covariates, rows, implied, levels_are_named=levels_are_named)
-    tested_level = None
-    if levels_are_named:
+    data = _numbers_and_levels(variable, covariates, rows, implied, levels_are_named=contrast.names_levels)
+    weighted = None
+    if contrast.names_levels:
         name = variable.table.columns[0]
-        data[name], tested_level = _order_levels(data[name], group, reference)
+        data[name], weighted = order_levels(data[name], contrast)
 
     # An interaction is tested given its main effects, whether or not they were named as covariates.
     lower_terms = _lower_orders(variable.terms, covariates.terms)
@@ -223,10 +217,12 @@ def build_columns(variable: Side, covariates: Side, rows: Ints, group: object, r
 
     # Sort the matrix's columns into three sets: tested, of the lower-order terms, and given as covariates.
     tested = [position for term in variable.terms for position in positions[term]]
-    if tested_level is not None:
-        tested = tested[-1:]
     if variable.terms and not tested:
         raise ValueError(f"The covariates already span {listing(variable.terms)}, so nothing is left to test.")
+    if weighted is not None:
+        matrix.iloc[:, tested] = weighted.recode(matrix.iloc[:, tested].to_numpy())
+        tested = tested[-1:]
+        matrix = matrix.rename(columns={matrix.columns[tested[0]]: f"{variable.table.columns[0]}[T.{weighted.tested}]"})
     lower = [position for term in lower_terms for position in positions[term]]
     given = [0]  # the intercept
     for position in range(1, matrix.shape[1]):
@@ -241,8 +237,9 @@ def build_columns(variable: Side, covariates: Side, rows: Ints, group: object, r
     return Columns(
         matrix=matrix.iloc[:, given + lower + tested],
         tested=tested_names,
-        contrast="; ".join(_in_words(term, variables, tested_level) for term in variable.terms),
+        contrast="; ".join(_in_words(term, variables, weighted) for term in variable.terms),
         variables=variables,
         added=[_as_argument(term) for term in lower_terms if set(positions[term]) & set(lower)],
         coded=_coded_as_numbers(terms, data),
+        weighted=weighted,
     )

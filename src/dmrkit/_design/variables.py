@@ -165,11 +165,12 @@ def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> 
 
 
 def find_level(column: pd.Series, argument: str, value: object) -> str:
-    """Return the level that ``group=`` or ``reference=`` names."""
+    """Return the level that ``group=``, ``reference=`` or an entry of ``contrast=`` names."""
     level = label(_composed(value))
     if level not in column.cat.categories:
+        named = f"{value!r} in contrast=" if argument == "contrast" else f"{argument}={value!r}"
         raise ValueError(
-            f"{argument}={value!r} is not a level of {column.name!r} among the usable samples: "
+            f"{named} is not a level of {column.name!r} among the usable samples: "
             f"{listing(column.cat.categories, limit=12)}."
         )
     return level

@@ -15,7 +15,8 @@ from dmrkit._core.matrices import dense
 from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
 from dmrkit._core.values import Values, read_probes
-from dmrkit._design.design import Contrast, build_design
+from dmrkit._design.contrasts import Contrast
+from dmrkit._design.design import build_design
 from dmrkit._design.shuffles import shuffler
 from dmrkit._genome.coordinates import Genome
 from dmrkit._kernels.jit import Floats, Ints

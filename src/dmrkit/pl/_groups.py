@@ -58,7 +58,7 @@ def formula_columns(samples: Samples, params: Params, ids: pd.Index) -> pd.DataF
     if params.get("event") or not (tested := read_side(samples, params.get("variable"))).has_formula:
         return None
     rows = samples.adata.obs_names.get_indexer(ids)
-    return build_columns(tested, read_side(samples, ()), rows, None, None).matrix
+    return build_columns(tested, read_side(samples, ()), rows).matrix
 
 
 def variables_of(data: Data, adata: AnnData, params: Params, groupby: str | None) -> pd.DataFrame:
