@@ -118,8 +118,8 @@ def diff_variance(
     group
         The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
     reference
-        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
-        other levels.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is all other levels,
+        each weighted by its number of samples.
     contrast
         Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
         and ``reference``.

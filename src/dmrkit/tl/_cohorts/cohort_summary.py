@@ -179,8 +179,8 @@ def cohort_summary(
     group
         The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
     reference
-        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is the mean of all
-        other levels.
+        The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is all other levels,
+        each weighted by its number of samples.
     contrast
         Weights of the variable's levels that sum to 0, such as ``{"b": 0.5, "c": 0.5, "a": -1}``, in place of ``group``
         and ``reference``.
