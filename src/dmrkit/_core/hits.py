@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._core.changes import large_enough
 from dmrkit._core.container import placed_var
 from dmrkit._core.results import Result
 from dmrkit._kernels import status
@@ -67,10 +68,19 @@ def tested_probes(result: Result) -> Bools:
     return result.probes["status"].isin([status.LABELS[status.OK], status.LABELS[status.OUTSIDE]]).to_numpy()
 
 
-def find_hits(result: Result, key: str, alpha: float, min_cpgs: int = 1, direction: Direction | None = None) -> Hits:
+def find_hits(
+    result: Result,
+    key: str,
+    alpha: float,
+    min_cpgs: int = 1,
+    direction: Direction | None = None,
+    min_delta: float | None = None,
+) -> Hits:
     """Return the probes of a result's hits, and their background."""
     check_count("min_cpgs", min_cpgs, 0)
-    background, chosen = tested_probes(result), significant(result.tests, key, alpha, direction)
+    background = tested_probes(result)
+    chosen = significant(result.tests, key, alpha, direction)
+    chosen = chosen & large_enough(result.tests, result.params, key, min_delta)
     if not result.has_regions:
         if min_cpgs > 1:
             raise ValueError(f"{key!r} tests single probes, so min_cpgs= does not apply.")

@@ -55,6 +55,10 @@ class Params(TypedDict, total=False):
     """In place of the samples' ids, where those may not be shared."""
     correlation: float
     """Between the samples of a subject."""
+    min_delta: float | None
+    """The change that a hit has to exceed, in the units of ``scale``."""
+    threshold_test: Literal["treat", "change"]
+    """How that was tested: as limma's ``treat`` does, or as ``_inference/threshold.py`` says."""
     effect: str
     """What an estimate is, if not a change in M-values."""
 

@@ -11,9 +11,11 @@ from dmrkit._core.container import Data, build_of, modality, placed_var
 from dmrkit._core.hits import region_members
 from dmrkit._core.output import withheld
 from dmrkit._core.results import Result
+from dmrkit._core.tables import log_p_of
 from dmrkit._design.provenance import current_result, stored_result
 from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._genome.ranges import PyRanges
+from dmrkit._inference import tails
 from dmrkit._utils.checks import check_count
 from dmrkit._utils.log import quietly
 from dmrkit.get._tables import on_build, ranked
@@ -56,6 +58,9 @@ def _with_expression(
     ids = measured.ids_of(table)
     unit = "region" if result.has_regions else "probe_id"
     pairs = pairs.astype({unit: table[unit].dtype, "gene_id": "str"}).set_index([unit, "gene_id"])
+    # eqtm has tested all hits, and the false discovery rate is to be among those that min_delta has left.
+    pairs = pairs[pairs.index.isin(table[unit], level=unit)]
+    pairs = pairs.assign(padj=tails.adjust(log_p_of(pairs), "fdr_bh", len(pairs)))
     correlations = pairs[list(_CORRELATION)].reindex(pd.MultiIndex.from_arrays([table[unit], ids]))
     changes = measured.tests(data, adata, params)[list(_CHANGE)].reindex(ids)
     parts = correlations.rename(columns=_CORRELATION), changes.rename(columns=_CHANGE)
@@ -67,6 +72,7 @@ def genes(
     key: str,
     *,
     alpha: float | None = 0.05,
+    min_delta: float | None = None,
     genes: Source | None = None,
     genome: str | None = None,
     promoter: tuple[int, int] | None = None,
@@ -84,6 +90,9 @@ def genes(
         A result of regions or of single probes.
     alpha
         Take the regions whose ``padj`` is below this; None for all.
+    min_delta
+        Take those whose ``delta_beta`` is beyond this, up or down; for data that are no betas, their ``estimate``.
+        In a joint test of levels, it is the largest difference between two. This filters, and changes no p-value.
     genes
         A GTF, GFF3 or table, as :func:`~dmrkit.tl.annotate` takes it. By default the genes of a MuData's expression, or
         else those that the manifest lists. A manifest has no distal genes, and its promoters are TSS1500, TSS200, the
@@ -124,7 +133,8 @@ def genes(
     result, (upstream, downstream) = stored_result(adata, key), promoter or PROMOTER
     for name, count in (("promoter", upstream), ("promoter", downstream), ("window", window)):
         check_count(name, count, 0)
-    hits, joined = ranked(adata, result, key, alpha), len(getattr(data, "mod", ())) > 1 or expression is not None
+    hits = ranked(adata, result, key, alpha, min_delta)
+    joined = len(getattr(data, "mod", ())) > 1 or expression is not None
     measured = Expression.of(data, adata, expression, genes, genome) if joined else None
     transcripts = measured.transcripts if measured else None
     if genes is not None and measured is None:

@@ -8,7 +8,15 @@ from dmrkit._utils.log import logger
 from dmrkit.get._tables import on_build, probe_lists, ranked, unplaced
 
 
-def regions(data: Data, key: str, *, alpha: float | None = None, min_cpgs: int = 1, mod: str | None = None) -> PyRanges:
+def regions(
+    data: Data,
+    key: str,
+    *,
+    alpha: float | None = None,
+    min_delta: float | None = None,
+    min_cpgs: int = 1,
+    mod: str | None = None,
+) -> PyRanges:
     """Return a result's regions as a PyRanges, sorted by p-value and indexed by region id.
 
     Parameters
@@ -19,6 +27,9 @@ def regions(data: Data, key: str, *, alpha: float | None = None, min_cpgs: int =
         The result's ``key_added``. For :func:`~dmrkit.tl.ewas`, each probe with coordinates is a region.
     alpha
         Keep the regions whose ``padj`` is below this.
+    min_delta
+        Keep those whose ``delta_beta`` is beyond this, up or down; for data that are no betas, their ``estimate``.
+        In a joint test of levels, it is the largest difference between two. This filters, and changes no p-value.
     min_cpgs
         Use the regions with at least this many CpGs.
     mod
@@ -43,8 +54,8 @@ def regions(data: Data, key: str, *, alpha: float | None = None, min_cpgs: int =
     adata = modality(data, mod, key)
     result = stored_result(adata, key)
     check_count("min_cpgs", min_cpgs, 0)
-    table = ranked(adata, result, key, alpha)
-    if not result.has_regions and (n := len(unplaced(adata, result, key, alpha))):
+    table = ranked(adata, result, key, alpha, min_delta)
+    if not result.has_regions and (n := len(unplaced(adata, result, key, alpha, min_delta))):
         logger.warning("Leaving out %d probes without coordinates. get.probes has them.", n)
     table = table[table["n_cpgs"] >= min_cpgs]
     if result.has_regions and len(result.probes):

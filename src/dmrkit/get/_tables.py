@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._core.changes import large_enough
 from dmrkit._core.container import build_of, placed_var
 from dmrkit._core.hits import region_members, significant
 from dmrkit._core.results import Result
@@ -36,24 +37,37 @@ def probe_ranges(adata: AnnData) -> PyRanges:
     return on_build(pd.DataFrame(located, index=genome.columns).sort_index().join(others), adata)
 
 
-def ranked(adata: AnnData, result: Result, key: str, alpha: float | None = None) -> pd.DataFrame:
+def _chosen(
+    table: pd.DataFrame, result: Result, key: str, alpha: float | None, min_delta: float | None
+) -> pd.DataFrame:
+    """Return the rows with a ``padj`` below ``alpha`` and a change beyond ``min_delta``, if those are given."""
+    chosen = large_enough(table, result.params, key, min_delta)
+    if alpha is not None:
+        chosen = chosen & significant(table, key, alpha)
+    return table if chosen.all() else table[chosen]
+
+
+def ranked(
+    adata: AnnData, result: Result, key: str, alpha: float | None = None, min_delta: float | None = None
+) -> pd.DataFrame:
     """Return a result's regions, or else its probes with coordinates, best first; with ``alpha``, only the hits."""
     table = result.regions
     if not result.has_regions:
         Result.with_probes(adata, key)
         located, tests = pd.DataFrame(probe_ranges(adata)), result.probes.reset_index(drop=True)
         table = located[COLUMNS].assign(n_cpgs=1).join(tests).assign(probe_id=located["probe_id"])
-    if alpha is not None:
-        table = table[significant(table, key, alpha)]
+    table = _chosen(table, result, key, alpha, min_delta)
     if "neg_log10_p" in table:
         table = table.iloc[np.lexsort((-table["statistic"].abs(), -table["neg_log10_p"]))]
     return table
 
 
-def unplaced(adata: AnnData, result: Result, key: str, alpha: float | None = None) -> pd.DataFrame:
+def unplaced(
+    adata: AnnData, result: Result, key: str, alpha: float | None = None, min_delta: float | None = None
+) -> pd.DataFrame:
     """Return the tests of single probes that :func:`ranked` leaves out, as they have no coordinates."""
     tests = result.probes[placed_var(adata)[COLUMNS].isna().any(axis=1).to_numpy()]
-    return tests if alpha is None else tests[significant(tests, key, alpha)]
+    return _chosen(tests, result, key, alpha, min_delta)
 
 
 def probe_lists(adata: AnnData, result: Result, ids: pd.Index, names: pd.Index | pd.Series) -> pd.Series:

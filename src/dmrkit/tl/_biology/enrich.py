@@ -157,6 +157,7 @@ def enrich(
     min_genes: int = 1,
     max_genes: int | None = None,
     alpha: float = 0.05,
+    min_delta: float | None = None,
     direction: Direction | None = None,
     min_cpgs: int = 1,
     mod: str | None = None,
@@ -194,6 +195,9 @@ def enrich(
         Test only the sets whose number of genes in the background lies in this range.
     alpha
         A hit has a ``padj`` below this.
+    min_delta
+        Use the hits whose ``delta_beta`` is beyond this, up or down; for data that are no betas, their ``estimate``.
+        In a joint test of levels, it is the largest difference between two. This filters, and changes no p-value.
     direction
         ``"hyper"`` or ``"hypo"``, for the hits whose estimate is positive or negative.
     min_cpgs
@@ -237,11 +241,13 @@ def enrich(
     # The hits, and their background of tested probes.
     stored = Result(pd.DataFrame(index=adata.var_names)) if key is None else Result.with_probes(adata, key)
     if hits is not None:
-        if direction is not None or min_cpgs > 1:
-            raise ValueError("direction= and min_cpgs= choose among a result's hits, and do not apply to hits=.")
+        if direction is not None or min_cpgs > 1 or min_delta:
+            raise ValueError(
+                "direction=, min_delta= and min_cpgs= choose among a result's hits, and do not apply to hits=."
+            )
         found = _given_hits(source, tested_probes(stored), hits)
     elif key is not None:
-        found = find_hits(stored, key, alpha, min_cpgs, direction)
+        found = find_hits(stored, key, alpha, min_cpgs, direction, min_delta)
     else:
         raise ValueError("Give the key of a result, such as 'gbdmr', or probe ids or regions as hits=.")
 
@@ -276,6 +282,7 @@ def enrich(
         "min_genes": min_genes,
         "max_genes": max_genes,
         "alpha": alpha,
+        "min_delta": min_delta,
         "direction": direction,
         "min_cpgs": min_cpgs,
         "n_probes": found.background.sum(),
