@@ -2,13 +2,16 @@
 
 A change is taken as a step: z is normal with variance 1, and has the mean 2 c inside the region and 0 outside. Taking
 in a probe then adds 2 c (z - c) to the log-likelihood, so probes count in favour if their z is above the cutoff c.
+
+``z`` is probes x directions. What counts is its part along the hit's *pattern*: a unit vector over the directions, which
+for a single tested term is the sign of the change.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from dmrkit._kernels.jit import Bools, Floats, Ints, in_place, kernel
+from dmrkit._kernels.jit import Bools, Floats, Ints, dot, in_place, kernel
 
 
 class StepRules(NamedTuple):
@@ -20,7 +23,7 @@ class StepRules(NamedTuple):
 
 
 @in_place
-def _best_stretch(z: Floats, sign: int, cutoff: float, first: int, last: int) -> tuple[int, int]:
+def _best_stretch(z: Floats, pattern: Floats, cutoff: float, first: int, last: int) -> tuple[int, int]:
     """Return the stretch within these probes that has the largest sum of z less the cutoff (Kadane's algorithm)."""
     best_ends = (first, last)
     best_total = 0.0
@@ -30,7 +33,7 @@ def _best_stretch(z: Floats, sign: int, cutoff: float, first: int, last: int) ->
         if total <= 0.0:
             start = probe
             total = 0.0
-        total += sign * z[probe] - cutoff
+        total += dot(pattern, z[probe]) - cutoff
         if total > best_total:
             best_total = total
             best_ends = (start, probe + 1)
@@ -38,7 +41,7 @@ def _best_stretch(z: Floats, sign: int, cutoff: float, first: int, last: int) ->
 
 
 @in_place
-def _extend(z: Floats, close: Bools, sign: int, cutoff: float, end: int, limit: int, max_loss: float) -> int:
+def _extend(z: Floats, close: Bools, pattern: Floats, cutoff: float, end: int, limit: int, max_loss: float) -> int:
     """Walk from the probe ``end`` towards the probe ``limit``, and return the end with the largest likelihood."""
     step = 1 if limit > end else -1
     best_total = 0.0
@@ -46,7 +49,7 @@ def _extend(z: Floats, close: Bools, sign: int, cutoff: float, end: int, limit: 
     probe = end
     while probe != limit and close[min(probe, probe + step)]:
         probe += step
-        total += sign * z[probe] - cutoff
+        total += dot(pattern, z[probe]) - cutoff
         if total > best_total:
             best_total = total
             end = probe
@@ -57,23 +60,26 @@ def _extend(z: Floats, close: Bools, sign: int, cutoff: float, end: int, limit: 
 
 @in_place
 def _fit_step(
-    z: Floats, close: Bools, sign: int, first: int, last: int, low: int, high: int, rules: StepRules
+    z: Floats, close: Bools, pattern: Floats, first: int, last: int, low: int, high: int, rules: StepRules
 ) -> tuple[int, int]:
     """Fit a step's height and its ends in turn, within the probes ``low:high``. Return the ends."""
     for _ in range(rules.n_rounds):
-        height = sign * z[first:last].mean()
+        height = 0.0
+        for probe in range(first, last):
+            height += dot(pattern, z[probe])
+        height /= last - first
         if height <= 0.0:
             break
         cutoff = min(height / 2.0, rules.max_cutoff)
-        first, last = _best_stretch(z, sign, cutoff, first, last)
-        first = _extend(z, close, sign, cutoff, first, low, rules.max_search_loss)
-        last = _extend(z, close, sign, cutoff, last - 1, high - 1, rules.max_search_loss) + 1
+        first, last = _best_stretch(z, pattern, cutoff, first, last)
+        first = _extend(z, close, pattern, cutoff, first, low, rules.max_search_loss)
+        last = _extend(z, close, pattern, cutoff, last - 1, high - 1, rules.max_search_loss) + 1
     return first, last
 
 
 @kernel
 def fit_extents(
-    z: Floats, close: Bools, first: Ints, last: Ints, equivalent_z: Floats, signs: Ints, rules: StepRules
+    z: Floats, close: Bools, first: Ints, last: Ints, equivalent_z: Floats, patterns: Floats, signs: Ints, rules: StepRules
 ) -> tuple[Ints, Ints, Floats]:
     """Move the ends of sorted hits to where their change ends, and join those that then touch.
 
@@ -102,7 +108,7 @@ def fit_extents(
         start = first[hit]
         stop = last[hit]
         if sign:
-            start, stop = _fit_step(z, close, sign, start, stop, low, high, rules)
+            start, stop = _fit_step(z, close, patterns[hit], start, stop, low, high, rules)
 
         joins = False
         if n_regions and sign * previous_sign >= 0:

@@ -1,6 +1,7 @@
 """The scan's statistics of many short runs of probes, for a batch of draws at once.
 
-``z`` is probes x draws throughout. The innermost loops run over the draws, so that they vectorise.
+``z`` is probes x directions x draws throughout, where a single tested term is the only direction. The innermost loops
+run over the draws, so that they vectorise.
 """
 
 from typing import NamedTuple
@@ -28,7 +29,7 @@ class SumVariances(NamedTuple):
     total_ss: Floats
     """The sum of squares that the tested term can explain a share of, the prior's included."""
     df: Floats
-    """The factor in Wallace's formula: the residual and the prior degrees of freedom, less a half."""
+    """The factor in Wallace's formula: the residual and prior degrees of freedom, plus J / 2 - 1."""
 
 
 @kernel
@@ -37,15 +38,25 @@ def running_linear_scores(z: Floats, df: Floats, weights: Floats) -> Floats:
 
     A z is not linear in the values, so a sum of z has no simple variance. With r the correlation of a probe with the
     tested term, z^2 = -df log(1 - r^2), which is about df r^2 / (1 - r^2 / 2). Solving that gives the linear score
-    sqrt(df) r = z / sqrt(1 + z^2 / (2 df)).
+    sqrt(df) r = z / sqrt(1 + z^2 / (2 df)). The z^2 under the root is that of all directions together.
     """
-    running = np.zeros((len(z) + 1, z.shape[1]))
-    for probe in range(len(z)):
+    n_probes, n_directions, n_draws = z.shape
+    running = np.zeros((n_probes + 1, n_directions, n_draws))
+    divisors = np.empty(n_draws)
+    for probe in range(n_probes):
         weight = weights[probe]
         curvature = 0.5 / df[probe]
-        for draw in range(z.shape[1]):
-            value = z[probe, draw]
-            running[probe + 1, draw] = running[probe, draw] + weight * value / np.sqrt(1.0 + curvature * value * value)
+        fill(divisors, 1.0)
+        for direction in range(n_directions):
+            values = z[probe, direction]
+            for draw in range(n_draws):
+                divisors[draw] += curvature * values[draw] * values[draw]
+        for direction in range(n_directions):
+            values = z[probe, direction]
+            before = running[probe, direction]
+            after = running[probe + 1, direction]
+            for draw in range(n_draws):
+                after[draw] = before[draw] + weight * values[draw] / np.sqrt(divisors[draw])
     return running
 
 
@@ -57,9 +68,20 @@ def maximise_over_sums(
 
     ``running`` is from :func:`running_linear_scores`. Candidate ``c`` competes for the row ``rows[c]`` of ``out``.
     """
+    _, n_directions, n_draws = running.shape
+    further_ss = np.zeros(n_draws)
     for c in range(len(rows)):
-        before = running[candidates.first[c]]
-        after = running[candidates.last[c]]
+        # What the directions after the first explain. The first is added below, so a single term takes one loop.
+        if n_directions > 1:
+            fill(further_ss, 0.0)
+        for direction in range(1, n_directions):
+            before = running[candidates.first[c], direction]
+            after = running[candidates.last[c], direction]
+            for draw in range(n_draws):
+                further_ss[draw] += (after[draw] - before[draw]) ** 2
+
+        before = running[candidates.first[c], 0]
+        after = running[candidates.last[c], 0]
         largest = out[rows[c]]
         intercept = candidates.intercept[c]
         slope = candidates.slope[c] * variances.df[c]
@@ -68,7 +90,7 @@ def maximise_over_sums(
         for draw in range(len(largest)):
             # With R^2 = explained_ss / total_ss, the sum's moderated t has z^2 = -df log(1 - R^2). That log's Pade
             # approximant, R^2 / (1 - R^2 / 2), is much quicker.
-            explained_ss = (after[draw] - before[draw]) ** 2
+            explained_ss = further_ss[draw] + (after[draw] - before[draw]) ** 2
             minus_log = explained_ss / max(total_ss - 0.5 * explained_ss, floor)
             largest[draw] = max(largest[draw], intercept + slope * minus_log)
 
@@ -115,11 +137,13 @@ def maximise_over_whitened(
 ) -> None:
     """Test each candidate's decorrelated z, and keep the largest squared equivalent z in ``out``.
 
-    The statistic is their sum of squares or, with ``absolute``, the square of the sum of their absolute values.
+    The statistic is their sum of squares or, with ``absolute``, the square of the sum of their absolute values. With
+    several directions, a probe's absolute value is the root of its sum of squares over those.
     Candidates are sorted by their first and then their last probe. ``c`` competes for the row ``rows[c]`` of ``out``.
     """
-    n_draws = z.shape[1]
+    _, n_directions, n_draws = z.shape
     total = np.empty(n_draws)
+    squares = np.empty(n_draws)
     whitened = np.empty(n_draws)
     n_summed = 0
     for c in range(len(rows)):
@@ -130,13 +154,20 @@ def maximise_over_whitened(
             fill(total, 0.0)
             n_summed = 0
         for k in range(n_summed, length):
-            fill(whitened, 0.0)
-            for i in range(k + 1):
-                weight = matrices[first, k, i]
+            fill(squares, 0.0)
+            for direction in range(n_directions):
+                fill(whitened, 0.0)
+                for i in range(k + 1):
+                    weight = matrices[first, k, i]
+                    for draw in range(n_draws):
+                        whitened[draw] += weight * z[first + i, direction, draw]
                 for draw in range(n_draws):
-                    whitened[draw] += weight * z[first + i, draw]
+                    squares[draw] += whitened[draw] * whitened[draw]
+            if absolute:
+                for draw in range(n_draws):
+                    squares[draw] = np.sqrt(squares[draw])
             for draw in range(n_draws):
-                total[draw] += abs(whitened[draw]) if absolute else whitened[draw] * whitened[draw]
+                total[draw] += squares[draw]
         n_summed = length
 
         largest = out[rows[c]]

@@ -209,6 +209,12 @@ MAX_SEARCH_LOSS = 12.0
 Without it, 2% of the hits in counts end elsewhere, and fit a little worse (Jaccard index -0.007).
 """
 
+LIKE_PATTERNS_COSINE = 0.5**0.5
+"""In a joint test, neighbouring hits are joined only if the cosine between their patterns of change is above this.
+
+Either pattern then explains over half of the other. Set by judgement. It has no effect on a test of one term.
+"""
+
 UNCORRECTED_DIRECTION_PROBES = 4
 """In a region of more probes than this, a probe needs a larger z to show a second direction. Set by judgement.
 

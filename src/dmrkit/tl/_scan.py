@@ -20,6 +20,7 @@ from dmrkit._design.design import Level
 from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.jit import Codes
+from dmrkit._regions.scan.differences import Groups, describe_groups
 from dmrkit._regions.scan.extents import DIRECTIONS
 from dmrkit._regions.scan.search import ScannedProbes, find_regions
 from dmrkit._regions.tables import span_result
@@ -38,12 +39,19 @@ def _testable_probes(study: Study, max_gap: int) -> tuple[Codes, ScannedProbes]:
 def _scan_result(study: Study, max_gap: int) -> Result:
     """Scan the genome, and return the tables of its regions and probes."""
     state, probes = _testable_probes(study, max_gap)
-    regions, direction, p_values = find_regions(study, probes)
+    found = find_regions(study, probes)
+
     # The scan has no estimates of its own. Each region's mean effects are added when the result is stored.
-    no_effects = np.full(len(direction), np.nan)
-    tests = result_table(no_effects, no_effects, regions.equivalent_z, p_values)
-    tests["direction"] = pd.Categorical.from_codes(direction, pd.Index(DIRECTIONS))
-    return span_result(study.source, state, regions.spans, tests, n_tests=p_values.n_tests)
+    terms = study.design.terms
+    no_effects = np.full((len(found.direction), len(terms)), np.nan)
+    tests = result_table(no_effects, no_effects, found.regions.equivalent_z, found.p_values, terms)
+
+    # Among several terms, up and down have a meaning only for a level of a factor.
+    if len(terms) == 1:
+        tests["direction"] = pd.Categorical.from_codes(found.direction, pd.Index(DIRECTIONS))
+    elif groups := Groups.of(study):
+        tests = tests.join(describe_groups(study, groups, probes.columns, found))
+    return span_result(study.source, state, found.regions.spans, tests, n_tests=found.p_values.n_tests)
 
 
 @tool("method", "dmrkit's scan for small regions")
@@ -79,11 +87,12 @@ def scan(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     variable
-        The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
+        The ``obs`` column to test, a list of them to test jointly, or a formula such as ``"~ er:age"`` or
+        ``"~ bs(age, df=3)"``.
     covariates
         ``obs`` columns, ``obsm`` keys or formulas to adjust for.
     group
-        The level to compare with ``reference``, if there are more than two. Other levels stay in the model.
+        The one level to compare with ``reference``; other levels stay in the model. By default all are tested jointly.
     reference
         The baseline level; by default the first category, or the first in sorted order. ``"rest"`` is all other levels,
         each weighted by its number of samples.
@@ -125,7 +134,9 @@ def scan(
     A copy if ``copy=True``, otherwise None. Writes ``varm[key_added]`` (each probe's ``region``, that region's
     results and ``status``) and ``uns[key_added]`` (``params``, ``n_tests`` and ``regions``). ``direction`` is ``"up"``,
     ``"down"`` or ``"both"``, ``estimate`` the mean change in M-values, and ``statistic`` the z-score that a single
-    probe would need to be equally significant.
+    probe would need to be equally significant. A joint test has an estimate for each term. If it is of one factor,
+    ``stands_out`` is the level that differs most from the rest, ``direction`` is that level's, and ``differences``
+    names the levels that differ in each hit, as in ``"b, c > a"``.
 
     Examples
     --------
@@ -145,7 +156,6 @@ def scan(
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     study = prepare(source, question, procedure)
-    study.require_one_term()
 
     result = _scan_result(study, gap)
     return store_tests(study, result, output, {"max_gap": max_gap})

@@ -11,6 +11,9 @@ single probe would need to be as significant, once each candidate's part of the 
 5. ``search`` runs all this over the genome, keeps the best candidates that do not overlap, and gets their p-values from
    the permutations. Start reading at its :func:`find_regions`.
 6. ``extents`` moves the ends of hits to where the change ends, and gives each region a direction.
+7. ``differences`` says which levels of a factor differ in each region.
+
+In a joint test, a probe has a z for each of :mod:`dmrkit._inference.directions`, and squares are summed over those.
 
 Every tuned constant is in :mod:`dmrkit._tuning.scan`.
 """

@@ -99,14 +99,14 @@ class Plan:
     """For clusters of 2, 3, ... probes."""
 
     @classmethod
-    def of(cls, in_cluster: Bools, correlation: Floats, df: int, shares: tuning.Shares) -> Self:
-        """Divide the error rate among the candidates, for a model with ``df`` residual degrees of freedom."""
+    def of(cls, in_cluster: Bools, correlation: Floats, df: int, n_terms: int, shares: tuning.Shares) -> Self:
+        """Divide the error rate among the candidates, for ``n_terms`` tested and ``df`` residual degrees of freedom."""
         clusters = bounds_of(in_cluster)
         sizes = np.diff(clusters)
         n_probes = clusters[-1]
 
-        def chi2_lines(levels: Floats, df: Ints | int = 1) -> Lines:
-            return lines_through(chi2_critical_values(levels, df), n_probes)
+        def chi2_lines(levels: Floats, n_squares: Ints | int = 1) -> Lines:
+            return lines_through(chi2_critical_values(levels, n_squares * n_terms), n_probes)
 
         # Single probes, and sums of runs.
         single_level = _nominal_levels(shares.single_probes, n_probes, n_probes)
@@ -132,6 +132,7 @@ class Plan:
         weakly_correlated = summed_correlation < tuning.WEAK_CORRELATION * (sizes - 1)
         weakly_correlated &= np.isin(sizes, absolute_lengths)
         (absolute_level,) = _nominal_levels(shares.cluster_absolute_sums, weakly_correlated.sum(), n_probes)
+        absolute_critical = absolute_sum_critical_values(absolute_level, absolute_lengths, n_terms)
 
         return cls(
             in_cluster=in_cluster,
@@ -142,8 +143,8 @@ class Plan:
             run_sum_lines=chi2_lines(np.r_[single_level, run_sum_levels]),
             block_sum_line=chi2_lines(block_level),
             cluster_sum_lines=chi2_lines(cluster_levels),
-            run_square_lines=chi2_lines(square_levels, df=square_lengths),
-            absolute_sum_lines=lines_through(absolute_sum_critical_values(absolute_level, absolute_lengths), n_probes),
+            run_square_lines=chi2_lines(square_levels, n_squares=square_lengths),
+            absolute_sum_lines=lines_through(absolute_critical, n_probes),
         )
 
     def neighbours(self, chunk: Chunk) -> tuple[Bools, Floats]:

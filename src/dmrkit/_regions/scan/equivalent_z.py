@@ -19,7 +19,7 @@ from dmrkit._inference.tails import ALPHA
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.scan import Candidates
 
-# The grid on which the distribution of a sum of |z| is convolved.
+# The grid on which the distribution of a sum of |z| is convolved. Its end is for one direction.
 _GRID_STEP = 0.02
 _GRID_END = 32
 
@@ -38,10 +38,13 @@ def chi2_critical_values(levels: Floats, df: Ints | int) -> CriticalValues:
     return CriticalValues(value, hazard=stats.chi2.pdf(value, df) / levels)
 
 
-def absolute_sum_critical_values(level: float, lengths: Ints) -> CriticalValues:
-    """Return the critical values of the squared sum of independent |z|, for the ``lengths`` 2, 3, and so on."""
-    edges = np.arange(0, _GRID_END, _GRID_STEP)
-    masses_of_one = -2 * np.diff(special.ndtr(-edges))
+def absolute_sum_critical_values(level: float, lengths: Ints, n_terms: int) -> CriticalValues:
+    """Return the critical values of the squared sum of independent |z|, for the ``lengths`` 2, 3, and so on.
+
+    Each |z| is the root of a chi-squared on ``n_terms`` degrees of freedom.
+    """
+    edges = np.arange(0, _GRID_END * np.sqrt(n_terms), _GRID_STEP)
+    masses_of_one = -np.diff(special.chdtrc(n_terms, edges**2))
     masses = masses_of_one
     value = np.empty(len(lengths))
     hazard = np.empty(len(lengths))

@@ -1,4 +1,8 @@
-"""From the scan's best candidates to whole regions with a direction."""
+"""From the scan's best candidates to whole regions with a direction.
+
+A probe has a z for each of a joint test's directions (:mod:`dmrkit._inference.directions`). A region's change lies
+mostly along one combination of those, its *axis*. Along that, its probes have signed z as they do for a single term.
+"""
 
 from typing import NamedTuple, Self
 
@@ -6,14 +10,15 @@ import numpy as np
 from scipy import special
 
 from dmrkit._core.chunks import join
+from dmrkit._inference import tails
 from dmrkit._kernels.extents import StepRules, fit_extents
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
-from dmrkit._kernels.runs import observed_spans, reduce_spans
+from dmrkit._kernels.runs import members_of, observed_spans, reduce_spans
 from dmrkit._kernels.spans import Spans, disjoint
 from dmrkit._tuning import scan as tuning
 
 DIRECTIONS = ("up", "down", "both")
-_UP, _DOWN, _BOTH = range(3)
+UP, DOWN, BOTH = range(3)
 _SIGN_OF_DIRECTION = np.array([1, -1, 0])
 
 
@@ -52,8 +57,12 @@ def trim_to_changed_probes(regions: Regions, candidates: Regions, z: Floats) -> 
     After decorrelation, a probe that does not change sharpens the test of a correlated neighbour that does. It is then
     part of the best candidate, but not of the change. A region without a changed probe gets an equivalent z of 0.
     """
+    # ``z`` is probes x directions, so the limit is the chi-squared that is as rare as a changed probe's z.
+    limit = tails.chi2_critical(2 * special.ndtr(-tuning.CHANGED_PROBE_Z), z.shape[1])
+    is_changed = np.einsum("jk,jk->j", z, z) > limit
+
     # One more position at each end gives every search below an answer.
-    changed = np.r_[-1, np.flatnonzero(np.abs(z) > tuning.CHANGED_PROBE_Z), len(z)]
+    changed = np.r_[-1, np.flatnonzero(is_changed), len(z)]
     first = changed[np.searchsorted(changed, regions.first)]
     last = changed[np.searchsorted(changed, regions.last) - 1] + 1
 
@@ -67,11 +76,43 @@ def trim_to_changed_probes(regions: Regions, candidates: Regions, z: Floats) -> 
     return Regions(first, last, equivalent_z)
 
 
+def main_axes(z: Floats, regions: Regions) -> Floats:
+    """Return regions x directions of unit vectors, along which the probes' z and their sum have the most squares.
+
+    The sum shows a shift that is weak in each probe, and the probes themselves a change that goes both ways.
+    """
+    axes = np.ones((len(regions.first), z.shape[1]))
+    if z.shape[1] == 1:
+        return axes
+    for axis, first, last in zip(axes, regions.first, regions.last, strict=True):
+        with_sum = np.vstack([z[first:last], z[first:last].sum(axis=0)])
+        axis[:] = np.linalg.svd(with_sum, full_matrices=False).Vh[0]
+    return axes
+
+
+def along_axes(z: Floats, regions: Regions, axes: Floats) -> Floats:
+    """Return each probe's z along the axis of its region, or 0 if it is in none."""
+    members = members_of(regions.first, regions.last)
+    along = np.zeros(len(z))
+    along[members] = np.einsum("jk,jk->j", z[members], axes.repeat(regions.last - regions.first, axis=0))
+    return along
+
+
+def _signs_of_likeness(patterns: Floats) -> Ints:
+    """Give sorted hits signs that change wherever a pattern is unlike the one before. A pattern of zeros gets 0."""
+    one_way = np.flatnonzero(patterns.any(axis=1))
+    cosines = np.einsum("hk,hk->h", patterns[one_way[:-1]], patterns[one_way[1:]])
+    signs = np.zeros(len(patterns), np.int64)
+    signs[one_way] = 1
+    signs[one_way[1:]] = np.cumprod(np.where(cosines > tuning.LIKE_PATTERNS_COSINE, 1, -1))
+    return signs
+
+
 def directions(z: Floats, spans: Spans) -> Codes:
     """Say which way each span's probes move, as positions in ``DIRECTIONS``."""
     ss_up = reduce_spans(np.add, np.maximum(z, 0) ** 2, spans)
     ss_down = reduce_spans(np.add, np.minimum(z, 0) ** 2, spans)
-    main_direction = np.where(ss_down > ss_up, _DOWN, _UP)
+    main_direction = np.where(ss_down > ss_up, DOWN, UP)
 
     # It is both ways if each way has a probe beyond chance, with Bonferroni's correction in a long span,
     correction = np.minimum(tuning.UNCORRECTED_DIRECTION_PROBES / (spans.last - spans.first), 1)
@@ -80,7 +121,7 @@ def directions(z: Floats, spans: Spans) -> Codes:
     some_down = reduce_spans(np.minimum, z, spans) < -critical_z
     # and if the lesser way is not negligible beside the other.
     comparable = np.minimum(ss_up, ss_down) > tuning.MIN_LESSER_DIRECTION * np.maximum(ss_up, ss_down)
-    return np.where(some_up & some_down & comparable, _BOTH, main_direction).astype(np.int8)
+    return np.where(some_up & some_down & comparable, BOTH, main_direction).astype(np.int8)
 
 
 def whole_regions(regions: Regions, cores: Regions, z: Floats, close: Bools, threshold: float) -> Regions:
@@ -99,9 +140,13 @@ def whole_regions(regions: Regions, cores: Regions, z: Floats, close: Bools, thr
     hits = regions.take(is_hit)
     others = regions.take(~is_hit)
 
-    signs = _SIGN_OF_DIRECTION[directions(z, hits.spans)]
+    # A hit's pattern is its axis, turned the way that its probes change.
+    axes = main_axes(z, hits)
+    direction = directions(along_axes(z, hits, axes), hits.spans)
+    patterns = _SIGN_OF_DIRECTION[direction, None] * axes
+    signs = _signs_of_likeness(patterns)
     rules = StepRules(tuning.CHANGED_PROBE_Z, tuning.EXTENT_ROUNDS, tuning.MAX_SEARCH_LOSS)
-    hits = Regions(*fit_extents(z, close, hits.first, hits.last, hits.equivalent_z, signs, rules))
+    hits = Regions(*fit_extents(z, close, hits.first, hits.last, hits.equivalent_z, patterns, signs, rules))
 
     # A region overlaps no hit if every hit that starts before its end has ended by its start.
     n_started = np.searchsorted(hits.first, others.last)

@@ -49,10 +49,10 @@ def _independent_variances(weights: Floats, first: Ints, last: Ints) -> Floats:
 
 
 def residual_variances(scores: Scores, weights: Floats, first: Ints, last: Ints) -> Floats:
-    """Return the relative variance of some runs' weighted sums, given the covariates and the tested term."""
-    tested_term = scores.engine.basis.q[-1]
+    """Return the relative variance of some runs' weighted sums, given the covariates and the tested terms."""
+    tested = scores.engine.basis.q[-scores.engine.model.n_tested :]
     given_covariates = scores.scaled
-    residuals = given_covariates - np.outer(given_covariates @ tested_term, tested_term)
+    residuals = given_covariates - given_covariates @ tested.T @ tested
     return (
         _ss_of_sums(residuals, weights, first, last) / _independent_variances(weights, first, last) / scores.engine.df
     )
@@ -89,7 +89,7 @@ class RunPrior(NamedTuple):
         # The sum of squares is given the covariates only, so no permutation changes it. The prior adds its own.
         own_ss = _ss_of_sums(scores.scaled, weights, sums.first, sums.last)
         total_ss = own_ss + prior_df * prior_variance * independent_variance
-        df = scores.engine.df + prior_df - 0.5
+        df = scores.engine.df + prior_df + (scores.engine.model.n_tested / 2 - 1)
         total_ss = np.maximum(total_ss, tuning.MIN_SUM_VARIANCE * df * independent_variance)
 
         # A single probe is moderated already. With its own degrees of freedom, its statistic is its z squared again.

@@ -17,7 +17,7 @@ from dmrkit._inference.scores import Scores
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
 from dmrkit._kernels.runs import bounds_of, unit_rows
 from dmrkit._regions.scan.candidates import Plan, cut_long_clusters
-from dmrkit._regions.scan.extents import Regions, best_disjoint, directions, trim_to_changed_probes, whole_regions
+from dmrkit._regions.scan.extents import Regions, along_axes, best_disjoint, directions, main_axes, trim_to_changed_probes, whole_regions
 from dmrkit._regions.scan.run_variances import RunPrior, residual_variances, sampled_runs
 from dmrkit._regions.scan.statistics import ChunkTests, probe_weights
 from dmrkit._tuning import scan as tuning
@@ -48,6 +48,8 @@ class ScanResult(NamedTuple):
     direction: Codes
     """Positions in ``extents.DIRECTIONS``."""
     p_values: PValues
+    z: Floats
+    """Each probe's z along its region's axis, or 0 outside the regions. For one tested term, the axis is that term."""
 
 
 class _Dependence(NamedTuple):
@@ -79,7 +81,7 @@ class _Scanned(NamedTuple):
     cores: Regions
     """Each of those, trimmed to its changed probes."""
     z: Floats
-    """The observed z of every probe."""
+    """Probes x directions of the observed z."""
     null: Null
     """The equivalent z of the permutations."""
 
@@ -102,14 +104,15 @@ class _Scanner:
         null = self.engine.empty_null()
         in_cluster, _ = self.plan.neighbours(chunk)
         for draws in scores.permuted():
-            equivalent_z = tests.best_from_each_probe(draws.z)
+            equivalent_z = tests.best_from_each_probe(draws)
             null.add(equivalent_z, draws.perms, in_cluster, tuning.MIN_REPORTED_Z, self.peak_distance)
 
-        z = scores.observed.z
-        candidates = tests.each_candidate(z)
+        observed = scores.observed
+        z = observed.z_by_direction[:, 0]
+        candidates = tests.each_candidate(observed)
         best = best_disjoint(candidates)
-        cores = trim_to_changed_probes(best, candidates, z[:, 0])
-        return _Scanned(best.shifted(chunk.span.start), cores.shifted(chunk.span.start), z[:, 0], null)
+        cores = trim_to_changed_probes(best, candidates, z)
+        return _Scanned(best.shifted(chunk.span.start), cores.shifted(chunk.span.start), z, null)
 
 
 def _scan_genome(study: Study, probes: ScannedProbes) -> _Scanned:
@@ -120,7 +123,7 @@ def _scan_genome(study: Study, probes: ScannedProbes) -> _Scanned:
     first, last = sampled_runs(clusters)
     dependence = study.map_chunks(probes.columns, partial(_measure_dependence, engine, first, last), clusters)
     shares = tuning.ARRAY_SHARES if study.values.coverage is None else tuning.SEQUENCING_SHARES
-    plan = Plan.of(probes.in_cluster, dependence.correlation[:-1], engine.df, shares)
+    plan = Plan.of(probes.in_cluster, dependence.correlation[:-1], engine.df, engine.model.n_tested, shares)
     prior = RunPrior.fit(last - first, dependence.run_variances, engine.df)
 
     scanner = _Scanner(engine, plan, prior, shares.peak_distance)
@@ -137,4 +140,6 @@ def find_regions(study: Study, probes: ScannedProbes) -> ScanResult:
     is_hit = p_values(best.equivalent_z, default_correction(study.model)).columns["padj"] < tails.ALPHA
     threshold = best.equivalent_z[is_hit].min(initial=np.inf)
     regions = whole_regions(best, cores, z, probes.close, threshold)
-    return ScanResult(regions, directions(z, regions.spans), p_values(regions.equivalent_z, study.error_rate))
+    z_along = along_axes(z, regions, main_axes(z, regions))
+    direction = directions(z_along, regions.spans)
+    return ScanResult(regions, direction, p_values(regions.equivalent_z, study.error_rate), z_along)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dmrkit._core.chunks import join
 from dmrkit._core.values import Chunk
-from dmrkit._inference.scores import Scores
+from dmrkit._inference.scores import Draws, Scores
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import unit_rows
 from dmrkit._kernels.scan import (
@@ -33,6 +33,11 @@ def probe_weights(chunk: Chunk) -> Floats:
     if chunk.sds is None:
         return np.ones(len(chunk.columns))
     return 1 / chunk.sds
+
+
+def _draws_last(draws: Draws) -> Floats:
+    """Return probes x directions x draws of z, as the kernels take them."""
+    return np.ascontiguousarray(draws.z_by_direction.transpose(0, 2, 1))
 
 
 @dataclass(frozen=True)
@@ -95,16 +100,18 @@ class ChunkTests:
             ]
         )
 
-    def best_from_each_probe(self, z: Floats) -> Floats:
+    def best_from_each_probe(self, draws: Draws) -> Floats:
         """Return probes x draws of the largest equivalent z among the candidates that start at each probe."""
+        z = _draws_last(draws)
         # Starting from zero also floors the lines, which are negative for a weak candidate.
-        squared = np.zeros(z.shape)
+        squared = np.zeros((len(z), z.shape[2]))
         for tests in self.kinds:
             tests.maximise(z, tests.candidates.first, squared)
         return np.sqrt(squared, out=squared)
 
-    def each_candidate(self, z: Floats) -> Regions:
-        """Return all candidates with their equivalent z in one draw, whose z are probes x 1."""
+    def each_candidate(self, observed: Draws) -> Regions:
+        """Return all candidates with their equivalent z in the observed design."""
+        z = _draws_last(observed)
         parts = []
         for tests in self.kinds:
             first, last = tests.candidates[:2]
