@@ -247,7 +247,8 @@ def test_hits_grow_to_the_ends_of_their_change():
         signs *= rng.choice([1, 0, -1], 12, p=[0.8, 0.15, 0.05])
         expected = grown(z, close, list(zip(first, last, strength, signs, strict=True)))
         rules = StepRules(max_cutoff=2.0, n_rounds=3, max_search_loss=12.0)
-        assert_allclose(np.transpose(fit_extents(z, close, first, last, strength, signs, rules)), expected)
+        found = fit_extents(np.c_[z], close, first, last, strength, 1.0 * np.c_[signs], signs, rules)
+        assert_allclose(np.transpose(found), expected)
 
 
 def test_scan_reports_the_strongest_of_all_its_candidates(genome):

@@ -135,16 +135,26 @@ def _set_interval(tests: pd.DataFrame, margin: Floats) -> None:
     tests["ci_high"] = tests["estimate"] + margin
 
 
+def _estimate_columns(terms: list[str]) -> list[str]:
+    """Return the names of the effects' columns, of which a joint test has two for each term."""
+    suffixes = [f"_{term}" for term in terms] if len(terms) > 1 else [""]
+    return [name + suffix for name in ("estimate", "delta_beta") for suffix in suffixes]
+
+
 def _describe_values(study: Study, result: Result, unit: Unit) -> pd.DataFrame:
     """Give a method the interval of the samples' means if it has none, and likewise its estimates."""
     tests = result.tests
-    if "ci_low" in tests or len(study.design.terms) > 1:
+    is_joint = len(study.design.terms) > 1
+    estimates = _estimate_columns(study.design.terms)
+    left_empty = estimates[0] in tests and tests[estimates[0]].isna().all()
+    if "ci_low" in tests or (is_joint and not left_empty):
         return _describe(study, result, None, [])[0]
-    names = ["estimate", "delta_beta", "margin"]
+    names = [*estimates, "margin"]
     means, effects = _describe(study, result, lambda chunk: _effects_of_values(study, chunk, unit), names)
-    if tests["estimate"].isna().all():
-        tests[["estimate", "delta_beta"]] = effects[["estimate", "delta_beta"]]
-    _set_interval(tests, effects["margin"].to_numpy())
+    if left_empty:
+        tests[estimates] = effects[estimates]
+    if not is_joint:
+        _set_interval(tests, effects["margin"].to_numpy())
     return means
 
 
@@ -167,8 +177,7 @@ def _describe_reads(study: Study, result: Result, unit: Unit, signed: bool) -> p
     """Replace a method's effects by those of the reads. What it tests is scaled by depth, and gives no effect size."""
     tests = result.tests
     terms = study.design.terms
-    suffixes = [f"_{term}" for term in terms] if len(terms) > 1 else [""]
-    estimates = [name + suffix for name in ("estimate", "delta_beta") for suffix in suffixes]
+    estimates = _estimate_columns(terms)
     names = [*estimates, "margin", "error"]
     means, effects = _describe(study, result, lambda chunk: _effects_of_reads(study, chunk, unit), names)
     effects[tests["pvalue"].isna()] = np.nan

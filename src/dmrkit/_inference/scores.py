@@ -133,8 +133,8 @@ class Scores:
 
     @property
     def deviate_df(self) -> Floats:
-        """The factor d_j + d_0 - 1/2 in Wallace's formula for z^2."""
-        return self.units.df + self.units.prior_df - 0.5
+        """The factor d_j + d_0 - 1/2 in Wallace's formula for z^2, in which J tested terms add (J - 1) / 2."""
+        return self.units.df + self.units.prior_df + (self.engine.model.n_tested / 2 - 1)
 
     @property
     def scaled(self) -> Floats:

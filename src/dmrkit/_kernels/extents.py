@@ -3,8 +3,8 @@
 A change is taken as a step: z is normal with variance 1, and has the mean 2 c inside the region and 0 outside. Taking
 in a probe then adds 2 c (z - c) to the log-likelihood, so probes count in favour if their z is above the cutoff c.
 
-``z`` is probes x directions. What counts is its part along the hit's *pattern*: a unit vector over the directions, which
-for a single tested term is the sign of the change.
+``z`` is probes x directions. What counts is its part along the hit's *pattern*: a unit vector over the directions,
+which for a single tested term is the sign of the change.
 """
 
 from typing import NamedTuple
@@ -79,7 +79,14 @@ def _fit_step(
 
 @kernel
 def fit_extents(
-    z: Floats, close: Bools, first: Ints, last: Ints, equivalent_z: Floats, patterns: Floats, signs: Ints, rules: StepRules
+    z: Floats,
+    close: Bools,
+    first: Ints,
+    last: Ints,
+    equivalent_z: Floats,
+    patterns: Floats,
+    signs: Ints,
+    rules: StepRules,
 ) -> tuple[Ints, Ints, Floats]:
     """Move the ends of sorted hits to where their change ends, and join those that then touch.
 

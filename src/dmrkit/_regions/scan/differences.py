@@ -88,7 +88,7 @@ def _region_means(model: Model, chunk: Chunk, signs: Floats) -> Rows:
 
 
 def _standing_out(groups: Groups, means: Rows) -> tuple[Ints, Bools]:
-    """Return the level whose difference from the rest explains most of each region's means, and whether it is higher."""
+    """Return the level whose difference from the rest explains most of each region's means, and if it is higher."""
     fits = [least_squares(groups.against_rest(level), means.values) for level in range(len(groups.names))]
     level = np.nan_to_num([fit.ss_tested for fit in fits]).argmax(axis=0)
     estimates = np.array([fit.estimate[:, 0] for fit in fits])

@@ -17,7 +17,15 @@ from dmrkit._inference.scores import Scores
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
 from dmrkit._kernels.runs import bounds_of, unit_rows
 from dmrkit._regions.scan.candidates import Plan, cut_long_clusters
-from dmrkit._regions.scan.extents import Regions, along_axes, best_disjoint, directions, main_axes, trim_to_changed_probes, whole_regions
+from dmrkit._regions.scan.extents import (
+    Regions,
+    along_axes,
+    best_disjoint,
+    directions,
+    main_axes,
+    trim_to_changed_probes,
+    whole_regions,
+)
 from dmrkit._regions.scan.run_variances import RunPrior, residual_variances, sampled_runs
 from dmrkit._regions.scan.statistics import ChunkTests, probe_weights
 from dmrkit._tuning import scan as tuning
