@@ -52,7 +52,7 @@ def real(n_samples, depth, rng):
     return *thinned(methylated[rows], reads[rows], min(depth / reads.mean(), 1), rng), var
 
 
-def _regions(var, n_regions, rng):
+def regions(var, n_regions, rng):
     """Return runs of 5 to 40 CpGs with gaps of up to 300 bases, apart from each other."""
     apart = (var["Start"].diff().abs() > 300) | (var["Chromosome"] != var["Chromosome"].shift())
     bounds = np.flatnonzero(np.r_[apart, True])
@@ -69,7 +69,7 @@ def _regions(var, n_regions, rng):
 def study(background, n, depth, rng, *, n_regions=0, thin=False, **options):
     """Return n against n. In the second group, regions move by 0.15 to 0.4 towards the side that has room."""
     methylated, reads, var = background(2 * n, depth, rng, **options)
-    case, runs = np.arange(2 * n) % 2 == 1, _regions(var, n_regions, rng) if n_regions else []
+    case, runs = np.arange(2 * n) % 2 == 1, regions(var, n_regions, rng) if n_regions else []
     if thin:
         methylated[case], reads[case] = thinned(methylated[case], reads[case], 1 / 3, rng)
     for first, last in runs:
