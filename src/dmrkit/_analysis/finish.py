@@ -52,8 +52,7 @@ def store_tests(
     if result.has_regions:
         params |= source.places_params
     result = replace(result, params=params)
-    if output.is_withheld:
-        # Another tool wants only the tests.
+    if output.needs_only_tests:
         return output.store(result, {})
 
     if unit is not None:
@@ -62,5 +61,6 @@ def store_tests(
     if params["n_clipped"]:
         logger.debug("Clipped %d beta values to [0.001, 0.999].", params["n_clipped"])
     result.details["inputs"] = describe_inputs(source.data, source.adata, params, result.probes)
-    log_hits(source.tool, result)
+    if not output.is_withheld:
+        log_hits(source.tool, result)
     return output.store(result, {})

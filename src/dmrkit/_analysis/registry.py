@@ -43,6 +43,11 @@ class Tool:
         return list(inspect.signature(self.function).parameters)
 
     @property
+    def own_arguments(self) -> list[str]:
+        """Those that not all tests of a variable have."""
+        return [name for name in self.arguments if name not in _SHARED]
+
+    @property
     def default_key(self) -> str:
         """Where it stores its result, unless told otherwise."""
         return str(inspect.signature(self.function).parameters["key_added"].default)

@@ -16,7 +16,9 @@ from dmrkit._cli.pipeline import analyse, methods_for_summaries, write
 from dmrkit._cli.plan import Plan
 from dmrkit._cli.prepare import prepare
 from dmrkit._cli.repeat import named_paths, write_settings
+from dmrkit._inference.tails import ALPHA
 from dmrkit._utils.files import Inputs, recording_inputs, write_h5ad
+from dmrkit._utils.text import counting_hits_at
 from dmrkit.io._summaries import META, check_table_path, write_table
 from dmrkit.io._write_text import write_text
 
@@ -128,8 +130,9 @@ _COMMANDS = {"demo": _demo, "run": _run, "summarize": _summarize, "meta": _meta}
 def execute(actions: Sequence[Action], options: Namespace) -> str | None:
     """Carry out a command that has these options, and return what was wrong with its input, if anything."""
     flags = {flag for action in actions for flag in action.option_strings}
+    alpha = getattr(options, "alpha", ALPHA)
     try:
-        with warnings_in_flags(flags), recording_inputs() as read:
+        with warnings_in_flags(flags), counting_hits_at(alpha), recording_inputs() as read:
             _COMMANDS[options.command](_Call(actions, options, read))
     except (ValueError, KeyError, OSError, MemoryError, ModuleNotFoundError) as error:
         return in_flags(error.args[0] if isinstance(error, KeyError) else error, flags)

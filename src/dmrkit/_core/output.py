@@ -11,20 +11,24 @@ from dmrkit._core.results import Result, check_free, check_key
 from dmrkit._core.source import Source
 
 _withheld: ContextVar[list[Result] | None] = ContextVar("withheld", default=None)
+_complete = ContextVar("complete", default=False)
 
 
 @contextmanager
-def withheld() -> Iterator[list[Result]]:
+def withheld(*, complete: bool = False) -> Iterator[list[Result]]:
     """Collect the results of the tools that are called inside, in place of storing them.
 
-    This is how one tool uses another, such as ``null_check``, without changing the user's object.
+    This is how one tool uses another, such as ``null_check``, without changing the user's object. Unless they are to
+    be ``complete``, the results may have only their tests.
     """
     results: list[Result] = []
     token = _withheld.set(results)
+    complete_token = _complete.set(complete)
     try:
         yield results
     finally:
         _withheld.reset(token)
+        _complete.reset(complete_token)
 
 
 class Output:
@@ -50,6 +54,11 @@ class Output:
     def is_withheld(self) -> bool:
         """Whether the result goes to another tool, and not into the object."""
         return self._collected is not None
+
+    @property
+    def needs_only_tests(self) -> bool:
+        """Whether it goes to a tool that has no use for the groups' means, or for the record of its inputs."""
+        return self.is_withheld and not _complete.get()
 
     def store(self, result: Result, options: Mapping[str, object]) -> Data | None:
         """Write a finished result, and return the copy that holds it if one was asked for.

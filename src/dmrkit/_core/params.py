@@ -121,6 +121,12 @@ class Params(TypedDict, total=False):
     compare: str | None
     n_untested: int
 
+    # One of several comparisons.
+    compared_in: str
+    """The result of ``compare_groups`` that lists it."""
+    n_comparisons: int
+    """Over how many its error rates hold."""
+
     # null_check.
     checked: str
     n_shuffles: int

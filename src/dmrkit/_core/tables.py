@@ -79,6 +79,14 @@ def tests_at(regions: pd.DataFrame, rows: NDArray[np.integer]) -> dict[str, Floa
     return {name: np.append(regions[name].to_numpy(), np.nan)[rows] for name in TEST_COLUMNS if name in regions}
 
 
+def copy_to_probes(probes: pd.DataFrame, regions: pd.DataFrame) -> pd.DataFrame:
+    """Return a :func:`probe_table` with these columns of its regions brought up to date, if it repeats them."""
+    if "padj" not in probes:
+        return probes
+    rows = regions.index.get_indexer(probes["region"].to_numpy(np.int64, na_value=-1))
+    return probes.assign(**tests_at(regions, rows))
+
+
 def with_tests(probes: pd.DataFrame, regions: pd.DataFrame) -> pd.DataFrame:
     """Return some of a :func:`probe_table` with its regions' results, which a whole genome's does not hold."""
     if "region" not in probes or "padj" in probes:

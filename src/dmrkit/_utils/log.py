@@ -20,6 +20,7 @@ def _screen(level: int = logging.INFO) -> TextIO:
 
 
 _quiet = ContextVar("quiet", default=False)
+_warned: ContextVar[set[str] | None] = ContextVar("warned", default=None)
 
 
 class _Log(logging.LoggerAdapter[logging.Logger]):
@@ -32,6 +33,12 @@ class _Log(logging.LoggerAdapter[logging.Logger]):
         return not _quiet.get() and level >= max(self.getEffectiveLevel(), self.logger.manager.disable + 1)
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
+        warned = _warned.get()
+        if warned is not None and level >= logging.WARNING and self.isEnabledFor(level):
+            text = str(msg) % args if args else str(msg)
+            if text in warned:
+                return
+            warned.add(text)
         if self.hasHandlers():
             super().log(level, msg, *args, **options, stacklevel=2)
         elif self.isEnabledFor(level):
@@ -49,6 +56,16 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         _quiet.reset(token)
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Leave out the warnings that the tools called inside would repeat, as they share their samples."""
+    token = _warned.set(set())
+    try:
+        yield
+    finally:
+        _warned.reset(token)
 
 
 def progress[T](items: Iterable[T], label: str, total: int) -> Iterable[T]:

@@ -1,8 +1,12 @@
 """Values as text, for messages and labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from os import PathLike
 from typing import Any
+
+_alpha = ContextVar("alpha", default=0.05)
 
 
 def listing(items: Iterable[Any], limit: int = 6) -> str:
@@ -32,6 +36,17 @@ def rate_of(correction: str) -> str:
     return "FDR" if correction == "fdr_bh" else "family-wise error"
 
 
+@contextmanager
+def counting_hits_at(alpha: float) -> Iterator[None]:
+    """Make the tools' lines count hits as a command's ``--alpha`` defines them."""
+    token = _alpha.set(alpha)
+    try:
+        yield
+    finally:
+        _alpha.reset(token)
+
+
 def found_among(padj: Any, unit: str, correction: str, n_tests: int | None = None) -> str:
-    """Count the hits at 5%, for a tool's one line."""
-    return f"{(padj < 0.05).sum():,} of {n_tests or len(padj):,} {unit} at 5% {rate_of(correction)}"
+    """Count the hits for a tool's one line, by default at 5%."""
+    alpha = _alpha.get()
+    return f"{(padj < alpha).sum():,} of {n_tests or len(padj):,} {unit} at {100 * alpha:g}% {rate_of(correction)}"
