@@ -37,7 +37,7 @@ def probe_ranges(adata: AnnData) -> PyRanges:
     return on_build(pd.DataFrame(located, index=genome.columns).sort_index().join(others), adata)
 
 
-def _chosen(
+def filtered(
     table: pd.DataFrame, result: Result, key: str, alpha: float | None, min_delta: float | None
 ) -> pd.DataFrame:
     """Return the rows with a ``padj`` below ``alpha`` and a change beyond ``min_delta``, if those are given."""
@@ -56,7 +56,7 @@ def ranked(
         Result.with_probes(adata, key)
         located, tests = pd.DataFrame(probe_ranges(adata)), result.probes.reset_index(drop=True)
         table = located[COLUMNS].assign(n_cpgs=1).join(tests).assign(probe_id=located["probe_id"])
-    table = _chosen(table, result, key, alpha, min_delta)
+    table = filtered(table, result, key, alpha, min_delta)
     if "neg_log10_p" in table:
         table = table.iloc[np.lexsort((-table["statistic"].abs(), -table["neg_log10_p"]))]
     return table
@@ -67,7 +67,7 @@ def unplaced(
 ) -> pd.DataFrame:
     """Return the tests of single probes that :func:`ranked` leaves out, as they have no coordinates."""
     tests = result.probes[placed_var(adata)[COLUMNS].isna().any(axis=1).to_numpy()]
-    return _chosen(tests, result, key, alpha, min_delta)
+    return filtered(tests, result, key, alpha, min_delta)
 
 
 def probe_lists(adata: AnnData, result: Result, ids: pd.Index, names: pd.Index | pd.Series) -> pd.Series:
