@@ -11,6 +11,9 @@ from plain import Genome, runs_of, unit
 from scipy import linalg, special, stats
 
 import dmrkit as dk
+from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._analysis.study import prepare
+from dmrkit._core.source import Source
 from dmrkit._kernels.extents import StepRules, fit_extents
 
 SUM_LENGTHS = np.array([2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, 32, 48, 64])
@@ -62,6 +65,17 @@ class Counts(Genome):
         self.precisions = np.sqrt(n_reads / self.n_samples * level * (1 - level)) * np.log(2)
 
 
+class Levels(Arrays):
+    """Four levels, of which one has the changes."""
+
+    def __init__(self, sizes, changes):
+        super().__init__(sizes, changes)
+        level = np.where(self.x, 3, np.arange(self.n_samples) // 3 % 3)
+        self.study.obs["x"] = np.array(list("abcd"))[level]
+        question = Question("x", self.covariates)
+        self.model = prepare(Source("scan", self.study), question, Procedure()).model
+
+
 @pytest.fixture(params=[Arrays, Counts])
 def genome(request):
     sizes = [66, *np.resize([1, 8, 2, 3, 9, 5, 17, 4, 10, 6], 40)]
@@ -86,9 +100,9 @@ def chi2_critical(level, df=1):
     return critical, stats.chi2.pdf(critical, df) / level
 
 
-def sizes_critical(level, length):
+def sizes_critical(level, length, n_terms):
     """Likewise for the square of a sum of absolute z, each of which is counted in bins of 0.02."""
-    mass = total = np.diff(stats.halfnorm.cdf(np.arange(0, 8, 0.02)))
+    mass = total = np.diff(stats.chi.cdf(np.arange(0, 10, 0.02), n_terms))
     for _ in range(length - 1):
         total = np.convolve(total, mass)
     tail = total[::-1].cumsum()[::-1]
@@ -100,7 +114,7 @@ def sizes_critical(level, length):
 def run_prior(scores, precisions, clusters):
     """Return a function that gives the prior of a sum's variance by the number of its probes."""
     df = scores.engine.df
-    left = plain.residuals(scores.scaled, scores.engine.basis.q[-1:].T)
+    left = plain.residuals(scores.scaled, scores.engine.basis.q[-scores.engine.model.n_tested :].T)
     fitted = []
     for length in 2 ** np.arange(1, 8):
         firsts = [first for run in clusters for first in range(run.start, run.stop - length + 1, length)]
@@ -115,7 +129,8 @@ def run_prior(scores, precisions, clusters):
 
 def scan_candidates(genome):
     """Return each candidate's first and last probe, and candidates x draws of their strengths."""
-    z, scores = genome.permuted.z, genome.permuted.scores
+    scores, n_terms = genome.permuted.scores, genome.model.n_tested
+    z = np.hstack([draws.z_by_direction for draws in scores.draws()])
     m, scaled, units = len(z), scores.scaled, unit(scores.residuals)
     close = np.diff(genome.positions) <= 1000
     clusters = runs_of(close)
@@ -123,7 +138,8 @@ def scan_candidates(genome):
     shares, precisions = genome.shares, genome.precisions
     whitened_lengths = np.arange(2, 11 if shares.run_squares else 2)
     prior = run_prior(scores, precisions, clusters)
-    linear = z / np.sqrt(1 + z**2 / (2 * scores.deviate_df[:, None]))
+    probe_df = scores.units.df + scores.units.prior_df + n_terms / 2 - 1
+    linear = z / np.sqrt(1 + np.sum(z**2, axis=2) / (2 * probe_df[:, None]))[..., None]
     reference, steepness = chi2_critical(0.05 / m)
     found = []
 
@@ -134,40 +150,43 @@ def scan_candidates(genome):
         found.append((run.start, run.stop, reference + critical[1] / steepness * (statistic - critical[0])))
 
     def of_sum(run, weights):
-        df, squares = scores.deviate_df[run.start], weights @ weights
+        df, squares = probe_df[run.start], weights @ weights
         total = df * squares
         if len(weights) > 1:
             d0, variance = prior(len(weights))
-            df = scores.engine.df + d0 - 0.5
+            df = scores.engine.df + d0 + n_terms / 2 - 1
             total = max(np.sum((weights @ scaled[run]) ** 2) + d0 * variance * squares, df * squares / 4)
-        share = (weights @ linear[run]) ** 2 / total
+        share = np.sum(np.tensordot(weights, linear[run], 1) ** 2, axis=1) / total
         return df * share / np.maximum(1 - share / 2, 0.25)
 
     def whitened(run):
         correlation = units[run] @ units[run].T
         rows = linalg.inv(np.linalg.cholesky(correlation + 0.05 * np.eye(len(correlation))))
         rows /= rows.diagonal()[:, None]
-        return rows @ z[run] / np.sqrt(np.diag(rows @ correlation @ rows.T).clip(0.05))[:, None]
+        return (
+            np.linalg.norm(np.tensordot(rows, z[run], 1), axis=2)
+            / np.sqrt(np.diag(rows @ correlation @ rows.T).clip(0.05))[:, None]
+        )
 
     def runs(length):
         return [slice(first, first + length) for run in clusters for first in range(run.start, run.stop - length + 1)]
 
-    critical = chi2_critical(level(shares.singles / m))
+    critical = chi2_critical(level(shares.singles / m), n_terms)
     for run in runs(1):
         add(run, of_sum(run, precisions[run]), critical)
     for length in SUM_LENGTHS:
         share = shares.run_sums * length**shares.power / np.sum(SUM_LENGTHS**shares.power)
-        critical = chi2_critical(level(share / len(runs(length))))
+        critical = chi2_critical(level(share / len(runs(length))), n_terms)
         for run in runs(length):
             add(run, of_sum(run, precisions[run]), critical)
     for length in whitened_lengths:
         share = shares.run_squares * length**shares.power / np.sum(whitened_lengths**shares.power)
-        critical = chi2_critical(level(share / len(runs(length))), length)
+        critical = chi2_critical(level(share / len(runs(length))), length * n_terms)
         for run in runs(length):
             add(run, np.sum(whitened(run) ** 2, axis=0), critical)
 
     blocks = [run for run in runs_of(r > 0.5) if run.stop - run.start > 1]
-    critical = chi2_critical(level(shares.block_sums / len(blocks)))
+    critical = chi2_critical(level(shares.block_sums / len(blocks)), n_terms)
     for run in blocks:
         add(run, of_sum(run, precisions[run]), critical)
 
@@ -177,12 +196,12 @@ def scan_candidates(genome):
     repeated = np.r_[0, r.clip(0, 0.9) / (1 + r.clip(0, 0.9)), 0]
     weights = precisions * (1 - repeated[:-1] - repeated[1:])
     for run, part in zip(clusters, parts / parts.sum(), strict=True):
-        add(run, of_sum(run, weights[run]), chi2_critical(level(shares.cluster_sums * part)))
+        add(run, of_sum(run, weights[run]), chi2_critical(level(shares.cluster_sums * part), n_terms))
     sizes = np.array([run.stop - run.start for run in clusters])
     loose = np.flatnonzero(np.isin(sizes, whitened_lengths) & (links < 0.25 * (sizes - 1)))
     for number in loose:
-        critical = sizes_critical(level(shares.cluster_sizes / len(loose)), sizes[number])
-        add(clusters[number], np.abs(whitened(clusters[number])).sum(axis=0) ** 2, critical)
+        critical = sizes_critical(level(shares.cluster_sizes / len(loose)), sizes[number], n_terms)
+        add(clusters[number], whitened(clusters[number]).sum(axis=0) ** 2, critical)
     first, last, squares = map(np.array, zip(*found, strict=True))
     return first, last, np.sqrt(squares.clip(0))
 
@@ -278,6 +297,21 @@ def test_scan_reports_the_strongest_of_all_its_candidates(genome):
     assert_allclose(np.c_[[(span.start, span.stop) for span in spans], table["statistic"]], expected, rtol=1e-6)
     assert table["direction"].tolist() == [["both", "up", "down"][direction(z[span])] for span in spans]
     plain.assert_rates(table, plain.error_rates(expected[:, 2], null, len(z), tail="free"))
+
+
+@pytest.mark.parametrize("genome", [Levels], indirect=True)
+def test_a_joint_scan_sums_its_candidates_over_the_directions(genome):
+    first, last, strengths = scan_candidates(genome)
+    from_each_probe = np.array([strengths[first == j, 1:].max(axis=0) for j in range(len(genome.m))])
+    null = plain.peaks(from_each_probe, np.diff(genome.positions) <= 1000, genome.shares.reach, least=2)
+
+    # A region has the strength of a candidate that it overlaps, and the strongest candidate is in a region.
+    table, spans = genome.run(dk.tl.scan)
+    statistic = table["statistic"].to_numpy()
+    for span, own in zip(spans, statistic, strict=True):
+        assert np.isclose(strengths[(first < span.stop) & (last > span.start), 0], own, rtol=1e-6).any()
+    assert_allclose(statistic.max(), strengths[:, 0].max(), rtol=1e-6)
+    plain.assert_rates(table, plain.error_rates(statistic, null, len(genome.m), tail="free"))
 
 
 def scan_windows(positions, min_size, max_size, min_cpgs):
