@@ -71,7 +71,7 @@ def test_effects_and_means_are_those_of_the_probes(scanned):
         m = m_values(study)[:, first : first + 8].mean(axis=1)
         effects = np.linalg.lstsq(design, np.c_[m, betas])[0][2:].T.ravel()
         assert_allclose(row.filter(regex="^(estimate|delta_beta)_").astype(float), effects, atol=1e-9)
-        assert_allclose(row.filter(like="mean_beta_").astype(float), [betas[LEVEL == k].mean() for k in range(3)])
+        assert_allclose(row.filter(like="mean_beta_").astype(float), [betas[k == LEVEL].mean() for k in range(3)])
 
 
 def test_the_reference_changes_no_test(scanned):
