@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from dmrkit._analysis.levels import Unit, describe_tests
 from dmrkit._analysis.study import Study
+from dmrkit._analysis.thresholds import Summaries, apply_threshold
+from dmrkit._core.changes import beyond
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Params, as_params
@@ -20,6 +22,8 @@ def log_hits(tool: str, result: Result) -> None:
     used = ""
     if "samples_used" in params:
         used = f" ({len(params['samples_used']):,} samples{compared(params['comparison'])})"
+    if beyond(params):
+        used += f", {beyond(params)}"
     unit = "regions" if result.has_regions else "probes"
     found = found_among(result.tests["padj"], unit, params["correction"])
     logger.info("%s: %s%s: %s.", tool, params["contrast"], used, found)
@@ -33,6 +37,8 @@ def store_tests(
     *,
     unit: Unit | None = "m",
     signed: bool = False,
+    searched: bool = False,
+    summaries: Summaries | None = None,
 ) -> Data | None:
     """Add each group's methylation to a result, and effects and intervals if it has none. Then store it.
 
@@ -46,17 +52,22 @@ def store_tests(
         What ``estimate`` is a change in. None leaves the table as it is.
     signed
         Whether ``statistic`` has the sign of ``estimate``, as a t has.
+    searched, summaries
+        For ``min_delta``: whether a search chose the regions, and each sample's value in one if that is not its mean.
     """
     source = study.source
     params: Params = study.params | as_params(options) | result.params
     if result.has_regions:
         params |= source.places_params
     result = replace(result, params=params)
-    if output.needs_only_tests:
+    if output.needs_only_tests and not study.min_delta:
         return output.store(result, {})
 
     if unit is not None:
         describe_tests(study, result, unit, signed=signed)
+    if study.min_delta and "threshold_test" not in params:
+        # This comes after the intervals, which agree with the test of any change.
+        apply_threshold(study, result, summaries, searched=searched)
     params["n_clipped"] = int(study.values.clipped.sum())
     if params["n_clipped"]:
         logger.debug("Clipped %d beta values to [0.001, 0.999].", params["n_clipped"])

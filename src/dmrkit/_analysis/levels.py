@@ -26,7 +26,7 @@ type Unit = Literal["m", "logit", "beta", "other"]
 """Of an estimate: log2 odds, natural log odds, betas, or something that is no change in the level of methylation."""
 
 
-class _Runs(NamedTuple):
+class Runs(NamedTuple):
     """The probes that the rows of a table describe, one row after another."""
 
     rows: Ints
@@ -63,11 +63,11 @@ def _group_means(chunk: Chunk, members: Floats) -> Floats:
     return means
 
 
-def _runs_of(study: Study, result: Result) -> _Runs:
+def runs_of(study: Study, result: Result) -> Runs:
     """Return each row's probes. In counts, a site at which all reads agree is a measurement like any other."""
     if not result.has_regions:
         every = np.arange(len(result.probes))
-        return _Runs(every, every, np.arange(len(every) + 1))
+        return Runs(every, every, np.arange(len(every) + 1))
     row, column = region_members(result)
     if study.values.coverage is not None and result.constant is not None:
         row = np.r_[row, result.constant[0]]
@@ -75,7 +75,7 @@ def _runs_of(study: Study, result: Result) -> _Runs:
         order = np.lexsort((column, row))
         row, column = row[order], column[order]
     sizes = np.bincount(row, minlength=len(result.regions))
-    return _Runs(np.flatnonzero(sizes), column, bounds_from_sizes(sizes[sizes > 0]))
+    return Runs(np.flatnonzero(sizes), column, bounds_from_sizes(sizes[sizes > 0]))
 
 
 def _effects_of_values(study: Study, chunk: Chunk, unit: Unit) -> Floats:
@@ -114,7 +114,7 @@ def _describe(
         means = run_means(means, chunk.bounds)
         return means if effects is None else np.c_[means, effects(chunk)]
 
-    runs = _runs_of(study, result)
+    runs = runs_of(study, result)
     n_means = members.shape[1] + 1
     table = np.full((len(result.tests), n_means + len(names)), np.nan)
     if len(runs.columns):

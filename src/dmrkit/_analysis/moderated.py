@@ -19,6 +19,7 @@ from dmrkit._inference.intervals import with_intervals
 from dmrkit._inference.linear import Prior, in_units_of, least_squares, standard_error, statistic
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.single import Rows, Tested, row_tests
+from dmrkit._inference.threshold import treat
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
@@ -167,6 +168,11 @@ def moderated_tests(
 
     terms = study.design.terms
     table = result_table(fit.estimate, fit.beta_estimate, statistic(fit, prior), p_values, terms)
+    if study.min_delta and not study.calibrated and study.values.scale != "beta":
+        # The interval and the inflation stay those of the test of any change.
+        t, log_p = treat(fit, prior, study.min_delta)
+        table = table.assign(statistic=t, **tails.corrected(log_p, study.error_rate, p_values.n_tests).columns)
+        params["threshold_test"] = "treat"
     table["se_ols"] = standard_error(fit) if len(terms) == 1 else np.nan
     table["status"] = status_labels(fit.status)
     details = {

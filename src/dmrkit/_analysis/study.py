@@ -8,6 +8,7 @@ import numpy as np
 from anndata import AnnData
 
 from dmrkit._analysis.arguments import Procedure, Question
+from dmrkit._core.changes import check_min_delta
 from dmrkit._core.container import Samples
 from dmrkit._core.depth import check_joined_sites
 from dmrkit._core.params import Params
@@ -45,6 +46,8 @@ class Study:
     """The matrix, for the design's samples."""
     needs_coordinates: bool = True
     """Whether only the probes that have coordinates are tested."""
+    min_delta: float | None = None
+    """The change in the stored values that a hit has to exceed."""
     scores: Callable[[Chunk], Floats] = _usual_scores
     """Returns the probes x samples that are tested: M-values, or Pearson residuals of counts, or the tool's own."""
     _engine_params: Params = field(default_factory=lambda: Params(), init=False)
@@ -225,6 +228,7 @@ def prepare(
     also: Sequence[str] = (),
     samples: Samples | None = None,
     needs_variable: bool = True,
+    min_delta: float | None = None,
 ) -> Study:
     """Choose the samples, build and check the design, and return the study.
 
@@ -246,6 +250,8 @@ def prepare(
         Where columns are looked up, if not in the source.
     needs_variable
         If False, the question's variable may be empty, for a study of the covariates and subjects alone.
+    min_delta
+        The change that a hit has to exceed, if the tool takes one.
     """
     if not permutes_as_published:
         procedure.refuse_permutations_if_published(source.tool)
@@ -277,4 +283,10 @@ def prepare(
     values = values_for(source, design)
     if values.coverage is not None:
         check_joined_sites(source.adata)
-    return Study(source, question, procedure, design, values, needs_coordinates)
+    check_min_delta(min_delta, values.scale)
+    if min_delta and len(design.terms) > 1:
+        raise ValueError(
+            f"min_delta= is the size of one change, but this is a joint test of {design.contrast}. Pick one with "
+            "group= and reference=, or drop min_delta= and filter the hits with get.regions(..., min_delta=)."
+        )
+    return Study(source, question, procedure, design, values, needs_coordinates, min_delta)

@@ -47,11 +47,22 @@ class Effect(NamedTuple):
     """Half the width of its 95% interval."""
 
 
+class Scatter(NamedTuple):
+    """Two standard errors of the last term's change."""
+
+    robust_error: Floats
+    """From the samples' residuals over the run (HC2, clustered by subject). This allows for correlated sites."""
+    model_error: Floats
+    """From the beta-binomial distribution, since a few samples may by chance agree more closely than it allows."""
+
+
 class ReadEffects(NamedTuple):
     """The same changes in proportions and in their log2 odds."""
 
     betas: Effect
     m_values: Effect
+    scatter: Scatter
+    """Of the change in proportions."""
 
 
 class ProbeEffects(NamedTuple):
@@ -113,10 +124,11 @@ def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None, turned:
     )
     ones = np.ones(len(bounds) - 1)
     betas = errors.effect([term.delta_beta for term in terms], upper_slope=ones, lower_slope=ones)
+    scatter = errors.scatter(upper_slope=ones, lower_slope=ones)
     m_values = errors.effect([term.delta_m for term in terms], last.slope_of_m(last.upper), last.slope_of_m(last.lower))
     if len(model.columns) == 2 and is_saturated(model.columns, model.subjects):
         # For two groups alone, there is nothing to add.
-        return ReadEffects(betas, m_values)
+        return ReadEffects(betas, m_values, scatter)
 
     # Step 3, on the reads of the sites at which the terms could be estimated.
     estimable = weights[-1].any(axis=1, keepdims=True)
@@ -124,7 +136,7 @@ def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None, turned:
     total_depth = _run_sums(counted_depth, bounds)
     with np.errstate(invalid="ignore", divide="ignore"):
         totals = Reads(_run_sums(proportions * counted_depth, bounds) / total_depth, total_depth)
-        return ReadEffects(betas, _as_logistic(model, totals, m_values))
+        return ReadEffects(betas, _as_logistic(model, totals, m_values), scatter)
 
 
 def _run_sums(values: Floats, bounds: Ints) -> Floats:
@@ -217,21 +229,19 @@ class _Errors(NamedTuple):
     n_sites: Floats
     t_critical: Floats
 
-    def effect(self, estimates: list[Floats], upper_slope: Floats, lower_slope: Floats) -> Effect:
-        """Return each term's estimates on a scale that moves with the sides' proportions at these slopes.
-
-        The error is the larger of two, each by the delta method.
-        """
-        # From the samples' residuals over the run (HC2, clustered by subject). This allows for correlated sites.
+    def scatter(self, upper_slope: Floats, lower_slope: Floats) -> Scatter:
+        """Return the errors on a scale that moves with the sides' proportions at these slopes, by the delta method."""
         parts = upper_slope[:, None] * self.upper.residuals - lower_slope[:, None] * self.lower.residuals
         if len(self.subjects):
             parts = np.add.reduceat(parts, self.subjects[:-1], axis=1)
         robust_error = np.sqrt(np.sum(parts**2, axis=1)) / self.n_sites
 
-        # From the beta-binomial distribution, since a few samples may by chance agree more closely than it allows.
         model_variance = upper_slope**2 * self.upper.variance + lower_slope**2 * self.lower.variance
-        model_error = np.sqrt(model_variance) / self.n_sites
+        return Scatter(robust_error, np.sqrt(model_variance) / self.n_sites)
 
+    def effect(self, estimates: list[Floats], upper_slope: Floats, lower_slope: Floats) -> Effect:
+        """Return each term's estimates on such a scale, with the larger of the two errors."""
+        robust_error, model_error = self.scatter(upper_slope, lower_slope)
         margin = np.maximum(self.t_critical * robust_error, tails.Z_CRITICAL * model_error)
         return Effect(np.column_stack(estimates), np.maximum(robust_error, model_error), margin)
 

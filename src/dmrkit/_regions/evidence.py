@@ -12,6 +12,7 @@ from dmrkit._analysis.arguments import Procedure, Question
 from dmrkit._analysis.finish import log_hits, store_tests
 from dmrkit._analysis.probes import Probes, single_tests, usable
 from dmrkit._analysis.study import Study, prepare
+from dmrkit._core.changes import beyond
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Params, as_params
@@ -46,7 +47,7 @@ class FromSamples:
 
     def store(self, result: Result, output: Output, options: Mapping[str, object]) -> Data | None:
         """Add each group's methylation to a result, and store it."""
-        return store_tests(self.study, result, output, options)
+        return store_tests(self.study, result, output, options, searched=True)
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ def _from_summaries(source: Source, output: Output, question: Question, procedur
     key = tests_key(source.adata)
     check_key(output.key_added, reserved=key)
     summaries = Result.read(source.adata, key)
+    if summaries.params.get("min_delta"):
+        raise ValueError(
+            f"The p-values of {key!r} are for {beyond(summaries.params)}, and {source.tool} needs those of any change. "
+            "Make them without min_delta=."
+        )
 
     error_rate = procedure.correction or "bonferroni"
     params = source.params | source.places_params | as_params(asdict(question)) | procedure.params
@@ -113,10 +119,21 @@ def _from_summaries(source: Source, output: Output, question: Question, procedur
 
 
 def gather_evidence(
-    source: Source, output: Output, question: Question, procedure: Procedure, *, moderated: bool
+    source: Source,
+    output: Output,
+    question: Question,
+    procedure: Procedure,
+    *,
+    moderated: bool,
+    min_delta: float | None,
 ) -> Evidence:
     """Test each probe, by least squares or by the ``moderated`` t. If there are no samples, look the tests up."""
     if not source.adata.n_obs:
+        if min_delta:
+            raise ValueError(
+                "These are summary statistics, and min_delta= needs the samples for the error of a region's change. "
+                "Drop it, and filter the hits with get.regions(..., min_delta=)."
+            )
         return _from_summaries(source, output, question, procedure)
-    study = prepare(source, question, procedure)
+    study = prepare(source, question, procedure, min_delta=min_delta)
     return FromSamples(study, single_tests(study, moderated=moderated))

@@ -117,6 +117,7 @@ def combp(
     contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
+    min_delta: float | None = None,
     inference: Inference = "calibrated",
     correction: Correction | None = None,
     q_cutoff: float = 0.05,
@@ -141,7 +142,7 @@ def combp(
     ----------
     data
         Samples x probes, as an AnnData or a modality of a MuData. Or summary statistics, which take none of the
-        arguments from ``variable`` to ``comparison``, nor ``layer`` or ``scale``.
+        arguments from ``variable`` to ``min_delta``, nor ``layer`` or ``scale``.
     variable
         The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
@@ -159,6 +160,9 @@ def combp(
     comparison
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
         subjects' means. By default all samples are used, with standard errors clustered by subject.
+    min_delta
+        Test whether a region's mean change in beta, ``delta_beta``, is beyond this, up or down. For data that are no
+        betas, it is a mean change in their values. The regions and their estimates stay as they are.
     inference
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
@@ -216,7 +220,7 @@ def combp(
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
-    evidence = gather_evidence(source, output, question, procedure, moderated=False)
+    evidence = gather_evidence(source, output, question, procedure, moderated=False, min_delta=min_delta)
     probes = evidence.probes
 
     track = _Track(source.places.offsets[probes.kept], source.places.end_offsets[probes.kept], probes.log_p)
@@ -240,4 +244,5 @@ def combp(
     edges = autocorrelation.edges
     bins = pd.DataFrame({"lag_min": edges[:-1], "lag_max": edges[1:], "correlation": autocorrelation.correlation})
     result = span_result(source, probes.state, peaks, tests, n_tests=p_values.n_tests, autocorrelation=bins)
-    return evidence.store(result, output, {"q_cutoff": q_cutoff, "max_gap": max_gap, "max_lag": max_lag, "step": step})
+    options = {"min_delta": min_delta, "q_cutoff": q_cutoff, "max_gap": max_gap, "max_lag": max_lag, "step": step}
+    return evidence.store(result, output, options)

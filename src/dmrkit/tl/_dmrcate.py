@@ -100,6 +100,7 @@ def dmrcate(
     contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
+    min_delta: float | None = None,
     inference: Inference = "calibrated",
     correction: Correction | None = None,
     bandwidth: int = 1000,
@@ -125,7 +126,7 @@ def dmrcate(
     ----------
     data
         Samples x probes, as an AnnData or a modality of a MuData. Or summary statistics, which take none of the
-        arguments from ``variable`` to ``comparison``, nor ``layer`` or ``scale``.
+        arguments from ``variable`` to ``min_delta``, nor ``layer`` or ``scale``.
     variable
         The ``obs`` column to test, or a formula with one tested term, such as ``"~ er:age"``.
     covariates
@@ -143,6 +144,9 @@ def dmrcate(
     comparison
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
         subjects' means. By default all samples are used, with standard errors clustered by subject.
+    min_delta
+        Test whether a region's mean change in beta, ``delta_beta``, is beyond this, up or down. For data that are no
+        betas, it is a mean change in their values. The regions and their estimates stay as they are.
     inference
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
@@ -202,7 +206,7 @@ def dmrcate(
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
-    evidence = gather_evidence(source, output, question, procedure, moderated=True)
+    evidence = gather_evidence(source, output, question, procedure, moderated=True, min_delta=min_delta)
     probes = evidence.probes
 
     positions = source.places.offsets[probes.kept]
@@ -233,5 +237,5 @@ def dmrcate(
     tests["maxdiff"] = _largest_changes(evidence, spans)
     result = span_result(source, probes.state, spans, tests, n_tests=p_values.n_tests)
     result.params["correction"] = p_values.correction
-    options = {"bandwidth": bandwidth, "scaling": scaling, "fdr": fdr, "min_cpgs": min_cpgs}
+    options = {"min_delta": min_delta, "bandwidth": bandwidth, "scaling": scaling, "fdr": fdr, "min_cpgs": min_cpgs}
     return evidence.store(result, output, options)

@@ -173,6 +173,7 @@ def dmrff(
     contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
+    min_delta: float | None = None,
     inference: Inference = "calibrated",
     correction: Correction | None = None,
     max_gap: int = 500,
@@ -211,6 +212,9 @@ def dmrff(
     comparison
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
         subjects' means. By default all samples are used, with standard errors clustered by subject.
+    min_delta
+        Test whether a region's mean change in beta, ``delta_beta``, is beyond this, up or down. For data that are no
+        betas, it is a mean change in their values. The regions and their estimates stay as they are.
     inference
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
@@ -259,7 +263,7 @@ def dmrff(
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
-    study = prepare(source, question, procedure)
+    study = prepare(source, question, procedure, min_delta=min_delta)
     study.require_one_term()
 
     places = study.places
@@ -275,4 +279,5 @@ def dmrff(
     tests = result_table(found.estimate, found.delta_beta, found.estimate / found.error, p_values)
     tests["se"] = found.error
     result = span_result(source, found.status, spans_from_sizes(found.size), tests, n_tests=p_values.n_tests)
-    return store_tests(study, result, output, {"max_gap": max_gap, "p_cutoff": p_cutoff}, signed=True)
+    options = {"min_delta": min_delta, "max_gap": max_gap, "p_cutoff": p_cutoff}
+    return store_tests(study, result, output, options, signed=True, searched=True)

@@ -35,6 +35,7 @@ def ewas(
     contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
+    min_delta: float | None = None,
     inference: Inference = "calibrated",
     correction: Correction = "fdr_bh",
     trend: bool = False,
@@ -78,6 +79,9 @@ def ewas(
     comparison
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
         subjects' means. By default all samples are used, with standard errors clustered by subject.
+    min_delta
+        Test whether the change in beta, ``delta_beta``, is beyond this, up or down. For data that are no betas, it is a
+        change in their values, and ``inference="published"`` then gives limma's ``treat``.
     inference
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
@@ -127,9 +131,18 @@ def ewas(
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
-    study = prepare(source, question, procedure, needs_coordinates=False, consensus_as_published=True, weights=weights)
+    study = prepare(
+        source,
+        question,
+        procedure,
+        needs_coordinates=False,
+        consensus_as_published=True,
+        weights=weights,
+        min_delta=min_delta,
+    )
 
     every_probe = np.arange(study.adata.n_vars)
     tests = moderated_tests(study, every_probe, _m_values, trend=trend, robust=robust)
     result = tests.of_probes(study.adata.var_names)
-    return store_tests(study, result, output, {"trend": trend, "robust": robust, "weights": weights}, signed=True)
+    options = {"min_delta": min_delta, "trend": trend, "robust": robust, "weights": weights}
+    return store_tests(study, result, output, options, signed=True)

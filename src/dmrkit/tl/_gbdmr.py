@@ -187,6 +187,7 @@ def gbdmr(
     contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
+    min_delta: float | None = None,
     inference: Inference = "calibrated",
     correction: Correction | None = None,
     blocks: str = "blocks",
@@ -227,6 +228,9 @@ def gbdmr(
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
         subjects' means. By default all samples are used, with standard errors clustered by subject. The published
         method takes neither.
+    min_delta
+        Test whether a block's mean change in beta, ``delta_beta``, is beyond this, up or down. For data that are no
+        betas, it is a mean change in their values. The blocks and their estimates stay as they are.
     inference
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
@@ -276,7 +280,7 @@ def gbdmr(
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
-    study = prepare(source, question, procedure)
+    study = prepare(source, question, procedure, min_delta=min_delta)
     if study.values.scale == "linear":
         raise ValueError("gbdmr models beta values, and these data are on the linear scale. Use ewas or rda_region.")
     study.require_independent_if_published()
@@ -291,5 +295,5 @@ def gbdmr(
     else:
         statistics, p_values = _test_of_means(study, fits, fits.mean_test)
     result = _result(study, segments, fits, statistics, p_values)
-    options = {"blocks": blocks, **segment_params}
+    options = {"min_delta": min_delta, "blocks": blocks, **segment_params}
     return store_tests(study, result, output, options, unit="logit", signed=study.calibrated)

@@ -69,6 +69,7 @@ def region_mean(
     contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
+    min_delta: float | None = None,
     inference: Inference = "calibrated",
     correction: Correction | None = None,
     summary: Literal["mean", "median"] = "mean",
@@ -110,6 +111,9 @@ def region_mean(
     comparison
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
         subjects' means. By default all samples are used, with standard errors clustered by subject.
+    min_delta
+        Test whether the change in beta, ``delta_beta``, is beyond this, up or down. For data that are no betas, it is a
+        change in their values, and ``inference="published"`` then gives limma's ``treat``.
     inference
         ``"calibrated"`` for p-values that control the false positive rate, ``"published"`` for the original tool's.
     correction
@@ -155,13 +159,15 @@ def region_mean(
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
-    study = prepare(source, question, procedure, consensus_as_published=True)
+    study = prepare(source, question, procedure, consensus_as_published=True, min_delta=min_delta)
     if summary == "median" and study.values.coverage is not None:
         raise ValueError("The median of proportions depends on their depth. With counts, use summary='mean'.")
 
     given = Given(source, region)
     # IMA takes whatever values a sample has. A probe that a whole group lacks would only dilute the others.
     given.keep_observed(study, None if study.repeats_limma else study.model)
-    tests = moderated_tests(study, given.columns, partial(_read, study, summary), given.bounds)
+    read = partial(_read, study, summary)
+    tests = moderated_tests(study, given.columns, read, given.bounds)
     result = given.tested_result(tests)
-    return store_tests(study, result, output, {"region": region, "summary": summary}, signed=True)
+    options = {"min_delta": min_delta, "region": region, "summary": summary}
+    return store_tests(study, result, output, options, signed=True, summaries=read)

@@ -1,0 +1,85 @@
+"""A finished result, tested again for changes beyond ``min_delta``. All tools that take one share this step."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dmrkit._analysis.levels import Runs, runs_of
+from dmrkit._analysis.means import level_means, m_value_means
+from dmrkit._analysis.study import Study
+from dmrkit._core.hits import region_members, tested_probes
+from dmrkit._core.results import Result
+from dmrkit._core.tables import PValues, log_p_of, tests_at
+from dmrkit._core.values import Chunk
+from dmrkit._inference.linear import least_squares
+from dmrkit._inference.read_effects import read_effects
+from dmrkit._inference.single import Rows
+from dmrkit._inference.threshold import Changes, weakened, with_threshold
+from dmrkit._kernels.jit import Floats
+
+type Summaries = Callable[[Chunk], Rows]
+"""Returns each sample's value for the runs of a chunk, from which a tool has its ``estimate`` and ``delta_beta``."""
+
+
+def _means(study: Study, chunk: Chunk) -> Rows:
+    m_values = level_means(study.model, chunk.m_values, chunk.bounds, with_effect=True)
+    return Rows(m_values, level_means(study.model, chunk.betas, chunk.bounds, with_effect=True))
+
+
+def _changes(study: Study, summaries: Summaries, chunk: Chunk) -> Changes:
+    """Return the change in each run of a chunk, in the stored values."""
+    model = study.model
+    if chunk.reads:
+        design = least_squares(model, m_value_means(model, chunk).values, sandwich=True)
+        return Changes.of_reads(design, read_effects(model, chunk, chunk.bounds).scatter)
+    rows = summaries(chunk)
+    return Changes.of_values(model, rows if study.values.scale == "beta" else Rows(rows.values))
+
+
+def _p_values(study: Study, result: Result, runs: Runs, summaries: Summaries, *, searched: bool) -> PValues:
+    """Return the tests of the threshold, for the rows that have probes."""
+    assert study.min_delta
+    tests = result.tests.iloc[runs.rows]
+    n_tests = result.details["n_tests"]
+    own = PValues(
+        log_p_of(tests), tests["fwer"].to_numpy(), tests["fdr"].to_numpy(), result.params["correction"], n_tests
+    )
+    changes = study.map_chunks(runs.columns, partial(_changes, study, summaries), runs.bounds)
+    change: Floats = tests["delta_beta"].to_numpy() if study.values.scale == "beta" else changes.fit.estimate[:, 0]
+
+    # A search may find a region at any probe, and its p-value is a share of only those that it finds by chance.
+    n_places = max(int(tested_probes(result).sum()), n_tests) if searched else n_tests
+    log_places_per_test = np.log(n_places / n_tests)
+    each = weakened(study.model, own.log_p - log_places_per_test, np.abs(change), changes, study.min_delta)
+    return with_threshold(own, each, log_places_per_test)
+
+
+def _update_probes(result: Result) -> None:
+    """Give each probe the new tests of its region or, where regions overlap, of the one that is now its best."""
+    regions = result.regions
+    row, column = region_members(result)
+    strength = regions["neg_log10_p"].fillna(-1).to_numpy()
+    # The strongest is written last.
+    order = np.argsort(strength[row], kind="stable")
+    best = np.full(len(result.probes), -1)
+    best[column[order]] = row[order]
+    result.probes["region"] = result.probes["region"].mask(best >= 0, regions.index.to_numpy()[best])
+    if "padj" in result.probes:
+        result.probes = result.probes.assign(**tests_at(regions, best))
+
+
+def apply_threshold(study: Study, result: Result, summaries: Summaries | None, *, searched: bool) -> None:
+    """Replace a result's p-values and error rates. Its regions, estimates, intervals and statistics stay."""
+    result.params["threshold_test"] = "change"
+    tests = result.tests
+    if tests["pvalue"].isna().all():
+        return
+    runs = runs_of(study, result)
+    p_values = _p_values(study, result, runs, summaries or partial(_means, study), searched=searched)
+    for name, values in p_values.columns.items():
+        column = np.full(len(tests), np.nan)
+        column[runs.rows] = values
+        tests[name] = column
+    if result.has_regions:
+        _update_probes(result)
