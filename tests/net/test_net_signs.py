@@ -12,6 +12,8 @@ KEPT = ("Start", "End", "n_cpgs", "pvalue", "padj", "fwer", "fdr", "se", "se_ols
 @every(lambda name: name != "cox" and {"reference", "key", "summaries"} & set(parameters(name)) and name != "eqtm")
 def test_swapping_the_reference(name, kind):
     swapped = run(name, studies.make(kind), reference="day10")[1]
+    # The key of a comparison names its reference.
+    swapped = {place.replace("day2_vs_day10", "day10_vs_day2"): table for place, table in swapped.items()}
     for place, table in baseline(name, kind).items():
         other = swapped[place]
         for column in table.columns.intersection(KEPT):

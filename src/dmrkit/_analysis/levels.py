@@ -10,7 +10,7 @@ from dmrkit._analysis.means import level_means
 from dmrkit._analysis.study import Study
 from dmrkit._core.hits import region_members
 from dmrkit._core.results import Result
-from dmrkit._core.tables import log_p_of, tests_at
+from dmrkit._core.tables import copy_to_probes, log_p_of
 from dmrkit._core.values import Chunk
 from dmrkit._design.contrasts import REST
 from dmrkit._design.design import Design
@@ -205,7 +205,4 @@ def describe_tests(study: Study, result: Result, unit: Unit, *, signed: bool) ->
         return
 
     result.regions = pd.concat([tests, means], axis=1)
-    if "estimate" in result.probes:
-        # Each probe repeats its region's effects.
-        rows = tests.index.get_indexer(result.probes["region"].to_numpy(np.int64, na_value=-1))
-        result.probes = result.probes.assign(**tests_at(tests[["estimate", "delta_beta", "statistic"]], rows))
+    result.probes = copy_to_probes(result.probes, tests[["estimate", "delta_beta", "statistic"]])

@@ -187,7 +187,7 @@ class Study:
         if len(self.design.terms) > 1:
             raise ValueError(
                 f"{self.tool} tests one term, but this is a joint test of {self.design.contrast}. Pick a contrast with "
-                "group= and reference=, or use scan for regions and ewas for probes."
+                "group= and reference=, or with contrast=. Or use scan for regions and ewas for probes."
             )
 
     def require_independent_if_published(self) -> None:

@@ -2,6 +2,7 @@
 
 from dmrkit.get._block_sizes import block_sizes
 from dmrkit.get._cohorts import cohorts
+from dmrkit.get._comparisons import comparisons
 from dmrkit.get._counts import counts
 from dmrkit.get._genes import genes
 from dmrkit.get._overlap import overlap
@@ -10,4 +11,15 @@ from dmrkit.get._ranges import ranges
 from dmrkit.get._recovery import recovery
 from dmrkit.get._regions import regions
 
-__all__ = ["block_sizes", "cohorts", "counts", "genes", "overlap", "probes", "ranges", "recovery", "regions"]
+__all__ = [
+    "block_sizes",
+    "cohorts",
+    "comparisons",
+    "counts",
+    "genes",
+    "overlap",
+    "probes",
+    "ranges",
+    "recovery",
+    "regions",
+]

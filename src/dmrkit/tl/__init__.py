@@ -12,6 +12,7 @@ from dmrkit.tl._cohorts.meta import meta
 from dmrkit.tl._cohorts.replicate import replicate
 from dmrkit.tl._combp import combp
 from dmrkit.tl._comethdmr import comethdmr
+from dmrkit.tl._compare_groups import compare_groups
 from dmrkit.tl._diff_variance import diff_variance
 from dmrkit.tl._dmrcate import dmrcate
 from dmrkit.tl._dmrff import dmrff
@@ -40,6 +41,7 @@ __all__ = [
     "cohort_summary",
     "combp",
     "comethdmr",
+    "compare_groups",
     "cox",
     "diff_variance",
     "dmrcate",
