@@ -97,7 +97,11 @@ def test_demo(tmp_path, capsys, without_report):
         (["--methods", "globalp"], "with --region"),
         (["--samples", "absent.csv"], "absent.csv"),
         (["--region", "chr9:1-5"], "no probes in"),
-        (["--covariates", "~ log(age)"], "Formulas are for"),
+        (["--covariates", "~ eval(age)"], "a formula may use"),
+        (["--contrast", "control=1", "--group", "control"], "Leave out --group and --reference."),
+        (["--reference", "rest"], "pass --all-groups"),
+        (["--all-groups", "--group", "control"], "neither --group"),
+        (["--min-delta", "0.1", "--methods", "seqlm"], "seqlm cannot test the size of a change"),
         (["--format", "anndata"], "not a file of AnnData"),
     ],
 )

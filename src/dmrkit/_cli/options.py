@@ -1,6 +1,7 @@
 """The options. This imports nothing heavy, so that help and mistakes are answered at once."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,18 @@ METHODS = [
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _terms(text: str) -> list[str]:
+    """Split names and formulas at their commas, but not at those of a formula's own, as in ``~ bs(age, df=4)``."""
+    terms: list[str] = []
+    for part in text.split(","):
+        last = re.sub("`[^`]*`", "", terms[-1]).strip() if terms else ""
+        if last.startswith("~") and (last.count("(") > last.count(")") or "`" in last):
+            terms[-1] += "," + part
+        else:
+            terms.append(part)
+    return [term.strip() for term in terms if term.strip()]
 
 
 def _pair(text: str) -> tuple[int, int]:
@@ -118,11 +131,12 @@ def _study(command: argparse.ArgumentParser) -> None:
 
 def _design(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("design").add_argument
-    add("--variable", metavar="V", help="the column to test")
-    add("--covariates", type=_names, default=[], metavar="A,B", help="the columns to adjust for")
+    add("--variable", metavar="V", help="the column to test, or a formula in quotes, such as '~ er:age'")
+    add("--covariates", type=_terms, default=[], metavar="A,B", help="the columns or formulas to adjust for")
     add("--factor", type=_names, default=[], metavar="A,B", help="columns whose numbers are codes of categories")
     add("--group", metavar="LEVEL", help="the level to compare with the reference (default: all, jointly)")
-    add("--reference", metavar="LEVEL", help="the baseline level (default: the first)")
+    add("--reference", metavar="LEVEL", help="the baseline level, or rest for all others (default: the first)")
+    add("--contrast", metavar="WEIGHTS", help="levels with weights that sum to 0, such as b=0.5,c=0.5,a=-1")
     add("--subject", metavar="ID", help="the column that marks paired or repeated samples")
     add("--comparison", choices=["within", "between"], help="compare at this level alone (default: all samples)")
     add("--as-is", type=_names, default=[], metavar="A,B", help="columns in which -9, unknown and the like are real")
@@ -189,6 +203,12 @@ def make_parser() -> Parser:
         _design(command)
 
     add, about_genes = _hits(run, f"of {', '.join(METHODS)} (default: scan, dmrff, gbdmr)")
+    add(
+        "--all-groups",
+        action="store_true",
+        help="compare each level with --reference, which may be a level, pairs, or rest (the default)",
+    )
+    add("--min-delta", type=float, metavar="BETA", help="test whether the change in beta exceeds this, such as 0.1")
     add(
         "--region",
         type=name_or_path,

@@ -20,6 +20,7 @@ from dmrkit.io._zarr import check_new
 _KEY = "|".join([*(method.default_key for method in registry.tools("method").values()), "meta", "truth"])
 _OURS = re.compile(
     rf"study\.h5ad|report\.html|cohorts\.tsv|{re.escape(NAME)}|(depth|pca|overlap)\.pdf|({_KEY})"
+    r"(_groups(_.+_vs_.+?)?)?"
     r"((_genes|_enrichment)?\.tsv|\.bed|_(qq|manhattan|enrichment|(region|biplot|forest)_\d+)\.pdf)"
 )
 

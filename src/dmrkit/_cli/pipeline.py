@@ -10,7 +10,7 @@ from dmrkit import get, io, pl, tl
 from dmrkit._analysis import registry
 from dmrkit._analysis.arguments import Procedure, Question
 from dmrkit._analysis.study import prepare as prepare_study
-from dmrkit._cli.plan import Plan
+from dmrkit._cli.plan import Plan, methods_with
 from dmrkit._cli.prepare import prepare
 from dmrkit._core.container import Data, build_of, modality, placed_var
 from dmrkit._core.depth import is_whole_genome
@@ -20,6 +20,7 @@ from dmrkit._genome.coordinates import Genome
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.files import write_h5ad
 from dmrkit._utils.log import logger, quietly
+from dmrkit._utils.text import listing
 from dmrkit.get._tables import unplaced
 from dmrkit.io._summaries import tests_key
 from dmrkit.io._write_text import write_text
@@ -35,8 +36,18 @@ def methods_for_summaries(chosen: list[str]) -> list[str]:
 
 
 def _of_summaries(study: AnnData, plan: Plan) -> list[str]:
-    of_samples = ("variable", "covariates", "subject", "group", "reference", "sva", "region", "cell_fractions")
-    if given := [name for name, value in plan.some(*of_samples, "factor", "trim", "drop_sex", "mask").items() if value]:
+    of_samples: tuple[str, ...] = (
+        "variable",
+        "covariates",
+        "subject",
+        "group",
+        "reference",
+        "contrast",
+        "all_groups",
+        "min_delta",
+    )
+    of_samples += ("sva", "region", "cell_fractions", "factor", "trim", "drop_sex", "mask")
+    if given := [name for name, value in plan.some(*of_samples).items() if value]:
         raise ValueError(f"Summary statistics have no samples, so --{given[0].replace('_', '-')} cannot apply.")
     methods = methods_for_summaries(plan.methods)
     for method in methods:
@@ -44,38 +55,60 @@ def _of_summaries(study: AnnData, plan: Plan) -> list[str]:
     return [tests_key(study), *methods]
 
 
+def _is_joint(study: AnnData, plan: Plan, question: Question) -> bool:
+    if plan.all_groups:
+        return False
+    with quietly():
+        return len(prepare_study(Source("dmrkit", study), question, Procedure()).design.terms) > 1
+
+
 def _methods(study: AnnData, plan: Plan, question: Question) -> list[str]:
     """Return the methods to run. A whole genome has no room for a table of single sites, unless it is asked for."""
     first = [] if is_whole_genome(study) else ["ewas"]
     if plan.methods:
         return [*first, *plan.methods]
-    with quietly():
-        terms = prepare_study(Source("dmrkit", study), question, Procedure()).design.terms
-    if len(terms) > 1:
+    able = ["scan", "dmrff", "gbdmr"]
+    if _is_joint(study, plan, question):
         logger.warning(
-            "scan and dmrff compare two levels, so they are left out. Pick two with --group and --reference."
+            "dmrff tests one term, so it is left out. Pick one with --group and --reference, or with --contrast."
         )
-        able = ["gbdmr"]
-    elif plan.inference == "published":
+        able.remove("dmrff")
+    if plan.inference == "published":
         logger.warning("scan has no published form, so it is left out.")
-        able = ["dmrff", "gbdmr"]
-    else:
-        able = ["scan", "dmrff", "gbdmr"]
+        able.remove("scan")
+    if plan.min_delta is not None and (unable := [name for name in able if name not in methods_with("min_delta")]):
+        logger.warning("Leaving out %s, which cannot test the size of a change.", listing(unable))
+        able = [name for name in able if name not in unable]
     return [*first, *able] if first else able[:1]
+
+
+def _test(study: AnnData, plan: Plan, question: Question, name: str) -> list[str]:
+    """Run one method, and return the key of each comparison."""
+    method = registry.tools("method")[name]
+    arguments = asdict(question) | {"inference": plan.inference, "rng": plan.seed, "n_jobs": plan.jobs}
+    arguments |= plan.correction
+    own: dict[str, object] = {} if plan.min_delta is None else {"min_delta": plan.min_delta}
+    if "region" in method.arguments:
+        own["region"] = plan.region[0] if len(plan.region) == 1 else plan.region
+    if not plan.all_groups:
+        method.function(study, **arguments, **own)
+        return [method.default_key]
+
+    key = f"{method.default_key}_groups"
+    given = {argument: value for argument, value in arguments.items() if value is not None}
+    tl.compare_groups(study, **given, method=name, options=own, key_added=key)
+    return list(study.uns[key]["comparisons"].index)
 
 
 def _of_samples(study: AnnData, plan: Plan) -> list[str]:
     question = prepare(study, plan)
     methods = _methods(study, plan, question)
-    of_regions = ["rda_region"] if plan.region else []
-    shared = asdict(question) | {"inference": plan.inference, "rng": plan.seed, "n_jobs": plan.jobs, **plan.correction}
-    region = plan.region[0] if len(plan.region) == 1 else plan.region
-    known = registry.tools("method")
+    # RDA has no test of a change's size.
+    of_regions = ["rda_region"] if plan.region and plan.min_delta is None else []
     # A region that does not fit should not cost the other analyses, so RDA runs first. ewas fits any design.
-    for name in sorted(dict.fromkeys([*of_regions, *methods]), key=lambda name: name == "ewas"):
-        own = {"region": region} if "region" in known[name].arguments else {}
-        known[name].function(study, **shared, **own)
-    return [known[name].default_key for name in dict.fromkeys([*methods, *of_regions])]
+    in_order = sorted(dict.fromkeys([*of_regions, *methods]), key=lambda name: name == "ewas")
+    keys = {name: _test(study, plan, question, name) for name in in_order}
+    return [key for name in dict.fromkeys([*methods, *of_regions]) for key in keys[name]]
 
 
 def analyse(study: AnnData, plan: Plan) -> list[str]:
@@ -123,7 +156,8 @@ def write(data: Data, keys: list[str], folder: Path, plan: Plan) -> None:
     for key in keys:
         with quietly():
             tests = get.regions(study, key)
-        io.write_regions(_with_unplaced(study, key, tests), folder / f"{key}.tsv")
+        if not plan.all_groups:
+            io.write_regions(_with_unplaced(study, key, tests), folder / f"{key}.tsv")
         io.write_regions(tests[tests["padj"] < plan.alpha], folder / f"{key}.bed")
         del tests
         if plan.genes is not None or "gene" in study.var or data is not study:
@@ -132,6 +166,11 @@ def write(data: Data, keys: list[str], folder: Path, plan: Plan) -> None:
         if plan.gene_sets is not None:
             terms = study.uns[f"{key}_enrichment"]["terms"]
             write_text(terms.reset_index(names="set"), folder / f"{key}_enrichment.tsv")
+    title = None
+    if plan.all_groups:
+        title = f"The levels of {plan.variable}"
+        for key in dict.fromkeys(Result.read(study, key).params["compared_in"] for key in keys):
+            io.write_regions(get.comparisons(study, key), folder / f"{key}.tsv")
     logger.info("Drawing the report.")
-    pl.report(data, folder / "report.html", keys, alpha=plan.alpha, figures=folder, genes=plan.genes)
+    pl.report(data, folder / "report.html", keys, title=title, alpha=plan.alpha, figures=folder, genes=plan.genes)
     write_h5ad(study, folder / "study.h5ad")

@@ -1,5 +1,6 @@
 """What a command is to do with a study."""
 
+import math
 from argparse import Namespace
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -7,13 +8,21 @@ from typing import Any, Literal, Self
 
 from dmrkit._analysis import registry
 from dmrkit._analysis.arguments import Inference
+from dmrkit._cli.contrast import parse_contrast
+from dmrkit._design.contrasts import Contrast, check_weights
 from dmrkit._design.design import Level
+from dmrkit._design.formulas import parse
 from dmrkit._inference.tails import Correction
 from dmrkit._utils.checks import check_between, check_choice, check_count
 from dmrkit.io._annotation.gene_sets import GeneSets, read_gene_sets
 from dmrkit.pp._confounders.surrogates import Tied
 
 _RATES: dict[str | None, Correction] = {"fwer": "bonferroni", "fdr": "fdr_bh"}
+
+
+def methods_with(argument: str) -> list[str]:
+    """Return the methods that take an argument."""
+    return [name for name, method in registry.tools("method").items() if argument in method.arguments]
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,9 @@ class Plan:
     factor: list[str] = field(default_factory=list)
     group: str | None = None
     reference: str | None = None
+    contrast: str | None = None
+    all_groups: bool = False
+    min_delta: float | None = None
     subject: str | None = None
     comparison: Level | None = None
     cell_fractions: str | None = None
@@ -74,10 +86,7 @@ class Plan:
                 raise ValueError(f"{method} tests given regions. Name them with --region.")
         for step in self.normalize or []:
             check_choice("--normalize", step, ("type2", "functional", "quantile", "none"))
-        if any(name.lstrip().startswith("~") for name in [self.variable or "", *self.covariates]):
-            raise ValueError(
-                "--variable and --covariates take names of columns. Formulas are for the Python functions."
-            )
+        self._check_question()
         if not self.sva and (self.batch or self.controls or self.tied or self.n_sv is not None):
             raise ValueError(
                 "--n-sv, --batch, --controls and --tied are options of --sva. Add that, or use --covariates."
@@ -87,6 +96,34 @@ class Plan:
                 raise FileNotFoundError(f"There is no file {path}.")
         if self.gene_sets is not None:
             read_gene_sets(self.gene_sets)
+
+    def _check_question(self) -> None:
+        for name in [self.variable or "", *self.covariates]:
+            if name.startswith("~"):
+                parse(name)
+        if self.all_groups and (self.group is not None or self.contrast is not None):
+            raise ValueError("--all-groups compares every level, so it takes neither --group nor --contrast.")
+        check_weights(Contrast(self.group, self.reference, self.weights))
+        if self.min_delta is None:
+            return
+        check_between("--min-delta", self.min_delta, 0, math.inf)
+        able = methods_with("min_delta")
+        for method in self.methods:
+            if method not in able:
+                raise ValueError(
+                    f"{method} cannot test the size of a change. With --min-delta, choose --methods among "
+                    f"{', '.join(able)}."
+                )
+        if self.region and not set(self.methods) & set(methods_with("region")):
+            raise ValueError(
+                "RDA, which --region runs, cannot test the size of a change. With --min-delta, add --methods "
+                "region_mean to test those regions."
+            )
+
+    @property
+    def weights(self) -> dict[str, float] | None:
+        """The levels' weights in ``--contrast``."""
+        return None if self.contrast is None else parse_contrast(self.contrast)
 
     def some(self, *names: str) -> dict[str, Any]:
         """Return options that a function takes under the same names."""

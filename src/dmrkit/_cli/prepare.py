@@ -70,4 +70,4 @@ def prepare(study: AnnData, plan: Plan) -> Question:
         told = plan.some("subject", "comparison", "n_sv", "batch", "controls", "tied", "inference")
         pp.sva(study, plan.variable, covariates=covariates, **told, rng=plan.seed, n_jobs=plan.jobs)
         covariates.append("sva")
-    return Question(plan.variable, covariates, plan.group, plan.reference, plan.subject, plan.comparison)
+    return Question(plan.variable, covariates, plan.group, plan.reference, plan.subject, plan.comparison, plan.weights)
