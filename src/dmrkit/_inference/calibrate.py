@@ -13,7 +13,7 @@ from dmrkit._inference.engine import Engine
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.permutations import count_arrangements
 from dmrkit._inference.scores import Draws, Scores
-from dmrkit._inference.variance_ratios import RatioSummary, VariancePenalty, genome_ratios
+from dmrkit._inference.variance_ratios import RatioSummary, VariancePenalty, genome_ratios, weakness
 from dmrkit._inference.weights import variance_weights
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
@@ -68,15 +68,22 @@ def _with_normal_scores(scores: Scores) -> Engine:
 
 
 def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Engine:
-    """Return the engine of the scores of S, with the G_b, W and L that they show (section 4)."""
+    """Return the engine of the scores of S, with the G_b, W and a that they show (section 4)."""
     engine = scores.engine
     tested = scores.fit.status == status.OK
+    df = scores.units.df[tested]
+    weak_as_observed = weakness(scores.observed.r2[tested], df)
 
     def summarise(batch_number: int, draws: Draws) -> RatioSummary:
         # The spread is taken in batch 0, which is the observed design, and in the first batch of permutations.
         n_spreads = tuning.SPREAD_PERMUTATIONS if batch_number < 2 else 0
         ratios, skewness = draws.ratios_and_skewness()
-        return RatioSummary.of(ratios[tested], skewness[tested], engine.model.n_tested, n_spreads)
+
+        # Chance ties a large t to a large ratio. So a permutation also discounts the probes that are strong in it.
+        weights = np.tile(weak_as_observed, len(draws.batch.terms))
+        if not draws.is_observed:
+            weights *= weakness(draws.r2[tested], df)
+        return RatioSummary.of(ratios[tested], skewness[tested], weights, engine.model.n_tested, n_spreads)
 
     with threads(n_jobs) as pool:
         of_batches = list(pool.map(summarise, itertools.count(), scores.draws()))
@@ -89,10 +96,11 @@ def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Engine:
     # All rho are divided by that of a typical draw, so that what all draws share is not taken for unequal variances.
     # rho is proportional to HC2's factors, so dividing those divides every rho that is computed later.
     typical_ratio = np.median(summary.mean, axis=0).clip(_LEAST_TYPICAL_RATIO)
+    n_weak = float(weak_as_observed.mean(axis=1).sum())
     batches = []
     for batch, part in zip(engine.batches, of_batches, strict=True):
         of_columns = np.tile(typical_ratio, len(batch.terms))
-        genome_ratio = genome_ratios(part.mean.ravel() / of_columns, int(tested.sum()))
+        genome_ratio = genome_ratios(part.mean.ravel() / of_columns, n_weak)
         hc2_factors = batch.hc2_factors / of_columns[:, None].astype(np.float32)
         batches.append(batch._replace(genome_ratio=genome_ratio, hc2_factors=hc2_factors))
     return replace(engine, batches=batches, penalty=VariancePenalty.fit(summary, engine.concentration))

@@ -102,11 +102,24 @@ class Null:
     resolution: Resolution
     n_terms: int
     """A statistic's square is about chi-squared on this many degrees of freedom."""
+    n_small_observed: float = 0.0
+    """How many single tests have a nominal p-value above a half. Each counts by its weight."""
+    n_small_by_chance: float = 0.0
+    """The same in an average permutation."""
 
     @classmethod
     def empty(cls, n_perms: int, resolution: Resolution, n_terms: int = 1) -> Self:
         """Return a null distribution to which no statistic has been added yet."""
         return cls(np.full(n_perms, -np.inf), np.zeros(len(_bin_edges(n_terms)), np.int64), resolution, n_terms)
+
+    @property
+    def null_share(self) -> float:
+        """pi_0: Storey's estimate of the share of true nulls, or 1 if no single tests have been counted.
+
+        Real effects seldom have a small z, so the small ones are the true nulls' (Storey et al. 2004,
+        doi:10.1111/j.1467-9868.2004.00439.x).
+        """
+        return min((self.n_small_observed + 1) / max(self.n_small_by_chance, 1), 1.0)
 
     def add(
         self, statistics: Floats, perms: Ints, linked: Bools | None = None, least: float = -np.inf, reach: int = 1
@@ -123,6 +136,8 @@ class Null:
         """Take in another part of the genome; the order of the parts makes no difference."""
         np.maximum(self.best, other.best, out=self.best)
         self.counts += other.counts
+        self.n_small_observed += other.n_small_observed
+        self.n_small_by_chance += other.n_small_by_chance
 
     def quantile(self, share: float) -> float:
         """Return the statistic that this share of all of them stays below, as the middle of its bin."""
@@ -205,11 +220,11 @@ class Null:
         return _FarTail(z_1, log_p_at_start, theta, self.n_terms)
 
     def _log_fdr(self, log_tail: Floats, chances_per_perm: float) -> Floats:
-        """Return the log of Benjamini and Hochberg's FDR, for m (1 + 3 E r / B) tests."""
+        """Return the log of Benjamini and Hochberg's FDR, for pi_0 m (1 + 3 E r / B) tests."""
         n_repeats, share_drawn = self.resolution
         # A design has B / r arrangements that differ. If those are few, they do not show how much one can stand out.
         unseen_share = tuning.UNSEEN_ARRANGEMENTS * share_drawn * n_repeats / max(len(self.best), 1)
-        return tails.log_fdr(log_tail, chances_per_perm * (1 + unseen_share))
+        return tails.log_fdr(log_tail, self.null_share * chances_per_perm * (1 + unseen_share))
 
     def _fwer(self, z: Floats, tail: _FarTail, in_tail: Bools, expected_hits: Floats) -> Floats:
         """Return the family-wise error rate by max-T. ``expected_hits`` is m p: how many reach z by chance."""

@@ -17,6 +17,7 @@ from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import Prior, fit_with_residuals
 from dmrkit._inference.null import Null
 from dmrkit._kernels import permuted, status
+from dmrkit._kernels.hypothesis_weights import weighted_z
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.permuted import DrawBatch, Singles, UnitScores
@@ -100,13 +101,21 @@ class Scores:
 
     def test_each(self) -> Statistics:
         """Return each score's observed |z|, NaN where there is no test, and count all permuted ones for section 6."""
+        (statistics,) = self.test_with_weights(np.ones((1, len(self.residuals))))
+        return statistics
+
+    def test_with_weights(self, weights: Floats) -> list[Statistics]:
+        """Do as :meth:`test_each` for each row of hypothesis ``weights``, with the weighted z of section 6."""
         tested = self.fit.status == status.OK
-        null = self.engine.empty_null(self.engine.model.n_tested)
+        observed = self.observed
+        nulls = [self.engine.empty_null(self.engine.model.n_tested) for _ in weights]
         for draws in self.permuted():
             z = draws.z if tested.all() else draws.z[tested]
-            null.add(np.abs(z, out=z), draws.perms)
-        observed = np.where(tested, np.abs(self.observed.z[:, 0]), np.nan)
-        return Statistics(observed, null)
+            for null, own in zip(nulls, weights, strict=True):
+                null.add(weighted_z(z, own[tested]), draws.perms)
+                draws.count_small(null, observed, own)
+        observed_z = [np.where(tested, weighted_z(observed.z, own)[:, 0], np.nan) for own in weights]
+        return list(map(Statistics, observed_z, nulls))
 
     def tally(
         self, statistic: Callable[["Draws"], Floats], linked: Bools | None = None, least: float = -np.inf
@@ -151,7 +160,8 @@ class Scores:
         observed = self.observed
         variance_ratio = observed.batch.genome_ratio[-1] * observed.relative_ratios[:, -1]  # F_j0
         standard_error = self.fit.unit_error * np.sqrt(moderated_variance * variance_ratio)
-        return np.asarray(tails.rounded_t_critical(df) * standard_error)
+        allowed_df = df / (1 + self.engine.penalty.allowance[-1] * df)
+        return np.asarray(tails.rounded_t_critical(allowed_df) * standard_error)
 
 
 @dataclass(frozen=True)
@@ -181,7 +191,8 @@ class Draws:
         """Scores x draws x directions of the signed z that a joint test is the sum of. See :mod:`.directions`."""
         engine = self.scores.engine
         # For permutations, the kernel takes R^2 from the products as it goes, which saves a pass over them.
-        exact_r2 = self._r2 if self.is_observed else np.empty((0, 1))
+        exact_r2 = self.r2 if self.is_observed else np.empty((0, 1))
+        allowance = np.full(engine.model.n_tested, engine.penalty.allowance if self.is_observed else 0.0)
         effective_size = self.batch.effective_size
         own_ratio_weights = effective_size / (effective_size + tuning.OWN_RATIO_PRIOR_SAMPLES)
         z = permuted.deviates(
@@ -190,6 +201,7 @@ class Draws:
             self._products,
             exact_r2,
             self.relative_ratios,
+            allowance,
             own_ratio_weights,
             tails.outlier_check_z(),
             tuning.LEAST_INFORMATION,
@@ -198,11 +210,23 @@ class Draws:
             permuted.to_normal_scores(z, engine.normal_scores, SCORE_STEP)
         return z.reshape(len(z), len(self.batch.terms), engine.model.n_tested)
 
+    def count_small(self, null: Null, observed: "Draws", weights: Floats) -> None:
+        """Add to ``null`` how many z are small, here and as ``observed``, from which it has the share of true nulls.
+
+        The first batch of permutations shows that well enough, so the others add nothing.
+        """
+        if self.perms[0] > 0:
+            return
+        median_z = np.sqrt(tails.chi2_critical(0.5, self.scores.engine.model.n_tested))
+        weights = np.where(self.scores.fit.status == status.OK, weights, 0.0)
+        null.n_small_observed += weights @ (np.abs(observed.z[:, 0]) < median_z)
+        null.n_small_by_chance += weights @ np.count_nonzero(np.abs(self.z) < median_z, axis=1) / len(self.perms)
+
     @property
     def fitted(self) -> Floats:
         """The root of the sum of squares that the tested term explains, sqrt(R^2 T_j), with the effect's sign."""
-        explained_ss = np.abs(self._r2) * np.nan_to_num(self.scores.total_ss)[:, None]
-        return np.copysign(np.sqrt(explained_ss), self._r2)
+        explained_ss = np.abs(self.r2) * np.nan_to_num(self.scores.total_ss)[:, None]
+        return np.copysign(np.sqrt(explained_ss), self.r2)
 
     @property
     def slope(self) -> Floats:
@@ -234,7 +258,7 @@ class Draws:
         return permuted.signed_r2(self.scores.units, self.batch, self._products, tuning.LEAST_INFORMATION)
 
     @cached_property
-    def _r2(self) -> Floats:
+    def r2(self) -> Floats:
         """The same, but exact for the observed design, which has been fitted to each score's own samples."""
         rounded = self._r2_from_products
         if not self.is_observed:

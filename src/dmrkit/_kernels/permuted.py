@@ -248,14 +248,16 @@ def _odds(r2: float, whole_r2: float, prior_ss_ratio: float, ratio: float) -> fl
 
 @inlined
 def _deviate(odds: float, df: float) -> float:
-    """Return z(F) of section 5: Wallace's normal deviate of a moderated t."""
+    """Return z of section 5: Wallace's normal deviate of a moderated t."""
     return np.sqrt(df * log(1.0 + odds))
 
 
 @inlined
-def _part_of_deviate(odds: float, whole_odds: float, df: float) -> float:
+def _part_of_deviate(odds: float, whole_odds: float, df: float, allowance: float) -> float:
     """Return a direction's z. Bartlett's chi-squared of all directions is divided in proportion to their odds."""
-    return _deviate(whole_odds, df) * np.sqrt(odds / (whole_odds + _TINY))
+    # The allowance leaves the same t on df / s degrees of freedom.
+    s = 1.0 + allowance * df
+    return _deviate(s * whole_odds, df / s) * np.sqrt(odds / (whole_odds + _TINY))
 
 
 @kernel
@@ -265,15 +267,16 @@ def deviates(
     products: Singles,
     exact_r2: Floats,
     relative_ratios: Floats,
+    allowance: Floats,
     own_ratio_weights: Floats,
     outlier_check_z: float,
     least_information: float,
 ) -> Floats:
     """Return scores x columns of the test statistic of section 5, with the sign of the effect.
 
-    ``relative_ratios`` are the F_jb / G_b, as scores x directions, and ``own_ratio_weights`` each column's
-    nu_b / (nu_b + 30). R^2 comes from the products, unless ``exact_r2`` has rows. Even then rho does, so that it is the
-    same as in any draw.
+    ``relative_ratios`` are the F_jb / G_b, as scores x directions, ``allowance`` is each direction's a, and
+    ``own_ratio_weights`` are each column's nu_b / (nu_b + 30). R^2 comes from the products, unless ``exact_r2`` has rows.
+    Even then rho does, so that it is the same as in any draw.
     """
     n_draws, n_terms, n_samples = batch.terms.shape
     n_scores, n_columns = products.shape
@@ -282,6 +285,7 @@ def deviates(
     information = np.empty(n_columns)
     odds = np.empty(n_columns)
     whole_odds = np.empty(n_columns)
+    column_allowance = allowance[np.arange(n_columns) % n_terms]
     work = np.zeros((2, n_samples), np.float32)
     for j in range(n_scores):
         _fill_r2(scores, j, batch, products, least_information, rounded_r2, information)
@@ -293,9 +297,10 @@ def deviates(
         # z(F_jb). The loops that take logs have no branch, so they vectorise.
         if n_terms == 1:
             relative_ratio = relative_ratios[j, 0]
+            s = 1.0 + allowance[0] * df
             for b in range(n_draws):
                 odds[b] = _odds(r2[b], abs(r2[b]), prior_ss_ratio, relative_ratio * batch.genome_ratio[b])
-                z[b] = np.copysign(_deviate(odds[b], df), r2[b])
+                z[b] = np.copysign(_deviate(s * odds[b], df / s), r2[b])
         else:
             for b in range(n_draws):
                 first = b * n_terms
@@ -305,7 +310,8 @@ def deviates(
                     odds[first + k] = _odds(r2[first + k], whole_r2, prior_ss_ratio, ratio)
                 fill(whole_odds[first : first + n_terms], _draw_total(odds, b, n_terms))
             for column in range(n_columns):
-                z[column] = np.copysign(_part_of_deviate(odds[column], whole_odds[column], df), r2[column])
+                part = _part_of_deviate(odds[column], whole_odds[column], df, column_allowance[column])
+                z[column] = np.copysign(part, r2[column])
 
         # An outlier may be behind a large z. It would also raise the score's own ratio, so that counts too.
         for column in range(n_columns):
@@ -320,7 +326,7 @@ def deviates(
                 if shrunken_ratio > given_ratio:
                     own_odds = odds[column] * given_ratio / shrunken_ratio
                     other_odds = _draw_total(odds, b, n_terms) - odds[column]
-                    weakened = _part_of_deviate(own_odds, own_odds + other_odds, df)
+                    weakened = _part_of_deviate(own_odds, own_odds + other_odds, df, allowance[k])
                     # It stays at that limit, so that it cannot fall below statistics that were not checked.
                     z[column] = np.copysign(max(weakened, outlier_check_z), z[column])
     return out

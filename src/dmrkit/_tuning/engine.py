@@ -92,17 +92,17 @@ The larger it is, the more spread and skewness are expected of a concentrated dr
 draws differ in concentration: skewed variables, covariates and unequal weights.
 """
 
-CHANCE_QUANTILE = 0.8
-"""The observed spread and skewness count as real by as much as they exceed this quantile of the permutations'.
+STRONG_EFFECT_P = 0.01
+"""A probe with this least-squares p-value counts half in the summaries of section 4, and a stronger one less.
 
-A lower one would cost more studies with equal variances some power. Set by judgement.
+A higher one would also discount the noisy probes that make false hits. Chosen among 0.01, 0.05 and 0.2.
 """
 
-SPREAD_ALLOWANCE = 1.6
-"""The most that uncertain variance ratios add to log L.
+SPREAD_ALLOWANCE = 0.35
+"""The most that uncertain variance ratios add to the allowance a.
 
-A shrunken ratio is too low for the noisiest probes, and those make the false hits. Set by judgement, for a small group
-that is noisier on only some probes.
+A shrunken ratio is too low for the noisiest probes, and those make the false hits. Set so that small groups that are
+2.5 times as noisy on a fifth of the probes have about 4% false alarms.
 """
 
 HALF_ALLOWANCE_SPREAD = 0.13
@@ -111,17 +111,11 @@ HALF_ALLOWANCE_SPREAD = 0.13
 Large groups show each probe's ratio well, and need little allowance. Set by judgement, together with that constant.
 """
 
-SKEWNESS_ALLOWANCE = 3.5
-"""What each unit of excess skewness adds to log L.
+SKEWNESS_ALLOWANCE = 2.3
+"""What each unit of excess squared skewness adds to the allowance a.
 
 The mean of a small, noisy and skewed group has a longer tail than permutations show, since they mix the groups. Set by
 judgement, for such groups.
-"""
-
-SLIGHT_SKEWNESS = 0.1
-"""Below this excess skewness, its allowance falls with the square. Its own square is the 0.01 in log L.
-
-A plain root would charge much for the small excesses that chance gives. Set by judgement.
 """
 
 # 5. The test statistic
@@ -187,6 +181,13 @@ FEW_ARRANGEMENTS = 256
 """Up to this many arrangements, ``padj`` is by default the FDR, since the family-wise rate has almost no power.
 
 Eight pairs have as many, and 5 against 5 a few less. Set by judgement. It chooses a column, and changes no p-value.
+"""
+
+EVEN_WEIGHT_SHARE = 0.25
+"""The share of the hypothesis weights that all probes get alike. The rest follows the SD of their betas.
+
+No weight is below it, which bounds what an effect at a quiet probe can lose. Chosen among 0, 0.25 and 0.5 on the tuning
+studies of benchmarks/real_effects.py.
 """
 
 # Subjects
