@@ -36,7 +36,7 @@ def plain(summary, *columns):
 
 @pytest.mark.parametrize(
     ("method", "options"),
-    [("FE", {}), ("DL", {"model": "random", "tau2": "DL"}), ("REML", {"model": "random"})],
+    [("FE", {}), ("DL", {"model": "random", "tau2": "DL", "test": "z"}), ("REML", {"model": "random", "test": "z"})],
 )
 def test_matches_metafor(method, options):
     tables = dict(list(pd.read_csv(GOLDEN / "cohorts.tsv", sep="\t").groupby("cohort")))
@@ -89,7 +89,7 @@ def test_files_summaries_and_plain_tables_combine_alike(cohorts, tmp_path):
     assert meta.n_vars == 600
     assert meta.varm["meta"]["n"].isin([180, 270]).all()
     assert {*meta.var_names[meta.varm["meta"]["fwer"] < 0.05]} == {f"cg{j:05}" for j in range(30)}
-    for other in (paths, summaries | {"b": plain(summaries["b"], "n")}):
+    for other in (paths, summaries | {"b": plain(summaries["b"], "n", "se_robust", "df_robust")}):
         again = dk.tl.meta(other)
         assert_same(again.varm["meta"], meta.varm["meta"], rtol=1e-6)
         assert again.uns["meta"]["params"]["contrast"] == "per unit of age"
@@ -226,3 +226,10 @@ def test_the_cohort_with_the_other_sign_is_the_one_that_is_named(cohorts, place)
 def test_a_factor_that_makes_it_worse_is_pointed_out(cohorts, caplog):
     dk.tl.meta(summarise(cohorts), rescale={"b": 144})
     assert "Even after rescaling" in caplog.text
+
+
+def test_tests_against_a_threshold_are_not_combined(cohorts):
+    for cohort in cohorts.values():
+        dk.tl.ewas(cohort, "x", min_delta=0.05, inference="published")
+    with pytest.raises(ValueError, match="without min_delta"):
+        dk.tl.meta(cohorts)

@@ -63,6 +63,8 @@ def test_a_rare_level_cannot_be_had_by_subtraction(obs, options):
     shifted = m_values(study)
     shifted[:2] += np.c_[obs.get("dose", [1, "x" in obs])[:2]]
     one, other = (dk.tl.dmrff_summary(own, "x", **options) for own in (study, from_m_values(shifted, **study.obs)))
+    for summary in (one, dk.tl.cohort_summary(study, "x", **options)):
+        assert summary.varm["ewas"][["se_robust", "df_robust"]].isna().all(axis=None)
     assert_allclose(one.varm["ewas"]["sd"], other.varm["ewas"]["sd"])
     assert_allclose(one.varm["correlation"], other.varm["correlation"], atol=1e-9)
 
@@ -142,8 +144,8 @@ def test_a_value_is_not_shared_if_nearly_everyone_else_has_the_same():
     study.X[:, 0], study.X[:, 1], study.X[control, 2] = 0.0, 1.0, 0.0
     study.X[case[0], :2], study.X[control[0], 2] = 0.3, 0.1
     shared = dk.tl.cohort_summary(study, "group").varm["ewas"]
-    assert shared.iloc[:2].filter(regex="^(mean|sd|estimate|delta|se)").isna().all(axis=None)
-    assert shared.iloc[2].filter(regex="^(mean_beta_|sd)").isna().all()
+    assert shared.iloc[:2].filter(regex="^(mean|sd|estimate|delta|se|df)").isna().all(axis=None)
+    assert shared.iloc[2].filter(regex="^(mean_beta_|sd)|_robust$").isna().all()
     assert shared["pvalue"].iloc[2:].notna().all()
     assert shared["sd_beta_case"].iloc[3:].notna().all()
     assert not dk.tl.dmrff_summary(study, "group").var_names.isin(study.var_names[:2]).any()

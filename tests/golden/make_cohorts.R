@@ -22,6 +22,11 @@ save_tsv(do.call(rbind, lapply(split(cohorts, cohorts$probe_id), function(own) {
     )
   }))
 })), "metafor")
+save_tsv(do.call(rbind, lapply(split(cohorts, cohorts$probe_id), function(own) {
+  control <- list(threshold = 1e-12, maxiter = 1e4, stepadj = 0.5)
+  fit <- rma(own$estimate, sei = own$se, test = "adhoc", control = control)
+  data.frame(probe_id = own$probe_id[1], se = fit$se, pvalue = fit$pval, ci_low = fit$ci.lb, ci_high = fit$ci.ub)
+})), "metafor_adhoc")
 
 # Outcomes, with tied times and missing values ----
 

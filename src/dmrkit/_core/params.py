@@ -105,6 +105,8 @@ class Params(TypedDict, total=False):
     model: str
     empirical_null: bool
     tau2: Literal["REML", "DL"]
+    test: Literal["moderated", "adhoc", "z"]
+    """How the mean of random effects was tested."""
     discovery: str
     """The contrast of the study whose hits were replicated."""
 

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from dmrkit._inference import tails
 from dmrkit._inference.intervals import agreeing_errors
@@ -15,6 +15,21 @@ type Between = Literal["REML", "DL"]
 """How the variance between cohorts is estimated."""
 
 _METHODS = {None: pooling.FIXED, "DL": pooling.DL, "REML": pooling.REML}
+
+
+class Combined(NamedTuple):
+    """What a meta-analysis reports of each probe or region, by any model and test."""
+
+    estimate: Floats
+    error: Floats
+    log_p: Floats
+    margin: Floats
+    """Half the width of the 95% interval."""
+
+    @classmethod
+    def normal(cls, estimate: Floats, error: Floats) -> Self:
+        """Take estimate / error for a z."""
+        return cls(estimate, error, tails.log_chi2_tail((estimate / error) ** 2, 1), tails.Z_CRITICAL * error)
 
 
 class Pooled(NamedTuple):
@@ -32,39 +47,14 @@ class Pooled(NamedTuple):
     """The share of the estimates' variance that is not sampling error."""
 
     @classmethod
-    def of(
-        cls,
-        estimates: Floats,
-        errors: Floats,
-        between: Between | None = None,
-        without: int = -1,
-        null_errors: Floats | None = None,
-        inflation: Floats | float = 1.0,
-    ) -> Self:
+    def of(cls, estimates: Floats, errors: Floats, between: Between | None = None, without: int = -1) -> Self:
         """Combine rows x cohorts, by fixed effects unless the variance ``between`` them is to be estimated.
 
         The cohort at position ``without`` is left out, unless that is -1.
-
-        A small cohort's error is itself an estimate. Where it is too small by chance, the cohort has both an extreme z
-        and a large weight, so the combined z is not normal. Weighted by ``null_errors`` it is, and the combined error
-        is then scaled to give that z. Where cohorts are combined, its variance is multiplied by ``inflation``.
         """
         estimates = np.require(estimates, float, ["C", "W"])
         errors = np.require(errors, float, ["C", "W"])
-        pooled = cls(*pooling.pool(estimates, errors, _METHODS[between], without))
-        if null_errors is None:
-            return pooled
-        fixed = pooled if between is None else cls.of(estimates, errors, without=without)
-
-        # Stouffer's z = sum(z / null error) / sqrt(sum(1 / null error^2)), which is a pooling of z x null error.
-        stouffer_z = cls.of(estimates / errors * null_errors, null_errors, without=without).z
-        # It is no evidence for an estimate of the other sign.
-        supporting_z = (stouffer_z * np.sign(fixed.estimate)).clip(0)
-
-        # The fixed-effects error that gives this z. That of random effects grows by the same factor.
-        fixed_error = agreeing_errors(fixed.estimate, fixed.error, tails.log_chi2_tail(supporting_z**2, 1))
-        fixed_error *= np.sqrt(np.where(pooled.df > 0, inflation, 1))
-        return pooled._replace(error=pooled.error * fixed_error / fixed.error)
+        return cls(*pooling.pool(estimates, errors, _METHODS[between], without))
 
     @property
     def z(self) -> Floats:
@@ -77,10 +67,39 @@ class Pooled(NamedTuple):
         return tails.log_chi2_tail(self.z**2, 1)
 
     @property
-    def heterogeneity(self) -> dict[str, Floats]:
-        """The columns that say how much the cohorts disagree."""
-        p_value = np.where(self.df > 0, special.chdtrc(self.df.clip(1), self.q), np.nan)
-        return {"q": self.q, "i2": self.i2, "pvalue_heterogeneity": p_value}
+    def combined(self) -> Combined:
+        """The normal test."""
+        return Combined.normal(self.estimate, self.error)
+
+
+def fixed_effects(
+    estimates: Floats, errors: Floats, null_errors: Floats | None, inflation: Floats | float, without: int = -1
+) -> Combined:
+    """Combine rows x cohorts of estimates, and of the errors that give their p-values.
+
+    A small cohort's error is itself an estimate. Where it is too small by chance, the cohort has both an extreme z and
+    a large weight, so the combined z is not normal. Weighted by ``null_errors`` it is, and the combined error is then
+    scaled to give that z. Where cohorts are combined, its variance is multiplied by ``inflation``.
+    """
+    pooled = Pooled.of(estimates, errors, without=without)
+    if null_errors is None:
+        return pooled.combined
+
+    # Stouffer's z = sum(z / null error) / sqrt(sum(1 / null error^2)), which is a pooling of z x null error.
+    stouffer_z = Pooled.of(estimates / errors * null_errors, null_errors, without=without).z
+    # It is no evidence for an estimate of the other sign.
+    supporting_z = (stouffer_z * np.sign(pooled.estimate)).clip(0)
+
+    error = agreeing_errors(pooled.estimate, pooled.error, tails.log_chi2_tail(supporting_z**2, 1))
+    error *= np.sqrt(np.where(pooled.df > 0, inflation, 1))
+    return Combined.normal(pooled.estimate, error)
+
+
+def relative_variances(errors: Floats, typical_errors: Floats) -> Floats:
+    """Return how noisy each probe is: the geometric mean, over its cohorts, of its variance over their typical one."""
+    log_ratios = np.log(errors / typical_errors)
+    n_cohorts = np.count_nonzero(~np.isnan(log_ratios), axis=1).clip(1)
+    return np.asarray(np.exp(2 * np.nansum(log_ratios, axis=1) / n_cohorts))
 
 
 def moderation_inflation(z: Floats, null_errors: Floats, df: float) -> Floats:
@@ -97,11 +116,7 @@ def moderation_inflation(z: Floats, null_errors: Floats, df: float) -> Floats:
     if used.sum() < tuning.FEWEST_INFLATION_PROBES:
         return no_inflation
 
-    # A probe's precision is the geometric mean of 1 / error^2 over its cohorts, each relative to its median probe.
-    log_errors = np.log(null_errors)
-    log_errors -= np.nanmedian(log_errors, axis=0)
-    n_cohorts = (pooled.df + 1).clip(1)
-    precision = np.exp(-2 * np.nansum(log_errors, axis=1) / n_cohorts)
+    precision = 1 / relative_variances(null_errors, np.nanmedian(null_errors, axis=0))
     precision = precision.clip(max=np.quantile(precision[used], tuning.PRECISION_CAP_QUANTILE))
 
     # Q over its degrees of freedom estimates the variance of a probe's z.

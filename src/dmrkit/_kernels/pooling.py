@@ -4,6 +4,8 @@ Cohort c has an estimate y with the variance v, and the weight w = 1 / (v + tau^
 effects between the cohorts.
 """
 
+import math
+
 import numpy as np
 
 from dmrkit._kernels.jit import Floats, in_place, kernel
@@ -111,6 +113,18 @@ def _tau2(estimates: Floats, variances: Floats, method: int) -> float:
     return _reml_tau2(estimates, variances)
 
 
+@in_place
+def _gather(estimates: Floats, errors: Floats, without: int, values: Floats, variances: Floats) -> int:
+    """Copy the estimates and variances of the cohorts that have one row to the front, and return their number."""
+    n_present = 0
+    for c in range(len(estimates)):
+        if c != without and errors[c] > 0.0 and not np.isnan(estimates[c]):
+            values[n_present] = estimates[c]
+            variances[n_present] = errors[c] ** 2
+            n_present += 1
+    return n_present
+
+
 @kernel
 def pool(estimates: Floats, errors: Floats, method: int, without: int) -> Floats:
     """Combine rows x cohorts, NaN where a cohort lacks a row, and leave out the cohort ``without`` unless that is -1.
@@ -122,12 +136,7 @@ def pool(estimates: Floats, errors: Floats, method: int, without: int) -> Floats
     gathered_estimates = np.empty(n_cohorts)
     gathered_variances = np.empty(n_cohorts)
     for row in range(n_rows):
-        n_present = 0
-        for c in range(n_cohorts):
-            if c != without and errors[row, c] > 0.0 and not np.isnan(estimates[row, c]):
-                gathered_estimates[n_present] = estimates[row, c]
-                gathered_variances[n_present] = errors[row, c] ** 2
-                n_present += 1
+        n_present = _gather(estimates[row], errors[row], without, gathered_estimates, gathered_variances)
         df = n_present - 1.0
         out[4, row] = df
         if not n_present:
@@ -150,4 +159,76 @@ def pool(estimates: Floats, errors: Floats, method: int, without: int) -> Floats
         out[2, row] = tau2
         out[3, row] = q
         out[5, row] = i2
+    return out
+
+
+@kernel
+def likelihoods(estimates: Floats, errors: Floats, units: Floats, ratios: Floats, mean_is_zero: bool) -> Floats:
+    """Return the likelihood of each tau^2 = unit x ratio, over the row's largest. Rows without a cohort are left out.
+
+    It is that of the differences between the cohorts, unless the mean effect is taken to be zero.
+    """
+    n_rows, n_cohorts = estimates.shape
+    out = np.zeros((n_rows, len(ratios)))
+    values = np.empty(n_cohorts)
+    variances = np.empty(n_cohorts)
+    n_kept = 0
+    for row in range(n_rows):
+        n_present = _gather(estimates[row], errors[row], -1, values, variances)
+        if not n_present:
+            continue
+        own = out[n_kept]
+        largest = -np.inf
+        for g in range(len(ratios)):
+            tau2 = units[row] * ratios[g]
+            own[g] = _restricted_likelihood(values[:n_present], variances[:n_present], tau2)
+            if mean_is_zero:
+                # The weighted mean is then normal about 0, with one over the total weight as its variance.
+                mean, total_weight, _ = _weighted_mean(values[:n_present], variances[:n_present], tau2)
+                own[g] += (np.log(total_weight) - total_weight * mean**2) / 2
+            largest = max(largest, own[g])
+        for g in range(len(ratios)):
+            own[g] = np.exp(own[g] - largest)
+        n_kept += 1
+    return out[:n_kept]
+
+
+@kernel
+def averaged_tails(
+    estimates: Floats, errors: Floats, pooled: Floats, units: Floats, ratios: Floats, shares: Floats, without: int
+) -> Floats:
+    """Return the two-sided p-value of each row's ``pooled`` estimate, given the differences between its cohorts.
+
+    Beforehand, tau^2 is unit x ratio with the probabilities ``shares``. The differences have the restricted likelihood.
+    """
+    n_rows, n_cohorts = estimates.shape
+    out = np.full(n_rows, np.nan)
+    gathered_estimates = np.empty(n_cohorts)
+    gathered_variances = np.empty(n_cohorts)
+    log_likelihoods = np.empty(len(ratios))
+    for row in range(n_rows):
+        n_present = _gather(estimates[row], errors[row], without, gathered_estimates, gathered_variances)
+        if not n_present:
+            continue
+        values = gathered_estimates[:n_present]
+        variances = gathered_variances[:n_present]
+        largest = -np.inf
+        for g in range(len(ratios)):
+            log_likelihoods[g] = _restricted_likelihood(values, variances, units[row] * ratios[g])
+            largest = max(largest, log_likelihoods[g])
+
+        size = abs(pooled[row])
+        total = 0.0
+        beyond = 0.0
+        for g in range(len(ratios)):
+            # At the true tau^2, the weighted mean is normal and independent of the differences. They alone decide how
+            # far the pooled estimate lies from it.
+            mean, total_weight, _ = _weighted_mean(values, variances, units[row] * ratios[g])
+            offset = pooled[row] - mean
+            scale = np.sqrt(total_weight / 2)
+            tail = (math.erfc((size - offset) * scale) + math.erfc((size + offset) * scale)) / 2
+            posterior = shares[g] * np.exp(log_likelihoods[g] - largest)
+            total += posterior
+            beyond += posterior * tail
+        out[row] = beyond / total
     return out

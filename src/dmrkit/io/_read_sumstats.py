@@ -44,7 +44,14 @@ _NAMES = {
     "delta_beta": ("deltabeta",),
     "n": ("n", "nsamples", "samplesize", "totalsamplesize", "nobs"),
     "df": ("df", "dftotal", "dfresidual"),
+    # The sampling errors in dmrkit's own tables, which tell how much cohorts differ.
+    "se_ols": ("seols",),
+    "se_wald": ("sewald",),
+    "se_robust": ("serobust",),
+    "df_robust": ("dfrobust",),
 }
+# These are stored as they are, where a table has them.
+_KEPT = ("n", "se_ols", "se_wald", "se_robust", "df_robust")
 # What these names mean is sure only beside METAL's MarkerName. Its log(P) has the base 10.
 _METAL_NAMES = {"neg_log10_p": ("logp",), "n": ("weight",)}
 _BED_PVALUE = 3
@@ -160,9 +167,7 @@ def _table_of(tests: Tests, numbers: dict[str, Floats]) -> pd.DataFrame:
     table = table.assign(ci_low=tests.estimate - margin, ci_high=tests.estimate + margin)
     if not np.array_equal(tests.error, numbers["se"], equal_nan=True):
         table["se_written"] = numbers["se"]
-    if not np.isnan(numbers["n"]).all():
-        table["n"] = numbers["n"]
-    return table
+    return table.assign(**{role: numbers[role] for role in _KEPT if not np.isnan(numbers[role]).all()})
 
 
 def read_sumstats(
@@ -290,7 +295,7 @@ def read_tests(
     numbers = {
         role: values[numeric.index(columns[role])] if role in columns else np.full(len(var), np.nan) for role in _NAMES
     }
-    infinite = np.isinf([numbers[role] for role in _NAMES if role != "df"]).any(axis=0)
+    infinite = np.isinf([numbers[role] for role in _NAMES if role not in ("df", "se_wald")]).any(axis=0)
     if (invalid := infinite | (numbers["se"] < 0)).any():
         raise ValueError(f"{table.name} has infinite values or negative errors for {listing(var.index[invalid])}.")
     written = numbers["pvalue"] if p_column is None else _written_log_p(cells[p_column], table, var.index)

@@ -14,6 +14,7 @@ from dmrkit._core.params import Params
 from dmrkit._core.results import Result
 from dmrkit._core.tables import log_p_of, result_table, status_labels
 from dmrkit._inference import tails
+from dmrkit._inference.heterogeneity import Sampled
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Codes, Floats
 from dmrkit._utils.checks import check_choice
@@ -25,6 +26,8 @@ META = "meta"
 COHORT_ESTIMATES = "cohort_estimates"
 COHORT_ERRORS = "cohort_errors"
 COHORT_NULL_ERRORS = "cohort_null_errors"
+COHORT_SAMPLING_ERRORS = "cohort_sampling_errors"
+COHORT_DF = "cohort_sampling_df"
 UNKNOWN_CONTRAST = "summary statistics"
 _SEPARATORS = {".tsv": "\t", ".csv": ","}
 
@@ -63,10 +66,17 @@ def tests_key(adata: AnnData) -> str:
 
 
 def keep_cohorts(
-    adata: AnnData, names: list[str], estimates: Floats, errors: Floats, null_errors: Floats | None = None
+    adata: AnnData, names: list[str], sampled: Sampled, errors: Floats, null_errors: Floats | None = None
 ) -> None:
-    """Store probes x cohorts beside their meta-analysis."""
-    for name, values in ((COHORT_ESTIMATES, estimates), (COHORT_ERRORS, errors), (COHORT_NULL_ERRORS, null_errors)):
+    """Store probes x cohorts beside their meta-analysis. ``errors`` are those that give the cohorts' p-values."""
+    matrices = {
+        COHORT_ESTIMATES: sampled.estimates,
+        COHORT_ERRORS: errors,
+        COHORT_NULL_ERRORS: null_errors,
+        COHORT_SAMPLING_ERRORS: sampled.errors,
+        COHORT_DF: sampled.df,
+    }
+    for name, values in matrices.items():
         if values is not None:
             adata.varm[name] = pd.DataFrame(values, adata.var_names, names, copy=False)
 

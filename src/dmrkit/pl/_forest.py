@@ -6,7 +6,6 @@ from matplotlib.axes import Axes
 
 from dmrkit import get
 from dmrkit._core.results import Result
-from dmrkit._inference.tails import Z_CRITICAL
 from dmrkit.io._summaries import tests_key
 from dmrkit.pl import _style as style
 
@@ -53,12 +52,13 @@ def forest(
     """
     table, params = get.cohorts(data, test, key=key), Result.read(data, tests_key(data)).params
     about, n, effect = table.attrs, len(table) - 2, str(params.get("effect", ""))
-    names, centre, error = list(table.index), table["estimate"].to_numpy(copy=True), table["se"].to_numpy(copy=True)
+    names = list(table.index)
+    columns = ["ci_low", "estimate", "ci_high"]
+    ends = table[columns].to_numpy(copy=True).T
     if leave_one_out:
         names[:n] = [f"Without {name}" for name in names[:n]]
-        centre[:n], error[:n] = table["estimate_without"][:n], table["se_without"][:n]
+        ends[:, :n] = table[[f"{column}_without" for column in columns]][:n].T
     ratio = effect.startswith("log ")
-    ends = centre + np.outer([-Z_CRITICAL, 0, Z_CRITICAL], error)
     low, middle, high = np.exp(ends) if ratio else ends
     y = -np.r_[np.arange(n), n + 0.4, n + 1.4]
 

@@ -33,6 +33,7 @@ from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger
 from dmrkit.io._summaries import KEY, check_table_path, probe_tests, without_samples, write_table
 from dmrkit.tl._cohorts.disclosure import Groups, Verdict, shared_params, without_genotypes
+from dmrkit.tl._cohorts.sampling import robust_columns, robust_errors
 
 
 class _Moments(NamedTuple):
@@ -52,6 +53,7 @@ class _Described(NamedTuple):
     statistics: Statistics | None
     """The observed and the permuted statistics, if the p-values are calibrated."""
     verdict: Verdict
+    robust: Floats
 
 
 def _moments(chunk: Chunk, members: Floats) -> _Moments:
@@ -81,12 +83,14 @@ def _describe(
     fit = with_finite_t(least_squares(study.model, values, chunk.betas_if_any), chunk.sds)
     effects = own_effects(study.model, chunk, fit, on_betas=on_betas)
     statistics = None if engine is None else Scores.of(engine, chunk.scores).test_each()
-    return _Described(fit, effects, _moments(chunk, members), statistics, groups.judge(chunk, fit.df))
+    verdict = groups.judge(chunk, fit.df)
+    robust = robust_errors(study.model, chunk, values, effects.error, verdict)
+    return _Described(fit, effects, _moments(chunk, members), statistics, verdict, robust)
 
 
 def _tests(described: _Described) -> tuple[pd.DataFrame, float]:
     """Return the table of the tests that may be shared, and the inflation factor of least squares."""
-    fit, effects, _, statistics, verdict = described
+    fit, effects, _, statistics, verdict, robust = described
     state = fit.status
     state[~verdict.test] = status.TOO_FEW
     if statistics is not None:
@@ -111,6 +115,8 @@ def _tests(described: _Described) -> tuple[pd.DataFrame, float]:
 
     tests = probe_tests(estimate, error, estimate / error, log_p, delta_beta, state)
     tests = tests.assign(ci_low=estimate - margin, ci_high=estimate + margin, se_ols=ols_error)
+    if statistics is not None:
+        tests = tests.assign(**robust_columns(robust, estimate))
     return tests, tails.inflation(ols_log_p, 1)
 
 
@@ -166,7 +172,9 @@ def cohort_summary(
 
     Effects are those of least squares, and for counts those of the reads. By default each standard error is scaled so
     that ``estimate / se`` gives the calibrated p-value. Any meta-analysis program that combines such tables then
-    controls its error rate. For counts, a mean is that of the reads, and an SD that of the samples.
+    controls its error rate. At a strong hit that is more than the sampling error, so :func:`meta` judges heterogeneity
+    by ``se_robust``, which allows for unequal variances and is withheld with the SDs. For counts, a mean is that of the
+    reads, and an SD that of the samples.
 
     Parameters
     ----------

@@ -20,6 +20,7 @@ from dmrkit._core.results import Result, result_keys
 from dmrkit._core.tables import log_p_of
 from dmrkit._genome.builds import check_same_build
 from dmrkit._genome.coordinates import COLUMNS, base_ids, canonical
+from dmrkit._inference.heterogeneity import Sampled
 from dmrkit._inference.selection import selection_among
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.checks import check_unique
@@ -27,7 +28,7 @@ from dmrkit._utils.log import logger, quietly
 from dmrkit._utils.text import listing
 from dmrkit.io._read_sumstats import read_tests
 from dmrkit.io._summaries import KEY, tests_key
-from dmrkit.tl._cohorts.effects import Effects, stated
+from dmrkit.tl._cohorts.effects import Effects, sample_counts, stated
 
 # Fewer p-values than this cannot show that they are a selection.
 _FEWEST_TO_TELL = 3
@@ -62,6 +63,8 @@ class _Cohort(NamedTuple):
     error: Floats
     null_error: Floats | None
     """None if it is the error."""
+    sampling_error: Floats
+    sampling_df: Floats
     t: NDArray[np.float32]
 
 
@@ -70,17 +73,21 @@ class Matrices(NamedTuple):
 
     estimates: Floats
     errors: Floats
+    """Those that give the cohorts' own p-values."""
     null_errors: Floats | None
     """None if they are the errors."""
+    sampling_errors: Floats
+    sampling_df: Floats
 
+    @property
+    def sampled(self) -> Sampled:
+        """What shows how much the cohorts differ."""
+        return Sampled(self.estimates, self.sampling_errors, self.sampling_df)
 
-def _sample_counts(result: Result) -> Floats:
-    """Return the samples behind each probe's test: as its table says, or else the study's; NaN if neither does."""
-    if "n" in result.probes:
-        return result.probes["n"].to_numpy(float)
-    n_used = len(result.params.get("samples_used", ()))
-    size = result.params.get("n_samples", n_used or np.nan)
-    return np.full(len(result.probes), size, float)
+    @property
+    def all_errors(self) -> list[Floats]:
+        """The errors of every kind."""
+        return [own for own in (self.errors, self.null_errors, self.sampling_errors) if own is not None]
 
 
 @dataclass
@@ -128,6 +135,8 @@ class Collection:
             result = Result.read(table, self._key_in(table))
             if result.has_regions or "neg_log10_p" not in result.probes:
                 raise ValueError(f"{self.key!r} is not a test of single probes.")
+            if result.params.get("min_delta"):
+                raise ValueError(f"The p-values of {self.key!r} are for a threshold. Run it again without min_delta.")
             return table, result
         with quietly():
             summary = read_tests(table, genome=self.genome if self.placed else None, placed=self.placed)
@@ -209,7 +218,7 @@ class Collection:
         if untested.any():
             logger.info("The cohort %r has no effect, error or p-value for %d of its probes.", name, untested.sum())
 
-        n = _sample_counts(result)
+        n = sample_counts(result)
         self.sizes.append(float(pd.Series(n[~untested]).median()))
         n = np.where(untested, 0, n)
         if len(cpgs) < len(owner):
@@ -223,7 +232,10 @@ class Collection:
         self.dfs.append(effects.df)
         is_normal = np.allclose(effects.null_error, effects.error, atol=0, equal_nan=True)
         null_error = None if is_normal else effects.null_error
-        self._cohorts.append(_Cohort(rows, effects.estimate, effects.error, null_error, effects.t.astype(np.float32)))
+        t = effects.t.astype(np.float32)
+        self._cohorts.append(
+            _Cohort(rows, effects.estimate, effects.error, null_error, effects.sampling_error, effects.sampling_df, t)
+        )
         self._assumed.append(rows[effects.assumed])
 
     def statistics(self) -> NDArray[np.float32]:
@@ -238,30 +250,35 @@ class Collection:
         shape = (len(self.ids), len(self.params))
         estimates = np.full(shape, np.nan)
         errors = np.full(shape, np.nan)
+        sampling_errors = np.full(shape, np.nan)
+        sampling_df = np.full(shape, np.nan)
         all_normal = all(cohort.null_error is None for cohort in self._cohorts)
         null_errors = None if all_normal else np.full(shape, np.nan)
         for c in range(len(self.params)):
             cohort = self._cohorts.pop(0)
             estimates[cohort.rows, c] = cohort.estimate
             errors[cohort.rows, c] = cohort.error
+            sampling_errors[cohort.rows, c] = cohort.sampling_error
+            sampling_df[cohort.rows, c] = cohort.sampling_df
             if null_errors is not None:
                 null_errors[cohort.rows, c] = cohort.error if cohort.null_error is None else cohort.null_error
-        self._adapt_assumed_errors(errors, null_errors)
-        return Matrices(estimates, errors, null_errors)
+        matrices = Matrices(estimates, errors, null_errors, sampling_errors, sampling_df)
+        self._adapt_assumed_errors(matrices)
+        return matrices
 
-    def _adapt_assumed_errors(self, errors: Floats, null_errors: Floats | None) -> None:
+    def _adapt_assumed_errors(self, matrices: Matrices) -> None:
         """Scale each assumed error by how much noisier than their typical probe the other cohorts find this one."""
         rows = np.unique(np.concatenate(self._assumed))
         if not len(rows):
             return
         assumed = np.column_stack([np.isin(rows, own) for own in self._assumed])
+        errors = matrices.errors
         typical = np.array([np.nanmedian(own) for own in errors.T])
         relative_errors = pd.DataFrame(errors[rows] / typical).mask(assumed)
         noisiness = relative_errors.median(axis=1).fillna(1).to_numpy()
         factors = np.where(assumed, noisiness[:, None], 1.0)
-        errors[rows] *= factors
-        if null_errors is not None:
-            null_errors[rows] *= factors
+        for own in matrices.all_errors:
+            own[rows] *= factors
 
     @property
     def var(self) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmrkit._inference import tails
+from dmrkit._inference.heterogeneity import Sampled
 from dmrkit._inference.pooling import Pooled
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.meta import Cohorts, cohort_sums, split_candidates, variance_of_sums
@@ -38,6 +39,11 @@ class Estimates(NamedTuple):
     def of(cls, estimates: Floats, errors: Floats) -> "Estimates":
         """Combine the cohorts, weighted by their inverse variances."""
         return cls(estimates, errors, Pooled.of(estimates, errors))
+
+    @property
+    def as_sampled(self) -> Sampled:
+        """These, if their errors are sampling errors and are known."""
+        return Sampled(self.estimates, self.errors, np.full(self.errors.shape, np.inf))
 
 
 class Tests(NamedTuple):

@@ -16,12 +16,14 @@ from dmrkit._core.results import Result, check_key
 from dmrkit._core.source import Source
 from dmrkit._core.tables import log_p_of, result_table, status_labels
 from dmrkit._inference import tails
+from dmrkit._inference.heterogeneity import Sampled, heterogeneity
 from dmrkit._inference.intervals import with_intervals
 from dmrkit._inference.pooling import Pooled
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
 from dmrkit._kernels.meta import Cohorts
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, span_means
+from dmrkit._kernels.spans import Spans
 from dmrkit._regions.subruns import count_tests
 from dmrkit._regions.tables import span_result
 from dmrkit._utils.checks import as_gap, check_between, check_choice
@@ -51,6 +53,8 @@ class _Stacked(NamedTuple):
     estimate: Floats
     error: Floats
     """The standard error with which the estimate gives the cohort's calibrated p-value."""
+    sampling_error: Floats
+    sampling_df: Floats
     delta_beta: Floats
     df: Ints
     """The degrees of freedom of a correlation in the probe's cohort."""
@@ -81,6 +85,8 @@ def _stack(summaries: dict[str, AnnData], factors: Mapping[str, float], rows: In
         Cohorts(precision, t, calibrated_z, correlation, np.ascontiguousarray(starts), stops),
         estimate=np.concatenate([own.estimate for own in effects]),
         error=np.concatenate([own.error for own in effects]),
+        sampling_error=np.concatenate([own.sampling_error for own in effects]),
+        sampling_df=np.concatenate([own.sampling_df for own in effects]),
         delta_beta=factor * table["delta_beta"].to_numpy(),
         df=np.repeat([result.params["n_samples"] - 2 for result in results], sizes),
     )
@@ -99,12 +105,24 @@ def _check_agreement(
     return next(iter(said.values()))
 
 
-def _probe_table(tests: Tests, effects: Estimates, delta_beta: Floats, state: Codes) -> pd.DataFrame:
+def _sampled_probes(stacked: _Stacked, estimates: Floats) -> Sampled:
+    """Return the analysed probes' changes in M-values, with their sampling errors."""
+    cohorts = stacked.cohorts
+    return Sampled(estimates, per_cohort(cohorts, stacked.sampling_error), per_cohort(cohorts, stacked.sampling_df))
+
+
+def _sampled_regions(stacked: _Stacked, probes: Estimates, spans: Spans) -> Sampled:
+    """Return the regions' mean changes in M-values, with their sampling errors."""
+    means = mean_effects(stacked.cohorts, probes, stacked.sampling_error, stacked.df, spans)
+    return Sampled(means.estimates, means.errors, span_means(per_cohort(stacked.cohorts, stacked.sampling_df), spans))
+
+
+def _probe_table(tests: Tests, effects: Estimates, sampled: Sampled, delta_beta: Floats, state: Codes) -> pd.DataFrame:
     """Return a row for each probe of any cohort, of which those whose ``state`` is OK were analysed."""
     analysed = np.flatnonzero(state == status.OK)
     pooled = effects.pooled
     table = probe_tests(pooled.estimate, pooled.error, tests.statistic, tests.log_p, delta_beta, state[analysed])
-    table = table.assign(**pooled.heterogeneity).set_axis(analysed).reindex(range(len(state)))
+    table = table.assign(**heterogeneity(sampled)).set_axis(analysed).reindex(range(len(state)))
     return table.assign(status=status_labels(state))
 
 
@@ -116,18 +134,23 @@ def _for_all_probes(values: Floats, analysed: Bools) -> Floats:
 
 
 def _region_table(
-    tests: Tests, effects: Estimates, delta_beta: Floats, correction: tails.Correction, n_tests: int, names: list[str]
+    tests: Tests, effects: Estimates, delta_beta: Floats, correction: tails.Correction, n_tests: int
 ) -> pd.DataFrame:
-    """Return the regions' tests, their heterogeneity, and each cohort's effect."""
+    """Return the regions' tests."""
     pooled = effects.pooled
     p_values = tails.corrected(tests.log_p, correction, n_tests)
     p_values = with_intervals(p_values, pooled.estimate, tails.Z_CRITICAL * pooled.error)
-    table = result_table(pooled.estimate, delta_beta, tests.statistic, p_values)
-    table = table.assign(se=pooled.error, **pooled.heterogeneity)
+    return result_table(pooled.estimate, delta_beta, tests.statistic, p_values).assign(se=pooled.error)
+
+
+def _cohort_columns(effects: Estimates, sampled: Sampled, names: list[str]) -> dict[str, Floats]:
+    """Return the regions' heterogeneity, and each cohort's effect."""
+    columns = heterogeneity(sampled)
     for c, name in enumerate(names):
-        table[f"estimate_{name}"] = effects.estimates[:, c]
-        table[f"se_{name}"] = effects.errors[:, c]
-    return table
+        columns[f"estimate_{name}"] = effects.estimates[:, c]
+        columns[f"se_{name}"] = effects.errors[:, c]
+        columns[f"se_sampling_{name}"] = sampled.errors[:, c]
+    return columns
 
 
 @tool("other", "dmrff's meta-analysis (Suderman et al. 2018, doi:10.1101/508556)", settings=["max_gap", "p_cutoff"])
@@ -174,8 +197,9 @@ def dmrff_meta(
     -------
     A new AnnData without samples. ``varm["ewas"]`` has each probe's meta-analysis, and ``varm[key_added]`` and
     ``uns[key_added]`` are as for :func:`dmrff`. Both tables have Cochran's ``q``, its ``pvalue_heterogeneity`` and
-    ``i2``; the regions also have each cohort's ``estimate_<name>`` and ``se_<name>``. Estimates are changes in
-    M-values, averaged over a region, or, with ``inference="published"``, in SDs of the M-values.
+    ``i2``; the regions also have each cohort's ``estimate_<name>``, ``se_<name>``, and the ``se_sampling_<name>`` that
+    ``q`` is from. Estimates are changes in M-values, averaged over a region, or, with ``inference="published"``, in SDs
+    of the M-values.
 
     Examples
     --------
@@ -209,16 +233,13 @@ def dmrff_meta(
     # Single probes.
     probes = combine_probes(cohorts, calibrated=calibrated)
     probe_effects = in_m_values if calibrated else probes.in_sds
+    sampled = _sampled_probes(stacked, in_m_values.estimates) if calibrated else probe_effects.as_sampled
     delta_beta = Pooled.of(per_cohort(cohorts, stacked.delta_beta), probe_effects.errors).estimate
     state = np.where(analysed, status.OK, status.NOT_SHARED).astype(np.int8)
     build = next(filter(None, map(build_of, opened.values())), None)
-    adata = without_samples(var, _probe_table(probes, probe_effects, delta_beta, state), build, params)
-    keep_cohorts(
-        adata,
-        names,
-        _for_all_probes(probe_effects.estimates, analysed),
-        _for_all_probes(probe_effects.errors, analysed),
-    )
+    adata = without_samples(var, _probe_table(probes, probe_effects, sampled, delta_beta, state), build, params)
+    every_probe = Sampled(*(_for_all_probes(matrix, analysed) for matrix in sampled))
+    keep_cohorts(adata, names, every_probe, _for_all_probes(probe_effects.errors, analysed))
 
     # Regions.
     source = Source("dmrff_meta", adata)
@@ -226,9 +247,11 @@ def dmrff_meta(
     spans, candidate_sizes = find_regions(cohorts, probes.statistic, positions, gap, p_cutoff)
     regions = combine_regions(cohorts, spans, calibrated=calibrated)
     effects = mean_effects(cohorts, in_m_values, stacked.error, stacked.df, spans) if calibrated else regions.in_sds
+    sampled = _sampled_regions(stacked, in_m_values, spans) if calibrated else effects.as_sampled
     cluster_sizes = np.diff(bounds_of(np.diff(positions) <= gap))
     n_tests = count_tests(cluster_sizes, candidate_sizes, p_cutoff, calibrated=calibrated)
-    table = _region_table(regions, effects, span_means(delta_beta, spans), correction, n_tests, names)
+    table = _region_table(regions, effects, span_means(delta_beta, spans), correction, n_tests)
+    table = table.assign(**_cohort_columns(effects, sampled, names))
 
     options: Params = {"correction": correction, "max_gap": max_gap, "p_cutoff": p_cutoff, "key_added": key_added}
     result = span_result(source, state, spans, table, n_tests=n_tests)

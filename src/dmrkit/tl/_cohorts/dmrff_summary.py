@@ -34,6 +34,7 @@ from dmrkit._utils.files import replacing, write_h5ad
 from dmrkit._utils.log import logger
 from dmrkit.io._summaries import probe_tests, without_samples
 from dmrkit.tl._cohorts.disclosure import SMALLEST_GROUP, Groups, Verdict, shared_params, without_genotypes
+from dmrkit.tl._cohorts.sampling import robust_columns, robust_errors
 
 # As in dmrff (doi:10.1101/508556), a probe's correlations with this many next probes are shared.
 _N_NEIGHBOURS = 20
@@ -47,6 +48,7 @@ class _Examined(NamedTuple):
     fit: LinearFit
     effects: ProbeEffects
     verdict: Verdict
+    robust: Floats
 
 
 class _Shared(NamedTuple):
@@ -70,7 +72,9 @@ def _check_degrees_of_freedom(study: Study) -> None:
 
 def _examine(study: Study, groups: Groups, chunk: Chunk) -> _Examined:
     fit = fit_chunk(study, chunk, unmoderated=True)
-    return _Examined(fit, own_effects(study.model, chunk, fit), groups.judge(chunk, fit.df))
+    effects = own_effects(study.model, chunk, fit)
+    verdict = groups.judge(chunk, fit.df)
+    return _Examined(fit, effects, verdict, robust_errors(study.model, chunk, chunk.m_values, effects.error, verdict))
 
 
 def _first_replicates(ids: pd.Index) -> Bools:
@@ -136,6 +140,7 @@ def _tests(examined: _Examined, kept: Ints, shared: _Shared) -> pd.DataFrame:
     delta_beta = examined.effects.delta_beta[kept]
     log_p = shared.statistics.null.p_values(shared.statistics.observed, "fdr_bh").log_p
     tests = probe_tests(estimate, error, estimate / error, log_p, delta_beta, examined.fit.status[kept])
+    tests = tests.assign(**robust_columns(examined.robust[kept], estimate))
     # The correlations go by position, and the order shows later whether probes were dropped or moved.
     return tests.drop(columns=["ci_low", "ci_high"]).assign(sd=shared.sd, order=np.arange(len(kept)))
 
@@ -208,8 +213,9 @@ def dmrff_summary(
     -------
     A new AnnData without samples, of the probes that can be tested. ``var`` has their coordinates. ``varm["ewas"]`` has
     the least-squares ``estimate``, ``se`` and t ``statistic`` of the M-values, their ``sd``, ``delta_beta`` and the
-    calibrated ``pvalue``. ``varm["correlation"]`` has each probe's correlation with the next 20, and
-    ``varm["partial_correlation"]`` the same adjusted for the covariates. ``data`` is not changed.
+    calibrated ``pvalue``, with ``se_robust`` and ``df_robust`` as in :func:`cohort_summary`. ``varm["correlation"]``
+    has each probe's correlation with the next 20, and ``varm["partial_correlation"]`` the same adjusted for the
+    covariates. ``data`` is not changed.
 
     Examples
     --------

@@ -14,6 +14,7 @@ from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._tuning import cohorts as tuning
 from dmrkit._utils.text import listing
 from dmrkit.io._summaries import UNKNOWN_CONTRAST
+from dmrkit.tl._cohorts.sampling import sampling_errors
 
 STANDARDISED = "z per root of n"
 """The scale of a table that has only statistics and sample sizes, as METAL's default scheme writes it."""
@@ -25,6 +26,15 @@ def _column(tests: pd.DataFrame, *names: str) -> Floats:
     """Return the first of some columns that a table has, or else NaN."""
     present = [name for name in names if name in tests]
     return tests[present[0]].to_numpy(float, copy=True) if present else np.full(len(tests), np.nan)
+
+
+def sample_counts(result: Result) -> Floats:
+    """Return the samples behind each probe's test: as its table says, or else the study's; NaN if neither does."""
+    if "n" in result.probes:
+        return result.probes["n"].to_numpy(float)
+    n_used = len(result.params.get("samples_used", ()))
+    size = result.params.get("n_samples", n_used or np.nan)
+    return np.full(len(result.probes), size, float)
 
 
 def _is_standardised(result: Result) -> bool:
@@ -112,6 +122,10 @@ class Effects(NamedTuple):
     """The degrees of freedom of that t, as its p-values show; infinite if it is normal."""
     assumed: Bools
     """Where the error is only the cohort's typical one. An effect of exactly 0 with a t of 0 does not show its own."""
+    sampling_error: Floats
+    """How much the estimate would vary between samples of the cohort, whatever its p-value."""
+    sampling_df: Floats
+    """The degrees of freedom of that error."""
 
     @classmethod
     def of(cls, result: Result) -> Self:
@@ -132,13 +146,18 @@ class Effects(NamedTuple):
         # cohort_summary has scaled its errors to its p-values, and keeps the plain ones beside them.
         plain_error = _column(tests, "se_ols") if result.tool == "cohort_summary" else error
         t = estimate / plain_error
+        n = sample_counts(result)
         if "se_wald" in tests:
             # cox and logistic have fitted their errors to their p-values, as far as the estimates allow.
-            return cls(estimate, error, error, t, np.inf, assumed)
-        error, null_error, df = normal_errors(estimate, error, log_p)
+            return cls(estimate, error, error, t, np.inf, assumed, *sampling_errors(tests, n, error, np.inf))
+        agreeing_error, null_error, df = normal_errors(estimate, error, log_p)
         # An error that was restored from a p-value is not independent of it, as the one that was written is.
         rounding = np.where(assumed, 1.0, _rounding_of_errors(tests))
-        return cls(estimate, error, null_error * rounding, t, df, assumed)
+        if result.tool == "dmrff_summary":
+            # Its errors are those of least squares, and its p-values those of no t.
+            tests = tests.assign(se_ols=error)
+        sampling = sampling_errors(tests, n, error, df)
+        return cls(estimate, agreeing_error, null_error * rounding, t, df, assumed, *sampling)
 
     def rescaled(self, factor: float) -> Self:
         """Return these in another unit, or with another reference."""
@@ -146,6 +165,7 @@ class Effects(NamedTuple):
             estimate=factor * self.estimate,
             error=abs(factor) * self.error,
             null_error=abs(factor) * self.null_error,
+            sampling_error=abs(factor) * self.sampling_error,
             t=np.sign(factor) * self.t,
         )
 
@@ -162,6 +182,8 @@ class Effects(NamedTuple):
             estimate=mean(self.estimate),
             error=mean(self.error),
             null_error=mean(self.null_error),
+            sampling_error=mean(self.sampling_error),
+            sampling_df=pd.Series(self.sampling_df).groupby(owner).min().to_numpy(),
             t=mean(self.t),
             assumed=pd.Series(self.assumed).groupby(owner).all().to_numpy(),
         )

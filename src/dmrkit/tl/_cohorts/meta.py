@@ -12,7 +12,10 @@ from dmrkit._analysis.registry import tool
 from dmrkit._core.params import Params
 from dmrkit._core.tables import result_table, status_labels
 from dmrkit._inference import tails
-from dmrkit._inference.pooling import Between, Pooled, moderation_inflation
+from dmrkit._inference.heterogeneity import heterogeneity
+from dmrkit._inference.pooling import Between, Combined, Pooled, fixed_effects, moderation_inflation
+from dmrkit._inference.random_effects import RandomEffects, RandomTest, SpreadPrior
+from dmrkit._inference.student import error_of
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
 from dmrkit._utils.checks import check_choice
@@ -42,8 +45,8 @@ class _Diagnostics(NamedTuple):
         return EmpiricalNull(self.null_bias, self.null_inflation)
 
 
-def _diagnose(estimates: Floats, errors: Floats) -> _Diagnostics:
-    z = (estimates / errors)[~np.isnan(estimates)]
+def _diagnose(z: Floats) -> _Diagnostics:
+    z = z[~np.isnan(z)]
     null = EmpiricalNull.fit(z)
     inflation = tails.inflation(tails.log_chi2_tail(z**2, 1), 1)
     return _Diagnostics(len(z), inflation, null.bias, null.inflation)
@@ -51,13 +54,23 @@ def _diagnose(estimates: Floats, errors: Floats) -> _Diagnostics:
 
 def _correct_cohorts(cohorts: Matrices, diagnostics: list[_Diagnostics]) -> None:
     """Remove each cohort's bias and inflation, in place."""
-    estimates, errors, null_errors = cohorts
     for c, own in enumerate(diagnostics):
-        corrected, widened = own.null.correct(estimates[:, c], errors[:, c])
-        if null_errors is not None:
-            null_errors[:, c] *= widened / errors[:, c]
-        estimates[:, c] = corrected
-        errors[:, c] = widened
+        corrected, widened = own.null.correct(cohorts.estimates[:, c], cohorts.errors[:, c])
+        widening = widened / cohorts.errors[:, c]
+        cohorts.estimates[:, c] = corrected
+        for errors in cohorts.all_errors:
+            errors[:, c] *= widening
+
+
+def _deviates(combined: Combined) -> Floats:
+    """Return the z-scores that have the tests' signs and p-values."""
+    return np.copysign(tails.normal_deviate(combined.log_p), combined.estimate)
+
+
+def _correct_combined(combined: Combined, null: EmpiricalNull) -> Combined:
+    """Remove the bias and inflation of the combined tests, which are z-tests from then on."""
+    error = error_of(combined.estimate, combined.error, _deviates(combined))
+    return Combined.normal(*null.correct(combined.estimate, error))
 
 
 def _variance_inflation(cohorts: Matrices, smallest_df: float) -> Floats:
@@ -67,9 +80,10 @@ def _variance_inflation(cohorts: Matrices, smallest_df: float) -> Floats:
     return moderation_inflation(cohorts.estimates / cohorts.errors, cohorts.null_errors, smallest_df)
 
 
-def _pool(cohorts: Matrices, inflation: Floats, between: Between | None, without: int = -1) -> Pooled:
-    """Combine the cohorts, or all but one: by fixed effects, unless the variance ``between`` them is estimated."""
-    return Pooled.of(cohorts.estimates, cohorts.errors, between, without, cohorts.null_errors, inflation)
+def _combine(cohorts: Matrices, inflation: Floats, random: RandomEffects | None, without: int = -1) -> Combined:
+    """Combine the cohorts, or all but one: by fixed effects, unless there is a model of ``random`` ones."""
+    fixed = fixed_effects(cohorts.estimates, cohorts.errors, cohorts.null_errors, inflation, without)
+    return fixed if random is None else random.combine(cohorts.sampled, fixed, without)
 
 
 def _directions(estimates: Floats) -> pd.api.extensions.ExtensionArray:
@@ -83,34 +97,31 @@ def _directions(estimates: Floats) -> pd.api.extensions.ExtensionArray:
     return pd.array(pa.array(words).cast(pa.large_string()), dtype="str")
 
 
-def _model_columns(model: str, pooled: Pooled) -> dict[str, Floats]:
-    return {f"estimate_{model}": pooled.estimate, f"se_{model}": pooled.error, f"pvalue_{model}": np.exp(pooled.log_p)}
+def _model_columns(model: str, own: Combined) -> dict[str, Floats]:
+    return {f"estimate_{model}": own.estimate, f"se_{model}": own.error, f"pvalue_{model}": np.exp(own.log_p)}
 
 
 def _leave_one_out(
-    cohorts: Matrices, inflation: Floats, between: Between | None, names: list[str]
+    cohorts: Matrices, inflation: Floats, random: RandomEffects | None, names: list[str]
 ) -> dict[str, Floats | pd.Categorical]:
     """Return each probe's largest p-value without one cohort, and which that is."""
-    weakest_z = np.full(len(cohorts.estimates), np.inf)
+    largest_log_p = np.full(len(cohorts.estimates), -np.inf)
     left_out = np.full(len(cohorts.estimates), -1)
     for c in range(len(names)):
-        z = np.abs(_pool(cohorts, inflation, between, without=c).z)
-        weaker = (z < weakest_z) & ~np.isnan(cohorts.estimates[:, c])
-        weakest_z[weaker] = z[weaker]
+        log_p = _combine(cohorts, inflation, random, without=c).log_p
+        weaker = (log_p > largest_log_p) & ~np.isnan(cohorts.estimates[:, c])
+        largest_log_p[weaker] = log_p[weaker]
         left_out[weaker] = c
-    p = np.where(left_out < 0, np.nan, np.exp(tails.log_chi2_tail(weakest_z**2, 1)))
+    p = np.where(left_out < 0, np.nan, np.exp(largest_log_p))
     return {"pvalue_leave_one_out": p, "left_out": pd.Categorical.from_codes(left_out, pd.Index(names))}
 
 
-def _wald_tests(
-    estimate: Floats, error: Floats, correction: tails.Correction, n_tests: int, *, on_betas: bool
-) -> pd.DataFrame:
-    """Return the columns that all results have, for z = estimate / error."""
-    z = estimate / error
-    p_values = tails.corrected(tails.log_chi2_tail(z**2, 1), correction, n_tests)
-    p_values = p_values._replace(margin=tails.Z_CRITICAL * error)
+def _usual_columns(combined: Combined, correction: tails.Correction, n_tests: int, *, on_betas: bool) -> pd.DataFrame:
+    """Return the columns that all results have, and the standard error."""
+    estimate = combined.estimate
+    p_values = tails.corrected(combined.log_p, correction, n_tests)._replace(margin=combined.margin)
     delta_beta = estimate if on_betas else np.full(len(estimate), np.nan)
-    return result_table(estimate, delta_beta, z, p_values).assign(se=error)
+    return result_table(estimate, delta_beta, estimate / combined.error, p_values).assign(se=combined.error)
 
 
 def _stated_by_any(cohorts: Iterable[Params]) -> Params:
@@ -124,12 +135,13 @@ def _stated_by_any(cohorts: Iterable[Params]) -> Params:
     return params
 
 
-@tool("other", "inverse-variance meta-analysis", settings=["model", "tau2", "empirical_null"])
+@tool("other", "inverse-variance meta-analysis", settings=["model", "tau2", "test", "empirical_null"])
 def meta(
     tables: Sequence[Table] | Mapping[str, Table],
     *,
     model: Literal["fixed", "random"] = "fixed",
     tau2: Between = "REML",
+    test: RandomTest = "moderated",
     empirical_null: bool = False,
     rescale: Mapping[str, float] | None = None,
     candidates: bool = False,
@@ -156,6 +168,10 @@ def meta(
         Whether ``estimate``, ``se`` and ``pvalue`` are those of ``"fixed"`` or of ``"random"`` effects.
     tau2
         How the variance between cohorts is estimated: ``"REML"``, or ``"DL"`` for the method of DerSimonian and Laird.
+    test
+        How the mean of random effects is tested. ``"moderated"`` learns from all probes how much effects vary between
+        cohorts, and holds its error rate with few of them; with only two it finds little. ``"z"`` and ``"adhoc"`` are
+        metafor's normal test, which gives false hits, and its modified test of Hartung and Knapp.
     empirical_null
         Correct each cohort, and then their combination, for the bias and inflation estimated with bacon's mixture model
         (van Iterson et al. 2017). Both are reported in any case.
@@ -195,6 +211,7 @@ def meta(
     """
     check_choice("model", model, ("fixed", "random"))
     check_choice("tau2", tau2, ("REML", "DL"))
+    check_choice("test", test, ("moderated", "adhoc", "z"))
     check_choice("correction", correction, ("bonferroni", "fdr_bh"))
     named = named_cohorts(by_file_name(tables), "meta")
     names = list(named)
@@ -211,35 +228,37 @@ def meta(
     check_units(collection.params, cohorts.estimates, cohorts.errors, np.array(collection.sizes), factors)
     stated = _stated_by_any(collection.params.values())
 
-    diagnostics = [_diagnose(cohorts.estimates[:, c], cohorts.errors[:, c]) for c in range(len(names))]
+    diagnostics = [_diagnose(cohorts.estimates[:, c] / cohorts.errors[:, c]) for c in range(len(names))]
     if empirical_null:
         _correct_cohorts(cohorts, diagnostics)
 
     # The weights are 1 / se^2 for fixed effects, and 1 / (se^2 + tau^2) for random effects.
     inflation = _variance_inflation(cohorts, min(collection.dfs))
-    fixed = _pool(cohorts, inflation, None)
-    random = _pool(cohorts, inflation, tau2)
-    chosen = random if model == "random" else fixed
-    estimate = chosen.estimate
-    error = chosen.error
-    overall = _diagnose(estimate, error)
+    prior = SpreadPrior.fit(cohorts.sampled) if test == "moderated" else None
+    random_effects = RandomEffects(tau2, test, prior)
+    fixed = _combine(cohorts, inflation, None)
+    random = random_effects.combine(cohorts.sampled, fixed)
+    is_random = model == "random"
+    chosen = random if is_random else fixed
+    overall = _diagnose(_deviates(chosen))
     if empirical_null:
-        estimate, error = overall.null.correct(estimate, error)
+        chosen = _correct_combined(chosen, overall.null)
 
-    tests = _wald_tests(estimate, error, correction, overall.n_probes, on_betas=stated.get("effect") == "beta")
+    tests = _usual_columns(chosen, correction, overall.n_probes, on_betas=stated.get("effect") == "beta")
     tests = tests.assign(
-        n_cohorts=chosen.df.astype(np.int64) + 1,
+        n_cohorts=np.count_nonzero(~np.isnan(cohorts.estimates), axis=1),
         n=collection.n,
         direction=_directions(cohorts.estimates),
-        **chosen.heterogeneity,
-        tau2=random.tau2,
+        **heterogeneity(cohorts.sampled, tau2 if is_random else None),
+        tau2=Pooled.of(cohorts.estimates, cohorts.sampling_errors, tau2).tau2,
         **_model_columns("fixed", fixed),
         **_model_columns("random", random),
-        **_leave_one_out(cohorts, inflation, tau2 if model == "random" else None, names),
+        **_leave_one_out(cohorts, inflation, random_effects if is_random else None, names),
     )
     if cohorts.null_errors is not None:
         tests["variance_inflation"] = inflation
-    tests["status"] = status_labels(np.where(np.isnan(estimate), status.NO_STATISTIC, status.OK).astype(np.int8))
+    state = np.where(np.isnan(chosen.estimate), status.NO_STATISTIC, status.OK)
+    tests["status"] = status_labels(state.astype(np.int8))
 
     params: Params = {
         "tool": "meta",
@@ -247,6 +266,7 @@ def meta(
         "inference": "as given",
         "model": model,
         "tau2": tau2,
+        "test": test,
         "empirical_null": empirical_null,
         "correction": correction,
     }
@@ -254,9 +274,11 @@ def meta(
         n_samples=collection.sizes, df=collection.dfs, rescale=[float(factors.get(name, 1)) for name in names]
     )
     details = {"cohorts": cohort_table, "null_bias": overall.null_bias, "null_inflation": overall.null_inflation}
+    if prior is not None:
+        details["spread_prior"] = prior._asdict()
     var = collection.var if probes is None else with_coordinates(collection.var, probes, str(collection.genome))
     adata = without_samples(var, tests, collection.genome, params | stated, META, details)
-    keep_cohorts(adata, names, cohorts.estimates, cohorts.errors, cohorts.null_errors)
+    keep_cohorts(adata, names, cohorts.sampled, cohorts.errors, cohorts.null_errors)
     found = found_among(tests["padj"], "probes", correction)
     logger.info("meta: %d cohorts, %s effects: %s.", len(names), model, found)
     return adata
