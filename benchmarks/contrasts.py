@@ -35,6 +35,8 @@ CASES = {
     "c has three samples": Case("breast", (20, 20, 3), HALVES, (0, 2, -2)),
     "b is twice as noisy": Case("blood", (20, 6, 10), HALVES, (0, 2, -2), (1, 2, 1)),
     "four each": Case("blood", (4, 4, 4), HALVES, (0, 2, -2)),
+    "three each": Case("breast", (3, 3, 3), HALVES, (0, 2, -2)),
+    "three each, rest": Case("blood", (3, 3, 3, 3), REST, (0, 2, -2, 0)),
     "rest with a noisy level of three": Case("breast", (6, 24, 9, 3), REST, (0, -1, 2, 2), (1, 1, 1, 2)),
     "noisy level against the rest": Case("blood", (6, 20, 10), REST, (0, -1, 2), (2, 1, 1)),
     "subjects have all three": Case("breast", (10, 10, 10), HALVES | {"subject": "person"}, (0, 2, -2), subjects=True),

@@ -261,6 +261,7 @@ def test_the_command_compares_all_groups_and_counts_hits_at_its_alpha(run, tmp_p
     caplog.set_level("INFO", "dmrkit")
     run("--variable", "x", "--all-groups", "--alpha", "0.001")
     table = pd.read_csv(tmp_path / "out" / "ewas_groups.tsv", sep="\t")
+    assert list(table)[:3] == ["group", "reference", "probe_id"]
     assert table.groupby("group").size().to_dict() == dict.fromkeys(SIZES, 60)
     n_hits = (table.query("group == 'c'")["padj"] < 0.001).sum()
     assert f"c vs rest (30 samples): {n_hits} of 60 probes at 0.1% FDR" in caplog.text

@@ -35,6 +35,7 @@ _STEPS: list[tuple[str, str, _Replacement]] = [
     ("--normalize", r"method='quantile'", "--normalize quantile"),
     ("--cell-fractions", r"reference=(?='[^']*' is neither a file)", "--cell-fractions "),
     ("--all-groups", r"use dmrkit\.tl\.compare_groups", "pass --all-groups"),
+    ("--min-delta", r"with get\.regions\(\.\.\., min_delta=\)", "in the tables"),
     ("--n-sv", r"Lower n_sv", "Lower --n-sv"),
     ("--format", r"Try read_betas", "Try --format matrix"),
     ("--factor", r"if they do differ, make it an ordered Categorical", "if they do differ, rename them in the file"),

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from anndata import AnnData
@@ -95,7 +96,7 @@ def _test(study: AnnData, plan: Plan, question: Question, name: str) -> list[str
         return [method.default_key]
 
     key = f"{method.default_key}_groups"
-    given = {argument: value for argument, value in arguments.items() if value is not None}
+    given: dict[str, Any] = {argument: value for argument, value in arguments.items() if value is not None}
     tl.compare_groups(study, **given, method=name, options=own, key_added=key)
     return list(study.uns[key]["comparisons"].index)
 
@@ -170,7 +171,10 @@ def write(data: Data, keys: list[str], folder: Path, plan: Plan) -> None:
     if plan.all_groups:
         title = f"The levels of {plan.variable}"
         for key in dict.fromkeys(Result.read(study, key).params["compared_in"] for key in keys):
-            io.write_regions(get.comparisons(study, key), folder / f"{key}.tsv")
+            table = get.comparisons(study, key)
+            # A file gets the index as a column, unless it has that already.
+            table.index = pd.Index(table["region" if "region" in table else "probe_id"])
+            io.write_regions(table, folder / f"{key}.tsv")
     logger.info("Drawing the report.")
     pl.report(data, folder / "report.html", keys, title=title, alpha=plan.alpha, figures=folder, genes=plan.genes)
     write_h5ad(study, folder / "study.h5ad")

@@ -216,8 +216,8 @@ def compare_groups(
     for key in keys:
         Output(Source(method, data, mod), key, copy)
 
-    shared = {"covariates": covariates, "subject": subject, "comparison": comparison, "inference": inference}
-    shared |= {**source.params, "n_perms": n_perms, "rng": procedure.seed}
+    shared: dict[str, object] = {"covariates": covariates, "subject": subject, "comparison": comparison}
+    shared |= {**source.params, "inference": inference, "n_perms": n_perms, "rng": procedure.seed}
     chosen = {"correction": correction} if correction else {}
     test = partial(methods[method].function, **shared, **chosen, **(options or {}))
     with withheld(complete=True) as results, each_warning_once():
