@@ -55,7 +55,7 @@ def test_run(command, tmp_path):
 
     page = (out / "report.html").read_text()
     assert page.count("<script>") == 1
-    assert " regions at 5% family-wise error, calibrated." in page
+    assert " regions at 5% family-wise error (padj), " in page
     assert not re.search(r'(src|href)="(?!data:|#)', page)
     text = unescape(re.sub(r"(<[^>]*>\s*)+", "|", page))
     assert f"group: {HOSTILE} vs control" in text
@@ -144,7 +144,8 @@ def test_summary_statistics_without_hits(tmp_path):
         "".join(f"chr1\t{99 * j}\t{99 * j + 1}\t{j * 37 % 50 / 50 + 0.01}\n" for j in range(50))
     )
     main(["run", str(tmp_path / "p.bed"), "--genome", "hg19", "--methods", "combp", "--out", str(tmp_path / "out")])
-    assert "summary statistics: 0 regions at 5% family-wise error" in (tmp_path / "out" / "report.html").read_text()
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert re.search(r"summary statistics: 0 of \d+ regions at 5% family-wise error", page)
 
 
 def test_the_reports_components_are_scanpys(study):

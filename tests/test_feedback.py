@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+from html import unescape
 
 import pytest
 
@@ -17,12 +19,29 @@ def _defaults():
     dk.settings.n_jobs = None
 
 
+def test_the_line_and_the_report_give_both_error_rates(study, caplog, tmp_path):
+    caplog.set_level(logging.INFO, "dmrkit")
+    dk.tl.dmrff(study, "group")
+    regions = study.uns["dmrff"]["regions"]
+    n_familywise, n_fdr = (regions[["fwer", "fdr"]] < 0.05).sum()
+    found = f"{n_familywise} of {len(regions)} regions at 5% family-wise error (padj), {n_fdr} at 5% FDR."
+    assert found in caplog.text
+
+    study.uns["dmrff"]["params"] |= {"sd_ratio": 1.5, "reduction": 1.25, "suspect_samples": study.obs_names[:1]}
+    dk.pl.report(study, tmp_path / "report.html", n_top=0)
+    text = unescape(re.sub(r"(<[^>]*>\s*)+", "|", (tmp_path / "report.html").read_text()))
+    assert found in text
+    assert f"|{n_familywise}|{n_fdr}|family-wise error|calibrated|" in text
+    assert re.search(rf"ratio of 1.50\. .* divided by 1.25 .*mislabelled.*'{study.obs_names[0]}'", text)
+
+
 def test_a_tool_says_one_line_unless_told_otherwise(study, capsys, monkeypatch):
     dk.tl.ewas(study, "group")
     monkeypatch.setattr(logging.root, "handlers", [])
     dk.tl.ewas(study, "group")
-    n_hits = (study.varm["ewas"]["padj"] < 0.05).sum()
-    assert capsys.readouterr().err == f"ewas: group: case vs control (80 samples): {n_hits} of 400 probes at 5% FDR.\n"
+    n_hits, n_familywise = (study.varm["ewas"][["fdr", "fwer"]] < 0.05).sum()
+    found = f"{n_hits} of 400 probes at 5% FDR (padj), {n_familywise} at 5% family-wise error"
+    assert capsys.readouterr().err == f"ewas: group: case vs control (80 samples): {found}.\n"
     dk.settings.verbosity = 1
     dk.tl.ewas(study, "group")
     assert (capsys.readouterr().err, dk.settings.verbosity) == ("", "warning")

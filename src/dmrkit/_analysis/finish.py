@@ -13,7 +13,7 @@ from dmrkit._core.params import Params, as_params
 from dmrkit._core.results import Result
 from dmrkit._design.provenance import describe_inputs
 from dmrkit._utils.log import logger
-from dmrkit._utils.text import compared, found_among
+from dmrkit._utils.text import compared, found_at_both_rates
 
 
 def log_hits(tool: str, result: Result) -> None:
@@ -25,7 +25,7 @@ def log_hits(tool: str, result: Result) -> None:
     if beyond(params):
         used += f", {beyond(params)}"
     unit = "regions" if result.has_regions else "probes"
-    found = found_among(result.tests["padj"], unit, params["correction"])
+    found = found_at_both_rates(result.tests, unit, params["correction"])
     logger.info("%s: %s%s: %s.", tool, params["contrast"], used, found)
 
 

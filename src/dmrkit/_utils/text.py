@@ -50,3 +50,21 @@ def found_among(padj: Any, unit: str, correction: str, n_tests: int | None = Non
     """Count the hits for a tool's one line, by default at 5%."""
     alpha = _alpha.get()
     return f"{(padj < alpha).sum():,} of {n_tests or len(padj):,} {unit} at {100 * alpha:g}% {rate_of(correction)}"
+
+
+def hits_by_rate(tests: Any, correction: str, alpha: float) -> dict[str, int]:
+    """Count a table's hits at each error rate, by its name, that of ``padj`` first. Release 0.1.0 had only that."""
+    counts = {rate_of(correction): int((tests["padj"] < alpha).sum())}
+    for column, other in (("fwer", "bonferroni"), ("fdr", "fdr_bh")):
+        if column in tests:
+            counts.setdefault(rate_of(other), int((tests[column] < alpha).sum()))
+    return counts
+
+
+def found_at_both_rates(tests: Any, unit: str, correction: str, alpha: float | None = None) -> str:
+    """Count a table's hits by ``padj``, and then at the other error rate."""
+    alpha = alpha or _alpha.get()
+    with counting_hits_at(alpha):
+        found = found_among(tests["padj"], unit, correction)
+    _, *others = hits_by_rate(tests, correction, alpha).items()
+    return found + "".join(f" (padj), {count:,} at {100 * alpha:g}% {name}" for name, count in others)

@@ -17,6 +17,11 @@ _NULLS = {
     "published": "the method as published",
     "as given": "the cohorts' standard errors",
 }
+_RANDOM_TESTS = {
+    "moderated": "normal tails, averaged over the variances between cohorts that all probes show",
+    "adhoc": "the modified test of Hartung and Knapp",
+    "z": "normal tails at the estimated variance between cohorts",
+}
 
 
 def _method(params: Params) -> str:
@@ -48,6 +53,8 @@ def _surrogates(params: Params) -> list[str]:
 
 def _source_of_p_values(result: Result) -> str:
     params = result.params
+    if params.get("model") == "random" and "test" in params:
+        return _RANDOM_TESTS[params["test"]]
     null = params.get("null", "permutations" if "n_arrangements" in params else params["inference"])
     null = "calibrated tails" if (params["tool"], null) == ("eqtm", "calibrated") else null
     # Only p-values from a null that all tests share can be extrapolated.

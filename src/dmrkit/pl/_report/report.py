@@ -17,6 +17,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.figure import Figure
 
+from dmrkit._core.changes import beyond
 from dmrkit._core.container import Data, Samples, build_of, modality
 from dmrkit._core.depth import depth_profile, is_sequenced
 from dmrkit._core.hits import region_members
@@ -29,11 +30,11 @@ from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._utils.checks import check_between, check_count
 from dmrkit._utils.files import replacing
 from dmrkit._utils.log import quietly
+from dmrkit._utils.text import found_at_both_rates, hits_by_rate, rate_of
 from dmrkit.get._tables import ranked
 from dmrkit.io._annotation.genes import read_genes
 from dmrkit.io._summaries import COHORT_ESTIMATES
 from dmrkit.io._table.tables import Source
-from dmrkit.pl import _style as style
 from dmrkit.pl._enrichment import enrichment
 from dmrkit.pl._forest import forest
 from dmrkit.pl._groups import as_groups, variables_of
@@ -42,7 +43,7 @@ from dmrkit.pl._overlap import overlap
 from dmrkit.pl._qq import qq
 from dmrkit.pl._rda_biplot import rda_biplot
 from dmrkit.pl._region import region
-from dmrkit.pl._report import crude, handling, methods, quality, tables
+from dmrkit.pl._report import crude, handling, methods, quality, tables, variances
 from dmrkit.pl._report.components import N_PROBES, draw_components, principal_components
 from dmrkit.pl._report.depth import draw_depth
 from dmrkit.pl._report.variables import Variables
@@ -148,20 +149,38 @@ class _Builder:
                 details.append((f"biplot_{rank}", partial(rda_biplot, region=int(index)), (7, 5.5)))
         for name in _enrichments(self.adata, key)[:1]:
             details.append(("enrichment", partial(_enrichment, name, self.alpha), (8, 6.5)))
-        rate = style.error_rate(params, self.alpha)
+        correction = params["correction"]
         beside = crude.compare(self.data, self.adata, self.mod, result, self.alpha)
-        counts = {"tests": int(result.details["n_tests"]), "hits": n_hits, _CRUDE: beside.n_hits if beside else None}
+        question = ", ".join(filter(None, [params["contrast"], beyond(params)]))
+        summary = {"result": key, "contrast": question, "tests": int(result.details["n_tests"])}
+        summary |= {_hits_at(rate, self.alpha): n for rate, n in hits_by_rate(stored, correction, self.alpha).items()}
+        summary |= {"padj": rate_of(correction), _CRUDE: beside.n_hits if beside else None}
         return {
-            "summary": {"result": key, "contrast": params["contrast"], **counts, "at": rate},
+            "summary": summary | {"p-values": params["inference"]},
             "key": key,
             "n_hits": n_hits,
             "crude": beside,
-            "found": f"{params['contrast']}: {n_hits:,} {unit[:-1] if n_hits == 1 else unit} at {rate}.",
+            "found": f"{question}: {found_at_both_rates(stored, unit, correction, self.alpha)}.",
+            "variances": variances.note(params),
+            "suspects": variances.warning(params),
             "caption": f"These are the best {len(tests):,} {unit}." if n_hits != len(tests) > 1 else "",
-            "table": tables.test_rows(tests),
+            "table": tables.test_rows(tests, correction),
             "overview": [self.draw(f"{key}_{name}", plot, key, size) for name, plot, size in overview],
             "details": [self.draw(f"{key}_{name}", plot, key, size) for name, plot, size in details],
         }
+
+
+def _hits_at(rate: str, alpha: float) -> str:
+    """Name a column of the summary."""
+    return f"{100 * alpha:g}% {rate}"
+
+
+def _summary(sections: list[dict[str, Any]], alpha: float) -> tables.Table:
+    """Return a row for each result, with its hits at both error rates."""
+    counts = [_hits_at(rate_of(correction), alpha) for correction in ("bonferroni", "fdr_bh")]
+    columns = ["result", "contrast", "tests", *counts, "padj", _CRUDE, "p-values"]
+    summary = pd.DataFrame([section["summary"] for section in sections], columns=columns)
+    return tables.as_table(summary.astype(dict.fromkeys([*counts, _CRUDE], "Int64")).dropna(axis=1, how="all"))
 
 
 def _enrichments(adata: AnnData, key: str) -> list[str]:
@@ -224,7 +243,7 @@ def report(
     keys
         The results to show; by default all. The samples, probes and variables are described by the first.
     alpha
-        A hit has a ``padj`` below this.
+        A hit has a ``padj`` below this. The number of hits at the other error rate is given too.
     n_top
         How many regions to draw, for each of the first four results that have them and for every RDA.
     title
@@ -258,8 +277,6 @@ def report(
             build.section(key, n_top * (key in detailed or params[key]["tool"] in ("rda_region", "meta")))
             for key in keys
         ]
-        summary = pd.DataFrame([section["summary"] for section in sections])
-        summary = summary.astype({_CRUDE: "Int64"}).dropna(axis=1, how="all")
         counts, dropped = tables.usage(adata, first, results[keys[0]].probes["status"])
         alike = [key for key in keys if params[key]["contrast"] == first["contrast"] and "region" not in params[key]]
         used = {name: found for each in results.values() for name, found in crude.surrogates_of(adata, each).items()}
@@ -277,7 +294,7 @@ def report(
         versions = [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _LIBRARIES)]
         page = environment.from_string(template).render(
             title=title or first["contrast"],
-            summary=tables.as_table(summary),
+            summary=_summary(sections, alpha),
             quality=quality.section(adata, partial(replace(build, folder=None).embed, "quality")),
             counts=counts,
             dropped=dropped,

@@ -12,7 +12,8 @@ from dmrkit._core.params import Params
 from dmrkit._genome.coordinates import COLUMNS, region_text
 
 _EFFECTS = ["direction", "delta_beta", "odds_ratio", "hazard_ratio", "r2", "r2_genome", "i2"]
-_SHOWN = ["probe_id", "name", "n_cpgs", "gene", *_EFFECTS, "pvalue", "padj", "pvalue_genome", "padj_genome"]
+_P_VALUES = ["pvalue", "padj", "fwer", "fdr", "pvalue_genome", "padj_genome"]
+_SHOWN = ["probe_id", "name", "n_cpgs", "gene", *_EFFECTS, *_P_VALUES]
 
 
 class Cell(NamedTuple):
@@ -52,9 +53,10 @@ def as_table(frame: pd.DataFrame) -> Table:
     return Table(list(frame), list(zip(*(_cells(column) for _, column in frame.items()), strict=True)))
 
 
-def test_rows(tests: pd.DataFrame) -> Table:
+def test_rows(tests: pd.DataFrame, correction: str) -> Table:
     """Format regions or probes: their place, and the columns that a reader looks at first."""
-    shown = tests[[name for name in _SHOWN if name in tests]].dropna(axis=1, how="all")
+    same_as_padj = "fdr" if correction == "fdr_bh" else "fwer"
+    shown = tests[[name for name in _SHOWN if name in tests and name != same_as_padj]].dropna(axis=1, how="all")
     if "delta_beta" not in shown:
         shown = shown.join(tests.filter(regex="^(delta_beta_|estimate$)").dropna(axis=1, how="all"))
     if "gene" in shown:

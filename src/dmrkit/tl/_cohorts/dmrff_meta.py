@@ -28,7 +28,7 @@ from dmrkit._regions.subruns import count_tests
 from dmrkit._regions.tables import span_result
 from dmrkit._utils.checks import as_gap, check_between, check_choice
 from dmrkit._utils.log import logger
-from dmrkit._utils.text import found_among
+from dmrkit._utils.text import found_at_both_rates
 from dmrkit.io._summaries import KEY, keep_cohorts, probe_tests, without_samples
 from dmrkit.tl._cohorts.agreement import check_factors, check_stated, check_units
 from dmrkit.tl._cohorts.combine import (
@@ -256,5 +256,5 @@ def dmrff_meta(
     options: Params = {"correction": correction, "max_gap": max_gap, "p_cutoff": p_cutoff, "key_added": key_added}
     result = span_result(source, state, spans, table, n_tests=n_tests)
     replace(result, params=params | options).write(adata, key_added)
-    logger.info("dmrff_meta: %d cohorts: %s.", len(names), found_among(table["padj"], "regions", correction))
+    logger.info("dmrff_meta: %d cohorts: %s.", len(names), found_at_both_rates(table, "regions", correction))
     return adata

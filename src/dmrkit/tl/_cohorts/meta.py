@@ -20,7 +20,7 @@ from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import logger, progress
-from dmrkit._utils.text import found_among
+from dmrkit._utils.text import found_at_both_rates
 from dmrkit.io._assemble import build_for, with_coordinates
 from dmrkit.io._summaries import META, UNKNOWN_CONTRAST, keep_cohorts, without_samples
 from dmrkit.io._table.tables import Source
@@ -135,7 +135,7 @@ def _stated_by_any(cohorts: Iterable[Params]) -> Params:
     return params
 
 
-@tool("other", "inverse-variance meta-analysis", settings=["model", "tau2", "test", "empirical_null"])
+@tool("other", "inverse-variance meta-analysis", settings=["model", "tau2", "empirical_null"])
 def meta(
     tables: Sequence[Table] | Mapping[str, Table],
     *,
@@ -279,6 +279,6 @@ def meta(
     var = collection.var if probes is None else with_coordinates(collection.var, probes, str(collection.genome))
     adata = without_samples(var, tests, collection.genome, params | stated, META, details)
     keep_cohorts(adata, names, cohorts.sampled, cohorts.errors, cohorts.null_errors)
-    found = found_among(tests["padj"], "probes", correction)
+    found = found_at_both_rates(tests, "probes", correction)
     logger.info("meta: %d cohorts, %s effects: %s.", len(names), model, found)
     return adata
