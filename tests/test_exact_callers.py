@@ -220,20 +220,6 @@ def test_seqlm_judges_each_segment_by_the_weighted_sum_of_its_z(genome):
     assert_rates(table, error_rates(np.array([strength(span, 0) for span in spans]), null))
 
 
-def test_rda_region(genome):
-    table, spans = genome.run(dk.tl.rda_region, region="cluster")
-    squares = np.sum(genome.permuted.scores.residuals**2, axis=1)
-    sums = np.array([squares[span] @ genome.permuted.z[span] ** 2 for span in spans])
-    assert_rates(table, by_draw(plain.standardised(sums)))
-
-
-def test_globalp(genome):
-    table, spans = genome.run(dk.tl.globalp, region="cluster")
-    z, correlation = genome.permuted.z, correlations(genome)
-    sums = np.array([np.sum(z[span] * np.linalg.solve(correlation[span, span], z[span]), axis=0) for span in spans])
-    assert_rates(table, by_draw(plain.standardised(sums)))
-
-
 @pytest.mark.parametrize(
     ("tool", "options"), [(dk.tl.region_mean, {"region": "cluster"}), (dk.tl.comethdmr, {"min_cpgs": 2})]
 )

@@ -8,6 +8,7 @@ import plain
 import pytest
 from numpy.testing import assert_allclose
 from plain import Genome, runs_of, unit
+from plain_sums import Summed
 from scipy import linalg, special, stats
 
 import dmrkit as dk
@@ -360,7 +361,7 @@ def test_rda_scan_reports_the_strongest_of_all_its_windows(sizes):
     genome = Genome(np.resize([1, 4, 2, 3, 5], 85), changes)
     positions, squares = genome.positions, genome.permuted.z**2
     windows = scan_windows(positions, *sizes)
-    z = plain.standardised(np.array([squares[first:last].sum(axis=0) for first, last in windows]))
+    z = Summed(genome).of_spans([slice(*window) for window in windows], np.ones(len(positions)))
     height, padj_genome = above_the_genome(squares[:, 0], positions, windows)
 
     found, taken = [], np.zeros(len(positions), bool)

@@ -35,7 +35,7 @@ def test_colon_matches_regressions_and_survives(colon, tmp_path):
     assert_allclose(some[["estimate", "statistic", "pvalue"]], expected, rtol=1e-8)
 
     window = {"region": "chr21:30,000,000-33,000,000", "mod": "rna", "n_perms": 999}
-    dk.tl.rda_region(colon, "sample_type", **window, inference="published")
+    dk.tl.rda_region(colon, "sample_type", **window)
     assert colon["rna"].uns["rda"]["regions"]["pvalue"].item() < 0.05
     colon.copy().write(tmp_path / "colon.h5mu")
     back = md.read_h5mu(tmp_path / "colon.h5mu")

@@ -1,30 +1,125 @@
-"""Tests of whole regions, by the sum of their probes' squared z."""
+"""Tests of whole regions, by the sum of their probes' squared z.
 
-from typing import Any
+A single probe's observed z is reduced for unequal variances, to hold the far tail (docs/formulas.md, section 4). In a
+sum those reductions would add up, and move the whole sum below its permutations. So the z that are summed have only the
+genome's variance ratio in every draw, and it is the region that is charged for unequal variances, once.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from dmrkit._inference import tails
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.null import Null
 from dmrkit._inference.scores import Scores
+from dmrkit._inference.variance_ratios import VariancePenalty
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.permuted import UnitScores
+from dmrkit._kernels.runs import unit_rows
 from dmrkit._kernels.spans import running_sums
+from dmrkit._tuning import engine as tuning
+from dmrkit._tuning import rda as sum_tuning
 
 # These keep the moments of a region that has no variation above zero.
 _LEAST_MEAN = 1e-9
 _LEAST_VARIANCE = 1e-12
+# With these odds, log(1 + odds) / odds is 1.
+_LEAST_ODDS = 1e-300
 
 
-def square_sums(scores: Scores, mixing: Any, bounds: Ints) -> Floats:
-    """Return regions x draws of sums of squared z, with the observed draw first.
+class Sums(NamedTuple):
+    """Sums over the probes of some regions, with a row for each. Those of two regions add up to those of both."""
 
-    ``bounds`` are the regions' rows. The z are first multiplied by ``mixing``, a sparse matrix, unless that is None.
+    squares: Floats
+    """Regions x draws of the weighted squared z, with the observed draw first."""
+    ratios: Floats
+    """Regions x directions of the weighted variance ratios rho / G, in the observed design."""
+    weights: Floats
+    """One column of the weights themselves."""
+
+
+def square_sums(scores: Scores, bounds: Ints, weights: Floats | None = None) -> Sums:
+    """Return the sums of the regions whose probes are between ``bounds``. Without ``weights``, all weigh the same."""
+    column = np.ones((len(scores.residuals), 1)) if weights is None else weights[:, None]
+    squares = [_by_region(column * z**2, bounds) for z in _unreduced_z(scores)]
+    return Sums(np.hstack(squares), _by_region(column * _ratios(scores), bounds), _by_region(column, bounds))
+
+
+def whitened_sums(scores: Scores, whitener: sparse.csr_array, bounds: Ints) -> Sums:
+    """Return the sums over uncorrelated components of the probes. ``bounds`` are each region's rows of ``whitener``."""
+    squares = [_by_region((whitener @ z) ** 2, bounds) for z in _unreduced_z(scores)]
+
+    # A component is a difference of probes, so it can have a much higher variance ratio than any of them.
+    vectors = unit_rows(whitener @ scores.units.vectors).astype(np.float32)
+    zeros = np.zeros(len(vectors))
+    units = UnitScores(vectors, df=zeros + scores.engine.df, prior_df=zeros, prior_ss_ratio=zeros, missing_factor=zeros)
+    ratios = _ratios(replace(scores, units=units))
+    return Sums(np.hstack(squares), _by_region(ratios, bounds), np.diff(bounds)[:, None].astype(float))
+
+
+def _by_region(rows: Floats, bounds: Ints) -> Floats:
+    return np.diff(running_sums(rows)[bounds], axis=0)
+
+
+def _unreduced_z(scores: Scores) -> Iterator[Floats]:
+    """Yield the z of each batch of draws, the observed one first, which is treated as the permutations are."""
+    unreduced = replace(scores, engine=replace(scores.engine, penalty=VariancePenalty.none()))
+    return (draws.z for draws in unreduced.draws())
+
+
+def _ratios(scores: Scores) -> Floats:
+    """Return scores x directions of rho / G in the observed design."""
+    observed = scores.observed
+    ratios, _ = observed.ratios_and_skewness()
+    return ratios / observed.batch.genome_ratio
+
+
+def strengths(sums: Sums, engine: Engine, null: Null, allowance_factor: Floats | float = 1.0) -> Floats:
+    """Return each region's statistic, a normal deviate, and add those of its permutations to ``null``.
+
+    ``allowance_factor`` multiplies the allowance that each region is charged.
     """
-    of_batches = []
-    for draws in scores.draws():
-        components = draws.z if mixing is None else mixing @ draws.z
-        of_batches.append(np.diff(running_sums(components**2)[bounds], axis=0))
-    return np.hstack(of_batches)
+    # Where the samples that carry the effect are noisier than elsewhere, the observed sum has a larger mean.
+    squares = sums.squares.copy()
+    squares[:, 0] /= _region_ratios(sums, engine)
+    observed = standardise(squares, null)
+
+    # Where they are noisier on only some probes, it also has a longer tail. So the deviate is taken for a t on 1 / a
+    # degrees of freedom, and made normal again by Wallace's formula. That leaves its median where it is.
+    allowance = allowance_factor * sum_tuning.SUM_ALLOWANCE * engine.penalty.allowance.mean()  # a
+    odds = np.maximum(allowance * observed**2, _LEAST_ODDS)
+    return np.asarray(observed * np.sqrt(np.log1p(odds) / odds))
+
+
+def _independent_probes(permuted: Floats, n_terms: int) -> Floats:
+    """Return a column of how many independent probes each region is worth, from regions x permutations of its sums."""
+    # Satterthwaite's degrees of freedom are 2 E^2 / Var. The 1 / B keeps them below what the permutations can show.
+    n_perms = max(permuted.shape[1], 1)
+    mean = (permuted.sum(axis=1) / n_perms).clip(_LEAST_MEAN)
+    relative_variance = np.vecdot(permuted, permuted) / n_perms / mean**2 - 1
+    df = 1 / (relative_variance.clip(0) / 2 + 1 / n_perms)
+    return np.asarray(df / n_terms).clip(1)[:, None]
+
+
+def _region_ratios(sums: Sums, engine: Engine) -> Floats:
+    """Return each region's variance ratio over the genome's, shrunk towards 1 by as much as it may be chance."""
+    excess = sums.ratios / sums.weights.clip(_LEAST_MEAN) - 1
+    n_independent = _independent_probes(sums.squares[:, 1:], engine.model.n_tested)
+
+    # Each independent probe gives the region's own ratio the odds W / (1 - W). A high ratio may be too rare in the
+    # genome for W to show it, so each also gives that the odds nu / 30 of the check for outliers (section 5).
+    real_odds = engine.penalty.weight / (1 - engine.penalty.weight)
+    outlier_odds = engine.batches[0].effective_size / tuning.OWN_RATIO_PRIOR_SAMPLES
+    odds_if_high = n_independent * (real_odds + outlier_odds)
+    # One probe's low ratio is not believed, here as in a single test, since chance would make false hits of those.
+    odds_if_low = (n_independent - 1) * real_odds
+
+    odds = np.where(excess > 0, odds_if_high, odds_if_low)
+    return np.asarray(1 + np.mean(excess * odds / (1 + odds), axis=1))
 
 
 def standardise(sums: Floats, null: Null) -> Floats:

@@ -24,7 +24,7 @@ from dmrkit._inference import tails
 from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import fit_with_residuals, statistic, with_finite_t
 from dmrkit._inference.scores import Scores, Statistics
-from dmrkit._inference.sums import square_sums, standardise
+from dmrkit._inference.sums import strengths, whitened_sums
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
@@ -68,10 +68,14 @@ def _statistics(model: Model, engine: Engine, chunk: Chunk) -> Statistics:
     # These residuals have the sample weights. Without them, the leading components would be the noisier samples'.
     whiteners = _whiteners(model, scores.residuals, chunk.bounds)
     whiten_all = sparse.block_diag([sparse.coo_array(each) for each in whiteners], "csr")
-    component_bounds = bounds_from_sizes(np.array([len(each) for each in whiteners]))
+    n_components = np.array([len(each) for each in whiteners])
+    sums = whitened_sums(scores, whiten_all, bounds_from_sizes(n_components))
+
+    # All components but the first are differences of probes. These cancel the noise that probes share and keep what
+    # only some have, so their variances are more unequal than the probes' own. They are charged the allowance twice.
+    allowance_factor = 2 - 1 / n_components
     null = engine.empty_null()
-    observed = standardise(square_sums(scores, whiten_all, component_bounds), null)
-    return Statistics(observed, null)
+    return Statistics(strengths(sums, engine, null, allowance_factor), null)
 
 
 def _test_chunk(model: Model, engine: Engine | None, chunk: Chunk) -> _Tests:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from dmrkit._analysis.arguments import Inference, Procedure, Question
 from dmrkit._analysis.finish import store_tests
@@ -20,17 +19,20 @@ from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference import tails
+from dmrkit._inference.engine import Engine
+from dmrkit._inference.linear import least_squares
 from dmrkit._inference.null import TIE
 from dmrkit._inference.permutations import sample_orders
 from dmrkit._inference.scores import Scores, Statistics
-from dmrkit._inference.sums import square_sums, standardise
+from dmrkit._inference.sums import square_sums, strengths
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.runs import run_ids, run_means
 from dmrkit._regions.given import Given, GivenLike
 from dmrkit._regions.ordination import Rda, RegionFits, SumsOfSquares
-from dmrkit._regions.rda_probes import ProbeTests, each_probe_alone
+from dmrkit._regions.rda_probes import log_p_as_in_ewas, log_p_by_least_squares
 from dmrkit._utils.seeds import Seed
 
 _N_TOP_CPGS = 5
@@ -38,28 +40,26 @@ _PUBLISHED_PERMUTATIONS = 9999
 
 
 class _Fits(NamedTuple):
-    """The given regions' analyses, and the tests of their probes."""
+    """The given regions' analyses, and the fits of their probes."""
 
     regions: RegionFits
-    probes: ProbeTests
+    probes: LinearFit
 
 
 def _fit(study: Study, given: Given, rda: Rda, sums: SumsOfSquares) -> _Fits:
-    """Ordinate each region, and test each of its probes alone."""
+    """Ordinate each region, and fit each of its probes alone."""
     totals = sums.total[given.probe]
-    calibrated = study.calibrated
 
     def fit_chunk(chunk: Chunk) -> _Fits:
         regions = rda.fit(chunk.m_values, totals[chunk.span], chunk.bounds)
-        probes = each_probe_alone(rda.model, chunk.m_values, chunk.betas_if_any, calibrated=calibrated)
+        probes = least_squares(rda.model, chunk.m_values, chunk.betas_if_any, sandwich=study.calibrated)
         return _Fits(regions, probes)
 
     return study.map_chunks(given.columns, fit_chunk, given.bounds)
 
 
-def _calibrated_p_values(study: Study, given: Given) -> PValues:
+def _calibrated_p_values(study: Study, engine: Engine, given: Given) -> PValues:
     """Test each region's weighted sum of squared z against the permutations."""
-    engine = study.engine()
 
     def test(chunk: Chunk) -> Statistics:
         scores = Scores.of(engine, chunk.scores)
@@ -69,10 +69,10 @@ def _calibrated_p_values(study: Study, given: Given) -> PValues:
         variation = (scores.residuals**2).sum(axis=1)
         region_totals = np.add.reduceat(variation, chunk.bounds[:-1]).clip(1e-300)
         weights = variation / region_totals[run_ids(chunk.bounds)]
-        sums = square_sums(scores, sparse.diags_array(np.sqrt(weights)), chunk.bounds)
+        sums = square_sums(scores, chunk.bounds, weights)
 
         null = engine.empty_null()
-        return Statistics(standardise(sums, null), null)
+        return Statistics(strengths(sums, engine, null), null)
 
     observed, null = study.map_chunks(given.columns, test, given.bounds)
     return null.p_values(observed, study.error_rate)
@@ -136,19 +136,19 @@ def _region_table(
     return table.join(pd.DataFrame(regions.eigenvalues, columns=names))
 
 
-def _loadings_table(given: Given, fits: _Fits, axes: list[str], n_terms: int) -> pd.DataFrame:
+def _loadings_table(given: Given, fits: _Fits, probe_log_p: Floats, axes: list[str], n_terms: int) -> pd.DataFrame:
     """Return a row for each probe of each region, ranked by its correlation with the fitted axes."""
     correlations = fits.regions.correlations
     table = given.members
     table[[f"loading_{axis}" for axis in axes]] = fits.regions.loadings
     table[[f"correlation_{axis}" for axis in axes]] = correlations
-    table["probe_pvalue"] = np.exp(fits.probes.log_p)
+    table["probe_pvalue"] = np.exp(probe_log_p)
     closeness = pd.Series((correlations[:, :n_terms] ** 2).sum(axis=1))
     table["rank"] = closeness.groupby(given.owner).rank(method="first", ascending=False).astype(np.int64)
     return table
 
 
-def _ordination(study: Study, given: Given, fits: _Fits) -> dict[str, Any]:
+def _ordination(study: Study, given: Given, fits: _Fits, probe_log_p: Floats) -> dict[str, Any]:
     """Return what a biplot is drawn from, as it is stored."""
     n_terms = len(study.design.terms)
     axes = [f"RDA{axis + 1}" for axis in range(n_terms)]
@@ -163,7 +163,7 @@ def _ordination(study: Study, given: Given, fits: _Fits) -> dict[str, Any]:
     # A column with a slash in its name could not be saved.
     samples = study.design.variables.rename(columns=lambda name: name.replace("/", "_")).rename_axis(None)
     return {
-        "loadings": _loadings_table(given, fits, axes, n_terms),
+        "loadings": _loadings_table(given, fits, probe_log_p, axes, n_terms),
         "scores": for_all_given(fits.regions.scores),
         "arrows": for_all_given(fits.regions.arrows),
         "samples": samples,
@@ -259,7 +259,7 @@ def rda_region(
     ``status``) and ``uns[key_added]``: ``params``; ``regions``, under their given ids, with ``r2``, ``r2_adj``,
     ``r2_genome``, ``pvalue_genome``, eigenvalues and ``top_cpgs``; ``loadings``, with a row for each probe of each
     region; ``scores`` (regions x ``samples`` x ``axes``) and ``arrows`` (regions x terms x ``axes``).
-    ``probe_pvalue`` in ``loadings`` tests a probe on its own values alone, and can differ from that of :func:`ewas`.
+    ``probe_pvalue`` in ``loadings`` comes from the test of :func:`ewas`, or as published from the ordinary F test.
 
     Examples
     --------
@@ -288,11 +288,15 @@ def rda_region(
 
     params: Params = {}
     if study.calibrated:
-        p_values = _calibrated_p_values(study, given)
+        engine = study.engine()
+        p_values = _calibrated_p_values(study, engine, given)
+        usable = study.places.columns[sums.status == status.OK]
+        probe_log_p = log_p_as_in_ewas(study, engine, given.columns, usable)
     else:
         p_values, params = _published_p_values(study, given, rda)
+        probe_log_p = log_p_by_least_squares(study, given.columns)
 
-    ordination = _ordination(study, given, fits)
+    ordination = _ordination(study, given, fits, probe_log_p)
     result = given.result(_region_table(study, given, rda, sums, fits, p_values), **ordination)
     result.regions["top_cpgs"] = _top_cpgs(ordination["loadings"], given.ids)
     return store_tests(study, replace(result, params=result.params | params), output, {"region": region})

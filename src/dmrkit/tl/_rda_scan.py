@@ -17,10 +17,11 @@ from dmrkit._core.tables import result_table
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import LevelWeights, Names
+from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import least_squares
 from dmrkit._inference.null import Null
 from dmrkit._inference.scores import Scores
-from dmrkit._inference.sums import square_sums, standardise
+from dmrkit._inference.sums import Sums, square_sums, strengths
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import span_means
@@ -39,9 +40,8 @@ class _Squares(NamedTuple):
     """The squared z of the tested terms."""
 
     of_probes: Floats
-    """Each probe's, in the observed design."""
-    of_tiles: Floats
-    """Tiles x arrangements of their sums, with the observed design first."""
+    """Each probe's, in the observed design, as it is tested alone."""
+    of_tiles: Sums
 
 
 class _Scan(NamedTuple):
@@ -50,19 +50,19 @@ class _Scan(NamedTuple):
     squares: Floats
     """Each probe's observed squared z."""
     strength: Floats
-    """Each window's sum of those, as a z-score among its permutations."""
+    """Each window's sum of squared z, as a z-score among its permutations."""
     null: Null
     """The strengths of all windows in the permutations."""
 
 
-def _window_strengths(tile_sums: Floats, grid: Grid, null: Null) -> Floats:
+def _window_strengths(tile_sums: Sums, grid: Grid, engine: Engine, null: Null) -> Floats:
     """Return the strength of each window, and add those of its permutations to ``null``."""
-    running = running_sums(tile_sums)
+    running = [running_sums(each) for each in tile_sums]
     strength = np.empty(len(grid.first))
     for start in range(0, len(strength), _WINDOWS_AT_ONCE):
         batch = slice(start, start + _WINDOWS_AT_ONCE)
-        window_sums = running[grid.last[batch]] - running[grid.first[batch]]
-        strength[batch] = standardise(window_sums, null)
+        window_sums = Sums(*(each[grid.last[batch]] - each[grid.first[batch]] for each in running))
+        strength[batch] = strengths(window_sums, engine, null)
     # A sum below its mean is no evidence.
     return strength.clip(0)
 
@@ -73,16 +73,16 @@ def _scan_windows(study: Study, columns: Ints, grid: Grid) -> _Scan:
 
     def sum_tiles(chunk: Chunk) -> _Squares:
         scores = Scores.of(engine, chunk.scores)
-        return _Squares(scores.observed.z[:, 0] ** 2, square_sums(scores, None, chunk.bounds))
+        return _Squares(scores.observed.z[:, 0] ** 2, square_sums(scores, chunk.bounds))
 
     null = engine.empty_null()
     squares = []
-    strengths = []
+    of_stretches = []
     for stretch in grid.stretches():
         summed = study.map_chunks(columns[stretch.probes], sum_tiles, stretch.grid.tiles)
         squares.append(summed.of_probes)
-        strengths.append(_window_strengths(summed.of_tiles, stretch.grid, null))
-    return _Scan(np.concatenate(squares), np.concatenate(strengths), null)
+        of_stretches.append(_window_strengths(summed.of_tiles, stretch.grid, engine, null))
+    return _Scan(np.concatenate(squares), np.concatenate(of_stretches), null)
 
 
 @tool("method", "dmrkit's scan for large regions")
