@@ -71,7 +71,7 @@ def test_run(command, tmp_path):
     [
         ({"variable": "group"}, ["ewas", "scan", "dmrff", "gbdmr"]),
         ({"variable": "group", "inference": "published"}, ["ewas", "dmrff", "gbdmr"]),
-        ({"variable": "three"}, ["ewas", "gbdmr"]),
+        ({"variable": "three"}, ["ewas", "scan", "gbdmr"]),
         ({"variable": "three", "group": "c"}, ["ewas", "scan", "dmrff", "gbdmr"]),
     ],
 )
