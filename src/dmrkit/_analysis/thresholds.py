@@ -12,14 +12,24 @@ from dmrkit._core.hits import region_members, tested_probes
 from dmrkit._core.results import Result
 from dmrkit._core.tables import PValues, log_p_of, tests_at
 from dmrkit._core.values import Chunk
-from dmrkit._inference.linear import least_squares
+from dmrkit._inference.linear import fitted_slopes
 from dmrkit._inference.read_effects import read_effects
 from dmrkit._inference.single import Rows
 from dmrkit._inference.threshold import Changes, weakened, with_threshold
+from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats
 
 type Summaries = Callable[[Chunk], Rows]
 """Returns each sample's value for the runs of a chunk, from which a tool has its ``estimate`` and ``delta_beta``."""
+
+
+def probe_changes(model: Model, chunk: Chunk) -> Floats:
+    """Return each probe's change in the stored values, or 0 if it has none."""
+    if chunk.reads:
+        changes = read_effects(model, chunk).betas.estimate
+    else:
+        changes = fitted_slopes(model, chunk.betas if chunk.values.scale == "beta" else chunk.m_values)
+    return np.nan_to_num(changes[:, 0])
 
 
 def _means(study: Study, chunk: Chunk) -> Rows:
@@ -31,8 +41,8 @@ def _changes(study: Study, summaries: Summaries, chunk: Chunk) -> Changes:
     """Return the change in each run of a chunk, in the stored values."""
     model = study.model
     if chunk.reads:
-        design = least_squares(model, m_value_means(model, chunk).values, sandwich=True)
-        return Changes.of_reads(design, read_effects(model, chunk, chunk.bounds).scatter)
+        scatter = read_effects(model, chunk, chunk.bounds).scatter
+        return Changes.of_reads(model, m_value_means(model, chunk), scatter, np.diff(chunk.bounds))
     rows = summaries(chunk)
     return Changes.of_values(model, rows if study.values.scale == "beta" else Rows(rows.values))
 
@@ -46,7 +56,7 @@ def _p_values(study: Study, result: Result, runs: Runs, summaries: Summaries, *,
         log_p_of(tests), tests["fwer"].to_numpy(), tests["fdr"].to_numpy(), result.params["correction"], n_tests
     )
     changes = study.map_chunks(runs.columns, partial(_changes, study, summaries), runs.bounds)
-    change: Floats = tests["delta_beta"].to_numpy() if study.values.scale == "beta" else changes.fit.estimate[:, 0]
+    change: Floats = tests["delta_beta"].to_numpy() if study.values.scale == "beta" else changes.direct.estimate[:, 0]
 
     # A search may find a region at any probe, and its p-value is a share of only those that it finds by chance.
     n_places = max(int(tested_probes(result).sum()), n_tests) if searched else n_tests
@@ -73,6 +83,9 @@ def apply_threshold(study: Study, result: Result, summaries: Summaries | None, *
     """Replace a result's p-values and error rates. Its regions, estimates, intervals and statistics stay."""
     result.params["threshold_test"] = "change"
     tests = result.tests
+    if "extrapolated" in tests:
+        # It describes the p-values that are replaced.
+        del tests["extrapolated"]
     if tests["pvalue"].isna().all():
         return
     runs = runs_of(study, result)

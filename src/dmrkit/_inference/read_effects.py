@@ -48,12 +48,14 @@ class Effect(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """Two standard errors of the last term's change."""
+    """Three standard errors of the last term's change."""
 
     robust_error: Floats
     """From the samples' residuals over the run (HC2, clustered by subject). This allows for correlated sites."""
     model_error: Floats
     """From the beta-binomial distribution, since a few samples may by chance agree more closely than it allows."""
+    correlated_error: Floats
+    """The same, if a sample's true proportions deviate alike at all the sites of a run."""
 
 
 class ReadEffects(NamedTuple):
@@ -112,12 +114,10 @@ def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None, turned:
         terms = [_Coefficient(of_term, proportions, depth, bounds) for of_term in weights]
     last = terms[-1]
 
-    # By the beta-binomial distribution, a sample's proportion p has the variance p (1 - p) (1 + (n - 1) phi) / n.
-    unit_variance = (1 + (depth - 1) * chunk.values.dispersion) / depth
     df = _degrees_of_freedom(model, subjects, _run_sums(has_reads, bounds) > 0)
     errors = _Errors(
-        upper=last.upper.noise(residuals, unit_variance, bounds),
-        lower=last.lower.noise(residuals, unit_variance, bounds),
+        upper=last.upper.noise(residuals, depth, chunk.values.dispersion, bounds),
+        lower=last.lower.noise(residuals, depth, chunk.values.dispersion, bounds),
         subjects=subjects,
         n_sites=np.where(last.n_sites > 0, last.n_sites, np.nan),
         t_critical=tails.t_critical(df),
@@ -162,6 +162,8 @@ class _Noise(NamedTuple):
     """Runs x samples of weighted residuals."""
     variance: Floats
     """The variance that the beta-binomial distribution predicts."""
+    covariance: Floats
+    """What is added to that if the sites' true proportions are perfectly correlated."""
 
 
 class _Side(NamedTuple):
@@ -173,10 +175,15 @@ class _Side(NamedTuple):
     run_level: Floats
     """Their mean proportions at each site and over each run, with half a read of each kind added."""
 
-    def noise(self, residuals: Floats, unit_variance: Floats, bounds: Ints) -> _Noise:
-        """Return this side's part in the error, given each sample's variance over p (1 - p)."""
-        variance = self.site_level * (1 - self.site_level) * np.sum(self.weights**2 * unit_variance, axis=1)
-        return _Noise(_run_sums(self.weights * residuals, bounds), _run_sums(variance, bounds))
+    def noise(self, residuals: Floats, depth: Floats, dispersion: float, bounds: Ints) -> _Noise:
+        """Return this side's part in the error."""
+        # By the beta-binomial distribution, a sample's proportion has the variance p (1 - p) (1 + (n - 1) phi) / n.
+        # The part with phi is that of its true proportion.
+        of_reads = (self.site_level * (1 - self.site_level))[:, None] * self.weights**2 / depth
+        of_truth = of_reads * (depth - 1) * dispersion
+        variance = _run_sums(np.sum(of_reads + of_truth, axis=1), bounds)
+        covariance = _run_sums(np.sqrt(of_truth), bounds) ** 2 - _run_sums(of_truth, bounds)
+        return _Noise(_run_sums(self.weights * residuals, bounds), variance, covariance.sum(axis=1))
 
 
 class _Coefficient:
@@ -237,11 +244,13 @@ class _Errors(NamedTuple):
         robust_error = np.sqrt(np.sum(parts**2, axis=1)) / self.n_sites
 
         model_variance = upper_slope**2 * self.upper.variance + lower_slope**2 * self.lower.variance
-        return Scatter(robust_error, np.sqrt(model_variance) / self.n_sites)
+        covariance = upper_slope**2 * self.upper.covariance + lower_slope**2 * self.lower.covariance
+        model_error = np.sqrt(model_variance) / self.n_sites
+        return Scatter(robust_error, model_error, np.sqrt(model_variance + covariance) / self.n_sites)
 
     def effect(self, estimates: list[Floats], upper_slope: Floats, lower_slope: Floats) -> Effect:
         """Return each term's estimates on such a scale, with the larger of the two errors."""
-        robust_error, model_error = self.scatter(upper_slope, lower_slope)
+        robust_error, model_error, _ = self.scatter(upper_slope, lower_slope)
         margin = np.maximum(self.t_critical * robust_error, tails.Z_CRITICAL * model_error)
         return Effect(np.column_stack(estimates), np.maximum(robust_error, model_error), margin)
 

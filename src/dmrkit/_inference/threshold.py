@@ -13,62 +13,74 @@ import numpy as np
 from dmrkit._core.tables import PValues
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import Analytic
-from dmrkit._inference.linear import Prior, least_squares
+from dmrkit._inference.linear import Prior, least_squares, with_finite_t
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.read_effects import Scatter
 from dmrkit._inference.single import Rows
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import Model
-from dmrkit._kernels.jit import Floats
+from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import LinearFit
 
 # This share of the explained sum of squares keeps a residual one above zero.
 _ROUNDING = 1e-12
-# The exponential of more than this overflows.
-_LARGEST_LOG = 700
+# The exponential of this is still far from overflowing.
+_LARGEST_LOG = 500
 
 
 class Changes(NamedTuple):
-    """The errors of some changes, before their variances are moderated."""
+    """Two fits that each give the error of some changes. The rows of each share a variance prior."""
 
-    fit: LinearFit
-    """One prior suits all its residual variances, and ``unit_error`` takes them to the scale of the change."""
-    least_error: Floats
-    """What is known beforehand of the standard error, as it is for counts. Otherwise 0."""
+    direct: LinearFit
+    """Of the changes themselves. Its ``unit_error`` takes a residual SD to their scale."""
+    tested: LinearFit
+    """Of the values that tools test. The error that it implies is the change over its t."""
+    least_error: Floats | None = None
+    """For counts, the standard error that the beta-binomial distribution predicts."""
+    log_n_sites: Floats | None = None
+    """For counts, what the priors' trend follows: the longer a run, the more its sites' correlation matters."""
 
     @classmethod
     def of_values(cls, model: Model, rows: Rows) -> Self:
         """Return the changes in the rows' betas or, if they have none, in their values."""
-        fit = least_squares(model, rows.values, sandwich=True)
-        fit = fit._replace(ss_residual=fit.ss_residual + _ROUNDING * fit.ss_tested)
+        tested = least_squares(model, rows.values, sandwich=True)
+        tested = tested._replace(ss_residual=tested.ss_residual + _ROUNDING * tested.ss_tested)
         if rows.betas is None:
-            return cls(fit, np.zeros(len(fit.df)))
+            return cls(tested, tested)
 
         # The variances of betas depend too much on their level to share a prior. So each is moderated by the same
         # factor as that of its M-values.
         of_betas = least_squares(model, rows.betas, sandwich=True)
-        beta_ss_per_m = (of_betas.ss_residual + _ROUNDING * of_betas.ss_tested) / fit.ss_residual
-        fit = of_betas._replace(
+        beta_ss_per_m = (of_betas.ss_residual + _ROUNDING * of_betas.ss_tested) / tested.ss_residual
+        direct = of_betas._replace(
             unit_error=of_betas.unit_error * np.sqrt(beta_ss_per_m),
-            ss_residual=fit.ss_residual,
+            ss_residual=tested.ss_residual,
             robust_variance=of_betas.robust_variance / beta_ss_per_m,
         )
-        return cls(fit, np.zeros(len(fit.df)))
+        return cls(direct, tested)
 
     @classmethod
-    def of_reads(cls, design: LinearFit, scatter: Scatter) -> Self:
-        """Return the changes in proportions. ``design`` is any fit to the same samples, for its degrees of freedom."""
-        # The variance is the samples' over the model's, which counts as one more degree of freedom.
-        df = np.minimum(design.df, design.robust_df)
-        overdispersion = (df * (scatter.robust_error / scatter.model_error) ** 2 + 1) / (df + 1)
-        fit = design._replace(
-            unit_error=scatter.model_error,
-            ss_residual=overdispersion * df,
-            df=df,
-            robust_variance=overdispersion,
-            robust_df=df,
-        )
-        return cls(fit, scatter.model_error)
+    def of_reads(cls, model: Model, rows: Rows, scatter: Scatter, n_sites: Ints) -> Self:
+        """Return the changes in proportions, given the rows of scaled residuals that tools test."""
+        tested = least_squares(model, rows.standardised, sandwich=True)
+
+        # What is moderated is the samples' robust variance over that of correlated sites, which counts as one more
+        # degree of freedom.
+        df = np.minimum(tested.df, tested.robust_df)
+        overdispersion = (df * (scatter.robust_error / scatter.correlated_error) ** 2 + 1) / (df + 1)
+        direct = tested._replace(unit_error=scatter.correlated_error, ss_residual=overdispersion * df, df=df)
+        tested = with_finite_t(tested, np.ones(len(df)))
+        return cls(_pooled(direct), _pooled(tested), scatter.model_error, np.log(n_sites))
+
+
+def _pooled(fit: LinearFit) -> LinearFit:
+    """Return a fit whose robust variance is its residual one."""
+    return fit._replace(robust_variance=fit.ss_residual / fit.df.clip(1), robust_df=fit.df)
+
+
+def share_beyond(changes: Floats, delta: float) -> Floats:
+    """Return the share of each change that lies beyond a positive delta: 1 - delta / |change|, or 0."""
+    return 1 - delta / np.maximum(np.abs(changes), delta)
 
 
 def _beyond(log_tail: Callable[[Floats], Floats], size: Floats, delta: float) -> Floats:
@@ -93,42 +105,55 @@ def treat(fit: LinearFit, prior: Prior, delta: float) -> tuple[Floats, Floats]:
         return np.sign(estimate) * (size - delta).clip(0) / error, log_p
 
 
+def _scaled_z(z: Floats, factor: Floats, df: Floats) -> Floats:
+    """Return the z of a t that is multiplied by ``factor``, by Wallace's z^2 = (df - 1/2) log(1 + t^2 / df)."""
+    t2_per_df = np.expm1(np.minimum(z**2 / (df - 0.5), _LARGEST_LOG))
+    return np.sqrt((df - 0.5) * np.log1p(factor**2 * t2_per_df))
+
+
 class Weakened(NamedTuple):
     """The tests of a threshold, one by one."""
 
     log_p: Floats
     near_zero: Floats
-    """g: the p-value that a change of delta would have. It is 1 for a threshold of 0, and soon falls to 0."""
+    """g: the least p-value that a change of delta would have. It is 1 for a threshold of 0, and soon falls."""
 
 
 def weakened(model: Model, log_p: Floats, size: Floats, changes: Changes, delta: float) -> Weakened:
     """Turn the p-values of any change into those of a change beyond delta, given its estimated ``size``."""
-    fit = changes.fit
-    prior = fit_prior(fit, calibrated=True)
-    df = np.fmax(fit.df + prior.df, 1.0)
-
-    # The error that the tool's p-value implies is size / t, with t from z by Wallace's formula. It has all the tool's
-    # caution, but is that of M-values: it is too small for a change in beta that a few samples carry.
-    own_t = np.sqrt(df * np.expm1(np.minimum(tails.normal_deviate(log_p) ** 2 / (df - 0.5), _LARGEST_LOG)))
+    direct, tested, least_error, level = changes
+    direct_prior = fit_prior(direct, level, calibrated=True)
+    tested_prior = fit_prior(tested, level, calibrated=True)
+    weaker_of_pooled_and_robust = Analytic(model, calibrated=True).test
     size = np.maximum(size, _ROUNDING * delta)
+    own_z = tails.normal_deviate(log_p)
+    df = np.fmax(tested.df + tested_prior.df, 1.0)
 
-    def implied_tail(distance: Floats | float) -> Floats:
-        log_t2 = 2 * np.log(own_t * distance / size)
-        return tails.log_chi2_tail((df - 0.5) * np.logaddexp(0, log_t2 - np.log(df)), 1)
+    def log_tails(distance: Floats | float) -> Floats:
+        """Return, for each of three standard errors, the log of the chance that the error is above ``distance``."""
+        # The change's own error is too small where a skewed group happens to agree. The one that the M-values imply is
+        # too small where a few samples carry the change in beta.
+        as_direct = direct._replace(ss_tested=(distance / direct.unit_error) ** 2)
+        as_tested = tested._replace(ss_tested=tested.ss_tested * (distance / size) ** 2)
 
-    # The change's own error is the pooled one, the robust one, or what is known beforehand: whichever gives less.
-    def direct_tail(distance: Floats) -> Floats:
-        at_distance = fit._replace(ss_tested=(distance / fit.unit_error) ** 2)
-        from_samples = Analytic(model, calibrated=True).test(at_distance, prior).log_p
-        return np.fmax(np.nan_to_num(from_samples), tails.log_chi2_tail((distance / changes.least_error) ** 2, 1))
+        # Both rest on a few residuals. The third has what the genome shows: the model of the reads, or else the
+        # caution of the tool's own p-value.
+        third_z = _scaled_z(own_z, distance / size, df) if least_error is None else distance / least_error
+        each = [
+            weaker_of_pooled_and_robust(as_direct, direct_prior).log_p,
+            weaker_of_pooled_and_robust(as_tested, tested_prior).log_p,
+            tails.log_chi2_tail(third_z**2, 1),
+        ]
+        # An error that cannot be estimated may be of any size.
+        return np.nan_to_num(each, neginf=-np.inf)
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        implied_z = tails.normal_deviate(_beyond(implied_tail, size, delta))
-        direct_z = tails.normal_deviate(_beyond(direct_tail, size, delta))
-        near_zero = np.exp(implied_tail(delta))
+        threshold_z = tails.normal_deviate(_beyond(log_tails, size, delta).max(axis=0))
+        by_own_test = tails.log_chi2_tail(_scaled_z(own_z, delta / size, df) ** 2, 1)
+        near_zero = np.exp(np.minimum(log_tails(delta).min(axis=0), by_own_test))
 
-    # The weaker of the two counts, except that a threshold of 0 has to leave the tool's own test.
-    z = implied_z - (1 - near_zero) * (implied_z - direct_z).clip(0)
+    # The weaker of the two tests counts, except that a threshold of 0 has to leave the tool's own.
+    z = own_z - (1 - near_zero) * (own_z - threshold_z).clip(0)
     return Weakened(np.maximum(tails.log_chi2_tail(z**2, 1), log_p), near_zero)
 
 

@@ -14,7 +14,8 @@ def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax:
     """Draw a result's p-values against those expected by chance, with lambda if the result stores all its tests.
 
     The band holds 95% of the p-values at each rank if the tests are independent. If a method reports only its best
-    regions, they are drawn at the top ranks among all the tests that it made.
+    regions, they are drawn at the top ranks among all the tests that it made. With ``min_delta``, most p-values lie
+    below the band, since most changes are smaller than that.
 
     Parameters
     ----------
@@ -49,7 +50,8 @@ def qq(data: Data, key: str, *, alpha: float = 0.05, mod: str | None = None, ax:
     draw_layers(ax, expected, tests["neg_log10_p"].to_numpy(), [(~hit, style.GREYS[0]), (hit, style.RED)])
     style.against_chance(ax)
     summary = f"{n:,} tests, {count_hits(hit)} at {style.error_rate(result.params, alpha)}"
-    if "inflation" in result.details:
+    # Lambda is that of the test of any change, whose p-values a threshold has replaced.
+    if "inflation" in result.details and not result.params.get("min_delta"):
         summary = f"\N{GREEK SMALL LETTER LAMDA} = {result.details['inflation']:.2f}, {summary}"
     style.set_title(ax, headline(result.params), summary)
     return ax

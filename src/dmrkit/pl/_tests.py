@@ -19,5 +19,8 @@ def stored_tests(adata: AnnData, key: str, alpha: float) -> Result:
 
 
 def headline(params: Params) -> str:
-    """Name the tool and the contrast."""
-    return str(params["contrast"]) if params["tool"] == "read_sumstats" else f"{params['tool']}, {params['contrast']}"
+    """Name the tool, the contrast and any threshold."""
+    if params["tool"] == "read_sumstats":
+        return str(params["contrast"])
+    threshold = f", beyond {params['min_delta']:g}" if params.get("min_delta") else ""
+    return f"{params['tool']}, {params['contrast']}{threshold}"

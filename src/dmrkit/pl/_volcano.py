@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from dmrkit._core.changes import change_column
 from dmrkit._core.container import Data, modality
 from dmrkit._utils.checks import check_count
 from dmrkit.pl import _style as style
@@ -15,7 +16,7 @@ def volcano(
 ) -> Axes:
     """Draw each test's -log10 p-value against its change in beta, or against its estimate if it has none.
 
-    A joint test is drawn at the largest change among its terms.
+    A joint test is drawn at the largest change among its terms. A result's ``min_delta`` is drawn as dashed lines.
 
     Parameters
     ----------
@@ -42,7 +43,10 @@ def volcano(
     check_count("n_labels", n_labels, 0)
     params, tests = result.params, result.details.get("pairs", result.tests).dropna(subset="neg_log10_p")
     terms = list(params.get("terms", []))
-    for column, name in (("delta_beta", "Change in beta"), ("estimate", "Estimate")):  # noqa: B007
+    scales = [("delta_beta", "Change in beta"), ("estimate", "Estimate")]
+    if params.get("min_delta") and change_column(params) == "estimate":
+        scales.reverse()
+    for column, name in scales:  # noqa: B007
         effects = tests.reindex(columns=[f"{column}_{term}" for term in terms] if terms[1:] else [column]).to_numpy()
         if not len(effects) or not np.isnan(effects).all():
             break
@@ -55,7 +59,11 @@ def volcano(
     ax = style.axes(ax, (5.4, 4.4))
     draw_layers(ax, x, y, [(~hit, style.GREYS[1]), (hit & (x < 0), style.BLUE), (hit & (x >= 0), style.RED)])
     ax.axvline(0, color=style.GREYS[1], linewidth=0.6, zorder=0)
-    reach = 1.1 * (np.abs(x).max(initial=0) or 1)
+    threshold = (params.get("min_delta") or 0) if column == change_column(params) else 0
+    if threshold:
+        for edge in (-threshold, threshold):
+            ax.axvline(edge, color=style.GREYS[0], linewidth=0.8, linestyle="--", zorder=0)
+    reach = 1.1 * (np.abs(x).max(initial=threshold) or 1)
     ax.set(xlim=(-reach, reach), ylim=(0, 1.12 * y.max(initial=1)), ylabel=style.MINUS_LOG_P)
     name = params["effect"].capitalize() if str(params.get("effect")).startswith("log ") else name
     ax.set_xlabel(name + " (largest term)" * (len(terms) > 1))

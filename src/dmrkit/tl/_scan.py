@@ -65,6 +65,7 @@ def scan(
     contrast: LevelWeights | None = None,
     subject: str | None = None,
     comparison: Level | None = None,
+    min_delta: float | None = None,
     inference: Literal["calibrated"] = "calibrated",
     correction: Correction | None = None,
     max_gap: int = 1000,
@@ -104,6 +105,9 @@ def scan(
     comparison
         ``"within"`` uses only differences within subjects, as a paired test does, and ``"between"`` compares the
         subjects' means. By default all samples are used, with standard errors clustered by subject.
+    min_delta
+        Look for regions whose mean change in beta, ``delta_beta``, is beyond this, up or down, and test that. For data
+        that are no betas, it is a mean change in their values.
     inference
         Only ``"calibrated"``, since this method has no published form.
     correction
@@ -155,7 +159,7 @@ def scan(
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
-    study = prepare(source, question, procedure)
+    study = prepare(source, question, procedure, min_delta=min_delta)
 
     result = _scan_result(study, gap)
-    return store_tests(study, result, output, {"max_gap": max_gap})
+    return store_tests(study, result, output, {"min_delta": min_delta, "max_gap": max_gap}, searched=True)

@@ -43,10 +43,14 @@ class Regions(NamedTuple):
         return self._replace(first=self.first + start, last=self.last + start)
 
 
-def best_disjoint(candidates: Regions) -> Regions:
-    """Take candidates from the best one down, leaving out any that overlaps one taken. Return them in genome order."""
-    reportable = np.flatnonzero(candidates.equivalent_z > tuning.MIN_REPORTED_Z)
-    best_first = reportable[np.argsort(-candidates.equivalent_z[reportable], kind="stable")]
+def best_disjoint(candidates: Regions, share: Floats | float = 1.0) -> Regions:
+    """Take candidates from the best one down, leaving out any that overlaps one taken. Return them in genome order.
+
+    With a threshold, each is ranked by the ``share`` of its equivalent z that lies beyond it.
+    """
+    merit = share * candidates.equivalent_z
+    reportable = np.flatnonzero((candidates.equivalent_z > tuning.MIN_REPORTED_Z) & (merit > 0))
+    best_first = reportable[np.argsort(-merit[reportable], kind="stable")]
     chosen = candidates.take(disjoint(candidates.first, candidates.last, best_first))
     return chosen.take(np.argsort(chosen.first))
 

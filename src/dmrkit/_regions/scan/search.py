@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dmrkit._analysis.study import Study
+from dmrkit._analysis.thresholds import probe_changes
 from dmrkit._core.tables import PValues
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
@@ -14,6 +15,8 @@ from dmrkit._inference.calibrate import default_correction
 from dmrkit._inference.engine import Engine
 from dmrkit._inference.null import Null
 from dmrkit._inference.scores import Scores
+from dmrkit._inference.threshold import share_beyond
+from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
 from dmrkit._kernels.runs import bounds_of, unit_rows
 from dmrkit._regions.scan.candidates import Plan, cut_long_clusters
@@ -89,7 +92,7 @@ class _Scanned(NamedTuple):
     cores: Regions
     """Each of those, trimmed to its changed probes."""
     z: Floats
-    """Probes x directions of the observed z."""
+    """Probes x directions of the observed z or, with a threshold, of its share that lies beyond that."""
     null: Null
     """The equivalent z of the permutations."""
 
@@ -102,6 +105,18 @@ class _Scanner:
     plan: Plan
     prior: RunPrior
     peak_distance: int
+    model: Model
+    """The design without sample weights, from which the reported changes come."""
+    min_delta: float | None
+
+    def _shares_beyond(self, chunk: Chunk, candidates: Regions) -> tuple[Floats | float, Floats | float]:
+        """Return the share of each candidate's mean change that is beyond the threshold, and of each probe's."""
+        if not self.min_delta:
+            return 1.0, 1.0
+        changes = probe_changes(self.model, chunk)
+        running = np.r_[0, np.cumsum(changes)]
+        means = (running[candidates.last] - running[candidates.first]) / (candidates.last - candidates.first)
+        return share_beyond(means, self.min_delta), share_beyond(changes, self.min_delta)[:, None]
 
     def scan(self, chunk: Chunk) -> _Scanned:
         """Test the candidates of some whole clusters, in all permutations and in the observed design."""
@@ -118,9 +133,12 @@ class _Scanner:
         observed = scores.observed
         z = observed.z_by_direction[:, 0]
         candidates = tests.each_candidate(observed)
-        best = best_disjoint(candidates)
+
+        # With a threshold, a large change is not to be diluted by smaller ones beside it.
+        of_candidates, of_probes = self._shares_beyond(chunk, candidates)
+        best = best_disjoint(candidates, of_candidates)
         cores = trim_to_changed_probes(best, candidates, z)
-        return _Scanned(best.shifted(chunk.span.start), cores.shifted(chunk.span.start), z, null)
+        return _Scanned(best.shifted(chunk.span.start), cores.shifted(chunk.span.start), of_probes * z, null)
 
 
 def _scan_genome(study: Study, probes: ScannedProbes) -> _Scanned:
@@ -134,7 +152,7 @@ def _scan_genome(study: Study, probes: ScannedProbes) -> _Scanned:
     plan = Plan.of(probes.in_cluster, dependence.correlation[:-1], engine.df, engine.model.n_tested, shares)
     prior = RunPrior.fit(last - first, dependence.run_variances, engine.df)
 
-    scanner = _Scanner(engine, plan, prior, shares.peak_distance)
+    scanner = _Scanner(engine, plan, prior, shares.peak_distance, study.model, study.min_delta)
     return study.map_chunks(probes.columns, scanner.scan, clusters)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from dmrkit._analysis import registry
+from dmrkit._core.changes import beyond
 from dmrkit._core.params import Params, as_params
 from dmrkit._core.results import Result
 
@@ -94,5 +95,8 @@ def paragraph(steps: Iterable[Result], alpha: float) -> list[str]:
             f"We used {_method(params)}; p-values came from {_source_of_p_values(result)}, and hits were called at "
             f"a {rate} of {100 * alpha:g}%."
         )
+        if beyond(params):
+            by = "limma's treat" if params["threshold_test"] == "treat" else "the standard error of each change"
+            sentences.append(f"These p-values are for {beyond(params)}, which was tested with {by}.")
         sentences += _extrapolation(result, alpha)
     return sentences
