@@ -98,7 +98,6 @@ def _null_run(seed, name, size, tests):
         "meta": partial(meta, "x"),
         "meta, 20 cases": partial(meta, "rare"),
         "meta, log-normal": partial(meta, "e1"),
-        "meta, random": partial(meta, "x", model="random"),
         "meta, empirical null": partial(meta, "x", empirical_null=True),
         "meta and combp": partial(meta, "x", "combp"),
         "meta of cox": outcomes,

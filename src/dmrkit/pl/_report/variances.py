@@ -12,7 +12,7 @@ def note(params: Params) -> str:
     if "reduction" in params:
         reduction = round(params["reduction"], 2)
         done = "were not reduced" if reduction == 1 else f"were divided by {reduction:.2f}"
-        sentences.append(f"The t statistics {done} to allow for unequal variances.")
+        sentences.append(f"The strongest probes' statistics {done} to allow for unequal variances.")
     return " ".join(sentences)
 
 
