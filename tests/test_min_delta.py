@@ -132,7 +132,7 @@ def test_the_threshold_of_m_values_is_in_m_values(caplog):
     assert list(hits.index) == list(study.var_names[:20])
     assert "a change in M-values beyond 1.2" in caplog.text
     ax = dk.pl.volcano(study, "ewas")
-    assert {-1.2, 1.2} <= {line.get_xdata()[0] for line in ax.lines}
+    assert {-1.2, 1.2} <= {line.get_xdata()[0] for line in ax.lines if line.get_linestyle() == "--"}
     assert ax.get_xlabel() == "Estimate"
     assert len(dk.get.regions(study, "ewas", min_delta=1.2)) == (study.varm["ewas"]["estimate"].abs() > 1.2).sum()
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dmrkit._analysis.levels import Unit, describe_tests
 from dmrkit._analysis.study import Study
-from dmrkit._analysis.thresholds import Summaries, apply_threshold
+from dmrkit._analysis.thresholds import FIXED, Origin, apply_threshold
 from dmrkit._core.changes import beyond
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
@@ -37,8 +37,7 @@ def store_tests(
     *,
     unit: Unit | None = "m",
     signed: bool = False,
-    searched: bool = False,
-    summaries: Summaries | None = None,
+    origin: Origin = FIXED,
 ) -> Data | None:
     """Add each group's methylation to a result, and effects and intervals if it has none. Then store it.
 
@@ -52,8 +51,8 @@ def store_tests(
         What ``estimate`` is a change in. None leaves the table as it is.
     signed
         Whether ``statistic`` has the sign of ``estimate``, as a t has.
-    searched, summaries
-        For ``min_delta``: whether a search chose the regions, and each sample's value in one if that is not its mean.
+    origin
+        How the rows came about, for ``min_delta``.
     """
     source = study.source
     params: Params = study.params | as_params(options) | result.params
@@ -67,7 +66,7 @@ def store_tests(
         describe_tests(study, result, unit, signed=signed)
     if study.min_delta and "threshold_test" not in params:
         # This comes after the intervals, which agree with the test of any change.
-        apply_threshold(study, result, summaries, searched=searched)
+        apply_threshold(study, result, origin)
     params["n_clipped"] = int(study.values.clipped.sum())
     if params["n_clipped"]:
         logger.debug("Clipped %d beta values to [0.001, 0.999].", params["n_clipped"])

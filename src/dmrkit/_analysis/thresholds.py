@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,20 @@ from dmrkit._inference.threshold import Changes, weakened, with_threshold
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats
 
-type Summaries = Callable[[Chunk], Rows]
-"""Returns each sample's value for the runs of a chunk, from which a tool has its ``estimate`` and ``delta_beta``."""
+
+class Origin(NamedTuple):
+    """What the test of a threshold has to know of how a tool came by its rows."""
+
+    searched: bool = False
+    """Whether a search chose the regions."""
+    summaries: Callable[[Chunk], Rows] | None = None
+    """Returns each sample's value for the runs of a chunk, if that is not its mean."""
+    statistic_is_z: bool = False
+    """Whether ``statistic`` is the z that was compared with the permutations."""
+
+
+FIXED = Origin()
+SEARCHED = Origin(searched=True)
 
 
 def probe_changes(model: Model, chunk: Chunk) -> Floats:
@@ -37,17 +50,17 @@ def _means(study: Study, chunk: Chunk) -> Rows:
     return Rows(m_values, level_means(study.model, chunk.betas, chunk.bounds, with_effect=True))
 
 
-def _changes(study: Study, summaries: Summaries, chunk: Chunk) -> Changes:
+def _changes(study: Study, origin: Origin, chunk: Chunk) -> Changes:
     """Return the change in each run of a chunk, in the stored values."""
     model = study.model
     if chunk.reads:
         scatter = read_effects(model, chunk, chunk.bounds).scatter
         return Changes.of_reads(model, m_value_means(model, chunk), scatter, np.diff(chunk.bounds))
-    rows = summaries(chunk)
+    rows = origin.summaries(chunk) if origin.summaries else _means(study, chunk)
     return Changes.of_values(model, rows if study.values.scale == "beta" else Rows(rows.values))
 
 
-def _p_values(study: Study, result: Result, runs: Runs, summaries: Summaries, *, searched: bool) -> PValues:
+def _p_values(study: Study, result: Result, runs: Runs, origin: Origin) -> PValues:
     """Return the tests of the threshold, for the rows that have probes."""
     assert study.min_delta
     tests = result.tests.iloc[runs.rows]
@@ -55,13 +68,14 @@ def _p_values(study: Study, result: Result, runs: Runs, summaries: Summaries, *,
     own = PValues(
         log_p_of(tests), tests["fwer"].to_numpy(), tests["fdr"].to_numpy(), result.params["correction"], n_tests
     )
-    changes = study.map_chunks(runs.columns, partial(_changes, study, summaries), runs.bounds)
+    changes = study.map_chunks(runs.columns, partial(_changes, study, origin), runs.bounds)
     change: Floats = tests["delta_beta"].to_numpy() if study.values.scale == "beta" else changes.direct.estimate[:, 0]
 
     # A search may find a region at any probe, and its p-value is a share of only those that it finds by chance.
-    n_places = max(int(tested_probes(result).sum()), n_tests) if searched else n_tests
+    n_places = max(int(tested_probes(result).sum()), n_tests) if origin.searched else n_tests
     log_places_per_test = np.log(n_places / n_tests)
-    each = weakened(study.model, own.log_p - log_places_per_test, np.abs(change), changes, study.min_delta)
+    engine_z = tests["statistic"].to_numpy() if origin.statistic_is_z else 0.0
+    each = weakened(study.model, own.log_p - log_places_per_test, np.abs(change), changes, study.min_delta, engine_z)
     return with_threshold(own, each, log_places_per_test)
 
 
@@ -79,7 +93,7 @@ def _update_probes(result: Result) -> None:
         result.probes = result.probes.assign(**tests_at(regions, best))
 
 
-def apply_threshold(study: Study, result: Result, summaries: Summaries | None, *, searched: bool) -> None:
+def apply_threshold(study: Study, result: Result, origin: Origin) -> None:
     """Replace a result's p-values and error rates. Its regions, estimates, intervals and statistics stay."""
     result.params["threshold_test"] = "change"
     tests = result.tests
@@ -89,7 +103,7 @@ def apply_threshold(study: Study, result: Result, summaries: Summaries | None, *
     if tests["pvalue"].isna().all():
         return
     runs = runs_of(study, result)
-    p_values = _p_values(study, result, runs, summaries or partial(_means, study), searched=searched)
+    p_values = _p_values(study, result, runs, origin)
     for name, values in p_values.columns.items():
         column = np.full(len(tests), np.nan)
         column[runs.rows] = values

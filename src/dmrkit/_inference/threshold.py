@@ -119,14 +119,21 @@ class Weakened(NamedTuple):
     """g: the least p-value that a change of delta would have. It is 1 for a threshold of 0, and soon falls."""
 
 
-def weakened(model: Model, log_p: Floats, size: Floats, changes: Changes, delta: float) -> Weakened:
-    """Turn the p-values of any change into those of a change beyond delta, given its estimated ``size``."""
+def weakened(
+    model: Model, log_p: Floats, size: Floats, changes: Changes, delta: float, engine_z: Floats | float = 0.0
+) -> Weakened:
+    """Turn the p-values of any change into those of a change beyond delta, given its estimated ``size``.
+
+    A tool may have the ``engine_z`` behind its p-values. That has the engine's caution too, and stays large where a
+    strong effect shows in the permutations and so limits the p-value.
+    """
     direct, tested, least_error, level = changes
     direct_prior = fit_prior(direct, level, calibrated=True)
     tested_prior = fit_prior(tested, level, calibrated=True)
     weaker_of_pooled_and_robust = Analytic(model, calibrated=True).test
     size = np.maximum(size, _ROUNDING * delta)
     own_z = tails.normal_deviate(log_p)
+    cautious_z = np.maximum(own_z, engine_z)
     df = np.fmax(tested.df + tested_prior.df, 1.0)
 
     def log_tails(distance: Floats | float) -> Floats:
@@ -137,8 +144,8 @@ def weakened(model: Model, log_p: Floats, size: Floats, changes: Changes, delta:
         as_tested = tested._replace(ss_tested=tested.ss_tested * (distance / size) ** 2)
 
         # Both rest on a few residuals. The third has what the genome shows: the model of the reads, or else the
-        # caution of the tool's own p-value.
-        third_z = _scaled_z(own_z, distance / size, df) if least_error is None else distance / least_error
+        # caution of the tool's own test.
+        third_z = _scaled_z(cautious_z, distance / size, df) if least_error is None else distance / least_error
         each = [
             weaker_of_pooled_and_robust(as_direct, direct_prior).log_p,
             weaker_of_pooled_and_robust(as_tested, tested_prior).log_p,
@@ -149,7 +156,7 @@ def weakened(model: Model, log_p: Floats, size: Floats, changes: Changes, delta:
 
     with np.errstate(divide="ignore", invalid="ignore"):
         threshold_z = tails.normal_deviate(_beyond(log_tails, size, delta).max(axis=0))
-        by_own_test = tails.log_chi2_tail(_scaled_z(own_z, delta / size, df) ** 2, 1)
+        by_own_test = tails.log_chi2_tail(_scaled_z(cautious_z, delta / size, df) ** 2, 1)
         near_zero = np.exp(np.minimum(log_tails(delta).min(axis=0), by_own_test))
 
     # The weaker of the two tests counts, except that a threshold of 0 has to leave the tool's own.

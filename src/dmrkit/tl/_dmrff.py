@@ -9,6 +9,7 @@ from dmrkit._analysis.arguments import Inference, Procedure, Question
 from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import Study, prepare
+from dmrkit._analysis.thresholds import SEARCHED
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
@@ -280,4 +281,4 @@ def dmrff(
     tests["se"] = found.error
     result = span_result(source, found.status, spans_from_sizes(found.size), tests, n_tests=p_values.n_tests)
     options = {"min_delta": min_delta, "max_gap": max_gap, "p_cutoff": p_cutoff}
-    return store_tests(study, result, output, options, signed=True, searched=True)
+    return store_tests(study, result, output, options, signed=True, origin=SEARCHED)

@@ -9,6 +9,7 @@ from dmrkit._analysis.means import m_value_means, predict_missing, summarise
 from dmrkit._analysis.moderated import moderated_tests
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import Study, prepare
+from dmrkit._analysis.thresholds import Origin
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
@@ -170,4 +171,4 @@ def region_mean(
     tests = moderated_tests(study, given.columns, read, given.bounds)
     result = given.tested_result(tests)
     options = {"min_delta": min_delta, "region": region, "summary": summary}
-    return store_tests(study, result, output, options, signed=True, summaries=read)
+    return store_tests(study, result, output, options, signed=True, origin=Origin(summaries=read))

@@ -10,6 +10,7 @@ from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.probes import fit_chunk, usable
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import Study, prepare
+from dmrkit._analysis.thresholds import Origin
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
@@ -162,4 +163,5 @@ def scan(
     study = prepare(source, question, procedure, min_delta=min_delta)
 
     result = _scan_result(study, gap)
-    return store_tests(study, result, output, {"min_delta": min_delta, "max_gap": max_gap}, searched=True)
+    options = {"min_delta": min_delta, "max_gap": max_gap}
+    return store_tests(study, result, output, options, origin=Origin(searched=True, statistic_is_z=True))
