@@ -33,8 +33,7 @@ class Summed:
         permuted = sums[:, 1:]
         relative_variance = permuted.var(axis=1) / permuted.mean(axis=1) ** 2
         n = np.maximum(1 / (relative_variance / 2 + 1 / permuted.shape[1]), 1)
-        nu = 1 / np.sum(self.engine.batches[0].terms.astype(float) ** 4)
-        odds = np.where(ratios > 1, n * (weight / (1 - weight) + nu / 30), (n - 1) * weight / (1 - weight))
+        odds = np.where(ratios > 1, n, n - 1) * weight / (1 - weight)
         shrunken = (1 + odds * ratios) / (1 + odds)
         z = plain.standardised(np.c_[sums[:, 0] / shrunken, permuted])
         if allowance:

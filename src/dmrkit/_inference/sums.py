@@ -21,8 +21,7 @@ from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.permuted import UnitScores
 from dmrkit._kernels.runs import unit_rows
 from dmrkit._kernels.spans import running_sums
-from dmrkit._tuning import engine as tuning
-from dmrkit._tuning import rda as sum_tuning
+from dmrkit._tuning import rda as tuning
 
 # These keep the moments of a region that has no variation above zero.
 _LEAST_MEAN = 1e-9
@@ -90,7 +89,7 @@ def strengths(sums: Sums, engine: Engine, null: Null, allowance_factor: Floats |
 
     # Where they are noisier on only some probes, it also has a longer tail. So the deviate is taken for a t on 1 / a
     # degrees of freedom, and made normal again by Wallace's formula. That leaves its median where it is.
-    allowance = allowance_factor * sum_tuning.SUM_ALLOWANCE * engine.penalty.allowance.mean()  # a
+    allowance = allowance_factor * tuning.SUM_ALLOWANCE * engine.penalty.allowance.mean()  # a
     odds = np.maximum(allowance * observed**2, _LEAST_ODDS)
     return np.asarray(observed * np.sqrt(np.log1p(odds) / odds))
 
@@ -110,15 +109,10 @@ def _region_ratios(sums: Sums, engine: Engine) -> Floats:
     excess = sums.ratios / sums.weights.clip(_LEAST_MEAN) - 1
     n_independent = _independent_probes(sums.squares[:, 1:], engine.model.n_tested)
 
-    # Each independent probe gives the region's own ratio the odds W / (1 - W). A high ratio may be too rare in the
-    # genome for W to show it, so each also gives that the odds nu / 30 of the check for outliers (section 5).
-    real_odds = engine.penalty.weight / (1 - engine.penalty.weight)
-    outlier_odds = engine.batches[0].effective_size / tuning.OWN_RATIO_PRIOR_SAMPLES
-    odds_if_high = n_independent * (real_odds + outlier_odds)
-    # One probe's low ratio is not believed, here as in a single test, since chance would make false hits of those.
-    odds_if_low = (n_independent - 1) * real_odds
-
-    odds = np.where(excess > 0, odds_if_high, odds_if_low)
+    # Each independent probe gives the region's own ratio the odds W / (1 - W). One probe's low ratio is not believed,
+    # here as in a single test, since chance would make false hits of those.
+    weight = engine.penalty.weight
+    odds = (n_independent - (excess < 0)) * weight / (1 - weight)
     return np.asarray(1 + np.mean(excess * odds / (1 + odds), axis=1))
 
 
