@@ -37,7 +37,7 @@ class Summed:
         shrunken = (1 + odds * ratios) / (1 + odds)
         z = plain.standardised(np.c_[sums[:, 0] / shrunken, permuted])
         if allowance:
-            a = 1.5 * allowance * allowance_factor
+            a = allowance * allowance_factor
             z[:, 0] = np.sign(z[:, 0]) * np.sqrt(np.log(1 + a * z[:, 0] ** 2) / a)
         return z
 

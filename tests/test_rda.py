@@ -122,7 +122,7 @@ def test_globalp_sums_the_squares_of_whitened_components(genome):
         units, own = unit(summed.residuals[span]), summed.z[span]
         sums.append(np.sum(own * np.linalg.solve(units @ units.T, own), axis=0))
         ratios.append(summed.ratios(np.linalg.svd(units, full_matrices=False).Vh).mean())
-    z = summed.strengths(np.array(sums), np.array(ratios), 2 - 1 / table["n_cpgs"].to_numpy())
+    z = summed.strengths(np.array(sums), np.array(ratios), 3 - 2 / table["n_cpgs"].to_numpy())
     # The engine rounds the components before it takes their variance ratios.
     assert_rates(table, summed.error_rates(z), rtol=2e-3)
 

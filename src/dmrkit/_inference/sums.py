@@ -21,7 +21,6 @@ from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.permuted import UnitScores
 from dmrkit._kernels.runs import unit_rows
 from dmrkit._kernels.spans import running_sums
-from dmrkit._tuning import rda as tuning
 
 # These keep the moments of a region that has no variation above zero.
 _LEAST_MEAN = 1e-9
@@ -89,7 +88,7 @@ def strengths(sums: Sums, engine: Engine, null: Null, allowance_factor: Floats |
 
     # Where they are noisier on only some probes, it also has a longer tail. So the deviate is taken for a t on 1 / a
     # degrees of freedom, and made normal again by Wallace's formula. That leaves its median where it is.
-    allowance = allowance_factor * tuning.SUM_ALLOWANCE * engine.penalty.allowance.mean()  # a
+    allowance = allowance_factor * engine.penalty.allowance.mean()  # a
     odds = np.maximum(allowance * observed**2, _LEAST_ODDS)
     return np.asarray(observed * np.sqrt(np.log1p(odds) / odds))
 

@@ -1,14 +1,14 @@
-"""The tuned constants of ``rda_scan``, and of the sums of squares that it shares with ``rda_region`` and ``globalp``.
+"""The tuned constants of ``rda_scan``, and one of ``globalp``, which also sums squares.
 
 They were set by judgement. The error rates with all of them are in docs/benchmarks/error_rates.md. The scan's power
 and the overlap of its regions with planted ones are in docs/benchmarks/papers.md.
 """
 
-SUM_ALLOWANCE = 1.5
-"""A region's sum of squares is charged this many times the allowance a of a single probe.
+DIFFERENCE_ALLOWANCE = 3
+"""In ``globalp``, a component that is a difference of probes is charged this many times a probe's allowance a.
 
-Unlike a probe, a region also gains where its variance ratio is low. Set so that 6 of 36 samples that are 2.5 times as
-noisy on a fifth of the probes give at most 5% false alarms.
+Chosen among 2 and 3, so that 6 of 36 samples that are 2.5 times as noisy on a fifth of the probes give about 5% false
+alarms.
 """
 
 # The windows of rda_scan

@@ -31,6 +31,7 @@ from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, run_means, unit_rows
 from dmrkit._regions.given import Given, GivenLike
 from dmrkit._tuning import callers as tuning
+from dmrkit._tuning import rda as sum_tuning
 from dmrkit._utils.seeds import Seed
 
 
@@ -72,8 +73,8 @@ def _statistics(model: Model, engine: Engine, chunk: Chunk) -> Statistics:
     sums = whitened_sums(scores, whiten_all, bounds_from_sizes(n_components))
 
     # All components but the first are differences of probes. These cancel the noise that probes share and keep what
-    # only some have, so their variances are more unequal than the probes' own. They are charged the allowance twice.
-    allowance_factor = 2 - 1 / n_components
+    # only some have, so their variances are more unequal than the probes' own.
+    allowance_factor = (1 + sum_tuning.DIFFERENCE_ALLOWANCE * (n_components - 1)) / n_components
     null = engine.empty_null()
     return Statistics(strengths(sums, engine, null, allowance_factor), null)
 
