@@ -121,8 +121,8 @@ def test_globalp_sums_the_squares_of_whitened_components(genome):
     for span in spans:
         units, own = unit(summed.residuals[span]), summed.z[span]
         sums.append(np.sum(own * np.linalg.solve(units @ units.T, own), axis=0))
-        ratios.append(summed.ratios(np.linalg.svd(units, full_matrices=False).Vh).mean())
-    z = summed.strengths(np.array(sums), np.array(ratios), 3 - 2 / table["n_cpgs"].to_numpy())
+        ratios.append(summed.ratios(np.linalg.svd(units, full_matrices=False).Vh))
+    z = summed.strengths(np.array(sums), ratios, list(map(np.ones_like, ratios)), 3 - 2 / table["n_cpgs"].to_numpy())
     # The engine rounds the components before it takes their variance ratios.
     assert_rates(table, summed.error_rates(z), rtol=2e-3)
 

@@ -38,13 +38,16 @@ class Sums(NamedTuple):
     """Regions x directions of the weighted variance ratios rho / G, in the observed design."""
     weights: Floats
     """One column of the weights themselves."""
+    squared_ratios: Floats
+    """Regions x directions of the squares of the weighted ratios, each shrunk by W."""
+    squared_weights: Floats
 
 
 def square_sums(scores: Scores, bounds: Ints, weights: Floats | None = None) -> Sums:
     """Return the sums of the regions whose probes are between ``bounds``. Without ``weights``, all weigh the same."""
     column = np.ones((len(scores.residuals), 1)) if weights is None else weights[:, None]
     squares = [_by_region(column * z**2, bounds) for z in _unreduced_z(scores)]
-    return Sums(np.hstack(squares), _by_region(column * _ratios(scores), bounds), _by_region(column, bounds))
+    return _with_ratios(np.hstack(squares), scores, column, bounds)
 
 
 def whitened_sums(scores: Scores, whitener: sparse.csr_array, bounds: Ints) -> Sums:
@@ -55,8 +58,7 @@ def whitened_sums(scores: Scores, whitener: sparse.csr_array, bounds: Ints) -> S
     vectors = unit_rows(whitener @ scores.units.vectors).astype(np.float32)
     zeros = np.zeros(len(vectors))
     units = UnitScores(vectors, df=zeros + scores.engine.df, prior_df=zeros, prior_ss_ratio=zeros, missing_factor=zeros)
-    ratios = _ratios(replace(scores, units=units))
-    return Sums(np.hstack(squares), _by_region(ratios, bounds), np.diff(bounds)[:, None].astype(float))
+    return _with_ratios(np.hstack(squares), replace(scores, units=units), np.ones((len(vectors), 1)), bounds)
 
 
 def _by_region(rows: Floats, bounds: Ints) -> Floats:
@@ -69,11 +71,13 @@ def _unreduced_z(scores: Scores) -> Iterator[Floats]:
     return (draws.z for draws in unreduced.draws())
 
 
-def _ratios(scores: Scores) -> Floats:
-    """Return scores x directions of rho / G in the observed design."""
+def _with_ratios(squares: Floats, scores: Scores, weights: Floats, bounds: Ints) -> Sums:
+    """Return the regions' ``squares`` with the sums of their scores' variance ratios. ``weights`` is a column."""
     observed = scores.observed
-    ratios, _ = observed.ratios_and_skewness()
-    return ratios / observed.batch.genome_ratio
+    ratios = observed.ratios_and_skewness()[0] / observed.batch.genome_ratio
+    shrunken = 1 + scores.engine.penalty.weight * (ratios - 1)
+    terms = (weights * ratios, weights, (weights * shrunken) ** 2, weights**2)
+    return Sums(squares, *(_by_region(each, bounds) for each in terms))
 
 
 def strengths(sums: Sums, engine: Engine, null: Null, allowance_factor: Floats | float = 1.0) -> Floats:
@@ -81,13 +85,18 @@ def strengths(sums: Sums, engine: Engine, null: Null, allowance_factor: Floats |
 
     ``allowance_factor`` multiplies the allowance that each region is charged.
     """
+    n_independent = _independent_probes(sums.squares[:, 1:], engine.model.n_tested)
+    excess = sums.ratios / sums.weights.clip(_LEAST_MEAN) - 1
+
     # Where the samples that carry the effect are noisier than elsewhere, the observed sum has a larger mean.
     squares = sums.squares.copy()
-    squares[:, 0] /= _region_ratios(sums, engine)
-    observed = standardise(squares, null)
+    squares[:, 0] /= _region_ratios(excess, n_independent, engine)
 
-    # Where they are noisier on only some probes, it also has a longer tail. So the deviate is taken for a t on 1 / a
-    # degrees of freedom, and made normal again by Wallace's formula. That leaves its median where it is.
+    # Where they are noisier on only some probes, those dominate the sum, and it varies more.
+    observed = standardise(squares, null) / np.sqrt(_variance_inflation(sums, excess, n_independent, engine))
+
+    # The ratios are uncertain, which gives it a longer tail too. So the deviate is taken for a t on 1 / a degrees
+    # of freedom, and made normal again by Wallace's formula. That leaves its median where it is.
     allowance = allowance_factor * engine.penalty.allowance.mean()  # a
     odds = np.maximum(allowance * observed**2, _LEAST_ODDS)
     return np.asarray(observed * np.sqrt(np.log1p(odds) / odds))
@@ -103,16 +112,24 @@ def _independent_probes(permuted: Floats, n_terms: int) -> Floats:
     return np.asarray(df / n_terms).clip(1)[:, None]
 
 
-def _region_ratios(sums: Sums, engine: Engine) -> Floats:
+def _region_ratios(excess: Floats, n_independent: Floats, engine: Engine) -> Floats:
     """Return each region's variance ratio over the genome's, shrunk towards 1 by as much as it may be chance."""
-    excess = sums.ratios / sums.weights.clip(_LEAST_MEAN) - 1
-    n_independent = _independent_probes(sums.squares[:, 1:], engine.model.n_tested)
-
     # Each independent probe gives the region's own ratio the odds W / (1 - W). One probe's low ratio is not believed,
     # here as in a single test, since chance would make false hits of those.
     weight = engine.penalty.weight
     odds = (n_independent - (excess < 0)) * weight / (1 - weight)
     return np.asarray(1 + np.mean(excess * odds / (1 + odds), axis=1))
+
+
+def _variance_inflation(sums: Sums, excess: Floats, n_independent: Floats, engine: Engine) -> Floats:
+    """Return the factor by which unequal ratios within each region raise the variance of its sum, at a given mean."""
+    # The probes' own variances add up as sum (w F)^2, where the permutations have sum w^2.
+    mean_ratio = 1 + engine.penalty.weight * excess
+    of_own = sums.squared_ratios / sums.squared_weights.clip(_LEAST_VARIANCE) / mean_ratio**2
+
+    # They are only this share of the sum's variance. The rest comes from the correlations between probes.
+    own_share = (n_independent * sums.squared_weights / (sums.weights**2).clip(_LEAST_VARIANCE)).clip(max=1)
+    return np.asarray(1 + np.mean(own_share * (of_own - 1), axis=1).clip(0))
 
 
 def standardise(sums: Floats, null: Null) -> Floats:
