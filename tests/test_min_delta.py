@@ -40,7 +40,7 @@ def changed(changes, sizes=(10, 10), noise=0.1, depth=None, seed=0):
 
 
 def three_sizes(**options):
-    """The first cluster changes by 0.3, the third by 0.1, and the fifth by 0.15 in every other probe."""
+    """Change the first cluster by 0.3, the third by 0.1, and every other probe of the fifth by 0.15."""
     changes = np.zeros(160)
     changes[:20], changes[40:60], changes[80:100:2] = 0.3, 0.1, 0.15
     return changed(changes, **options)
@@ -101,11 +101,11 @@ def test_p_values_grow_from_those_of_any_change_and_nothing_else_moves(name, dep
 
 def test_probes_repeat_the_threshold_test_of_their_best_region():
     study = three_sizes()
-    regions = run("region_mean", study, min_delta=0.17)
-    # These lie in two regions. The shorter is the stronger test of any change, and the longer the larger change.
+    regions = run("region_mean", study, min_delta=0.12)
+    # These lie in two regions. The longer has a mean change of 0.13, and the shorter one of 0.1.
     probes = study.varm["region_mean"].iloc[40:60]
-    assert (probes["region"] == regions["pvalue"].iloc[1:].idxmin()).all()
-    assert (probes["padj"] == regions["padj"].iloc[1:].min()).all()
+    assert (probes["region"] == 1).all()
+    assert (probes["pvalue"] == regions.loc[1, "pvalue"]).all()
 
 
 def test_the_scan_finds_a_large_change_within_a_longer_small_one():

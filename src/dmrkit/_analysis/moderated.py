@@ -36,6 +36,8 @@ class Tests(NamedTuple):
     table: pd.DataFrame
     details: dict[str, Any]
     params: Params
+    engine_z: Floats | None = None
+    """The statistics that were compared with permutations, if any were."""
 
     def of_probes(self, ids: pd.Index) -> Result:
         """Return the result, if there is a test for each probe."""
@@ -54,6 +56,7 @@ class _Outcome(NamedTuple):
     fit: LinearFit
     prior: Prior
     p_values: PValues
+    engine_z: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ def _calibrated(job: _Job, read_for_prior: Reader) -> _Outcome:
     p_values = tested.p_values(study.error_rate)
 
     # The table's estimate and statistic are limma's, without the sample weights.
-    return _Outcome(tested.fit, job.prior(tested.fit, means), p_values)
+    return _Outcome(tested.fit, job.prior(tested.fit, means), p_values, tested.statistics.observed)
 
 
 def _as_published(job: _Job, model: Model) -> _Outcome:
@@ -158,13 +161,13 @@ def moderated_tests(
     job = _Job(study, columns, read, bounds, trend, robust)
     params: Params = {}
     if study.calibrated:
-        fit, prior, p_values = _calibrated(job, read_for_prior or read)
+        fit, prior, p_values, engine_z = _calibrated(job, read_for_prior or read)
     else:
         model = study.model
         if study.design.comparison == "correlated samples":
             params["correlation"] = _consensus_correlation(job)
             model = model._replace(correlation=params["correlation"])
-        fit, prior, p_values = _as_published(job, model)
+        fit, prior, p_values, engine_z = _as_published(job, model)
 
     terms = study.design.terms
     table = result_table(fit.estimate, fit.beta_estimate, statistic(fit, prior), p_values, terms)
@@ -180,4 +183,4 @@ def moderated_tests(
         "inflation": tails.inflation(p_values.log_p, len(terms)),
         "prior_df": float(prior.df.max()),
     }
-    return Tests(table, details, params)
+    return Tests(table, details, params, engine_z)

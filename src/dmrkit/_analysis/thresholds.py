@@ -28,12 +28,12 @@ class Origin(NamedTuple):
     """Whether a search chose the regions."""
     summaries: Callable[[Chunk], Rows] | None = None
     """Returns each sample's value for the runs of a chunk, if that is not its mean."""
-    statistic_is_z: bool = False
-    """Whether ``statistic`` is the z that was compared with the permutations."""
+    engine_z: Floats | None = None
+    """The z that was compared with the permutations, for each row that has probes."""
 
 
 FIXED = Origin()
-SEARCHED = Origin(searched=True)
+"""Probes or regions that were laid down before the test, and are tested by their mean."""
 
 
 def probe_changes(model: Model, chunk: Chunk) -> Floats:
@@ -74,8 +74,8 @@ def _p_values(study: Study, result: Result, runs: Runs, origin: Origin) -> PValu
     # A search may find a region at any probe, and its p-value is a share of only those that it finds by chance.
     n_places = max(int(tested_probes(result).sum()), n_tests) if origin.searched else n_tests
     log_places_per_test = np.log(n_places / n_tests)
-    engine_z = tests["statistic"].to_numpy() if origin.statistic_is_z else 0.0
-    each = weakened(study.model, own.log_p - log_places_per_test, np.abs(change), changes, study.min_delta, engine_z)
+    log_p_of_places = own.log_p - log_places_per_test
+    each = weakened(study.model, log_p_of_places, np.abs(change), changes, study.min_delta, origin.engine_z)
     return with_threshold(own, each, log_places_per_test)
 
 

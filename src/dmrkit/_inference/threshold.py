@@ -120,7 +120,7 @@ class Weakened(NamedTuple):
 
 
 def weakened(
-    model: Model, log_p: Floats, size: Floats, changes: Changes, delta: float, engine_z: Floats | float = 0.0
+    model: Model, log_p: Floats, size: Floats, changes: Changes, delta: float, engine_z: Floats | None
 ) -> Weakened:
     """Turn the p-values of any change into those of a change beyond delta, given its estimated ``size``.
 
@@ -133,7 +133,7 @@ def weakened(
     weaker_of_pooled_and_robust = Analytic(model, calibrated=True).test
     size = np.maximum(size, _ROUNDING * delta)
     own_z = tails.normal_deviate(log_p)
-    cautious_z = np.maximum(own_z, engine_z)
+    cautious_z = own_z if engine_z is None else np.maximum(own_z, engine_z)
     df = np.fmax(tested.df + tested_prior.df, 1.0)
 
     def log_tails(distance: Floats | float) -> Floats:
@@ -156,8 +156,9 @@ def weakened(
 
     with np.errstate(divide="ignore", invalid="ignore"):
         threshold_z = tails.normal_deviate(_beyond(log_tails, size, delta).max(axis=0))
-        by_own_test = tails.log_chi2_tail(_scaled_z(cautious_z, delta / size, df) ** 2, 1)
-        near_zero = np.exp(np.minimum(log_tails(delta).min(axis=0), by_own_test))
+        by_residuals = log_tails(delta)[:2].min(axis=0)
+    by_own_test = tails.log_chi2_tail((own_z * delta / size) ** 2, 1)
+    near_zero = np.exp(np.minimum(by_residuals, by_own_test))
 
     # The weaker of the two tests counts, except that a threshold of 0 has to leave the tool's own.
     z = own_z - (1 - near_zero) * (own_z - threshold_z).clip(0)

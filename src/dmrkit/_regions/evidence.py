@@ -12,7 +12,7 @@ from dmrkit._analysis.arguments import Procedure, Question
 from dmrkit._analysis.finish import log_hits, store_tests
 from dmrkit._analysis.probes import Probes, single_tests, usable
 from dmrkit._analysis.study import Study, prepare
-from dmrkit._analysis.thresholds import SEARCHED
+from dmrkit._analysis.thresholds import Origin
 from dmrkit._core.changes import beyond
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
@@ -48,7 +48,7 @@ class FromSamples:
 
     def store(self, result: Result, output: Output, options: Mapping[str, object]) -> Data | None:
         """Add each group's methylation to a result, and store it."""
-        return store_tests(self.study, result, output, options, origin=SEARCHED)
+        return store_tests(self.study, result, output, options, origin=Origin(searched=True))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dmrkit._analysis.arguments import Inference, Procedure, Question
 from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import Study, prepare
-from dmrkit._analysis.thresholds import SEARCHED
+from dmrkit._analysis.thresholds import Origin
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
@@ -281,4 +281,5 @@ def dmrff(
     tests["se"] = found.error
     result = span_result(source, found.status, spans_from_sizes(found.size), tests, n_tests=p_values.n_tests)
     options = {"min_delta": min_delta, "max_gap": max_gap, "p_cutoff": p_cutoff}
-    return store_tests(study, result, output, options, signed=True, origin=SEARCHED)
+    origin = Origin(searched=True, engine_z=None if found.statistics is None else found.statistics.observed)
+    return store_tests(study, result, output, options, signed=True, origin=origin)

@@ -7,6 +7,7 @@ from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.moderated import moderated_tests
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import prepare
+from dmrkit._analysis.thresholds import Origin
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
@@ -145,4 +146,4 @@ def ewas(
     tests = moderated_tests(study, every_probe, _m_values, trend=trend, robust=robust)
     result = tests.of_probes(study.adata.var_names)
     options = {"min_delta": min_delta, "trend": trend, "robust": robust, "weights": weights}
-    return store_tests(study, result, output, options, signed=True)
+    return store_tests(study, result, output, options, signed=True, origin=Origin(engine_z=tests.engine_z))

@@ -12,6 +12,7 @@ from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.means import m_value_means
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import Study, prepare
+from dmrkit._analysis.thresholds import Origin
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
@@ -296,4 +297,5 @@ def gbdmr(
         statistics, p_values = _test_of_means(study, fits, fits.mean_test)
     result = _result(study, segments, fits, statistics, p_values)
     options = {"min_delta": min_delta, "blocks": blocks, **segment_params}
-    return store_tests(study, result, output, options, unit="logit", signed=study.calibrated)
+    origin = Origin(engine_z=None if fits.mean_test is None else fits.mean_test.statistics.observed)
+    return store_tests(study, result, output, options, unit="logit", signed=study.calibrated, origin=origin)

@@ -171,4 +171,5 @@ def region_mean(
     tests = moderated_tests(study, given.columns, read, given.bounds)
     result = given.tested_result(tests)
     options = {"min_delta": min_delta, "region": region, "summary": summary}
-    return store_tests(study, result, output, options, signed=True, origin=Origin(summaries=read))
+    origin = Origin(summaries=read, engine_z=tests.engine_z)
+    return store_tests(study, result, output, options, signed=True, origin=origin)

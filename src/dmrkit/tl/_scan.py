@@ -164,4 +164,5 @@ def scan(
 
     result = _scan_result(study, gap)
     options = {"min_delta": min_delta, "max_gap": max_gap}
-    return store_tests(study, result, output, options, origin=Origin(searched=True, statistic_is_z=True))
+    origin = Origin(searched=True, engine_z=result.regions["statistic"].to_numpy())
+    return store_tests(study, result, output, options, origin=origin)
