@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from conftest import GOLDEN
 from helpers import from_m_values, m_values
+from mudata import MuData
 from null_studies import assert_holds_its_rate, smallest_padj
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -83,6 +84,7 @@ def test_only_changes_beyond_the_threshold_are_hits(name, depth):
     assert len(hits)
     assert (hits["End"] <= 2000).all()
     assert (hits["delta_beta"] > 0.17).all()
+    assert hits.attrs["contrast"] == "group: b vs a, a change in beta beyond 0.17"
 
 
 @pytest.mark.parametrize(("name", "depth"), [("ewas", None), ("ewas", 20), ("dmrff", None), ("region_mean", None)])
@@ -180,6 +182,20 @@ def test_the_filters_keep_the_hits_with_a_large_change():
     assert study.uns["enrich"]["terms"]["genes"].item() == "G0"
     with pytest.raises(ValueError, match="percentage"):
         dk.get.regions(study, "ewas", min_delta=20)
+
+
+def test_expression_is_tested_without_the_threshold_of_methylation():
+    study = three_sizes()
+    values = pd.DataFrame(np.random.default_rng(0).normal(5, 0.1, (3, 20)), ["A", "B", "C"], study.obs_names)
+    rna = dk.io.read_expression(values.assign(chrom="chr1", start=1, end=2_000), genome="hg19")
+    study.uns["dmrkit"] = {"genome": "hg19"}
+    both = MuData({"meth": study, "rna": rna})
+    p_values = []
+    for min_delta in (None, 0.17):
+        dk.tl.ewas(both, "group", min_delta=min_delta, mod="meth", inference="published")
+        p_values.append(dk.get.genes(both, "ewas").groupby("gene")["expression_pvalue"].first())
+    assert len(p_values[0]) == 3
+    assert_allclose(*p_values)
 
 
 def test_the_filter_of_a_joint_test_takes_the_two_levels_furthest_apart(golden):

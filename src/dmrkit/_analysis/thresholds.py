@@ -11,7 +11,7 @@ from dmrkit._analysis.means import level_means, m_value_means
 from dmrkit._analysis.study import Study
 from dmrkit._core.hits import region_members, tested_probes
 from dmrkit._core.results import Result
-from dmrkit._core.tables import PValues, log_p_of, tests_at
+from dmrkit._core.tables import PValues, copy_to_probes, log_p_of
 from dmrkit._core.values import Chunk
 from dmrkit._inference.linear import fitted_slopes
 from dmrkit._inference.read_effects import read_effects
@@ -89,8 +89,7 @@ def _update_probes(result: Result) -> None:
     best = np.full(len(result.probes), -1)
     best[column[order]] = row[order]
     result.probes["region"] = result.probes["region"].mask(best >= 0, regions.index.to_numpy()[best])
-    if "padj" in result.probes:
-        result.probes = result.probes.assign(**tests_at(regions, best))
+    result.probes = copy_to_probes(result.probes, regions)
 
 
 def apply_threshold(study: Study, result: Result, origin: Origin) -> None:

@@ -60,7 +60,7 @@ def _sizes(tests: pd.DataFrame, params: Params, key: str) -> Floats:
         )
     # Each term is a level's difference from the reference, which itself is at 0.
     differences = tests.reindex(columns=[f"{column}_{term}" for term in terms]).to_numpy(float)
-    return np.ptp(np.c_[np.zeros(len(tests)), differences], axis=1)
+    return np.asarray(np.ptp(np.c_[np.zeros(len(tests)), differences], axis=1), float)
 
 
 def large_enough(tests: pd.DataFrame, params: Params, key: str, min_delta: float | None) -> Bools:

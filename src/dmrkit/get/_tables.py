@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.changes import large_enough
+from dmrkit._core.changes import beyond, large_enough
 from dmrkit._core.container import build_of, placed_var
 from dmrkit._core.hits import region_members, significant
 from dmrkit._core.results import Result
@@ -20,7 +20,7 @@ def on_build(table: pd.DataFrame, adata: AnnData, result: Result | None = None) 
     if build:
         located.attrs["genome"] = build
     if result is not None and "contrast" in result.params:
-        located.attrs["contrast"] = str(result.params["contrast"])
+        located.attrs["contrast"] = ", ".join(filter(None, [str(result.params["contrast"]), beyond(result.params)]))
     if result is not None and not result.has_regions and result.effect_scale:
         # A meta-analysis must not mix M-values with betas.
         located.attrs["effect_scale"] = result.effect_scale

@@ -76,8 +76,8 @@ class Expression(NamedTuple):
         study = AnnData(self.rna[shared].X, samples.obs().loc[shared], self.genes[[]])
         set_metadata(study, scale="linear", as_is=taken_as_is(data, adata, self.rna))
         study.obsm.update({name: table.loc[shared] for name, table in tables.items()})
-        # Whatever tool made the result, its design arguments are those of ewas.
-        as_ewas = Result(params=params | {"tool": "ewas"})
+        # Whatever tool made the result, its design arguments are those of ewas. Its threshold is one of methylation.
+        as_ewas = Result(params=params | {"tool": "ewas", "min_delta": None})
         with quietly():
             return repeat(
                 as_ewas, study, layer=None, scale=None, correction="fdr_bh", n_perms=None, trend=True, robust=False
