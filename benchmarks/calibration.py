@@ -24,7 +24,7 @@ ON_BETAS = ["bumphunter", "blockfinder", "seqlm", "region_mean"]
 SUMMARIES = ["dmrff_meta", "combp/ewas", "dmrcate/ewas"]
 TOOLS = [*FIRST, "combp", "dmrcate", "globalp", "rda_region", "rda_scan", "diff_variance", *ON_BETAS, *SUMMARIES]
 TOOLS += ["comethdmr", "probe_lasso", "sliding_window"]
-JOINT = {"gbdmr", "ewas", "rda_scan", "rda_region", "region_mean", "diff_variance"}
+JOINT = {"gbdmr", "ewas", "scan", "rda_scan", "rda_region", "region_mean", "diff_variance"}
 SAMPLES = {"breast": 300, "blood": 296, "colon": 30, "tissue": 8}
 N_PROBES, N_PLANTED, PLANTED_CPGS, T_POWER = 1000, 15, 3, 0.65
 
@@ -110,17 +110,22 @@ def plant(var, sds, rng):
     return regions, sds[regions] * rng.choice([-1, 1], (len(regions), 1))
 
 
+def draw_run(cell, rng):
+    """Draw a cell's study on a stretch of its source's probes. Return it, and the SDs of those probes in the source."""
+    m_values, var, side = source(cell.study)
+    first = rng.integers(len(var) - N_PROBES + 1)
+    probes = slice(first, first + N_PROBES)
+    return draw_study(cell, m_values[:, probes], var.iloc[probes], side, rng), m_values[:, probes].std(axis=0)
+
+
 def measure(options, numbered):
     logging.getLogger("dmrkit").setLevel(logging.ERROR)
     (number, cell), row = numbered, {}
-    m_values, var, side = source(cell.study)
 
     def draw(run):
         rng = np.random.default_rng([options.seed, number, run])
-        first = rng.integers(len(var) - N_PROBES + 1)
-        probes = slice(first, first + N_PROBES)
-        drawn = draw_study(cell, m_values[:, probes], var.iloc[probes], side, rng)
-        return drawn, *plant(drawn.var, m_values[:, probes].std(axis=0), rng)
+        drawn, sds = draw_run(cell, rng)
+        return drawn, *plant(drawn.var, sds, rng)
 
     # Unequal noise and own trends are real effects for diff_variance, and cohorts need 25 degrees of freedom.
     tools = [t for t in options.tools if (t != "diff_variance" or (cell.noise == "equal" and cell.repeats != "visits"))]

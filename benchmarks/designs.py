@@ -56,7 +56,7 @@ class Cell:
         )
 
 
-def draw_cells(sizes_of_studies, n_cells, seed):
+def draw_cells(sizes_of_studies, n_cells, seed, suits=lambda cell: True):
     """Return distinct cells, for studies that have these numbers of samples."""
     rng, cells = np.random.default_rng(seed), {}
     while len(cells) < n_cells:
@@ -65,7 +65,7 @@ def draw_cells(sizes_of_studies, n_cells, seed):
         drawn = {axis: list(CHOICES[axis])[rng.choice(len(p), p=p / p.sum())] for axis, p in odds.items()}
         drawn["variable"] = "normal" if drawn["repeats"] == "visits" else drawn["variable"]
         cell = Cell(study, size, **drawn)
-        if size <= sizes_of_studies[study] and cell.possible:
+        if size <= sizes_of_studies[study] and cell.possible and suits(cell):
             cells[cell] = None
     return list(cells)
 

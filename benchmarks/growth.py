@@ -10,7 +10,7 @@ import pandas as pd
 import dmrkit as dk
 from dmrkit._analysis import registry
 
-JOINT = ("ewas", "gbdmr", "rda_scan", "rda_region", "region_mean", "diff_variance")
+JOINT = ("ewas", "scan", "gbdmr", "rda_scan", "rda_region", "region_mean", "diff_variance")
 OWN = {"region": "stretch", "open_sea": "sea"}
 # The smaller and the larger case, as the arguments of `study`.
 STEPS = {

@@ -132,6 +132,15 @@ def report(table):
         summary["times limma's"] = relative.groupby(level=[0, 1, 2]).mean()
         summary["least"] = relative.groupby(level=[0, 1, 2]).min()
     print("Confirmed CpGs at a padj below 0.05", confirmed.loc["padj"].round().to_string(), sep="\n")
+    print(
+        "Percent of hits with the other sign",
+        (100 * means["reversed"] / means["hits"])
+        .loc["padj"]
+        .unstack(["tool", "inference"], sort=False)
+        .round(1)
+        .to_string(),
+        sep="\n",
+    )
     print(summary.sort_index().round(2).to_string())
 
 

@@ -66,21 +66,22 @@ def peaks(statistics, linked, reach=1, least=-np.inf):
     return [column[chosen] for column, chosen in zip(statistics.T, is_peak.T, strict=True)]
 
 
-def error_rates(observed, runs, n_places=None, *, repeats=1, exhausted=0.0, n_terms=1, tail="nominal"):
-    """Return p, fwer and fdr, given each permutation's statistics, as in the last section of docs/formulas.md."""
+def error_rates(
+    observed, runs, n_places=None, *, repeats=1, exhausted=0.0, n_terms=1, tail="nominal", shares=None, counts=None
+):
+    """Return p, fwer and fdr, given each permutation's statistics, as in section 6 of docs/formulas.md.
+
+    ``shares`` are each draw's share of true nulls, and ``counts`` how much each of a run's statistics counts.
+    """
     n_runs = len(runs)
+    shares = np.ones(1 + n_runs) if shares is None else shares
     permuted = np.floor((np.concatenate(runs).clip(-5) + 5) / BIN) * BIN - 5
-    edges = np.unique(permuted)
-    reaching = np.sum(permuted >= edges[:, None], axis=1)
+    edges, bins = np.unique(permuted, return_inverse=True)
+    reaching = np.bincount(bins, None if counts is None else np.tile(counts, n_runs))[::-1].cumsum()[::-1]
     chances = max(n_runs * (n_places or len(observed)), len(permuted))
-    count = np.exp(np.interp(observed, [*edges, edges[-1] + BIN], np.log([*reaching, 1])))
-    count[observed > edges[-1] + BIN] = 0
-    # Statistics tie at the limit of the check for outliers.
-    limit = np.sqrt(stats.chi2.isf(0.01, n_terms))
-    edge = np.floor(limit / BIN) * BIN
-    count[(observed > edge) & (observed * (1 - 1e-5) <= limit)] = np.exp(
-        np.interp(edge, edges, np.log(reaching), right=-np.inf)
-    )
+    # A bin counts whole, up to its upper edge.
+    edges += BIN
+    count = np.exp(np.interp(observed, edges, np.log(reaching), right=-np.inf))
 
     def normal(z):
         return stats.chi2.sf(np.maximum(z, 0) ** 2, n_terms)
@@ -100,15 +101,53 @@ def error_rates(observed, runs, n_places=None, *, repeats=1, exhausted=0.0, n_te
     p = (share * (chances + repeats) / (len(permuted) + repeats)).clip(max=1)
 
     best = np.array([run.max(initial=-np.inf) for run in runs])
-    n_reaching = np.sum(best >= observed[:, None] - 1e-5 * np.abs(observed[:, None]), axis=1)
+    best = np.sign(best) * np.sqrt(best**2 - 2 * np.log(shares[1:]))
+    raised = np.sign(observed) * np.sqrt(observed**2 - 2 * np.log(shares[0]))
+    n_reaching = np.sum(best >= raised[:, None] - 1e-5 * np.abs(raised[:, None]), axis=1)
     fwer = (n_reaching + repeats) / (n_runs + repeats)
-    fall = np.minimum(normal(theta * observed) / normal(theta * best.max()), share * chances / n_runs / fwer)
+    fall = np.minimum(normal(theta * raised) / normal(theta * best.max()), share * chances / n_runs / fwer)
     fwer = np.where(beyond & (n_reaching == 0), fwer * fall.clip(exhausted, 1), fwer)
 
-    n_tests = chances / n_runs * (1 + 3 * exhausted * repeats / n_runs)
+    n_tests = shares[0] * chances / n_runs * (1 + 3 * exhausted * repeats / n_runs)
     by_rank = share * n_tests / stats.rankdata(share, "max")
     fdr = np.array([by_rank[share >= own].min() for own in share]).clip(p, 1)
     return np.c_[p, fwer, fdr]
+
+
+def null_shares(z, weights=1.0, n_terms=1):
+    """Return Storey's share of true nulls in each draw, from tests x draws of z."""
+    n_small = np.sum((stats.chi2.sf(z**2, n_terms) > 0.5) * np.c_[weights], axis=0)
+    return np.minimum((n_small + 1) / max(n_small[1:].mean(), 1), 1)
+
+
+def hypothesis_weights(m):
+    """Return those of probes x samples of M-values."""
+    sds = np.nanstd(1 / (1 + 2.0**-m), axis=1)
+    return 0.25 + 0.75 * sds / sds.mean()
+
+
+def single_rates(z, weights=None, n_terms=1, **options):
+    """Return :func:`error_rates` of tests x draws of z, with the share of true nulls and any hypothesis weights."""
+
+    def rates(weights):
+        weighted = np.sqrt((z**2 + 2 * np.log(np.c_[weights])).clip(0))
+        shares = null_shares(z, weights, n_terms)
+        return error_rates(weighted[:, 0], list(weighted[:, 1:].T), n_terms=n_terms, shares=shares, **options)
+
+    own = rates(1.0)
+    if weights is not None:
+        own[:, 1:] = np.maximum(rates(weights)[:, 1:], own[:, :1])
+    return own
+
+
+def directions(terms):
+    """Return orthonormal terms x samples as Helmert's contrasts, from the sample with the most leverage on."""
+    projection, found = terms.T @ terms, []
+    for _ in terms:
+        direction = unit(projection[projection.diagonal().round(9).argmax()])
+        projection = projection - np.outer(direction, direction)
+        found.append(direction * np.copysign(1, direction @ terms[-1]))
+    return np.array(found)
 
 
 def assert_rates(table, expected, rtol=1e-4):

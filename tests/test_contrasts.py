@@ -99,7 +99,8 @@ def test_differences_that_are_not_tested_change_nothing(four, subject):
     shift = four.obs["x"].map({"a": 0, "b/1": 1, "c": -3, "d": 2}).to_numpy(float)
     shifted = from_m_values(m_values(four) + np.outer(shift, np.arange(60) % 2), **four.obs.to_dict("list"))
     tables = [ewas(each, "x", contrast=WEIGHTS, covariates="age", subject=subject) for each in (four, shifted)]
-    assert_same(*(table[["estimate", "pvalue", "padj", "ci_low"]] for table in tables), rtol=1e-4)
+    # They do change a probe's SD, and so its hypothesis weight.
+    assert_same(*(table[["estimate", "pvalue", "ci_low"]] for table in tables), rtol=1e-4)
 
 
 def test_controls_against_one_visit_of_patients_who_have_two(four):

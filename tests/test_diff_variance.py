@@ -71,6 +71,6 @@ def test_order_threads_chunks_and_storage(n, monkeypatch, tmp_path):
 
 
 def test_signature_is_that_of_ewas():
-    assert {*inspect.signature(dk.tl.diff_variance).parameters, "weights"} == {
+    assert {*inspect.signature(dk.tl.diff_variance).parameters, "weights", "min_delta"} == {
         *inspect.signature(dk.tl.ewas).parameters
     }

@@ -26,10 +26,14 @@ def test_padj_is_the_rate_that_is_asked_for(study, key):
 
 
 def test_the_rates_of_single_probes(study):
-    table = result(study, "ewas", "group")
-    # These probes are close to independent.
-    assert_allclose(table["fwer"], 1 - (1 - table["pvalue"]) ** len(table), atol=0.06)
-    assert_allclose(table["fdr"], stats.false_discovery_control(table["pvalue"]))
+    # These probes are close to independent. Values that are no betas have no hypothesis weights.
+    dk.tl.ewas(study, "group", scale="linear")
+    table = study.varm["ewas"]
+    null_share = study.uns["ewas"]["null_share"]
+    assert null_share == pytest.approx(min(2 * np.mean(table["pvalue"] > 0.5), 1), abs=0.02)
+    assert_allclose(table["fwer"], 1 - (1 - table["pvalue"]) ** (null_share * len(table)), atol=0.06)
+    expected = null_share * stats.false_discovery_control(table["pvalue"])
+    assert_allclose(table["fdr"], expected.clip(table["pvalue"]))
 
 
 @pytest.mark.parametrize(

@@ -232,14 +232,14 @@ def test_a_mean_is_tested_as_a_probe_is(genome, tool, options):
     d0, variance = plain.limma_prior(variances, engine.df)
     prior = Prior(np.full(len(means), d0), np.full(len(means), variance))
     z = np.hstack([draws.z for draws in Scores.of(engine, means, prior).draws()])
-    assert_rates(table, by_draw(np.abs(z)))
+    assert_rates(table, plain.single_rates(z))
 
 
 def test_gbdmr_tests_the_mean_of_a_block_as_a_probe(genome):
     table, spans = genome.run(dk.tl.gbdmr)
     assert table["n_cpgs"].max() > 5
     scores = Scores.of(genome.permuted.engine, np.array([genome.m[span].mean(axis=0) for span in spans]))
-    assert_rates(table, by_draw(np.abs(np.hstack([draws.z for draws in scores.draws()]))))
+    assert_rates(table, plain.single_rates(np.hstack([draws.z for draws in scores.draws()])))
     unweighted = np.linalg.lstsq(genome.model.columns.T, np.array([genome.m[span].mean(axis=0) for span in spans]).T)[0]
     plain.assert_margins(table, np.log(2) * (scores.margin + np.abs(unweighted[-1] - scores.fit.estimate[:, 0])))
 

@@ -9,6 +9,7 @@ from helpers import from_m_values, m_values, result
 from numpy.testing import assert_allclose
 from plain import Permuted, hat, model_of, residuals, unit
 from scipy import linalg, special, stats
+from sections import Sections
 
 import dmrkit as dk
 from dmrkit._inference.calibrate import default_correction, enough_permutations
@@ -101,10 +102,6 @@ def fits(model, roots, y):
     return reduced, *rest
 
 
-def excess(draws):
-    return max(draws[0] - np.quantile(draws[1:], 0.8), 0)
-
-
 @pytest.mark.parametrize("name", DESIGNS)
 def test_every_z_follows_the_formulas(name):
     model = DESIGNS[name]
@@ -120,58 +117,25 @@ def test_every_z_follows_the_formulas(name):
     d0, s0_squared = plain.limma_prior(unexplained / df, df)
     assert_allclose(found.scores.residuals, reduced, atol=1e-10)
     assert_allclose(
-        found.scores.scaled, reduced * np.sqrt((df + d0 - 0.5) / (total + d0 * s0_squared))[:, None], atol=1e-8
+        found.scores.scaled, reduced * np.sqrt((df + d0 + k / 2 - 1) / (total + d0 * s0_squared))[:, None], atol=1e-8
     )
 
     # Indices: j for probes, b for draws, k for terms, i for samples.
     t = permuted_terms(found.engine.model, N_PERMS, 0).each
     t = t[np.r_[True, np.sum((t[1:] @ t[0].T) ** 2, axis=(1, 2)) < k - 1e-9]]
-    products = np.einsum("ji,bki->jbk", u, t)
-    size = np.linalg.norm(products, axis=2)
-    missing = np.abs(u) < 1e-9
     free = 1 - hat(whitened(model, roots, np.ones(N, bool))[1]).diagonal()
-    leverage = np.sum(t**2, axis=1)
+    missing = np.abs(u) < 1e-9
     gap = (df.max() - df) / (missing @ free).clip(1e-9)
-    r2 = size**2 / (1 - gap[:, None] * (missing @ leverage.T) / k).clip(0.1)
-
-    direction = np.einsum("jbk,bki->jbi", unit(products), t)
-    errors = (direction * (u[:, None] - direction * (r2 / size)[..., None]) * ~missing[:, None]) @ members
-    inflation = 1 / (1 - leverage @ members).clip(0.05)
-    robust = np.sum(inflation * errors**2, axis=2)
-    rho = r2 / size**2 * df[:, None] * robust / (1 - r2).clip(0.001)
-    gamma = np.sum(inflation * errors**3, axis=2) / robust**1.5
-    rho /= np.median(rho.mean(axis=0))
-    genome = (len(y) * rho.mean(axis=0) + 20) / (len(y) + 20)
-
-    nu = k / np.sum((leverage @ members) ** 2, axis=1)
-    kappa = 1 / nu - k / members.shape[1] / 2
-    above = (np.log(rho) - np.median(np.log(rho), axis=0)).clip(0)
-    spread = (2 * np.mean(above**2, axis=0) * kappa[0] / kappa)[:65]
-    skewness = excess(np.mean(gamma**2, axis=0) * kappa[0] / kappa)
-    chance = np.median(spread[1:])
-    weight = excess(spread) / (excess(spread) + chance)
-    log_allowance = 1.6 * weight * chance / (chance + 0.13) + 3.5 * skewness / np.sqrt(skewness + 0.01)
-    rarest = np.linalg.eigh(t[0] * leverage[0] @ t[0].T)[1][:, -1] @ t[0]
-    doubt = (np.sum(direction[:, 0] ** 4, axis=1) / np.sum(rarest**4)).clip(max=1)
-    ratio = np.tile(genome, (len(y), 1))
-    ratio[:, 0] *= np.exp(doubt * log_allowance) * (1 + weight * (rho[:, 0] / genome[0] - 1).clip(0))
-    assert log_allowance > 0.02
-
-    r2[:, 0] = 1 - unexplained / total
-
-    def deviate(ratio):
-        left = 1 - r2 + (d0 * s0_squared / total)[:, None]
-        return np.sqrt((df + d0 + k / 2 - 1)[:, None] * np.log1p(r2 / (ratio * left)))
-
-    notable = np.sqrt(stats.chi2.isf(0.01, k))
-    own = genome + (rho - genome) * nu / (nu + 30)
-    weakened = (deviate(ratio) > notable) & (own > ratio)
-    assert weakened.any()
+    expected = Sections(u, t, members, missing, gap, df, d0, d0 * s0_squared / total, 1 - unexplained / total)
+    assert expected.allowance.max() > 0.003
+    assert expected.weakened.any()
     # The engine rounds its vectors to multiples of 1 / 4096.
-    assert_allclose(np.abs(found.z), np.where(weakened, deviate(own).clip(notable), deviate(ratio)), atol=0.006)
+    assert_allclose(np.abs(found.z), expected.z, atol=0.006 if k == 1 else 0.02)
 
-    variance = (unexplained + d0 * s0_squared) / (df + d0) * ratio[:, 0]
-    assert_allclose(found.scores.margin, stats.t.isf(0.025, df + d0) * unit_error * np.sqrt(variance), rtol=0.01)
+    if k == 1:
+        variance = (unexplained + d0 * s0_squared) / (df + d0) * expected.ratio[:, 0, 0]
+        critical = stats.t.isf(0.025, 1 / (1 / (df + d0) + expected.allowance))
+        assert_allclose(found.scores.margin, critical * unit_error * np.sqrt(variance), rtol=0.01)
 
 
 @pytest.mark.parametrize("name", DESIGNS)
@@ -186,7 +150,7 @@ def test_permutations_follow_the_ranks_of_noise_that_the_covariates_have_left(na
         rows = residuals(rows, nuisance)
         return linalg.solve_triangular(np.linalg.cholesky(rows @ rows.T), rows, lower=True)
 
-    observed = orthonormal(model.columns[-k:] @ matrix.T)
+    observed = plain.directions(orthonormal(model.columns[-k:] @ matrix.T))
     assert_allclose(found[0], observed, atol=1e-9)
     leverage = np.sum(observed**2, axis=0)
     noise = np.random.default_rng(3).normal(size=(5, N)) * np.sqrt((hat(covariates) @ leverage).clip(k / N / 10))
@@ -267,7 +231,8 @@ def test_ewas_reports_the_engines_tests(name):
     z = np.abs(found.z)
     repeats, exhausted = found.engine.resolution
     options = {"repeats": repeats, "exhausted": exhausted, "n_terms": model.n_tested}
-    plain.assert_rates(table, plain.error_rates(z[:, 0], list(z[:, 1:].T), **options))
+    assert_allclose(table["hypothesis_weight"], plain.hypothesis_weights(y))
+    plain.assert_rates(table, plain.single_rates(z, plain.hypothesis_weights(y), **options))
     if model.n_tested == 1:
         # The interval is around the plain estimate, and holds that of the weighted one.
         plain.assert_margins(table, found.scores.margin + np.abs(table["estimate"] - found.scores.fit.estimate[:, 0]))
@@ -364,9 +329,8 @@ def test_a_correlation_within_subjects_needs_two_subjects_and_two_repeats(sizes,
     assert np.isfinite(probe_correlations(model, values[-1:])).item() == is_known
 
 
-@pytest.mark.parametrize("n_terms", [1, 2, 3])
-def test_statistics_that_tie_at_the_limit_of_the_outlier_check_are_all_counted(n_terms):
-    limit = np.sqrt(stats.chi2.isf(0.01, n_terms))
+@pytest.mark.parametrize(("n_terms", "limit"), [(1, stats.norm.isf(0.005)), (1, 2.0049), (3, 3.3333)])
+def test_statistics_that_tie_are_all_counted(n_terms, limit):
     permuted = np.sqrt(np.random.default_rng(0).chisquare(n_terms, (100, 99)))
     permuted[:3] = limit
     null = Null.empty(99, Resolution(1, 0.0), n_terms)

@@ -43,6 +43,11 @@ class Arrays(Genome):
         """The weights of the probes in a sum."""
         return np.ones(len(self.m))
 
+    @property
+    def weights(self):
+        """The hypothesis weights."""
+        return plain.hypothesis_weights(self.m)
+
 
 class Counts(Genome):
     """Sites with 3 to 60 reads a sample, whose Pearson residuals are tested."""
@@ -61,6 +66,7 @@ class Counts(Genome):
         mean = np.average(self.study.X, axis=0, weights=weights)
         self.m = np.ascontiguousarray((np.sqrt(weights / (mean * (1 - mean))) * (self.study.X - mean)).T)
         self.model = plain.model_of(self.x)
+        self.weights = np.ones(len(self.m))
         n_reads = np.sqrt(weights).mean(axis=0) ** 2 * self.n_samples
         level = (mean * n_reads + 0.5) / (n_reads + 1)
         self.precisions = np.sqrt(n_reads / self.n_samples * level * (1 - level)) * np.log(2)
@@ -142,13 +148,15 @@ def scan_candidates(genome):
     probe_df = scores.units.df + scores.units.prior_df + n_terms / 2 - 1
     linear = z / np.sqrt(1 + np.sum(z**2, axis=2) / (2 * probe_df[:, None]))[..., None]
     reference, steepness = chi2_critical(0.05 / m)
+    hypothesis_weights = genome.weights
     found = []
 
     def level(share):
         return 0.05 * min(share, 10 / m)
 
     def add(run, statistic, critical):
-        found.append((run.start, run.stop, reference + critical[1] / steepness * (statistic - critical[0])))
+        gain = 2 * np.log(hypothesis_weights[run].mean())
+        found.append((run.start, run.stop, reference + gain + critical[1] / steepness * (statistic - critical[0])))
 
     def of_sum(run, weights):
         df, squares = probe_df[run.start], weights @ weights
@@ -269,6 +277,11 @@ def test_hits_grow_to_the_ends_of_their_change():
         assert_allclose(np.transpose(found), expected)
 
 
+def scan_rates(genome, statistics, null):
+    shares = plain.null_shares(genome.permuted.z, genome.weights, genome.model.n_tested)
+    return plain.error_rates(statistics, null, len(genome.m), tail="free", shares=shares)
+
+
 def test_scan_reports_the_strongest_of_all_its_candidates(genome):
     first, last, strengths = scan_candidates(genome)
     z, close = genome.permuted.z[:, 0], np.diff(genome.positions) <= 1000
@@ -279,7 +292,7 @@ def test_scan_reports_the_strongest_of_all_its_candidates(genome):
     for number in np.argsort(-observed, kind="stable")[: np.sum(observed > 2)]:
         if all(last[number] <= first[other] or last[other] <= first[number] for other in pieces):
             pieces.append(number)
-    threshold = observed[pieces][plain.error_rates(observed[pieces], null, len(z), tail="free")[:, 1] < 0.05].min()
+    threshold = observed[pieces][scan_rates(genome, observed[pieces], null)[:, 1] < 0.05].min()
     hits, others = [], []
     for number in sorted(pieces, key=first.__getitem__):
         start, stop, strength = first[number], last[number], observed[number]
@@ -295,7 +308,7 @@ def test_scan_reports_the_strongest_of_all_its_candidates(genome):
     table, spans = genome.run(dk.tl.scan)
     assert_allclose(np.c_[[(span.start, span.stop) for span in spans], table["statistic"]], expected, rtol=1e-6)
     assert table["direction"].tolist() == [["both", "up", "down"][direction(z[span])] for span in spans]
-    plain.assert_rates(table, plain.error_rates(expected[:, 2], null, len(z), tail="free"))
+    plain.assert_rates(table, scan_rates(genome, expected[:, 2], null))
 
 
 @pytest.mark.parametrize("genome", [Levels], indirect=True)
@@ -311,7 +324,7 @@ def test_a_joint_scan_sums_its_candidates_over_the_directions(genome):
         assert np.isclose(strengths[(first < span.stop) & (last > span.start), 0], own, rtol=1e-6).any()
     best = strengths[:, 0].argmax()
     assert any(first[best] < span.stop and last[best] > span.start for span in spans)
-    plain.assert_rates(table, plain.error_rates(statistic, null, len(genome.m), tail="free"))
+    plain.assert_rates(table, scan_rates(genome, statistic, null))
 
 
 def scan_windows(positions, min_size, max_size, min_cpgs):

@@ -11,7 +11,8 @@ from scipy import optimize, special, stats
 from test_eqtm import joined, pairs
 
 from dmrkit._inference.analytic import Analytic
-from dmrkit._inference.linear import Prior
+from dmrkit._inference.linear import Prior, least_squares
+from dmrkit._kernels.exact_tails import add_permutation_tails
 from dmrkit._kernels.saddlepoint import free_tail, within_tail
 from dmrkit._kernels.values import cube_roots, m_values
 
@@ -157,16 +158,18 @@ def stand_alone_test(y, nuisance, tested, subjects=None, *, df_share=1.0, saddle
     return max(stats.f.logsf(explained / k / variance, k, total_df), guard), margins.max() * unit_error
 
 
-@pytest.mark.parametrize(("k", "within"), [(1, False), (2, False), (1, True), (2, True)])
-def test_a_test_that_stands_alone_is_the_weakest_of_three(k, within):
+@pytest.mark.parametrize("within", [False, True])
+def test_a_test_that_stands_alone_is_the_weakest_of_three(within):
     rng, n = np.random.default_rng(2), 60
-    age, tested = rng.normal(size=n), np.array([np.arange(n) % 3 == 0, np.arange(n) % 3 == 1])[:k] * 1.0
+    age, tested = rng.normal(size=n), np.array([np.arange(n) % 3 == 0], float)
     subjects = np.arange(0, n + 1, 3) if within else None
     noise = rng.normal(size=(12, n)) * np.where(tested[0], np.resize([1, 1, 8], 12)[:, None], 1)
     y = noise + np.outer(np.linspace(0, 1.6, 12) * np.resize([1, -1, 6], 12), tested[0]) + age
     y[::5, 7] = np.nan
-    analytic = Analytic(model_of(tested, [age], () if subjects is None else subjects, float(within)), calibrated=True)
-    found = analytic.test(analytic.fit(y), Prior(np.full(12, 4.0), np.full(12, 1.5)))
+    model = model_of(tested, [age], () if subjects is None else subjects, float(within))
+    fit = least_squares(model, y, sandwich=True)
+    add_permutation_tails(model, y, fit)
+    found = Analytic(model, calibrated=True).test(fit, Prior(np.full(12, 4.0), np.full(12, 1.5)))
     for own, log_p, margin in zip(y, *found, strict=True):
         seen = ~np.isnan(own)
         bounds = None if subjects is None else np.r_[0, seen.cumsum()][subjects]

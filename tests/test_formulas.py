@@ -1,13 +1,18 @@
-"""The default test of single probes, written again in plain numpy from docs/formulas.md."""
+"""The default test of single probes, written again in plain numpy from docs/formulas.md.
+
+Sections 4 and 5 are in sections.py, and section 6 is in plain.py. Neither uses dmrkit for that.
+"""
 
 from itertools import permutations, product
 from typing import NamedTuple
 
 import numpy as np
+import plain
 import pytest
 from helpers import from_m_values
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
+from sections import Sections
 
 import dmrkit as dk
 from dmrkit._inference import engine as engine_module
@@ -45,13 +50,13 @@ def sample_weights(y, design, n_terms):
         v = np.sum(unit(r) ** 2, axis=0) / (s * (1 - leverages(scaled)))
         response = a * (np.log(v) + f)
         b = basis.T @ response
-        f = (basis[:, 1:] @ b[1:] / a).clip(-6, 6)
+        f = (basis[:, 1:] @ b[1:] / a).clip(-6 * a, 6)
     variance = max(np.sum((response - basis @ b) ** 2) / (n - k), 2 / len(y))
     for part in (b[1:-n_terms], b[-n_terms:]):
         if len(part):
             part *= max(1 - variance * stats.chi2.isf(0.25, len(part)) / (part @ part), 0)
     b[1:-n_terms] *= max(1 - (k / (n - k)) ** 2, 0)
-    return np.exp(-(basis[:, 1:] @ b[1:] / a).clip(-6, 6))
+    return np.exp(-(basis[:, 1:] @ b[1:] / a).clip(-6 * a, 6))
 
 
 def limma_prior(variance, df):
@@ -87,11 +92,6 @@ def random_draws(t0, z):
     return orthonormal_given(np.sort(term)[noise.argsort().argsort()][:, None], z)
 
 
-def tail(z, n_terms=1):
-    """Return Q."""
-    return stats.chi2.sf(z**2, n_terms)
-
-
 def inverse_tail(p, n_terms=1):
     return np.sqrt(stats.chi2.isf(p, n_terms))
 
@@ -101,6 +101,7 @@ class Statistics(NamedTuple):
 
     z: np.ndarray
     """Probes x draws, the observed first."""
+    hypothesis_weights: np.ndarray
     r: int
     n_terms: int
     weighted_estimate: np.ndarray
@@ -113,6 +114,8 @@ def coefficients(y, design):
 
 
 def statistics(y, design, draw, n_terms=1, subject=None, n_spreads=64):
+    weights = plain.hypothesis_weights(y)
+
     # Section 1.
     root = np.sqrt(sample_weights(y, design, n_terms))
     if subject is None:
@@ -135,93 +138,31 @@ def statistics(y, design, draw, n_terms=1, subject=None, n_spreads=64):
     d0, s0_squared = limma_prior(unexplained / d, d)
 
     # Section 3.
-    t0 = orthonormal_given(design[:, -n_terms:].T, z)
+    t0 = plain.directions(orthonormal_given(design[:, -n_terms:].T, z))
     others = draw(t0, z)
     repeats = np.sum((others @ t0.T) ** 2, axis=(1, 2)) > n_terms - 1e-9
     t = np.concatenate([t0[None], others[~repeats]])
-    t_squared = np.sum(t**2, axis=1)
-    products = np.einsum("ji,bki->jbk", u, t)
-    c = np.linalg.norm(products, axis=2)
+    r = max(repeats.sum(), 1)
     g = missing.sum(axis=1) / (missing @ (1 - leverages(z))).clip(1e-9)
-    r2 = c**2 / (1 - g[:, None] * (missing @ t_squared.T) / n_terms).clip(0.1)
 
-    # Section 4.
-    best = np.einsum("jbk,bki->jbi", unit(products), t)
-    errors = (best * (u[:, None] - best * (r2 / c)[:, :, None]) * ~missing[:, None]) @ in_subject
-    inflation = 1 / (1 - t_squared @ in_subject).clip(0.05)
-    robust = np.einsum("bi,jbi,jbi->jb", inflation, errors, errors)
-    rho = r2 / c**2 * d[:, None] * robust / (1 - r2).clip(0.001)
-    gamma = np.einsum("bi,jbi,jbi,jbi->jb", inflation, errors, errors, errors) / robust**1.5
-    rho /= np.median(rho.mean(axis=0))
-    genome = (len(y) * rho.mean(axis=0) + 20) / (len(y) + 20)
-
-    nu = n_terms / np.sum((t_squared @ in_subject) ** 2, axis=1)
-    kappa = 1 / nu - n_terms / (2 * in_subject.shape[1])
-    above = (np.log(rho) - np.median(np.log(rho), axis=0)).clip(0)
-    spread = (2 * np.mean(above**2, axis=0) / (kappa / kappa[0]))[: 1 + n_spreads]
-    skewness = np.mean(gamma**2, axis=0) / (kappa / kappa[0])
-    more_spread, more_skewness = (max(own[0] - np.quantile(own[1:], 0.8), 0) for own in (spread, skewness))
-    chance = np.median(spread[1:])
-    weight = more_spread / (more_spread + chance)
-    log_allowance = 1.6 * weight * chance / (chance + 0.13) + 3.5 * more_skewness / np.sqrt(more_skewness + 0.01)
-    rarest = np.linalg.eigh(t0 * t_squared[0] @ t0.T)[1][:, -1] @ t0
-    delta = (np.sum(best[:, 0] ** 4, axis=1) / np.sum(rarest**4)).clip(max=1)
-    ratio = np.tile(genome, (len(y), 1))
-    ratio[:, 0] *= np.exp(delta * log_allowance) * (1 + weight * (rho[:, 0] / genome[0] - 1).clip(0))
-
-    # Section 5.
-    r2[:, 0] = 1 - unexplained / total
-
-    def deviate(ratio):
-        left = (1 - r2).clip(0) + (d0 * s0_squared / total)[:, None]
-        return np.sqrt((d + d0 + n_terms / 2 - 1)[:, None] * np.log1p(r2 / (ratio * left)))
-
-    notable = inverse_tail(0.01, n_terms)
-    own = genome + (rho - genome) * nu / (nu + 30)
-    weakened = (deviate(ratio) > notable) & (own > ratio)
-    z_values = np.where(weakened, deviate(own).clip(notable), deviate(ratio))
+    # Sections 4 and 5.
+    u, t = (np.rint(4096 * each) / 4096 for each in (u, t))
+    found = Sections(
+        u, t, in_subject, missing, g, d, d0, d0 * s0_squared / total, 1 - unexplained / total, n_spreads, r
+    )
 
     # The weighted fit's part of section 7.
     length = np.linalg.norm(residuals(np.where(missing, np.nan, design[:, -1]), z), axis=1)
-    margin = stats.t.ppf(0.975, d + d0) / length * np.sqrt(ratio[:, 0] * (unexplained + d0 * s0_squared) / (d + d0))
-    return Statistics(z_values, max(repeats.sum(), 1), n_terms, coefficients(y, design), margin)
+    critical = stats.t.ppf(0.975, 1 / (1 / (d + d0) + found.allowance[0]))
+    margin = critical / length * np.sqrt(found.ratio[:, 0, 0] * (unexplained + d0 * s0_squared) / (d + d0))
+    return Statistics(found.z, weights, r, n_terms, coefficients(y, design), margin)
 
 
 def error_rates(found, exhausted):
     """Return the p-values, the FDR and the family-wise rate of section 6."""
-    z, r, n_terms, *_ = found
-    observed = z[:, 0]
-    permuted = np.sort(z[:, 1:], axis=None)
-    m, n_perms = z[:, 1:].shape
-    total = m * n_perms
-
-    binned = np.floor(permuted / 0.005) * 0.005
-    edges = np.unique(binned)
-    limit = inverse_tail(0.01, n_terms)
-    edge_of_limit = np.floor(limit / 0.005) * 0.005
-
-    def count(value):
-        value = np.where((value > edge_of_limit) & (value < limit + 1e-9), edge_of_limit, value)
-        reaching = total - np.searchsorted(binned, edges)
-        return np.exp(np.interp(value, [*edges, edges[-1] + 0.005], np.log([*reaching, 1]), right=-np.inf))
-
-    def q(value):
-        return tail(value, n_terms)
-
-    few = max(10, 0.2 * n_perms)
-    z1, z2 = (binned[-int(np.ceil(min(reached, total / 10)))] for reached in (few, 10 * few))
-    theta = min(inverse_tail(count(z2) / total, n_terms) / (0.985 * z2), 1)
-    p, p1 = ((count(value) + r) / (total + r) for value in (observed, z1))
-    strays = min(0.003 * n_perms, 10 / 3)
-    far = np.max([p1 * q(theta * observed) / q(theta * z1), q(observed), (count(observed) - strays) / total], axis=0)
-    p = np.where(observed > z1, far.clip(max=p1), p)
-
-    fdr = (stats.false_discovery_control(p) * (1 + 3 * exhausted * r / n_perms)).clip(max=1)
-    best = z[:, 1:].max(axis=0)
-    n_reaching = np.sum(best >= observed[:, None], axis=1)
-    fwer = (n_reaching + r) / (n_perms + r)
-    fall = np.minimum(q(theta * observed) / q(theta * best.max()), m * p / fwer).clip(exhausted, 1)
-    return p, fdr, np.where((n_reaching == 0) & (observed > z1), fwer * fall, fwer)
+    options = {"repeats": found.r, "exhausted": exhausted}
+    p, fwer, fdr = plain.single_rates(found.z, found.hypothesis_weights, found.n_terms, **options).T
+    return p, fdr, fwer
 
 
 def half_widths(found, estimate, p):

@@ -62,10 +62,16 @@ def test_each_pattern_is_a_region_that_names_its_groups(scanned):
     assert said(table)[:3] == SAID
     assert table.loc[130, "differences"] == "c > b > a"
 
-    # Strong probes that alternate may be hits of their own.
-    alternating = table.loc[170:]
-    assert alternating["n_cpgs"].sum() == 8
-    assert said(alternating.nlargest(1, "n_cpgs")) in ([["b", "both", "b != a, c"]], [["b", "both", "a, c != b"]])
+    # Strong probes that alternate are hits of their own.
+    assert table.loc[170:, "n_cpgs"].sum() == 8
+
+
+def test_correlated_probes_that_move_apart_are_a_region_of_both_directions():
+    effects = np.zeros((36, 200))
+    effects[:, 170:174] = np.outer(LEVEL == 1, [0.7, -0.7, 0.7, -0.7])
+    # What they share hides the change in each, and it is the same in all levels.
+    effects[:, 170:174] += 0.55 * stats.norm.ppf((np.arange(36) // 3 + 0.5) / 12)[:, None]
+    assert said(hits(arrays(effects), covariates="age")) in ([["b", "both", "b != a, c"]], [["b", "both", "a, c != b"]])
 
 
 def test_effects_and_means_are_those_of_the_probes(scanned):

@@ -3,6 +3,7 @@
 import anndata as ad
 import numpy as np
 import pandas as pd
+import plain
 import pytest
 from conftest import GOLDEN
 from helpers import from_m_values
@@ -220,12 +221,14 @@ def test_the_screen_passes_the_pairs_that_could_be_hits_at_their_best():
     full = grades[:, columns] / 16 + np.c_[[0.3, -0.1]] * rng.random((2, 55))
     full[:, :5], full[:, 20] = 3.0, np.nan
     log_p = stats.chi2.logsf(full**2, n_terms[:, None])
-    cut, probes = Screen(grades, n_terms).candidates([FullTests(columns, own) for own in log_p], 1e-6, 0.1)
+    sampled = [(columns, log_p[0], 0.7), (columns, log_p[1], 1.0)]
+    cut, probes = Screen(grades, n_terms).candidates([FullTests(*own) for own in sampled], 1e-6, 0.1)
 
     n_pairs = np.count_nonzero(grades)
     needed = np.sqrt(stats.chi2.isf(0.1 / n_pairs, n_terms))[:, None]
     shortfall = np.nanmax((np.minimum(full, needed) - grades[:, columns] / 16)[:, 5:], axis=1).clip(0)
     least = stats.chi2.sf((grades / 16 + 1.5 * (shortfall[:, None] + 1 / 16)) ** 2, n_terms[:, None])
+    least[0] *= 0.7
     least[:, :10], least[:, 10:13] = np.inf, 0
     assert cut == pytest.approx(0.1 * np.sum(stats.false_discovery_control(least[:, 10:].ravel()) <= 0.1) / n_pairs)
     assert [own.tolist() for own in probes] == [np.flatnonzero(own <= cut).tolist() for own in least]
@@ -240,11 +243,12 @@ def test_the_screen_grades_each_pair_by_its_likelihood_ratio(monkeypatch):
     screens, screen_of = [], Screen.of
     monkeypatch.setattr(Screen, "of", lambda *arguments: screens.append(screen_of(*arguments)) or screens[-1])
     dk.tl.exposures(from_m_values(m, **obs), list(obs))
+    gain = 2 * np.log(plain.hypothesis_weights(m[:, 1:].T)[1:].clip(1))
     for grades, values in zip(screens[0].grades, obs.values(), strict=True):
         seen = pd.notna(values)
         design = np.c_[np.ones(40), pd.get_dummies(pd.DataFrame(values), drop_first=True, dtype=float)][seen]
         unexplained = np.linalg.lstsq(design, m[seen, 2:])[1] / (seen.sum() * m[seen, 2:].var(axis=0))
-        assert_allclose(grades, [0, 255, *np.ceil(16 * np.sqrt(-(seen.sum() - 1) * np.log(unexplained)))])
+        assert_allclose(grades, [0, 255, *np.ceil(16 * np.sqrt(gain - (seen.sum() - 1) * np.log(unexplained)))])
 
 
 def test_a_ratio_on_the_linear_scale_is_not_said_to_be_per_m_value():

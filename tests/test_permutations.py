@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import from_m_values, result
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import dmrkit as dk
 from dmrkit._inference.scores import Scores
@@ -42,7 +43,9 @@ def test_small_studies_get_the_exact_family_wise_p_value():
     half = rng.normal(size=(5, 60)) * rng.lognormal(sigma=0.4, size=60)
     m = np.r_[half + np.linspace(0, 4, 60), half]
     study = from_m_values(m / 2, x=x)
-    dk.tl.ewas(study, "x")
+    # Values that are no betas have no hypothesis weights.
+    study.X = m / 2
+    dk.tl.ewas(study, "x", scale="linear")
     table, prior_df = study.varm["ewas"], study.uns["ewas"]["prior_df"]
     # The moderated t of one probe gives away the prior's sum of squares.
     prior_ss = (table["estimate"] / table["statistic"]).iloc[-1] ** 2 * 4 * 2.5 * (8 + prior_df) - 10 * half[
@@ -52,17 +55,23 @@ def test_small_studies_get_the_exact_family_wise_p_value():
     null = np.array(
         [(m[s].mean(0) - m[~s].mean(0)) ** 2 / (5 * (m[s].var(0) + m[~s].var(0)) + prior_ss) for s in splits]
     )
-    assert_allclose(table["fwer"], (null.max(axis=1)[:, None] >= null[0] - 1e-9).mean(axis=0), atol=0.01)
+
+    # Each split's z gains by the share of true nulls that it shows.
+    z2 = (7.5 + prior_df) * np.log1p(2.5 * null)
+    n_small = np.sum(stats.chi2.sf(z2, 1) > 0.5, axis=1, keepdims=True)
+    z2 -= 2 * np.log(np.minimum((n_small + 1) / n_small[1:-1].mean(), 1))
+    assert_allclose(table["fwer"], (z2.max(axis=1)[:, None] >= z2[0] - 1e-9).mean(axis=0), atol=0.01)
 
 
 def test_extrapolated_p_values_are_marked_and_agree_with_many_permutations():
     rng, x = np.random.default_rng(0), np.arange(60) < 10
-    m = 0.2 * (rng.standard_t(5, size=(60, 200)) + np.outer(x, np.linspace(0, 6, 200) * (np.arange(200) % 4 == 0)))
+    # Larger effects would show in the many permutations, and so lengthen the tail that is the reference here.
+    m = 0.2 * (rng.standard_t(5, size=(60, 200)) + np.outer(x, np.linspace(0, 3, 200) * (np.arange(200) % 4 == 0)))
     few, many = (result(from_m_values(m, x=x), "ewas", "x", n_perms=n) for n in (99, 30_000))
     checked = few["extrapolated"] & ~many["extrapolated"]
     assert checked.sum() > 5
     assert few["extrapolated"].equals(few["pvalue"] < few["pvalue"][~few["extrapolated"]].min())
-    assert np.abs(np.log10(few["pvalue"] / many["pvalue"])[checked]).max() < 1
+    assert np.abs(np.log10(few["pvalue"] / many["pvalue"])[checked]).max() < 0.7
     assert few["fwer"].min() < 1e-5
 
 

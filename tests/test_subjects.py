@@ -43,7 +43,7 @@ def test_subjects_stop_false_hits_and_find_true_ones(key, n_subjects):
     within, _ = repeated(subject, np.arange(len(subject)) % 2, effect=3.5 / np.sqrt(len(subject)))
     assert (result(within, key, "x", subject="subject", **region)["padj"] < 0.05).mean() > 0.3
     if key != "rda":
-        assert (result(within, key, "x")["padj"] < 0.05).sum() < 10
+        assert (stats.false_discovery_control(result(within, key, "x")["pvalue"]) < 0.05).sum() < 10
 
 
 def twins():

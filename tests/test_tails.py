@@ -74,7 +74,7 @@ def test_saddlepoint_follows_swaps_within_pairs():
 
 def test_fdr_and_inflation_follow_their_definitions(study):
     study.X[:, 0] = 0.5
-    table = result(study, "ewas", "group").iloc[1:]
+    table = result(study, "ewas", "group", inference="published").iloc[1:]
     assert_allclose(table["padj"], stats.false_discovery_control(table["pvalue"]))
     log_p = stats.chi2.logsf(1.3 * stats.chi2.ppf(np.linspace(0.01, 0.99, 99), 2), 2)
     assert tails.inflation(log_p, 2) == pytest.approx(1.3)

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from net.tools import baseline, every
+from net import studies
+from net.tools import baseline, every, run
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -22,12 +23,16 @@ LISTS_ALL = (
 
 @every(lambda name: name in LISTS_ALL)
 def test_the_false_discovery_rate_is_benjamini_and_hochbergs(name, kind):
-    tables = baseline(name, kind)
+    # Values that are no betas have no hypothesis weights. tests/test_formulas.py checks the rates with those.
+    is_weighted = any("hypothesis_weight" in table for table in baseline(name, kind).values())
+    holder, tables = run(name, studies.make(kind), **({"scale": "linear"} if is_weighted else {}))
     regions = [table for place, table in tables.items() if place.endswith("regions")]
     # Cell types have a table each, and one correction.
     tests = pd.concat(regions or [table for table in tables.values() if "fdr" in table]).dropna(subset="pvalue")
     assert len(tests) > 10
-    assert_allclose(tests["fdr"], stats.false_discovery_control(tests["pvalue"]), rtol=0.02)
+    null_share = holder.uns.get(name, {}).get("null_share", 1)
+    p = tests["pvalue"]
+    assert_allclose(tests["fdr"], (null_share * stats.false_discovery_control(p)).clip(p), rtol=0.02)
 
 
 @every()

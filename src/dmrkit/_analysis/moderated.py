@@ -44,6 +44,21 @@ class Tests(NamedTuple):
         return Result(self.table.set_axis(ids), details=self.details, params=self.params)
 
 
+def probe_rows(study: Study, chunk: Chunk) -> Rows:
+    """Return the M-values, the betas that give ``delta_beta``, the SDs that depth predicts, and the probes' weights."""
+    rule = study.hypothesis_weights
+    weights = None if rule is None else rule.of(chunk.betas)
+    return Rows(chunk.m_values, chunk.betas_if_any, chunk.sds, hypothesis_weights=weights)
+
+
+def overview(p_values: PValues, n_terms: int) -> dict[str, Any]:
+    """Return what a result says of all its single tests together."""
+    details: dict[str, Any] = {"n_tests": p_values.n_tests, "inflation": tails.inflation(p_values.log_p, n_terms)}
+    if p_values.null_share is not None:
+        details["null_share"] = p_values.null_share
+    return details
+
+
 class _Fits(NamedTuple):
     """What the variance prior is fitted to."""
 
@@ -178,9 +193,5 @@ def moderated_tests(
         params["threshold_test"] = "treat"
     table["se_ols"] = standard_error(fit) if len(terms) == 1 else np.nan
     table["status"] = status_labels(fit.status)
-    details = {
-        "n_tests": p_values.n_tests,
-        "inflation": tails.inflation(p_values.log_p, len(terms)),
-        "prior_df": float(prior.df.max()),
-    }
+    details = overview(p_values, len(terms)) | {"prior_df": float(prior.df.max())}
     return Tests(table, details, params, engine_z)

@@ -19,13 +19,16 @@ from dmrkit._design.design import Design, build_design
 from dmrkit._genome.coordinates import Genome
 from dmrkit._inference.calibrate import calibrated_engine, default_correction, enough_permutations
 from dmrkit._inference.consensus import working_correlation
+from dmrkit._inference.diagnostics import mislabelled, reduction
 from dmrkit._inference.engine import Engine
+from dmrkit._inference.hypothesis_weights import HypothesisWeights
 from dmrkit._inference.tails import ALPHA, Correction
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import testable
 from dmrkit._tuning import engine as tuning
 from dmrkit._utils.log import logger
+from dmrkit._utils.text import listing
 
 _FEW_SUBJECTS = 8
 
@@ -119,6 +122,17 @@ class Study:
 
         return sample_probes(self.adata.var_names, tuning.SAMPLED_PROBES, read, self._eligible, self.sampled_columns)
 
+    @cached_property
+    def hypothesis_weights(self) -> HypothesisWeights | None:
+        """How ``ewas`` and ``scan`` divide the error rate among an array's probes. None means evenly.
+
+        Where counts vary, that shows little but their depth.
+        """
+        if not self.calibrated or self.values.scale == "linear" or self.values.coverage is not None:
+            return None
+        rows = self.probe_sample.rows
+        return HypothesisWeights.fit(self.values.to_betas(rows)) if len(rows) else None
+
     @property
     def _has_working_correlation(self) -> bool:
         return self.design.comparison == "within and between subjects"
@@ -159,6 +173,8 @@ class Study:
         if n_perms is None and n_single_tests:
             n_perms = enough_permutations(n_single_tests * self.model.n_tested)
         engine = self.make_engine(n_perms or tuning.MOST_PERMUTATIONS)
+        if self.calibrated:
+            self._diagnose(engine)
         if self.error_rate == "bonferroni" and self._engine_params["smallest_p"] >= ALPHA:
             logger.warning(
                 "This design has only %d distinct permutations of the samples, so no family-wise padj can be below "
@@ -167,6 +183,19 @@ class Study:
                 self._engine_params["smallest_p"],
             )
         return engine
+
+    def _diagnose(self, engine: Engine) -> None:
+        """Record how much the statistics were reduced, and name the samples that look mislabelled."""
+        probes = self.probe_sample.rows
+        self._engine_params["reduction"] = reduction(engine, probes)
+        suspects = self.design.variables.index[mislabelled(self.model, probes)]
+        if len(suspects):
+            self._engine_params["suspect_samples"] = list(map(str, suspects))
+            logger.warning(
+                "Probably mislabelled: %s. At the strongest probes, their methylation is that of the other group, "
+                "which costs hits. Check them, and correct or drop them.",
+                listing(suspects),
+            )
 
     @property
     def params(self) -> Params:

@@ -109,7 +109,7 @@ def _meta(call: _Call) -> None:
     methods_for_summaries(options.methods)
     plan = Plan.of(options)
     factors = _factors(options.rescale)
-    same_names = ("model", "empirical_null", "candidates", "genome")
+    same_names = ("model", "test", "empirical_null", "candidates", "genome")
     chosen: dict[str, Any] = {name: getattr(options, name) for name in same_names}
     with staged(options.out, overwrite=options.overwrite, is_input=call.is_input) as folder:
         probes = options.probes[-1] if options.probes else None

@@ -225,6 +225,12 @@ def make_parser() -> Parser:
     add = meta.add_argument_group("cohorts").add_argument
     add("tables", type=path, nargs="+", metavar="TABLE", help="each cohort's probe ids, effects and standard errors")
     add("--model", choices=["fixed", "random"], default="fixed", help="(default: %(default)s)")
+    add(
+        "--test",
+        choices=["moderated", "adhoc", "z"],
+        default="moderated",
+        help="of --model random (default: moderated)",
+    )
     add("--empirical-null", action="store_true", help="correct for bias and inflation, as bacon does")
     add("--candidates", action="store_true", help="the tables' CpGs were chosen without looking at their results")
     add("--rescale", action="append", default=[], metavar="NAME=FACTOR", help="multiply a cohort's effects")

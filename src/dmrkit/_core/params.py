@@ -75,6 +75,12 @@ class Params(TypedDict, total=False):
     """The smallest family-wise p-value that the design allows."""
     sd_ratio: float
     """Of the noisiest sample to the quietest, by the variance weights."""
+    hypothesis_weights: bool
+    """Whether a search gave the probes unequal parts of the error rate. Tests of single probes list theirs."""
+    reduction: float
+    """The factor by which unequal variances divided the z of the strongest probes."""
+    suspect_samples: Sequence[str]
+    """The samples or subjects that look mislabelled, if there are any."""
 
     # Tools of regions.
     region: str | Sequence[str] | None

@@ -31,6 +31,10 @@ class PValues(NamedTuple):
     """Which p-values lie beyond what the permutations show, if there are any permutations."""
     margin: Floats | None = None
     """Half the width of the 95% interval, if the test has one."""
+    hypothesis_weights: Floats | None = None
+    """Each test's weight in the error rates, unless all have the same."""
+    null_share: float | None = None
+    """The share of true nulls that the error rates allow for, if it was estimated."""
 
     @property
     def columns(self) -> dict[str, Floats]:
@@ -66,6 +70,8 @@ def result_table(
     columns |= {"statistic": statistic, **p_values.columns}
     if p_values.extrapolated is not None:
         columns["extrapolated"] = p_values.extrapolated
+    if p_values.hypothesis_weights is not None:
+        columns["hypothesis_weight"] = p_values.hypothesis_weights
     if p_values.margin is not None:
         centre = np.asarray(columns["estimate"])
         columns |= {"ci_low": centre - p_values.margin, "ci_high": centre + p_values.margin}

@@ -23,9 +23,13 @@ Section of the page       File                What it is for
 3. ``single.Tested.p_values`` does sections 6 and 7, once the chunks are joined. Joining them is what pools the
    permuted z of the whole genome, by ``Null.merge``.
 
+directions.py divides a joint test into single ones, and hypothesis_weights.py has the weights of section 6.
+diagnostics.py says what the calibration cost, and threshold.py has the test of a least change.
+
 The tuned constants are in _tuning/engine.py. linear.py has the least-squares fits, and tails.py the distributions.
 
 The other files serve particular tools: sums.py tests given regions, consensus.py estimates the correlation within
 subjects, read_effects.py takes effect sizes from counts, and analytic.py has the tests that need no permuted genome.
-intervals.py makes errors agree with p-values. pooling.py, student.py and selection.py work on summary statistics.
+intervals.py makes errors agree with p-values, and families.py joins several comparisons. pooling.py,
+random_effects.py, heterogeneity.py, student.py and selection.py work on summary statistics.
 """

@@ -1,4 +1,4 @@
-"""P-values of tests that have no permuted genome to be compared with: those of eqtm, and of RDA's probes."""
+"""P-values of tests that have no permuted genome to be compared with: the published ones, and those of eqtm."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dmrkit._inference import tails
-from dmrkit._inference.linear import Prior, least_squares
+from dmrkit._inference.linear import Prior
 from dmrkit._kernels.basis import Model
-from dmrkit._kernels.exact_tails import add_permutation_tails
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._tuning import engine as tuning
@@ -28,13 +27,7 @@ class Analytic:
 
     model: Model
     calibrated: bool
-
-    def fit(self, scores: Floats, betas: Floats | None = None) -> LinearFit:
-        """Fit the scores, with all that :meth:`test` needs."""
-        fit = least_squares(self.model, scores, betas, sandwich=self.calibrated)
-        if self.calibrated:
-            add_permutation_tails(self.model, scores, fit)
-        return fit
+    """That is for one tested term, and needs a fit with the sandwich variance."""
 
     def test(self, fit: LinearFit, prior: Prior | None = None) -> Evidence:
         """Return the pooled test or, if calibrated, the weaker of that and one that allows unequal variances."""
@@ -69,8 +62,4 @@ class Analytic:
         plainly_unequal = ratio - 1 > tuning.UNEQUAL_VARIANCE_ERRORS * ratio_error
         needs_robust_t = plainly_unequal | np.isnan(fit.log_permutation)
         log_p = np.fmax(np.where(needs_robust_t, robust_log_p, -np.inf), fit.log_permutation)
-
-        if self.model.n_tested > 1:
-            # Those tests are along the combination that fits best. A chi-squared on all terms pays for that choice.
-            log_p = tails.log_chi2_tail(tails.normal_deviate(log_p) ** 2, self.model.n_tested)
         return Evidence(log_p, tails.rounded_t_critical(df) * np.sqrt(variance) * fit.unit_error)

@@ -13,7 +13,7 @@ from dmrkit._inference.engine import Engine
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.permutations import count_arrangements
 from dmrkit._inference.scores import Draws, Scores
-from dmrkit._inference.variance_ratios import RatioSummary, VariancePenalty, genome_ratios, weakness
+from dmrkit._inference.variance_ratios import RatioSummary, VariancePenalty, genome_ratios, replication, weakness
 from dmrkit._inference.weights import variance_weights
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
@@ -60,10 +60,14 @@ def _with_normal_scores(scores: Scores) -> Engine:
     """Return the engine of the scores of S, with the normal scores that each direction's permuted z show."""
     engine = scores.engine
     tested = scores.fit.status == status.OK
+
+    # A real effect along any direction shows in the permutations of all, so it is weak probes that count.
+    weights = weakness(scores.observed.r2[tested], scores.units.df[tested]).min(axis=1)
+    weights /= weights.mean()
     nulls = [engine.empty_null() for _ in range(engine.model.n_tested)]
     for draws in scores.permuted():
         for direction, null in enumerate(nulls):
-            null.add(np.abs(draws.z_by_direction[tested, :, direction]), draws.perms)
+            null.add_weighted(np.abs(draws.z_by_direction[tested, :, direction]), weights)
     return replace(engine, normal_scores=np.array([normal_scores(null) for null in nulls]))
 
 
@@ -97,13 +101,15 @@ def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Engine:
     # rho is proportional to HC2's factors, so dividing those divides every rho that is computed later.
     typical_ratio = np.median(summary.mean, axis=0).clip(_LEAST_TYPICAL_RATIO)
     n_weak = float(weak_as_observed.mean(axis=1).sum())
+    typically_replicated = np.median(replication(engine.effective_size), axis=0)
     batches = []
     for batch, part in zip(engine.batches, of_batches, strict=True):
+        replicated = replication(batch.effective_size).reshape(part.mean.shape)
+        genome_ratio = genome_ratios(part.mean / typical_ratio, n_weak, replicated, typically_replicated).ravel()
         of_columns = np.tile(typical_ratio, len(batch.terms))
-        genome_ratio = genome_ratios(part.mean.ravel() / of_columns, n_weak)
-        hc2_factors = batch.hc2_factors / of_columns[:, None].astype(np.float32)
+        hc2_factors = np.divide(batch.hc2_factors, of_columns[:, None], dtype=np.float32)
         batches.append(batch._replace(genome_ratio=genome_ratio, hc2_factors=hc2_factors))
-    return replace(engine, batches=batches, penalty=VariancePenalty.fit(summary, engine.concentration))
+    return replace(engine, batches=batches, penalty=VariancePenalty.fit(summary, engine.concentration, n_weak))
 
 
 def enough_permutations(n_tests: int) -> int:

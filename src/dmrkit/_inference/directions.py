@@ -43,6 +43,6 @@ def rarest_first(terms: Floats) -> Floats:
 
 def normal_scores(null: Null) -> Floats:
     """Return Q^-1(p(z)) at z = 0, 0.25, ..., from one direction's permuted |z|. No score is larger than its z."""
-    z = SCORE_STEP * np.arange(_N_SCORES)
+    z: Floats = np.arange(_N_SCORES, dtype=np.float64) * SCORE_STEP
     log_p = null.p_values(z, "fdr_bh", n_places=1).log_p
     return np.minimum(tails.normal_deviate(log_p), z)

@@ -111,12 +111,15 @@ class Engine:
         return np.asarray(remaining[self.layout.order])
 
     @property
+    def effective_size(self) -> Floats:
+        """Draws x directions of nu_b: about how many samples or subjects each rests on (section 4)."""
+        return np.concatenate([batch.effective_size for batch in self.batches]).reshape(-1, self.model.n_tested)
+
+    @property
     def concentration(self) -> Floats:
         """Draws x directions of kappa_b = sum t^4 - 1 / (2n): the fewer samples they rest on, the more (section 4)."""
-        effective_size = np.concatenate([batch.effective_size for batch in self.batches])
         if_even = 1 / self.layout.n_subjects
-        concentration = 1 / effective_size - tuning.EVEN_CONCENTRATION_SHARE * if_even
-        return np.asarray(concentration.reshape(-1, self.model.n_tested))
+        return np.asarray(1 / self.effective_size - tuning.EVEN_CONCENTRATION_SHARE * if_even)
 
     def empty_null(self, n_terms: int = 1) -> Null:
         """Return a null distribution for these permutations, to which no statistic has been added yet."""

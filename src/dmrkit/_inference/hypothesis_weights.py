@@ -30,7 +30,12 @@ class HypothesisWeights(NamedTuple):
         return np.asarray(tuning.EVEN_WEIGHT_SHARE + (1 - tuning.EVEN_WEIGHT_SHARE) * relative_sds)
 
 
-def with_weighted_rates(plain: PValues, weighted: PValues) -> PValues:
+def with_weighted_rates(plain: PValues, weighted: PValues, weights: Floats) -> PValues:
     """Return each test's own p-value, with the error rates of its weighted statistic. Neither rate is below it."""
     p = np.exp(plain.log_p)
-    return plain._replace(fwer=np.maximum(weighted.fwer, p), fdr=np.maximum(weighted.fdr, p))
+    return plain._replace(
+        fwer=np.maximum(weighted.fwer, p),
+        fdr=np.maximum(weighted.fdr, p),
+        hypothesis_weights=np.where(np.isnan(p), np.nan, weights),
+        null_share=weighted.null_share,
+    )

@@ -42,7 +42,7 @@ class _Exceedances(NamedTuple):
     """C(z): how many permuted statistics reach z, at the lower edge of each bin that has any."""
 
     z: Floats
-    counts: Ints
+    counts: Floats
 
     def at(self, z: Floats) -> Floats:
         """Return C(z), interpolated in logs between the bins.
@@ -55,7 +55,7 @@ class _Exceedances(NamedTuple):
         counts[z > upper_edges[-1]] = 0
         return counts
 
-    def last_reached_by(self, count: float) -> tuple[float, int]:
+    def last_reached_by(self, count: float) -> tuple[float, float]:
         """Return the largest z that so many statistics reach, or a tenth of all if those are fewer, and its C(z)."""
         count = min(count, self.counts[0] / tuning.TAIL_AT_MOST_ONE_IN)
         last = np.count_nonzero(self.counts >= count) - 1
@@ -97,29 +97,29 @@ class Null:
 
     best: Floats
     """The largest statistic of each permutation."""
-    counts: Ints
+    counts: Floats
     """The histogram of the statistics of all permutations."""
     resolution: Resolution
     n_terms: int
     """A statistic's square is about chi-squared on this many degrees of freedom."""
-    n_small_observed: float = 0.0
-    """How many single tests have a nominal p-value above a half. Each counts by its weight."""
-    n_small_by_chance: float = 0.0
-    """The same in an average permutation."""
+    n_small: Floats
+    """How many single tests have a nominal p-value above a half, each by its weight: as observed, and then permuted."""
 
     @classmethod
     def empty(cls, n_perms: int, resolution: Resolution, n_terms: int = 1) -> Self:
         """Return a null distribution to which no statistic has been added yet."""
-        return cls(np.full(n_perms, -np.inf), np.zeros(len(_bin_edges(n_terms)), np.int64), resolution, n_terms)
+        counts = np.zeros(len(_bin_edges(n_terms)))
+        return cls(np.full(n_perms, -np.inf), counts, resolution, n_terms, n_small=np.zeros(1 + n_perms))
 
     @property
-    def null_share(self) -> float:
-        """pi_0: Storey's estimate of the share of true nulls, or 1 if no single tests have been counted.
+    def null_shares(self) -> Floats:
+        """pi_b: Storey's estimate of the share of true nulls in each draw, or 1 if no single tests have been counted.
 
         Real effects seldom have a small z, so the small ones are the true nulls' (Storey et al. 2004,
         doi:10.1111/j.1467-9868.2004.00439.x).
         """
-        return min((self.n_small_observed + 1) / max(self.n_small_by_chance, 1), 1.0)
+        by_chance = self.n_small[1:].sum() / max(len(self.best), 1)
+        return np.minimum((self.n_small + 1) / max(by_chance, 1), 1.0)
 
     def add(
         self, statistics: Floats, perms: Ints, linked: Bools | None = None, least: float = -np.inf, reach: int = 1
@@ -132,12 +132,16 @@ class Null:
         edges = _bin_edges(self.n_terms)
         count_statistics(statistics, perms, joins_previous, reach, least, edges, self.best, self.counts)
 
+    def add_weighted(self, statistics: Floats, weights: Floats) -> None:
+        """Count rows of statistics, each by its weight. That gives p-values, but no family-wise rate."""
+        bins = ((statistics - _LOWEST) / _BIN_WIDTH).astype(np.int64).clip(0, len(self.counts) - 1)
+        self.counts += np.bincount(bins.ravel(), weights.repeat(statistics.shape[1]), len(self.counts))
+
     def merge(self, other: Self) -> None:
         """Take in another part of the genome; the order of the parts makes no difference."""
         np.maximum(self.best, other.best, out=self.best)
         self.counts += other.counts
-        self.n_small_observed += other.n_small_observed
-        self.n_small_by_chance += other.n_small_by_chance
+        self.n_small += other.n_small
 
     def quantile(self, share: float) -> float:
         """Return the statistic that this share of all of them stays below, as the middle of its bin."""
@@ -162,7 +166,7 @@ class Null:
         n_repeats = self.resolution.n_repeats  # r
 
         # N = B m. A search reports a statistic at only some of its m places, so fewer than N may have been counted.
-        n_counted = max(int(self.counts.sum()), 1)
+        n_counted = max(round(self.counts.sum()), 1)
         n_chances = max(len(self.best) * (n_places or len(z)), n_counted)
 
         # p(z) = (C(z) + r) / (N + r): the share of all chances, the observed one included, that reach z.
@@ -195,6 +199,7 @@ class Null:
             correction=correction,
             n_tests=max(round(n_counted / n_perms), len(z)),
             extrapolated=extrapolated,
+            null_share=float(self.null_shares[0]),
         )
 
     def _exceedances(self) -> _Exceedances:
@@ -202,7 +207,7 @@ class Null:
         filled = np.flatnonzero(self.counts)
         if not len(filled):
             # Where the permutations found nothing, one statistic of zero stands in.
-            return _Exceedances(np.zeros(1), np.ones(1, np.int64))
+            return _Exceedances(np.zeros(1), np.ones(1))
         return _Exceedances(_bin_edges(self.n_terms)[filled], self.counts[filled][::-1].cumsum()[::-1])
 
     def _fit_tail(self, exceedances: _Exceedances, n_chances: int) -> _FarTail:
@@ -224,22 +229,28 @@ class Null:
         n_repeats, share_drawn = self.resolution
         # A design has B / r arrangements that differ. If those are few, they do not show how much one can stand out.
         unseen_share = tuning.UNSEEN_ARRANGEMENTS * share_drawn * n_repeats / max(len(self.best), 1)
-        return tails.log_fdr(log_tail, self.null_share * chances_per_perm * (1 + unseen_share))
+        return tails.log_fdr(log_tail, self.null_shares[0] * chances_per_perm * (1 + unseen_share))
 
     def _fwer(self, z: Floats, tail: _FarTail, in_tail: Bools, expected_hits: Floats) -> Floats:
         """Return the family-wise error rate by max-T. ``expected_hits`` is m p: how many reach z by chance."""
         n_repeats, share_drawn = self.resolution
         n_perms = len(self.best)
 
+        # Only true nulls can be false hits, so each draw's statistics are weighted by one over its share of those. The
+        # permutations get that gain too, since correlated probes can make a share look small by chance.
+        gains = np.sqrt(-2 * np.log(self.null_shares))
+        z = np.copysign(np.hypot(z, gains[0]), z)
+        best = np.copysign(np.hypot(self.best, gains[1:]), self.best)
+
         # (M + r) / (B + r), where M permutations have a statistic that reaches z.
         z_less_rounding = z - (1 - TIE) * np.abs(z)
-        n_perms_reaching = n_perms - np.searchsorted(np.sort(self.best), z_less_rounding)
+        n_perms_reaching = n_perms - np.searchsorted(np.sort(best), z_less_rounding)
         fwer = (n_perms_reaching + n_repeats) / (n_perms + n_repeats)
 
         # Beyond the best of all perms, the rate falls as the tail does, and is no more than Bonferroni's m p. It
         # falls by no more than the factor E, so not at all if the design's arrangements have all been drawn.
         unreached = in_tail & (n_perms_reaching == 0)
-        decay = np.exp(tail.log_decay(z[unreached], origin=self.best.max(initial=0)))
+        decay = np.exp(tail.log_decay(z[unreached], origin=best.max(initial=0)))
         decay = np.minimum(decay, expected_hits[unreached] / fwer[unreached])
         fwer[unreached] *= decay.clip(share_drawn, 1)
         return fwer

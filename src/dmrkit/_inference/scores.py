@@ -17,7 +17,7 @@ from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import Prior, fit_with_residuals
 from dmrkit._inference.null import Null
 from dmrkit._kernels import permuted, status
-from dmrkit._kernels.hypothesis_weights import weighted_z
+from dmrkit._kernels.hypothesis_weights import weight_below, weighted_z
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.permuted import DrawBatch, Singles, UnitScores
@@ -107,15 +107,19 @@ class Scores:
     def test_with_weights(self, weights: Floats) -> list[Statistics]:
         """Do as :meth:`test_each` for each row of hypothesis ``weights``, with the weighted z of section 6."""
         tested = self.fit.status == status.OK
-        observed = self.observed
         nulls = [self.engine.empty_null(self.engine.model.n_tested) for _ in weights]
         for draws in self.permuted():
             z = draws.z if tested.all() else draws.z[tested]
             for null, own in zip(nulls, weights, strict=True):
                 null.add(weighted_z(z, own[tested]), draws.perms)
-                draws.count_small(null, observed, own)
-        observed_z = [np.where(tested, weighted_z(observed.z, own)[:, 0], np.nan) for own in weights]
-        return list(map(Statistics, observed_z, nulls))
+                draws.count_small(null, own)
+
+        observed = self.observed
+        statistics = []
+        for null, own in zip(nulls, weights, strict=True):
+            observed.count_small(null, own)
+            statistics.append(Statistics(np.where(tested, weighted_z(observed.z, own)[:, 0], np.nan), null))
+        return statistics
 
     def tally(
         self, statistic: Callable[["Draws"], Floats], linked: Bools | None = None, least: float = -np.inf
@@ -210,17 +214,12 @@ class Draws:
             permuted.to_normal_scores(z, engine.normal_scores, SCORE_STEP)
         return z.reshape(len(z), len(self.batch.terms), engine.model.n_tested)
 
-    def count_small(self, null: Null, observed: "Draws", weights: Floats) -> None:
-        """Add to ``null`` how many z are small, here and as ``observed``, from which it has the share of true nulls.
-
-        The first batch of permutations shows that well enough, so the others add nothing.
-        """
-        if self.perms[0] > 0:
-            return
+    def count_small(self, null: Null, weights: Floats) -> None:
+        """Add up the ``weights`` of the scores whose z is small, from which ``null`` has the share of true nulls."""
         median_z = np.sqrt(tails.chi2_critical(0.5, self.scores.engine.model.n_tested))
         weights = np.where(self.scores.fit.status == status.OK, weights, 0.0)
-        null.n_small_observed += weights @ (np.abs(observed.z[:, 0]) < median_z)
-        null.n_small_by_chance += weights @ np.count_nonzero(np.abs(self.z) < median_z, axis=1) / len(self.perms)
+        draws = 0 if self.is_observed else 1 + self.perms
+        null.n_small[draws] += np.squeeze(weight_below(self.z, weights, median_z))
 
     @property
     def fitted(self) -> Floats:

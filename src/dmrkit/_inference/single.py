@@ -6,6 +6,7 @@ import numpy as np
 
 from dmrkit._core.tables import PValues
 from dmrkit._inference.engine import Engine
+from dmrkit._inference.hypothesis_weights import with_weighted_rates
 from dmrkit._inference.intervals import with_intervals
 from dmrkit._inference.linear import Prior, least_squares, with_finite_t
 from dmrkit._inference.scores import Scores, Statistics
@@ -26,6 +27,8 @@ class Rows(NamedTuple):
     """What is known beforehand of each score's SD, as it is for counts from their depth."""
     stand_in: Floats | None = None
     """What is tested in place of ``values``, if their mean would move with their variance."""
+    hypothesis_weights: Floats | None = None
+    """Each score's part of the error rate, if they do not all get the same."""
 
     @property
     def standardised(self) -> Floats:
@@ -42,10 +45,16 @@ class Tested(NamedTuple):
     statistics: Statistics
     margin: Floats
     """Half the width of an interval around that estimate, which holds the 95% interval of the weighted one."""
+    hypothesis_weights: Floats | None = None
+    weighted: Statistics | None = None
+    """The statistics with those weights, which give the error rates."""
 
     def p_values(self, correction: Correction) -> PValues:
         """Return a whole genome's p-values (section 6), with the intervals of the last tested term (section 7)."""
         p_values = self.statistics.null.p_values(self.statistics.observed, correction)
+        if self.weighted is not None and self.hypothesis_weights is not None:
+            weighted = self.weighted.null.p_values(self.weighted.observed, correction)
+            p_values = with_weighted_rates(p_values, weighted, self.hypothesis_weights)
         return with_intervals(p_values, self.fit.estimate[:, -1], self.margin)
 
 
@@ -71,4 +80,8 @@ def row_tests(engine: Engine, model: Model, rows: Rows, prior: Prior | None = No
 
     # The interval is centred on the estimate that is reported, and is widened until it holds the weighted interval.
     margin = weighted_margin + np.abs(fit.estimate[:, -1] - weighted_estimate)
-    return Tested(fit, scores.test_each(), margin)
+    weights = rows.hypothesis_weights
+    if weights is None:
+        return Tested(fit, scores.test_each(), margin)
+    plain, weighted = scores.test_with_weights(np.array([np.ones(len(weights)), weights]))
+    return Tested(fit, plain, margin, weights, weighted)

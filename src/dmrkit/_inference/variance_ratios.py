@@ -25,7 +25,7 @@ _LEAST_WEAKNESS = 1e-9
 
 
 def weakness(r2: Floats, df: Floats) -> Floats:
-    """Return probes x columns of omega = p / (p + 0.01), with p from least squares: near 1 unless an effect is strong."""
+    """Return probes x columns of omega = p / (p + 0.01), with p from least squares. Strong effects make it small."""
     # Wallace's formula, without a prior.
     chi2 = (0.5 - df[:, None]) * np.log(np.maximum(1 - np.abs(r2), _LEAST_UNEXPLAINED))
     p = special.erfc(np.sqrt(chi2 / 2))
@@ -67,9 +67,20 @@ def _weighted_medians(rows: Floats, shares: Floats) -> Floats:
     return medians
 
 
-def genome_ratios(mean_ratios: Floats, n_probes: float) -> Floats:
-    """Return G_b: each draw's mean ratio over ``n_probes``, shrunk towards 1."""
-    return (n_probes * mean_ratios + tuning.PRIOR_PROBES) / (n_probes + tuning.PRIOR_PROBES)
+def replication(effective_size: Floats) -> Floats:
+    """Return tau_b = 1 - 1 / nu_b: the share of a draw that leaves residuals, and so shows its own variance."""
+    return np.asarray(1 - 1 / effective_size).clip(tuning.LEAST_RESIDUAL_SHARE)
+
+
+def genome_ratios(mean_ratios: Floats, n_probes: float, replicated: Floats, typically_replicated: Floats) -> Floats:
+    """Return G_b: each draw's mean ratio over ``n_probes``, shrunk towards 1. The last two arguments are tau."""
+    ratios = (n_probes * mean_ratios + tuning.PRIOR_PROBES) / (n_probes + tuning.PRIOR_PROBES)
+
+    # A draw that rests on one sample or subject fits it exactly, so its ratio is low whatever the variances are.
+    ratios = np.maximum(ratios, 1 + replicated * (ratios - 1))
+
+    # It also takes up more of that subject's own response than a draw does that is better replicated.
+    return np.asarray(ratios * np.maximum(typically_replicated / replicated, 1))
 
 
 class VariancePenalty(NamedTuple):
@@ -86,7 +97,7 @@ class VariancePenalty(NamedTuple):
         return cls(weight=np.zeros(1), allowance=np.zeros(1))
 
     @classmethod
-    def fit(cls, summary: RatioSummary, concentration: Floats) -> Self:
+    def fit(cls, summary: RatioSummary, concentration: Floats, n_weak: float) -> Self:
         """Return W and a, by comparing draw 0 with the permutations. ``concentration`` is each draw's kappa_b."""
         if len(summary.mean) < 2:
             return cls.none()
@@ -109,7 +120,10 @@ class VariancePenalty(NamedTuple):
 
         # Skewness that permutations remove lengthens one tail of the observed t.
         excess_skewness = _excess_over_permutations(squared_skewness)  # K+
-        return cls(weight, tuning.SPREAD_ALLOWANCE * uncertainty + tuning.SKEWNESS_ALLOWANCE * excess_skewness)
+        allowance = tuning.SPREAD_ALLOWANCE * uncertainty + tuning.SKEWNESS_ALLOWANCE * excess_skewness
+
+        # If all probes are strong, the summaries are theirs after all. So one more weak probe counts, which needs none.
+        return cls(weight, allowance * n_weak / (n_weak + 1))
 
     def apply(self, relative_ratios: Floats) -> Floats:
         """Return F_j0 / G_0 = 1 + W max(rho / G_0 - 1, 0), from probes x directions of rho / G_0.

@@ -107,7 +107,9 @@ def _log_variances(design_basis: Floats, residuals: Floats, n_values: Ints, fitt
 def _fitted_log_variances(regressors: Floats, slopes: Floats, trust: Floats) -> Floats:
     """Return f = A b / a, without the intercept's part, which only sets the scale of all weights."""
     fitted = regressors[:, 1:] @ slopes[1:] / trust
-    return fitted.clip(-tuning.LARGEST_LOG_VARIANCE, tuning.LARGEST_LOG_VARIANCE)
+
+    # Where the model all but fits a sample, f is an extrapolation, which must not let that sample outweigh the others.
+    return fitted.clip(-tuning.LARGEST_LOG_VARIANCE * trust, tuning.LARGEST_LOG_VARIANCE)
 
 
 def _share_beyond_chance(slopes: Floats, scatter: float) -> float:

@@ -8,7 +8,7 @@ sum(x g) serves.
 import numpy as np
 
 from dmrkit._kernels.basis import DF, N_INTERCEPTS, N_SEEN, Basis, Model, complete_basis, load_probe, remove_nuisance
-from dmrkit._kernels.jit import Floats, add_scaled, dot, fill, kernel
+from dmrkit._kernels.jit import Floats, dot, kernel
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._kernels.saddlepoint import free_tail, within_tail
 
@@ -29,12 +29,11 @@ _PERFECT_FIT = 1e-20
 
 @kernel
 def add_permutation_tails(model: Model, scores: Floats, fit: LinearFit) -> None:
-    """Fill ``log_permutation`` of a robust fit of these scores, for those that are strong."""
+    """Fill ``log_permutation`` of a robust fit of these scores to one tested term, for those that are strong."""
     n_samples = scores.shape[1]
     basis = complete_basis(model)
-    tested = basis.q[len(basis.q) - model.n_tested :]
+    direction = basis.q[-1]  # x
     residuals = np.empty(n_samples)
-    best_direction = np.empty(n_samples)
     for row in range(len(scores)):
         ss_tested = fit.ss_tested[row]
         pooled_variance = fit.ss_residual[row] / fit.df[row]
@@ -46,14 +45,6 @@ def add_permutation_tails(model: Model, scores: Floats, fit: LinearFit) -> None:
         # g: the residuals given the covariates. This also fits the basis to the score's own samples.
         load_probe(model, basis, scores[row], residuals)
         remove_nuisance(model, basis, residuals)
-
-        # x: the tested term or, of several, the unit combination that fits best.
-        direction = tested[0]
-        if len(tested) > 1:
-            direction = best_direction
-            fill(direction, 0.0)
-            for k in range(len(tested)):
-                add_scaled(direction, dot(tested[k], residuals) / np.sqrt(ss_tested), tested[k])
 
         # Scale g to length 1, and turn it so that x . g > 0.
         scale = np.copysign(1.0 / np.sqrt(dot(residuals, residuals)), dot(direction, residuals))

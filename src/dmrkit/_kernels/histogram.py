@@ -20,7 +20,7 @@ def count_statistics(
     least: float,
     edges: Floats,
     best: Floats,
-    counts: Ints,
+    counts: Floats,
 ) -> None:
     """Add rows of statistics, whose columns are the ``perms``, to the ``best`` of each and to the pooled ``counts``.
 

@@ -35,3 +35,15 @@ def weighted_z(z: Floats, weights: Floats) -> Floats:
         for b in range(len(row)):
             out[j, b] = np.sqrt(max(row[b] ** 2 + shift, 0.0))
     return out
+
+
+@kernel
+def weight_below(z: Floats, weights: Floats, limit: float) -> Floats:
+    """Return each draw's sum of the weights of the scores whose |z| is below ``limit``."""
+    totals = np.zeros(z.shape[1])
+    for j in range(len(z)):
+        row = z[j]
+        weight = weights[j]
+        for b in range(len(row)):
+            totals[b] += weight if abs(row[b]) < limit else 0.0
+    return totals

@@ -275,8 +275,8 @@ def deviates(
     """Return scores x columns of the test statistic of section 5, with the sign of the effect.
 
     ``relative_ratios`` are the F_jb / G_b, as scores x directions, ``allowance`` is each direction's a, and
-    ``own_ratio_weights`` are each column's nu_b / (nu_b + 30). R^2 comes from the products, unless ``exact_r2`` has rows.
-    Even then rho does, so that it is the same as in any draw.
+    ``own_ratio_weights`` are each column's nu_b / (nu_b + 30). R^2 comes from the products, unless ``exact_r2`` has
+    rows. Even then rho does, so that it is the same as in any draw.
     """
     n_draws, n_terms, n_samples = batch.terms.shape
     n_scores, n_columns = products.shape

@@ -2,7 +2,8 @@
 
 None has been fitted to a criterion. Each was set by judgement, and its docstring names the case that it is meant for.
 That judgement was formed on null and planted studies from the design grid (docs/benchmarks/error_rates.md), which draws
-on the breast, blood, colon and tissue examples. So the grid's designs are no independent test of these values.
+on the breast, blood, colon and tissue examples, and on the tuning studies of benchmarks/real_effects.py. So the grid's
+kinds of design are no independent test of these values.
 docs/benchmarks/constants.md shows what switching each one off does to ``ewas``.
 
 Code reads them as attributes of this module when it runs, and hands them to kernels as arguments. So a benchmark can
@@ -25,7 +26,7 @@ An unweighted fit spreads a noisy group's errors over the quiet samples. Set by 
 """
 
 LARGEST_LOG_VARIANCE = 6.0
-"""The bound on a sample's fitted log variance f, in either direction.
+"""The bound on a sample's fitted log variance f. Downwards, it is multiplied by the sample's trust a.
 
 It keeps the weights finite where the regression extrapolates, as at the far end of a skewed variable. Set by judgement.
 """
@@ -71,7 +72,7 @@ That share is approximate, and can reach zero where the missing samples carry th
 # 4. Variance ratios
 
 LEAST_RESIDUAL_SHARE = 0.05
-"""The floor of 1 - t^2 in HC2's factor lambda.
+"""The floor of 1 - t^2 in HC2's factor lambda, and of a draw's tau.
 
 A sample or subject that carries a whole draw has no residual to be scaled up. Set by judgement.
 """
@@ -95,7 +96,7 @@ draws differ in concentration: skewed variables, covariates and unequal weights.
 STRONG_EFFECT_P = 0.01
 """A probe with this least-squares p-value counts half in the summaries of section 4, and a stronger one less.
 
-A higher one would also discount the noisy probes that make false hits. Chosen among 0.01, 0.05 and 0.2.
+A higher one would also discount the noisy probes that make false hits. Set by judgement.
 """
 
 SPREAD_ALLOWANCE = 0.35
@@ -186,7 +187,7 @@ Eight pairs have as many, and 5 against 5 a few less. Set by judgement. It choos
 EVEN_WEIGHT_SHARE = 0.25
 """The share of the hypothesis weights that all probes get alike. The rest follows the SD of their betas.
 
-No weight is below it, which bounds what an effect at a quiet probe can lose. Chosen among 0, 0.25 and 0.5 on the tuning
+No weight is below it, which bounds what an effect at a quiet probe can lose. Set by judgement, on the tuning
 studies of benchmarks/real_effects.py.
 """
 

@@ -24,7 +24,7 @@ from dmrkit.io._table.tables import Source
 from dmrkit.tl._biology.eqtm import eqtm
 from dmrkit.tl._biology.region_genes import PROMOTER, WINDOW, Expression, by_manifest, by_position
 
-_OF_REGIONS = [*COLUMNS, "probe_id", "name", "n_cpgs", "delta_beta", "padj"]
+_OF_REGIONS = [*COLUMNS, "probe_id", "name", "n_cpgs", "stands_out", "differences", "delta_beta", "padj"]
 _CORRELATION = {"correlation": "correlation", "pvalue": "correlation_pvalue", "padj": "correlation_padj"}
 _CHANGE = {"estimate": "log_fold_change", "pvalue": "expression_pvalue", "padj": "expression_padj"}
 

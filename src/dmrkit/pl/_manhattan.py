@@ -63,6 +63,14 @@ def _name_chromosomes(ax: Axes, extents: pd.DataFrame) -> None:
     ax.set_xlabel("Chromosome")
 
 
+def _threshold(y: Floats, hit: Bools, bonferroni: float) -> float:
+    """Return the height above which all tests are hits. Those with a large hypothesis weight can be hits below it."""
+    highest_other = y[~hit].max(initial=0)
+
+    # Permutations and the FDR can admit hits below Bonferroni's line; the weakest of them then sets it.
+    return float(y[hit & (y >= highest_other)].min(initial=max(bonferroni, highest_other)))
+
+
 def manhattan(
     data: Data,
     key: str,
@@ -82,7 +90,7 @@ def manhattan(
     key
         The result's ``key_added``. A region is one point, at its middle.
     alpha
-        Tests whose ``padj`` is below this are hits. They are coloured, and a dashed line marks the threshold.
+        Tests whose ``padj`` is below this are hits. They are coloured, and all above the dashed line are hits.
     highlight
         Regions to shade, as a PyRanges or as text such as ``"chr17:37,700,000-38,000,000"``.
     n_labels
@@ -123,8 +131,7 @@ def manhattan(
     rest = ~hit & ~inside
     layers = [rest & (row % 2 == 0), rest & (row % 2 == 1), hit & ~inside, inside]
     draw_layers(ax, x, y, list(zip(layers, (*style.GREYS, style.RED, style.GREEN), strict=True)))
-    # Permutations and the FDR can admit hits below Bonferroni's line; the weakest of them then sets it.
-    threshold = y[hit].min(initial=np.log10(max(result.details["n_tests"], 1) / alpha))
+    threshold = _threshold(y, hit, bonferroni=np.log10(max(result.details["n_tests"], 1) / alpha))
     ax.axhline(threshold, color=style.INK, linestyle="--", linewidth=0.8)
     low, high = (extents["shift"] + extents["first"]).min(), (extents["shift"] + extents["last"]).max()
     ax.set_xlim(low - 0.01 * (high - low), high + 0.01 * (high - low))

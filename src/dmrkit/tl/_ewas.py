@@ -1,10 +1,12 @@
 """Moderated tests of single probes."""
 
+from functools import partial
+
 import numpy as np
 
 from dmrkit._analysis.arguments import Inference, Procedure, Question
 from dmrkit._analysis.finish import store_tests
-from dmrkit._analysis.moderated import moderated_tests
+from dmrkit._analysis.moderated import moderated_tests, probe_rows
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import prepare
 from dmrkit._analysis.thresholds import Origin
@@ -12,17 +14,10 @@ from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
-from dmrkit._core.values import Chunk
 from dmrkit._design.design import Level
 from dmrkit._design.terms import LevelWeights, Names
-from dmrkit._inference.single import Rows
 from dmrkit._inference.tails import Correction
 from dmrkit._utils.seeds import Seed
-
-
-def _m_values(chunk: Chunk) -> Rows:
-    """Return what is tested, the betas that give ``delta_beta`` and, for counts, the SDs that depth predicts."""
-    return Rows(chunk.m_values, chunk.betas_if_any, chunk.sds)
 
 
 @tool("method", "limma's moderated test of each probe (Smyth 2004, doi:10.2202/1544-6115.1027)")
@@ -54,7 +49,8 @@ def ewas(
     """Test each probe's M-values with limma's moderated t, or its moderated F for several terms (Smyth 2004).
 
     ``estimate`` and ``statistic`` are limma's. By default the p-values come from permutations of a weighted form of
-    that statistic, as the manual's page of formulas states, so they do not follow from ``statistic`` alone.
+    that statistic, as the manual's page of formulas states, so they do not follow from ``statistic`` alone. The error
+    rates allow for the share of true nulls, and on arrays favour the probes whose betas vary.
 
     Each probe is tested on the samples that have a value for it. Coordinates are not needed. With
     ``inference="published"``, ``subject`` fits limma's consensus correlation, as ``duplicateCorrelation`` does.
@@ -118,7 +114,8 @@ def ewas(
     ``prior_df``) and ``varm[key_added]``: ``estimate`` (the change in M-values, limma's ``logFC``) with ``ci_low`` and
     ``ci_high``, ``delta_beta``, ``statistic``, ``pvalue``, ``padj``, ``fwer``, ``fdr``, ``neg_log10_p``, the
     unmoderated ``se_ols``, each group's mean beta, and ``status``. By default, ``extrapolated`` marks the p-values that
-    lie beyond what the permutations show.
+    lie beyond what the permutations show, ``hypothesis_weight`` is a probe's part of the error rate on arrays, and
+    ``uns`` has the ``null_share``.
 
     Examples
     --------
@@ -143,7 +140,7 @@ def ewas(
     )
 
     every_probe = np.arange(study.adata.n_vars)
-    tests = moderated_tests(study, every_probe, _m_values, trend=trend, robust=robust)
+    tests = moderated_tests(study, every_probe, partial(probe_rows, study), trend=trend, robust=robust)
     result = tests.of_probes(study.adata.var_names)
     options = {"min_delta": min_delta, "trend": trend, "robust": robust, "weights": weights}
     return store_tests(study, result, output, options, signed=True, origin=Origin(engine_z=tests.engine_z))

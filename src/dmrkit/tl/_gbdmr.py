@@ -10,6 +10,7 @@ from scipy import linalg
 from dmrkit._analysis.arguments import Inference, Procedure, Question
 from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.means import m_value_means
+from dmrkit._analysis.moderated import overview
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import Study, prepare
 from dmrkit._analysis.thresholds import Origin
@@ -173,8 +174,7 @@ def _result(study: Study, blocks: Blocks, fits: _Fits, statistics: Floats, p_val
     probes = probe_table(study.adata, regions, study.places.columns, blocks.ids, state)
 
     constant = constant_within(study.source, blocks.state, kept[blocks.bounds[:-1]], kept[blocks.bounds[1:] - 1])
-    details = {"n_tests": p_values.n_tests, "inflation": tails.inflation(p_values.log_p, len(terms))}
-    return Result(probes, regions, details, constant=constant)
+    return Result(probes, regions, overview(p_values, len(terms)), constant=constant)
 
 
 @tool("method", "gbdmr (Wu et al. 2024, doi:10.1186/s12859-024-05711-y)", settings=["rho", "max_gap"])

@@ -52,7 +52,10 @@ def _scan_result(study: Study, max_gap: int) -> Result:
         tests["direction"] = pd.Categorical.from_codes(found.direction, pd.Index(DIRECTIONS))
     elif groups := Groups.of(study):
         tests = tests.join(describe_groups(study, groups, probes.columns, found))
-    return span_result(study.source, state, found.regions.spans, tests, n_tests=found.p_values.n_tests)
+    details = {"n_tests": found.p_values.n_tests, "null_share": found.p_values.null_share}
+    result = span_result(study.source, state, found.regions.spans, tests, **details)
+    result.params["hypothesis_weights"] = study.hypothesis_weights is not None
+    return result
 
 
 @tool("method", "dmrkit's scan for small regions")
@@ -137,11 +140,11 @@ def scan(
     Returns
     -------
     A copy if ``copy=True``, otherwise None. Writes ``varm[key_added]`` (each probe's ``region``, that region's
-    results and ``status``) and ``uns[key_added]`` (``params``, ``n_tests`` and ``regions``). ``direction`` is ``"up"``,
-    ``"down"`` or ``"both"``, ``estimate`` the mean change in M-values, and ``statistic`` the z-score that a single
-    probe would need to be equally significant. A joint test has an estimate for each term. If it is of one factor,
-    ``stands_out`` is the level that differs most from the rest, ``direction`` is that level's, and ``differences``
-    names the levels that differ in each hit, as in ``"b, c > a"``.
+    results and ``status``) and ``uns[key_added]`` (``params``, ``n_tests``, ``null_share`` and ``regions``).
+    ``direction`` is ``"up"``, ``"down"`` or ``"both"``, ``estimate`` the mean change in M-values, and ``statistic`` the
+    z-score that an average probe would need to be equally significant. A joint test has an estimate for each term. If
+    it is of one factor, ``stands_out`` is the level that differs most from the rest, ``direction`` is that level's, and
+    ``differences`` names the levels that differ in each hit, as in ``"b, c > a"``.
 
     Examples
     --------

@@ -13,6 +13,7 @@ from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
 from dmrkit._inference.calibrate import default_correction
 from dmrkit._inference.engine import Engine
+from dmrkit._inference.hypothesis_weights import HypothesisWeights
 from dmrkit._inference.null import Null
 from dmrkit._inference.scores import Scores
 from dmrkit._inference.threshold import share_beyond
@@ -105,6 +106,7 @@ class _Scanner:
     plan: Plan
     prior: RunPrior
     peak_distance: int
+    weights: HypothesisWeights | None
     model: Model
     """The design without sample weights, from which the reported changes come."""
     min_delta: float | None
@@ -121,7 +123,8 @@ class _Scanner:
     def scan(self, chunk: Chunk) -> _Scanned:
         """Test the candidates of some whole clusters, in all permutations and in the observed design."""
         scores = Scores.of(self.engine, chunk.scores)
-        tests = ChunkTests.of(chunk, scores, self.plan, self.prior)
+        weights = np.ones(len(chunk.columns)) if self.weights is None else self.weights.of(chunk.betas)
+        tests = ChunkTests.of(chunk, scores, self.plan, self.prior, weights)
 
         # Overlapping candidates show the same region, so a permutation counts only its peaks along each cluster.
         null = self.engine.empty_null()
@@ -129,8 +132,10 @@ class _Scanner:
         for draws in scores.permuted():
             equivalent_z = tests.best_from_each_probe(draws)
             null.add(equivalent_z, draws.perms, in_cluster, tuning.MIN_REPORTED_Z, self.peak_distance)
+            draws.count_small(null, weights)
 
         observed = scores.observed
+        observed.count_small(null, weights)
         z = observed.z_by_direction[:, 0]
         candidates = tests.each_candidate(observed)
 
@@ -152,7 +157,9 @@ def _scan_genome(study: Study, probes: ScannedProbes) -> _Scanned:
     plan = Plan.of(probes.in_cluster, dependence.correlation[:-1], engine.df, engine.model.n_tested, shares)
     prior = RunPrior.fit(last - first, dependence.run_variances, engine.df)
 
-    scanner = _Scanner(engine, plan, prior, shares.peak_distance, study.model, study.min_delta)
+    scanner = _Scanner(
+        engine, plan, prior, shares.peak_distance, study.hypothesis_weights, study.model, study.min_delta
+    )
     return study.map_chunks(probes.columns, scanner.scan, clusters)
 
 

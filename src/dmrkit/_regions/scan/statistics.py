@@ -1,6 +1,7 @@
 """The equivalent z of every candidate in a chunk of probes, for the observed design or for permutations."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from dmrkit._core.chunks import join
 from dmrkit._core.values import Chunk
 from dmrkit._inference.scores import Draws, Scores
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.runs import unit_rows
+from dmrkit._kernels.runs import observed_spans, span_means, unit_rows
 from dmrkit._kernels.scan import (
     Candidates,
     SumVariances,
@@ -33,6 +34,12 @@ def probe_weights(chunk: Chunk) -> Floats:
     if chunk.sds is None:
         return np.ones(len(chunk.columns))
     return 1 / chunk.sds
+
+
+def _with_hypothesis_weights(weights: Floats, candidates: Candidates) -> Candidates:
+    """Give each candidate the mean weight w of its probes, which adds 2 log w to its squared equivalent z."""
+    mean_weights = span_means(weights, observed_spans(candidates.first, candidates.last))
+    return candidates._replace(intercept=candidates.intercept + 2 * np.log(mean_weights))
 
 
 def _draws_last(draws: Draws) -> Floats:
@@ -85,16 +92,17 @@ class ChunkTests:
     kinds: list[_SumTests | _WhitenedTests]
 
     @classmethod
-    def of(cls, chunk: Chunk, scores: Scores, plan: Plan, prior: RunPrior) -> Self:
+    def of(cls, chunk: Chunk, scores: Scores, plan: Plan, prior: RunPrior, hypothesis_weights: Floats) -> Self:
         """List the candidates of a chunk of whole clusters, whose probes have these ``scores``."""
+        weighted = partial(_with_hypothesis_weights, hypothesis_weights)
         weights = probe_weights(chunk)
-        run_squares = plan.run_squares(chunk)
-        absolute_sums = plan.absolute_sums(chunk)
+        run_squares = weighted(plan.run_squares(chunk))
+        absolute_sums = weighted(plan.absolute_sums(chunk))
         matrices = _whitening_for([run_squares, absolute_sums], scores)
         return cls(
             [
-                _SumTests.of(plan.plain_sums(chunk), weights, scores, prior),
-                _SumTests.of(plan.cluster_sums(chunk), weights * plan.cluster_weights(chunk), scores, prior),
+                _SumTests.of(weighted(plan.plain_sums(chunk)), weights, scores, prior),
+                _SumTests.of(weighted(plan.cluster_sums(chunk)), weights * plan.cluster_weights(chunk), scores, prior),
                 _WhitenedTests(run_squares, matrices, absolute=False),
                 _WhitenedTests(absolute_sums, matrices, absolute=True),
             ]

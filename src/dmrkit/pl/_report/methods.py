@@ -63,6 +63,18 @@ def _source_of_p_values(result: Result) -> str:
     return _NULLS[null].format_map(params) + (", pooled over all tests" if pooled else "")
 
 
+def _error_rates(result: Result) -> list[str]:
+    """Say what the error rates allow for, beyond the number of tests."""
+    if beyond(result.params):
+        return []
+    sentences = []
+    if (share := result.details.get("null_share", 1)) < 1:
+        sentences.append(f"That rate allows for an estimated {100 * share:.3g}% of true nulls (Storey et al. 2004).")
+    if "hypothesis_weight" in result.tests or result.params.get("hypothesis_weights"):
+        sentences.append("Probes were weighted by the SD of their betas across all samples.")
+    return sentences
+
+
 def _extrapolation(result: Result, alpha: float) -> list[str]:
     """Say how many p-values lie beyond what the permutations can show."""
     tests = result.tests
@@ -98,5 +110,6 @@ def paragraph(steps: Iterable[Result], alpha: float) -> list[str]:
         if beyond(params):
             by = "limma's treat" if params["threshold_test"] == "treat" else "the standard error of each change"
             sentences.append(f"These p-values are for {beyond(params)}, which was tested with {by}.")
+        sentences += _error_rates(result)
         sentences += _extrapolation(result, alpha)
     return sentences

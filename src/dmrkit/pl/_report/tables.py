@@ -11,9 +11,10 @@ from dmrkit._core.container import metadata
 from dmrkit._core.params import Params
 from dmrkit._genome.coordinates import COLUMNS, region_text
 
-_EFFECTS = ["direction", "delta_beta", "odds_ratio", "hazard_ratio", "r2", "r2_genome", "i2"]
+_GROUPS = ["stands_out", "direction", "differences"]
+_EFFECTS = ["delta_beta", "odds_ratio", "hazard_ratio", "r2", "r2_genome", "i2"]
 _P_VALUES = ["pvalue", "padj", "fwer", "fdr", "pvalue_genome", "padj_genome"]
-_SHOWN = ["probe_id", "name", "n_cpgs", "gene", *_EFFECTS, *_P_VALUES]
+_SHOWN = ["probe_id", "name", "n_cpgs", "gene", *_GROUPS, *_EFFECTS, *_P_VALUES]
 
 
 class Cell(NamedTuple):

@@ -8,14 +8,15 @@ a hundred exposures would take a hundred times as long as ``ewas``, and most exp
 3. It shows the far tail only roughly, which would cost hits. So an exposure that may have any is permuted on all
    probes, just as ``ewas`` does it, and gets the same p-values.
 4. The permutations of different exposures are unrelated, and so give no error rate for all of them together. The
-   p-values of all pairs are corrected by Bonferroni's or by Benjamini and Hochberg's rule.
+   p-values of all pairs' weighted statistics, which have the hypothesis weights of ``ewas``, are corrected by
+   Bonferroni's rule, or by Benjamini and Hochberg's with each exposure's share of true nulls.
 
 As published, there are no permutations, and the p-values are those of least squares.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
 from dmrkit._core.results import Result
 from dmrkit._core.source import Source
+from dmrkit._core.tables import PValues
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design, Level
 from dmrkit._design.terms import Names, as_list
@@ -35,12 +37,14 @@ from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._inference import tails
 from dmrkit._inference.calibrate import enough_permutations
 from dmrkit._inference.engine import Engine
+from dmrkit._inference.hypothesis_weights import HypothesisWeights
 from dmrkit._inference.linear import least_squares, statistic, with_finite_t
 from dmrkit._inference.null import Null
 from dmrkit._inference.read_effects import ProbeEffects, own_effects
-from dmrkit._inference.scores import Scores
+from dmrkit._inference.scores import Scores, Statistics
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import Model
+from dmrkit._kernels.hypothesis_weights import weighted_z
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import LinearFit
 from dmrkit._tuning import exposures as tuning
@@ -65,6 +69,18 @@ class _Exposure(NamedTuple):
     engine: Engine | None = None
     null: Null | None = None
     """What the engine's permutations showed. As published, there is neither."""
+    weighted_null: Null | None = None
+    """The same with hypothesis weights."""
+    rule: HypothesisWeights | None = None
+
+    @property
+    def null_share(self) -> float:
+        """The share of true nulls."""
+        return 1.0 if self.weighted_null is None else float(self.weighted_null.null_shares[0])
+
+    def weights(self, chunk: Chunk) -> Floats:
+        """Return the hypothesis weights of some probes."""
+        return np.ones(len(chunk.columns)) if self.rule is None else self.rule.of(chunk.betas)
 
 
 class _Fits(NamedTuple):
@@ -73,7 +89,24 @@ class _Fits(NamedTuple):
     fit: LinearFit
     z: Floats | None
     """The size of the engine's statistic, if there is an engine."""
+    weights: Floats
     effects: ProbeEffects
+
+
+class _Learnt(NamedTuple):
+    """What the permutations of some probes show."""
+
+    plain: Statistics
+    weighted: Statistics
+
+    @classmethod
+    def of(cls, scores: Scores, weights: Floats) -> Self:
+        return cls._make(scores.test_with_weights(np.array([np.ones(len(weights)), weights])))
+
+    @property
+    def log_p(self) -> Floats:
+        """Each probe's smaller log p-value: of its own statistic, or of the weighted one."""
+        return np.asarray(np.minimum(*(each.null.p_values(each.observed, "fdr_bh").log_p for each in self)))
 
 
 def _design_of(base: Study, exposure: str) -> Design:
@@ -93,15 +126,14 @@ def _with_design(base: Study, design: Design) -> Study:
     return study
 
 
-def _log_p(exposure: _Exposure, fit: LinearFit, z: Floats | None) -> Floats:
-    """Return the log p-values of some probes: from the exposure's null distribution, or else of least squares."""
+def _log_p(null: Null | None, n_terms: int, fit: LinearFit, z: Floats | None) -> Floats:
+    """Return the log p-values of some probes: from a null distribution, or else of least squares."""
     t_or_f = statistic(fit)
-    if exposure.null is None or z is None:
-        n_terms = exposure.model.n_tested
+    if null is None or z is None:
         f = t_or_f if n_terms > 1 else t_or_f**2
         return tails.log_f_tail(f, n_terms, fit.df)
     # These probes were chosen for their tests, so their number says nothing of how many chances the null had.
-    return exposure.null.p_values(np.where(np.isnan(t_or_f), np.nan, z), "fdr_bh", n_places=1).log_p
+    return null.p_values(np.where(np.isnan(t_or_f), np.nan, z), "fdr_bh", n_places=1).log_p
 
 
 def _learn_from_sample(study: Study) -> tuple[_Exposure, FullTests]:
@@ -110,22 +142,28 @@ def _learn_from_sample(study: Study) -> tuple[_Exposure, FullTests]:
     The probes that pass the screen could not show it, as they are chosen for their tests.
     """
     sample = study.probe_sample
-    exposure = _Exposure(study.design, study.model, sample.n_testable)
-    z = None
-    if study.calibrated:
-        engine = study.make_engine(tuning.FIRST_PERMUTATIONS)
-        z, null = Scores.of(engine, sample.rows).test_each()
-        exposure = exposure._replace(engine=engine, null=null)
-    log_p = _log_p(exposure, least_squares(study.model, sample.rows), z)
-    return exposure, FullTests(sample.columns, log_p)
+    rule = study.hypothesis_weights
+    exposure = _Exposure(study.design, study.model, sample.n_testable, rule=rule)
+    if not study.calibrated:
+        log_p = _log_p(None, study.model.n_tested, least_squares(study.model, sample.rows), None)
+        return exposure, FullTests(sample.columns, log_p, exposure.null_share)
+
+    engine = study.make_engine(tuning.FIRST_PERMUTATIONS)
+    weights = np.ones(len(sample.rows)) if rule is None else rule.of(study.values.to_betas(sample.rows))
+    learnt = _Learnt.of(Scores.of(engine, sample.rows), weights)
+    exposure = exposure._replace(engine=engine, null=learnt.plain.null, weighted_null=learnt.weighted.null)
+    return exposure, FullTests(sample.columns, learnt.log_p, exposure.null_share)
 
 
 def _learn_from_all(study: Study, exposure: _Exposure) -> tuple[_Exposure, Floats]:
-    """Learn the null distribution from all probes, just as ewas does, and return their log p-values too."""
+    """Learn the null distribution from all probes, just as ewas does, and return their smaller log p-values too."""
     engine = study.make_engine(enough_permutations(exposure.n_testable * exposure.model.n_tested))
-    every_probe = np.arange(study.adata.n_vars)
-    z, null = study.map_chunks(every_probe, lambda chunk: Scores.of(engine, chunk.scores).test_each())
-    return exposure._replace(engine=engine, null=null), null.p_values(z, "fdr_bh").log_p
+
+    def learn(chunk: Chunk) -> _Learnt:
+        return _Learnt.of(Scores.of(engine, chunk.scores), exposure.weights(chunk))
+
+    learnt = study.map_chunks(np.arange(study.adata.n_vars), learn)
+    return exposure._replace(engine=engine, null=learnt.plain.null, weighted_null=learnt.weighted.null), learnt.log_p
 
 
 def _fit(study: Study, exposure: _Exposure, columns: Ints) -> _Fits:
@@ -137,35 +175,43 @@ def _fit(study: Study, exposure: _Exposure, columns: Ints) -> _Fits:
         if chunk.reads:
             fit = with_finite_t(fit, chunk.sds)
         z = None if engine is None else np.abs(Scores.of(engine, chunk.scores).observed.z[:, 0])
-        return _Fits(fit, z, own_effects(model, chunk, fit))
+        return _Fits(fit, z, exposure.weights(chunk), own_effects(model, chunk, fit))
 
     return study.map_chunks(columns, fit_chunk)
 
 
-def _may_have_hits(exposure: _Exposure, z: Floats) -> bool:
+def _may_have_hits(exposure: _Exposure, z: Floats, weights: Floats) -> bool:
     """Say whether ewas could find a hit among these. Far out, its p-values are no smaller than the normal tail."""
-    least_log_p = tails.log_chi2_tail(z**2, exposure.model.n_tested)
+    least_log_p = tails.log_chi2_tail(z**2, exposure.model.n_tested) + np.log(exposure.null_share / weights)
     return bool((tails.adjust(least_log_p, "fdr_bh", exposure.n_testable) < tails.ALPHA).any())
 
 
 def _test_exposure(study: Study, exposure: _Exposure, candidates: Ints, cut: float) -> pd.DataFrame:
-    """Test the probes whose p-value may be within ``cut``."""
+    """Test the probes whose p-value may be within ``cut``, as it is or as the FDR counts it."""
     # The first probe is always taken, so that there is a table even without candidates.
     columns = np.union1d(candidates, [0])
-    fit, z, effects = _fit(study, exposure, columns)
-    if z is not None and _may_have_hits(exposure, z):
+    fit, z, weights, effects = _fit(study, exposure, columns)
+    if z is not None and _may_have_hits(exposure, z, weights):
         exposure, log_p_of_all = _learn_from_all(study, exposure)
-        columns = np.union1d(columns, np.flatnonzero(log_p_of_all <= np.log(cut)))
-        fit, z, effects = _fit(study, exposure, columns)
+        columns = np.union1d(columns, np.flatnonzero(log_p_of_all <= np.log(cut / exposure.null_share)))
+        fit, z, weights, effects = _fit(study, exposure, columns)
 
     table = pd.DataFrame(
         {"estimate": effects.estimate[:, 0], "se_ols": effects.error, "delta_beta": effects.delta_beta[:, 0]}
     )
-    if exposure.model.n_tested > 1:
+    n_terms = exposure.model.n_tested
+    if n_terms > 1:
         # A joint test has no single effect.
         table[:] = np.nan
     table.insert(0, "probe_id", study.adata.var_names[columns])
-    return table.assign(statistic=statistic(fit), log_p=_log_p(exposure, fit, z))
+    weighted = None if z is None else weighted_z(z[:, None], weights)[:, 0]
+    return table.assign(
+        statistic=statistic(fit),
+        log_p=_log_p(exposure.null, n_terms, fit, z),
+        weighted_log_p=_log_p(exposure.weighted_null, n_terms, fit, weighted),
+        hypothesis_weight=weights,
+        null_share=exposure.null_share,
+    )
 
 
 def _test_pairs(base: Study, designs: dict[str, Design], max_p: float) -> tuple[pd.DataFrame, int]:
@@ -192,6 +238,17 @@ def _test_pairs(base: Study, designs: dict[str, Design], max_p: float) -> tuple[
     pairs = pd.concat(tables, names=["exposure"]).reset_index("exposure")
     pairs = pairs.dropna(subset="log_p").sort_values(["log_p", "probe_id"], ignore_index=True)
     return pairs.astype({"exposure": pd.CategoricalDtype(list(designs))}), n_tests
+
+
+def _with_error_rates(pairs: pd.DataFrame, correction: Correction, n_tests: int) -> pd.DataFrame:
+    """Replace the pairs' log p-values by their p-values and error rates. Neither rate is below the p-value."""
+    log_p = pairs["log_p"].to_numpy()
+    weighted = pairs["weighted_log_p"].to_numpy()
+    fwer = tails.adjust(weighted, "bonferroni", n_tests)
+    fdr = tails.adjust(weighted + np.log(pairs["null_share"].to_numpy()), "fdr_bh", n_tests)
+    p = np.exp(log_p)
+    p_values = PValues(log_p, np.maximum(fwer, p), np.maximum(fdr, p), correction, n_tests)
+    return pairs.drop(columns=["log_p", "weighted_log_p"]).assign(**p_values.columns)
 
 
 def _summarise(designs: dict[str, Design], pairs: pd.DataFrame) -> pd.DataFrame:
@@ -270,7 +327,8 @@ def exposures(
     -------
     A copy if ``copy=True``, otherwise None. Writes ``uns[key_added]``: ``params``; ``n_tests``; ``pairs``, best first,
     with ``exposure``, ``probe_id``, ``estimate`` in M-values, ``se_ols``, ``delta_beta``, ``statistic``, ``pvalue``,
-    ``padj``, ``fwer`` and ``fdr``; and ``exposures``, with each one's ``contrast``, ``n_samples`` and ``n_hits``.
+    ``padj``, ``fwer``, ``fdr``, and the ``hypothesis_weight`` and ``null_share`` behind those; and ``exposures``, with
+    each one's ``contrast``, ``n_samples`` and ``n_hits``.
 
     Examples
     --------
@@ -302,8 +360,7 @@ def exposures(
     with threads(n_jobs):
         pairs, n_tests = _test_pairs(base, designs, max_p)
 
-    log_p = pairs.pop("log_p").to_numpy(copy=True)
-    pairs = pairs.assign(**tails.corrected(log_p, correction, n_tests).columns)
+    pairs = _with_error_rates(pairs, correction, n_tests)
     pairs = pairs[(pairs["pvalue"] <= max_p) | (pairs["fdr"] <= _LISTED_FDR)]
     pairs = pairs.join(placed_var(source.adata).filter(COLUMNS), on="probe_id")
     logger.info("exposures: %d tested: %s.", len(names), found_among(pairs["padj"], "pairs", correction, n_tests))

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._analysis.means import level_means, m_value_means
-from dmrkit._analysis.moderated import Tests, moderated_tests
+from dmrkit._analysis.moderated import Tests, moderated_tests, overview, probe_rows
 from dmrkit._analysis.study import Study, values_for
 from dmrkit._core.params import Params
 from dmrkit._core.results import Result
@@ -167,7 +167,7 @@ class _Regression:
 
     def scores(self, chunk: Chunk) -> Rows:
         """Return what the score test relates to the residuals."""
-        rows = m_value_means(self.study.model, chunk) if self.of_regions else Rows(chunk.m_values, sds=chunk.sds)
+        rows = m_value_means(self.study.model, chunk) if self.of_regions else probe_rows(self.study, chunk)
         return rows._replace(values=self.outcome.testable(rows.values))
 
     def _predictor(self, chunk: Chunk) -> Floats:
@@ -201,6 +201,8 @@ def _score_tests(regression: _Regression, columns: Ints, bounds: Ints | None) ->
         correction=study.error_rate,
         n_tests=tests.details["n_tests"],
         extrapolated=table["extrapolated"].to_numpy(),
+        hypothesis_weights=table["hypothesis_weight"].to_numpy() if "hypothesis_weight" in table else None,
+        null_share=tests.details["null_share"],
     )
     return p_values, table["status"].cat.codes.to_numpy()
 
@@ -238,9 +240,8 @@ def _tests(regression: _Regression, columns: Ints, bounds: Ints | None = None) -
     table = result_table(estimate, no_delta_beta, estimate / error, p_values)
     table = table.assign(**_ratio_columns(table, outcome.ratio))
     table = table.assign(se=error, se_wald=wald_error, status=status_labels(state))
-    details = {"n_tests": p_values.n_tests, "inflation": tails.inflation(p_values.log_p, 1)}
     params: Params = {"n_events": int(outcome.event.sum()), "effect": f"log {outcome.ratio}"}
-    return Tests(table, details, params)
+    return Tests(table, overview(p_values, 1), params)
 
 
 def require_independent_or_matched_if_published(study: Study) -> None:

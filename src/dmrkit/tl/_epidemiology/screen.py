@@ -58,6 +58,9 @@ class FullTests(NamedTuple):
 
     columns: Ints
     log_p: Floats
+    """The smaller of the p-values with and without the hypothesis weight."""
+    null_share: float
+    """The share of true nulls among them, by which the FDR multiplies the exposure's p-values."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class Screen:
         # The degrees of freedom that the covariates alone leave, on each exposure's samples.
         df = np.array([complete_basis(design.model).counts[DF] for design in designs]) + n_terms
 
+        rule = base.hypothesis_weights
+
         def grade(chunk: Chunk) -> NDArray[np.uint8]:
             residuals = reduced_residuals(model, chunk.scores)
             np.nan_to_num(residuals, copy=False)
@@ -91,7 +96,11 @@ class Screen:
             explained = np.add.reduceat((residuals @ directions.T) ** 2, first_terms, axis=1)
             total = _sums_of_squares(residuals, subsets)[:, subset_of]
             r_squared = np.minimum(explained / total.clip(_CONSTANT), 1 - 1e-15)
-            strength = np.sqrt(-df * np.log1p(-r_squared))
+            likelihood_ratio = -df * np.log1p(-r_squared)
+
+            # A weight w above 1 makes a pair stronger: adding 2 log w divides its p-value by about w.
+            weights = np.ones(len(residuals)) if rule is None else rule.of(chunk.betas)
+            strength = np.sqrt(likelihood_ratio + 2 * np.log(weights.clip(1))[:, None])
 
             grades = np.ceil(strength / _GRADE_WIDTH).clip(_NO_TEST + 1, _ALWAYS_TESTED).astype(np.uint8)
             missing_share = np.isnan(chunk.scores).mean(axis=1)
@@ -108,20 +117,21 @@ class Screen:
         return int(np.count_nonzero(self.grades))
 
     def _least_p(self, exposure: int, sampled: FullTests, strictest: float) -> Floats:
-        """Return, for each grade, the smallest p-value that an exposure's full test may give."""
+        """Return, for each grade, the smallest p-value that an exposure's full test may give, weighted or not."""
         n_terms = self.n_terms[exposure]
         grades = self.grades[exposure, sampled.columns]
 
         # The strengths that the full tests' p-values stand for. A pair has only to pass the strictest cut, so what it
         # has beyond that is no shortfall.
-        full_strengths = np.sqrt(special.chdtri(n_terms, np.exp(sampled.log_p).clip(strictest, 1)))
+        full_p = np.exp(sampled.log_p)
+        full_strengths = np.sqrt(special.chdtri(n_terms, full_p.clip(strictest, 1)))
         comparable = ~np.isnan(full_strengths) & (grades != _NO_TEST)
         shortfall = np.max(full_strengths - grades * _GRADE_WIDTH, where=comparable, initial=0.0)
 
         # The largest shortfall among all probes exceeds that among the sampled ones.
         allowance = tuning.SHORTFALL_FACTOR * (shortfall + _GRADE_WIDTH)
         largest_strengths = np.arange(_ALWAYS_TESTED + 1) * _GRADE_WIDTH + allowance
-        least = np.exp(tails.log_chi2_tail(largest_strengths**2, n_terms))
+        least = sampled.null_share * np.exp(tails.log_chi2_tail(largest_strengths**2, n_terms))
         least[_NO_TEST] = np.inf
         least[_ALWAYS_TESTED] = 0.0
         return least

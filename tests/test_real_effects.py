@@ -1,0 +1,91 @@
+"""What real effects do to the test of the other probes: the share of true nulls, the weights and the caution."""
+
+import numpy as np
+import pytest
+from helpers import from_m_values
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import dmrkit as dk
+
+CASE = np.arange(24) >= 12
+
+
+def after_ewas(m, x=CASE, **options):
+    study = from_m_values(m, x=x)
+    dk.tl.ewas(study, "x", n_perms=199, **options)
+    return study
+
+
+def noise(seed, n_samples=24):
+    rng = np.random.default_rng(seed)
+    return rng.standard_t(8, (n_samples, 1000)) * rng.lognormal(-1.2, 0.3, 1000)
+
+
+def with_effects(m, n_changed, carriers=CASE, size=6):
+    return m + size * np.outer(carriers, m.std(axis=0) * (np.arange(m.shape[1]) < n_changed))
+
+
+@pytest.mark.parametrize("n_changed", [0, 300, 700])
+def test_the_share_of_true_nulls_is_estimated(n_changed):
+    study = after_ewas(with_effects(noise(0), n_changed, size=3), scale="linear")
+    assert study.uns["ewas"]["null_share"] == pytest.approx(1 - n_changed / 1000, abs=0.06)
+
+
+def test_the_false_discovery_rate_holds_among_many_real_effects():
+    false_shares = []
+    for seed in range(8):
+        table = after_ewas(with_effects(noise(seed), 600, size=1.5)).varm["ewas"]
+        hits = table["fdr"].to_numpy() < 0.05
+        false_shares.append(hits[600:].sum() / hits.sum())
+        assert hits.sum() > np.sum(stats.false_discovery_control(table["pvalue"]) < 0.05)
+    assert np.mean(false_shares) < 0.05
+
+
+def test_a_probe_weighs_by_the_sd_of_its_betas():
+    m = noise(1)
+    m[::5, ::3] = np.nan
+    study = after_ewas(m)
+    sds = np.nanstd(study.X, axis=0)
+    assert_allclose(study.varm["ewas"]["hypothesis_weight"], 0.25 + 0.75 * sds / sds.mean(), rtol=1e-5)
+    assert "hypothesis_weight" not in after_ewas(m, scale="linear").varm["ewas"]
+
+
+def test_of_two_equal_changes_in_m_values_that_in_the_middle_is_the_better_hit():
+    m = with_effects(noise(2), 1, size=2.5)
+    m[:, 1] = m[:, 0] + 5
+    middle, edge = after_ewas(m).varm["ewas"].iloc[:2].itertuples()
+    assert middle.pvalue == pytest.approx(edge.pvalue, rel=1e-3)
+    assert middle.fdr < edge.fdr / 2
+
+
+def test_strong_effects_with_a_mislabelled_control_leave_the_other_probes_alone():
+    weak = with_effects(noise(3)[:, ::-1], 60, size=2)[:, ::-1]
+    alone = after_ewas(weak)
+    beside = after_ewas(with_effects(weak, 300, CASE | (np.arange(24) == 0)))
+    n_found = [(study.varm["ewas"]["fwer"].iloc[-60:] < 0.05).sum() for study in (alone, beside)]
+    assert n_found[1] >= n_found[0] > 15
+    assert list(beside.uns["ewas"]["params"]["suspect_samples"]) == [beside.obs_names[0]]
+
+
+@pytest.mark.parametrize("n_changed", [0, 300])
+def test_no_sample_is_named_if_all_are_labelled_rightly(n_changed):
+    params = after_ewas(with_effects(noise(4), n_changed)).uns["ewas"]["params"]
+    assert "suspect_samples" not in params
+    assert params["reduction"] < 1.1
+
+
+def test_the_reduction_is_what_a_noisier_group_costs():
+    x = np.arange(36) < 6
+    m = noise(5, 36)
+    m[:6, ::5] *= 2.5
+    assert after_ewas(with_effects(m, 30, x), x).uns["ewas"]["params"]["reduction"] > 1.3
+
+
+def test_the_outliers_of_a_rare_level_do_not_hide_the_common_levels():
+    level = np.array(["a", "b"] * 30 + ["rare"] * 3)
+    m = with_effects(noise(6, 63), 100, level == "b", size=1.2)
+    m[-1, 100::4] += 3
+    with_rare = (after_ewas(m, level).varm["ewas"]["fdr"][:100] < 0.05).sum()
+    without = (after_ewas(m[:60], level[:60]).varm["ewas"]["fdr"][:100] < 0.05).sum()
+    assert with_rare > 0.6 * without > 30
