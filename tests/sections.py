@@ -36,15 +36,16 @@ class Sections:
         n_terms = t.shape[1]
         d = d[:, None, None]
         c = np.einsum("ji,bki->jbk", u, t)
-        r2 = c**2 / (1 - g[:, None, None] * np.einsum("ji,bki->jbk", missing, t**2)).clip(0.1)
+        information = (1 - g[:, None, None] * np.einsum("ji,bki->jbk", missing, t**2)).clip(0.1)
+        r2 = c**2 / information
 
         # Section 4.
-        residuals = (u[:, None] - np.einsum("jbk,bki->jbi", r2 / c, t)) * ~missing[:, None]
+        residuals = (u[:, None] - np.einsum("jbk,bki->jbi", c / information, t)) * ~missing[:, None]
         errors = (t * residuals[:, :, None]) @ members
         leverage = t**2 @ members
         inflation = 1 / (1 - leverage.sum(axis=1)).clip(0.05)
         robust = np.einsum("bs,jbks,jbks->jbk", inflation, errors, errors)
-        rho = r2 / c**2 * d * robust / (1 - r2.sum(axis=2, keepdims=True)).clip(0.001)
+        rho = d * robust / information / (1 - r2.sum(axis=2, keepdims=True)).clip(0.001)
         gamma = np.einsum("bs,jbks,jbks,jbks->jbk", inflation, errors, errors, errors) / robust**1.5
 
         r2[:, 0] *= (exact_r2 / r2[:, 0].sum(axis=1))[:, None]
@@ -83,7 +84,7 @@ class Sections:
 
         def deviate(x, allowance):
             s = 1 + allowance * df
-            return np.sqrt(df / s * np.log1p(s * (x + others)) * x / (x + others))
+            return np.sqrt(df / s * np.log1p(s * (x + others)) * x / (x + others + 1e-300))
 
         allowance = np.zeros(nu.shape)
         allowance[0] = self.allowance
