@@ -188,7 +188,7 @@ class Study:
         """Record how much the statistics were reduced, and name the samples that look mislabelled."""
         probes = self.probe_sample.rows
         self._engine_params["reduction"] = reduction(engine, probes)
-        suspects = self.design.variables.index[mislabelled(self.model, probes)]
+        suspects = self.design.variables.index[mislabelled(engine, self.model, probes)]
         if len(suspects):
             self._engine_params["suspect_samples"] = list(map(str, suspects))
             logger.warning(
