@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_same, from_m_values, m_values
+from matplotlib.colors import to_rgb
 from net.studies import with_counts
 from null_studies import assert_holds_its_rate, smallest_padj
 from numpy.testing import assert_allclose
@@ -200,6 +201,25 @@ def test_comparisons_of_regions_can_be_saved_sliced_and_used(four, tmp_path):
     dk.tl.ewas(saved, "age", key_added="groups_c_vs_rest", inference="published")
     with pytest.raises(ValueError, match="deleted or replaced"):
         dk.get.comparisons(saved)
+
+
+def test_comparing_again_replaces_all_earlier_comparisons(four):
+    dk.tl.compare_groups(four, "x", reference="pairs", **QUICK)
+    dk.tl.compare_groups(four, "x", groups=["c"], key_added="other", **QUICK)
+    dk.tl.compare_groups(four, "x", groups=["a"], **QUICK)
+    assert set(four.varm) == {"groups_a_vs_rest", "other_c_vs_rest"}
+    assert {key for key in four.uns if "_vs_" in key} == set(four.varm)
+
+
+@pytest.mark.parametrize("reference", ["day0", "day10"])
+def test_a_level_has_one_colour_in_all_tracks_of_a_region(four, reference):
+    four.obs["visit"] = np.resize(["day0", "day2", "day10"], 30)
+    dk.tl.ewas(four, "visit", reference=reference, **QUICK)
+    top, effects, *_ = dk.pl.region(four, "ewas").axes
+    of_levels = {line.get_label().split()[0]: to_rgb(line.get_color()) for line in top.get_legend().get_lines()}
+    assert list(of_levels) == ["day0", "day2", "day10"]
+    of_terms = {points.get_label(): tuple(points.get_facecolor()[0, :3]) for points in effects.collections}
+    assert of_terms == {f"visit[{level}]": colour for level, colour in of_levels.items() if level != reference}
 
 
 def test_nothing_is_written_unless_every_comparison_succeeds(four):

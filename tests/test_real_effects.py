@@ -89,3 +89,48 @@ def test_the_outliers_of_a_rare_level_do_not_hide_the_common_levels():
     with_rare = (after_ewas(m, level).varm["ewas"]["fdr"][:100] < 0.05).sum()
     without = (after_ewas(m[:60], level[:60]).varm["ewas"]["fdr"][:100] < 0.05).sum()
     assert with_rare > 0.6 * without > 30
+
+
+def test_a_mislabelled_sample_is_named_and_not_its_duplicate():
+    m = with_effects(noise(7), 300)
+    # This case lacks the change at a third of those probes, and its duplicate is labelled as a control.
+    m[-1, :100] = noise(8)[-1, :100] * noise(7).std(axis=0)[:100] / noise(8).std(axis=0)[:100]
+    m[0] = m[-1] + 0.1 * noise(9)[0]
+    study = after_ewas(m)
+    assert list(study.uns["ewas"]["params"]["suspect_samples"]) == [study.obs_names[0]]
+
+
+def test_a_case_with_many_missing_values_is_not_named():
+    case = np.arange(40) < 6
+    m = with_effects(noise(13, 40), 300, case)
+    m[0, np.arange(1000) % 4 > 0] = np.nan
+    assert "suspect_samples" not in after_ewas(m, case).uns["ewas"]["params"]
+
+
+def test_random_labels_that_nearly_match_a_hidden_group_name_nobody():
+    hidden = np.arange(12) < 6
+    labels = np.roll(hidden, 1)
+    study = after_ewas(with_effects(noise(10, 12), 300, hidden), labels)
+    assert "suspect_samples" not in study.uns["ewas"]["params"]
+
+
+def test_an_exposure_without_effects_gains_no_hits_from_one_with_many():
+    others = {f"noise{i}": np.random.default_rng(i).normal(size=24) for i in range(2)}
+    study = from_m_values(with_effects(noise(11), 900), real=CASE * 1.0, **others)
+    dk.tl.exposures(study, ["real", *others])
+    n_hits = study.uns["exposures"]["exposures"]["n_hits"]
+    assert n_hits["real"] >= 900
+    assert n_hits[list(others)].tolist() == [0, 0]
+
+
+def test_the_direction_of_a_region_does_not_contradict_its_estimate():
+    m = noise(12, 60)
+    case = np.arange(60) % 2 == 1
+    # Four probes share their noise. The quiet one falls, and the three noisy ones rise by less than chance allows.
+    shared = stats.norm.ppf((np.arange(60) // 2 + 0.5) / 30)[:, None]
+    m[:, 100:104] = (shared + 0.4 * m[:, 100:104] + np.outer(case, [-0.6, 0.3, 0.3, 0.3])) * [0.3, 1, 1, 1]
+    study = from_m_values(m, x=case)
+    dk.tl.scan(study, "x", n_perms=199)
+    best = dk.get.regions(study, "scan").iloc[0]
+    assert best["estimate"] > 0
+    assert best["direction"] == "both"

@@ -188,6 +188,13 @@ def _describe_reads(study: Study, result: Result, unit: Unit, signed: bool) -> p
     return means
 
 
+def _agreeing_directions(tests: pd.DataFrame) -> pd.Series:
+    """Return the regions' directions, with "both" where their surest probes move one way and their mean the other."""
+    direction = tests["direction"]
+    contradicted = (direction == "up") & (tests["estimate"] < 0) | (direction == "down") & (tests["estimate"] > 0)
+    return direction.mask(contradicted, "both")
+
+
 def describe_tests(study: Study, result: Result, unit: Unit, *, signed: bool) -> None:
     """Add the groups' means to a result's regions or probes, and the effects and intervals that its method lacks.
 
@@ -200,6 +207,8 @@ def describe_tests(study: Study, result: Result, unit: Unit, *, signed: bool) ->
     tests = result.tests
     if "ci_low" not in tests:
         tests["ci_low"] = tests["ci_high"] = np.nan
+    if "direction" in tests:
+        tests["direction"] = _agreeing_directions(tests)
     if not result.has_regions:
         result.probes = pd.concat([tests, means], axis=1)
         return

@@ -65,6 +65,12 @@ def check_free(adata: AnnData, key: str, tool: str) -> None:
             )
 
 
+def remove_result(adata: AnnData, key: str) -> None:
+    """Delete the result under a key, if there is one."""
+    for slot in _owned(adata, key):
+        getattr(adata, slot).pop(key, None)
+
+
 def _storable(value: Any) -> Any:
     """Return a parameter in a type that survives h5ad, zarr and h5mu."""
     if isinstance(value, np.generic):
@@ -162,8 +168,7 @@ class Result:
         params = {name: _storable(value) for name, value in self.params.items()}
         # An annotated result keeps the version that computed its tests.
         params.setdefault("version", __version__)
-        for slot in _owned(adata, key):
-            getattr(adata, slot).pop(key, None)
+        remove_result(adata, key)
         if len(self.probes):
             tests = self.tests.filter(["neg_log10_p", "padj"]).fillna(-1).to_numpy("<f4")
             entry.setdefault("checksum", hashlib.sha256(tests.tobytes()).hexdigest()[:16])

@@ -4,6 +4,7 @@ from itertools import cycle
 
 import pandas as pd
 from anndata import AnnData
+from natsort import natsorted
 
 from dmrkit._core.container import Data, Samples
 from dmrkit._core.params import Params
@@ -42,6 +43,9 @@ def _drawable(column: pd.Series) -> pd.Series:
     """Return a measurement as floats, and anything else as categories."""
     if pd.api.types.is_numeric_dtype(column) and column.nunique() > _FEW:
         return column.astype(float)
+    if column.dtype != "category" and not pd.api.types.is_numeric_dtype(column):
+        # This is the order of the model's levels: "day2" before "day10".
+        column = column.astype(pd.CategoricalDtype(natsorted(column.unique())))
     return column.astype("category").cat.remove_unused_categories().cat.rename_categories(label)
 
 

@@ -195,6 +195,7 @@ def region(
         "genes": 0 if named is None or named.empty else 0.5 + 0.4 * (len(named) > 3),
     }
     heights = {name: height for name, height in heights.items() if height}
+    colours: dict[str, str] = {}
     if adata.n_obs:
         groups, colours = as_groups(data, adata, variables_of(data, adata, params, groupby))
     stacked = _stack(ax, list(heights.values()), _EXPRESSION_HEIGHT * (not expressed.empty))
@@ -220,6 +221,7 @@ def region(
             axes["effects"],
             x,
             effects.drop(columns="neg_log10_p").rename(columns=lambda name: name.removeprefix("delta_beta_")),
+            colours,
         )
         axes["effects"].set_ylabel(
             str(params.get("effect", "")).replace(" ", "\n", 1)

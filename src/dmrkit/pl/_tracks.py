@@ -113,11 +113,26 @@ def draw_depth(ax: Axes, x: Floats, depth: pd.DataFrame, groups: pd.Series, colo
     ax.set(ylabel="Mean\nreads", ylim=(0, None))
 
 
-def draw_effects(ax: Axes, x: Floats, effects: pd.DataFrame) -> None:
-    """Draw each probe's effect as a stem or, in a joint test, as a dot for each term."""
+def _term_colours(terms: pd.Index, colours: dict[str, str]) -> list[str]:
+    """Return the colours of terms such as ``visit[day2]``: those of their levels, or else ones that no level has."""
+    if not 1 < len(terms) <= 3:
+        return [style.INK]
+    of_levels = [colour for term in terms for level, colour in colours.items() if _names_level(term, level)]
+    if len(of_levels) == len(terms):
+        return of_levels
+    return [colour for colour in style.PALETTE if colour not in colours.values()] or [style.INK]
+
+
+def _names_level(term: str, level: str) -> bool:
+    # Stored names have no slashes.
+    return term.partition("[")[2] == level.replace("/", "_") + "]"
+
+
+def draw_effects(ax: Axes, x: Floats, effects: pd.DataFrame, colours: dict[str, str]) -> None:
+    """Draw each probe's effect as a stem or, in a joint test, as a dot for each term. A level keeps its colour."""
     ax.axhline(0, color=style.GREYS[1], linewidth=0.6)
-    palette, many = style.PALETTE[1:] if 1 < effects.shape[1] <= 3 else [style.INK], len(x) > _MOST_PROBES
-    for (term, effect), colour in zip(effects.items(), cycle(palette)):
+    many = len(x) > _MOST_PROBES
+    for (term, effect), colour in zip(effects.items(), cycle(_term_colours(effects.columns, colours))):
         if effects.shape[1] == 1:
             ax.vlines(x, 0, effect, color=style.GREYS[0], linewidth=0.3 if many else 0.8, rasterized=many)
         name = style.plain(style.elided(term, 26))

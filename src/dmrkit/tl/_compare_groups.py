@@ -15,7 +15,7 @@ from dmrkit._analysis.study import prepare
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output, withheld
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
+from dmrkit._core.results import Result, remove_result, result_keys
 from dmrkit._core.source import Source
 from dmrkit._core.tables import copy_to_probes
 from dmrkit._design.contrasts import REST, means_rest
@@ -228,6 +228,10 @@ def compare_groups(
 
     # All results go into one copy.
     target = Source(source.tool, data.copy(), mod) if copy else source
+    for key in result_keys(target.adata):
+        # The comparisons of an earlier call are part of the result that this one replaces.
+        if target.adata.uns[key]["params"].get("compared_in") == key_added:
+            remove_result(target.adata, key)
     for key, result in zip(keys, results, strict=True):
         result.params.update({"compared_in": key_added, "n_comparisons": len(keys), "copy": copy})
         result.write(target.adata, key)

@@ -214,8 +214,8 @@ def _test_exposure(study: Study, exposure: _Exposure, candidates: Ints, cut: flo
     )
 
 
-def _test_pairs(base: Study, designs: dict[str, Design], max_p: float) -> tuple[pd.DataFrame, int]:
-    """Test every pair that may belong in the table. Return their tests, best first, and the number of all pairs."""
+def _test_pairs(base: Study, designs: dict[str, Design], max_p: float) -> tuple[pd.DataFrame, pd.Series]:
+    """Test every pair that may belong in the table. Return their tests, best first, and each exposure's number."""
     learnt = {}
     sampled = []
     for name, design in progress(designs.items(), "exposures", len(designs)):
@@ -226,28 +226,34 @@ def _test_pairs(base: Study, designs: dict[str, Design], max_p: float) -> tuple[
     cut, candidates = screen.candidates(sampled, max_p, _LISTED_FDR)
 
     tables = {}
-    n_tests = screen.n_pairs
+    n_tests = pd.Series(np.count_nonzero(screen.grades, axis=1), list(designs))
     for name, columns in progress(zip(designs, candidates, strict=True), "exposures", len(designs)):
         # Taking an exposure out frees its permutations.
         table = _test_exposure(_with_design(base, designs[name]), learnt.pop(name), columns, cut)
         tables[name] = table
         # The screen counted its candidates as tests, and some turn out to have none.
         untested = table.loc[table["log_p"].isna(), "probe_id"]
-        n_tests -= int(untested.isin(base.adata.var_names[columns]).sum())
+        n_tests[name] -= int(untested.isin(base.adata.var_names[columns]).sum())
 
     pairs = pd.concat(tables, names=["exposure"]).reset_index("exposure")
     pairs = pairs.dropna(subset="log_p").sort_values(["log_p", "probe_id"], ignore_index=True)
     return pairs.astype({"exposure": pd.CategoricalDtype(list(designs))}), n_tests
 
 
-def _with_error_rates(pairs: pd.DataFrame, correction: Correction, n_tests: int) -> pd.DataFrame:
-    """Replace the pairs' log p-values by their p-values and error rates. Neither rate is below the p-value."""
+def _with_error_rates(pairs: pd.DataFrame, base: Study, correction: Correction, n_tests: pd.Series) -> pd.DataFrame:
+    """Replace the pairs' log p-values by their p-values and error rates, given each exposure's number of tests."""
     log_p = pairs["log_p"].to_numpy()
-    weighted = pairs["weighted_log_p"].to_numpy()
-    fwer = tails.adjust(weighted, "bonferroni", n_tests)
-    fdr = tails.adjust(weighted + np.log(pairs["null_share"].to_numpy()), "fdr_bh", n_tests)
+    n_pairs = int(n_tests.sum())
+    fwer = tails.adjust(pairs["weighted_log_p"].to_numpy(), "bonferroni", n_pairs)
+    for_fdr = (pairs["weighted_log_p"] + np.log(pairs["null_share"])).to_numpy()
+    fdr = tails.adjust(for_fdr, "fdr_bh", n_pairs)
+    if base.calibrated:
+        # An exposure is also read alone, so it may not gain hits from the others' many true ones.
+        for name, rows in pairs.groupby("exposure", observed=True).indices.items():
+            fdr[rows] = np.maximum(fdr[rows], tails.adjust(for_fdr[rows], "fdr_bh", n_tests[name]))
+
     p = np.exp(log_p)
-    p_values = PValues(log_p, np.maximum(fwer, p), np.maximum(fdr, p), correction, n_tests)
+    p_values = PValues(log_p, np.maximum(fwer, p), np.maximum(fdr, p), correction, n_pairs)
     return pairs.drop(columns=["log_p", "weighted_log_p"]).assign(**p_values.columns)
 
 
@@ -358,9 +364,10 @@ def exposures(
 
     # Each exposure's products are small, and BLAS's own threads would only wait for each other.
     with threads(n_jobs):
-        pairs, n_tests = _test_pairs(base, designs, max_p)
+        pairs, of_exposures = _test_pairs(base, designs, max_p)
 
-    pairs = _with_error_rates(pairs, correction, n_tests)
+    pairs = _with_error_rates(pairs, base, correction, of_exposures)
+    n_tests = int(of_exposures.sum())
     pairs = pairs[(pairs["pvalue"] <= max_p) | (pairs["fdr"] <= _LISTED_FDR)]
     pairs = pairs.join(placed_var(source.adata).filter(COLUMNS), on="probe_id")
     logger.info("exposures: %d tested: %s.", len(names), found_among(pairs["padj"], "pairs", correction, n_tests))
