@@ -53,6 +53,16 @@ def eleven_columns(cpgs):
     )
 
 
+def nanopolish(c, p, m, n):
+    """Write groups of one to three CpGs."""
+    size = 1 + n % 3
+    return [c, p - 1, p + 2 * size - 3, size, size * n, size * m, f"{m / n:.3f}", "AAAAA" + "CG" * size + "TTTT"]
+
+
+NANOPOLISH = (
+    "chromosome\tstart\tend\tnum_motifs_in_group\tcalled_sites\tcalled_sites_methylated\tmethylated_frequency\t"
+    "group_sequence\n"
+)
 PACBIO = (
     '##pb-cpg-tools-version=3.0.0\n##cmdline="aligned_bam_to_cpg_scores --bam a.bam --threads 2"\n##min-mapq=1\n'
     "#chrom\tbegin\tend\tmod_score\ttype\tcov\test_mod_count\test_unmod_count\tdiscretized_mod_score\n"
@@ -68,6 +78,17 @@ WRITERS = {
     "freqC alone": per_cytosine(
         lambda c, p, s, m, n: [c, p, "FR"[s], n, m / n], "chr\tbase\tstrand\tcoverage\tfreqC\n"
     ),
+    "allc": per_cytosine(lambda c, p, s, m, n: [c, p, "+-"[s], "CG" + "ACGT"[n % 4], m, n, 1]),
+    "allc with a header and SNPs": per_cytosine(
+        lambda c, p, s, m, n: [c, p, "+-"[s], "cgn", m, n, 0, "3,2,3", "0,1,0"],
+        "chr\tpos\tstrand\tmc_class\tmc_count\ttotal\tmethylated\tnum_matches\tnum_mismatches\n",
+    ),
+    "allc of NOMe-seq": per_cytosine(lambda c, p, s, m, n: [c, p, "+-"[s], "AT"[s] + "CGC", m, n, 1]),
+    "allc without its last column": per_cytosine(lambda c, p, s, m, n: [c, p, "+-"[s], "CGA", m, n]),
+    "allc with merged strands": per_cpg(lambda c, p, m, n: [c, p, "+", "CGN", m, n, 1]),
+    "cgmap": per_cytosine(lambda c, p, s, m, n: [c, "CG"[s], p, "CG", "CG", f"{m / n:.2f}", m, n]),
+    "nanopolish": per_cpg(nanopolish, NANOPOLISH),
+    "f5c": per_cpg(nanopolish, NANOPOLISH.replace("motifs", "cpgs")),
     "bismark": per_cytosine(lambda c, p, s, m, n: [c, p, p, 100 * m / n, m, n - m]),
     "report": per_cytosine(lambda c, p, s, m, n: [c, p, "+-"[s], m, n - m, "CG", "CGT"]),
     "encode": per_cytosine(encode),
@@ -178,6 +199,7 @@ def test_a_short_chromosome_is_judged_with_the_others(tmp_path):
     assert list(depths(tmp_path, content)) == [10, 30]
 
 
+BASES = {"CG": "CGA", "CHG": "CAG", "CHH": "CTC"}
 CYTOSINES = [(10, "+", "CG"), (11, "-", "CG"), (20, "+", "CHG"), (22, "-", "CHG"), (30, "-", "CHH")]
 
 
@@ -187,12 +209,19 @@ CYTOSINES = [(10, "+", "CG"), (11, "-", "CG"), (20, "+", "CHG"), (22, "-", "CHG"
         text(["chr1", at, strand, 1, 0, context, "CNN"] for at, strand, context in CYTOSINES),
         text(["chr1", at - 1, at, "CG"[s == "-"], context, "CN", "NNCNN", "1.000", 1] for at, s, context in CYTOSINES),
         "".join(calls(f"m,{context},0", (at, strand)) for at, strand, context in CYTOSINES),
+        text(["chr1", at, strand, BASES[context], 1, 1, 1] for at, strand, context in CYTOSINES),
+        text(["chr1", "CG"[s == "-"], at, context, BASES[context][:2], 1.0, 1, 1] for at, s, context in CYTOSINES),
     ],
-    ids=["bismark", "biscuit", "modkit"],
+    ids=["bismark", "biscuit", "modkit", "allc", "cgmap"],
 )
 def test_contexts(tmp_path, content):
     expected = {None: [10], "CHG": [20, 22], "CHH": [30], "CH": [20, 22, 30], "all": [10, 20, 22, 30]}
     assert {context: list(depths(tmp_path, content, context=context)) for context in expected} == expected
+
+
+def test_cytosines_after_a_g_are_no_methylation_in_nome_seq(tmp_path):
+    rows = [["chr1", at, "+", bases, 1, 2, 1] for at, bases in [(10, "ACGT"), (20, "GCGT"), (30, "GCAT")]]
+    assert depths(tmp_path, text(rows)) == {10: [2]}
 
 
 def test_files_of_one_context(tmp_path):
@@ -223,6 +252,15 @@ def test_hydroxymethylation(tmp_path):
         ("chr\tpos\tstrand\tN\tX\nchr1\t10\t?\t8\t3\n", {}, "'\\?' where a strand"),
         (cytosines([10]) + "\t20\t20\t100\t1\t0\n", {}, "Row 2 .* lacks a place"),
         (cytosines([2**32 + 5]), {}, "lacks a place"),
+        ("chr1\t10\t+\tCGA\t5\t3\t1\n", {}, "read as allc.* add up"),
+        ("chr1\tC\t10\tCG\tCG\t0.5\t4\n", {}, "7 columns.*CGmapTools"),
+        (NANOPOLISH + "chr1\t9\t13\t2\t7\t3\t0.4\tACGCG\n", {}, "read as nanopolish's frequencies.* add up"),
+        (
+            NANOPOLISH.replace("called_sites\t", "") + "chr1\t9\t9\t1\t3\t0.4\tACG\n",
+            {},
+            "lacks the column 'called_sites'",
+        ),
+        ("chromosome\tstart\tend\tread_name\tlog_lik_ratio\nchr1\t9\t9\ta\t2.5\n", {}, "calls for single reads"),
     ],
 )
 def test_refusals(tmp_path, content, arguments, match):

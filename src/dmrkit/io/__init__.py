@@ -3,6 +3,7 @@
 from dmrkit.io._annotation.read_manifest import read_manifest
 from dmrkit.io._read_betas import read_betas
 from dmrkit.io._read_bisulfite import read_bisulfite
+from dmrkit.io._read_counts import read_counts
 from dmrkit.io._read_expression import read_expression
 from dmrkit.io._read_geo import read_geo
 from dmrkit.io._read_idats import read_idats
@@ -15,6 +16,7 @@ from dmrkit.io._write_zarr import write_zarr
 __all__ = [
     "read_betas",
     "read_bisulfite",
+    "read_counts",
     "read_expression",
     "read_geo",
     "read_idats",

@@ -34,10 +34,10 @@ def read_bisulfite(
 ) -> AnnData:
     r"""Read a file of counts per sample, from bisulfite, nanopore or PacBio sequencing.
 
-    The formats of Bismark, modkit, modbam2bed, pb-CpG-tools, ENCODE, MethylDackel, BISCUIT, methylKit and DSS are
-    detected from the content. The counts of a CpG's two strands are added up; where files give no strands, two
-    cytosines are taken for one CpG if they are adjacent in any of the samples. It is an error if a file repeats
-    another, or if samples share too few sites to be on one genome build.
+    The formats of Bismark, modkit, modbam2bed, pb-CpG-tools, nanopolish, ENCODE, MethylDackel, BISCUIT, ALLCools,
+    CGmapTools, methylKit and DSS are detected from the content. The counts of a CpG's two strands are added up; where
+    files give no strands, two cytosines are taken for one CpG if they are adjacent in any of the samples. It is an
+    error if a file repeats another, or if samples share too few sites to be on one genome build.
 
     Parameters
     ----------

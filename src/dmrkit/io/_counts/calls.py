@@ -61,7 +61,7 @@ def _cells(layout: Layout) -> dict[int, Cells]:
     columns: dict[Cells, tuple[int | None, ...]] = {
         "labels": (layout.chromosome, layout.strand, layout.context, layout.modification),
         "places": (layout.start, layout.end),
-        "counts": (layout.methylated, layout.depth, *layout.unmethylated),
+        "counts": (layout.methylated, layout.depth, layout.n_joined, *layout.unmethylated),
         "numbers": (layout.share, layout.called),
     }
     return {j: kind for kind, positions in columns.items() for j in positions if j is not None}
@@ -85,6 +85,10 @@ def _counts(batch: dict[int, Any], layout: Layout, name: str, n_before: int) -> 
             f"In row {n_before + wrong.argmax() + 1} of {name}, the percentage does not follow from the next two "
             "columns, which must count the methylated and the unmethylated reads."
         )
+    if layout.n_joined is not None:
+        # A read gives one call for the whole group, so it counts once.
+        n_joined = np.where(batch[layout.n_joined] > 0, batch[layout.n_joined], np.nan)
+        return methylated / n_joined, depth / n_joined
     return methylated, depth
 
 
@@ -106,7 +110,8 @@ def _starts(batch: dict[int, Any], layout: Layout, name: str, zero_based: bool |
     return start, layout.merged or bool((width > 1).any())
 
 
-def _on_minus(strands: pd.Categorical, name: str) -> Bools:
+def on_minus(strands: pd.Categorical, name: str) -> Bools:
+    """Say which strands are the minus one, in any format's spelling."""
     if len(unknown := strands.categories.difference(_MINUS + _NOT_MINUS)) or strands.isna().any():
         raise ValueError(f"{name} has {listing(unknown) or 'an empty cell'} where a strand, + or -, is expected.")
     return strands.categories.isin(_MINUS)[strands.codes]
@@ -129,7 +134,7 @@ def read_calls(table: Delimited, layout: Layout, choice: Choice, zero_based: boo
     labelled, n_before, best, seen = layout.context or layout.modification, 0, 0, set[Label]()
     for batch in table.stream(_cells(layout)):
         start, merged = _starts(batch, layout, table.name, zero_based)
-        minus = np.zeros(len(start), bool) if layout.strand is None else _on_minus(batch[layout.strand], table.name)
+        minus = np.zeros(len(start), bool) if layout.strand is None else on_minus(batch[layout.strand], table.name)
         texts = [layout.only_context] if labelled is None else batch[labelled].categories
         labels = [read_label(text, layout) for text in texts]
         if labelled is not None:

@@ -27,16 +27,24 @@ class Label(NamedTuple):
         return self.code in _CYTOSINE and self.context in (None, "CG")
 
 
+def _context_of(bases: str) -> str | None:
+    """Return the context of the cytosine with which some bases begin, if they show it."""
+    patterns = {"CG": "CG", "CHG": "C[ACTHMWY]G", "CHH": "C[ACTHMWY]{2}", "CH": "C[ACTHMWY]"}
+    return next((name for name, pattern in patterns.items() if re.match(pattern, bases)), None)
+
+
 def read_label(text: str | None, layout: Layout) -> Label:
-    """Read a context such as CHH, or bedMethyl's name such as m,CG,0."""
+    """Read a context such as CHH, allc's bases such as CAG, or bedMethyl's name such as m,CG,0."""
+    if text is not None and layout.bases_before is not None:
+        before, ahead = text[: layout.bases_before].upper(), text[layout.bases_before :].upper()
+        # In NOMe-seq, a cytosine after a G shows open chromatin.
+        return Label("m", "GC" if before.endswith("G") else _context_of(ahead) or "CN")
     if text is None or layout.modification is None:
         # For NOMe-seq, BISCUIT puts the base before the cytosine first.
         return Label("m", text and text.removeprefix("H"))
     if (named := re.fullmatch(r"([^,]+),(\w+),(\d+)", text)) is None:
         return Label(CODES.get(text, text), layout.only_context)
-    ahead = named[2][int(named[3]) :]
-    patterns = {"CG": "CG", "CHG": "C[ACTHMWY]G", "CHH": "C[ACTHMWY]{2}", "CH": "C[ACTHMWY]"}
-    context = next((name for name, pattern in patterns.items() if re.match(pattern, ahead)), named[2])
+    context = _context_of(named[2][int(named[3]) :]) or named[2]
     return Label(CODES.get(named[1], named[1]), context)
 
 

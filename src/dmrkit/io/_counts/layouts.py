@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dmrkit.io._table.names import CHROMOSOME, find
+from dmrkit.io._table.names import CHROMOSOME, find, plain
 from dmrkit.io._table.text import Cells, Delimited
 
 # The SAM specification's code for each name of a modification.
@@ -19,6 +19,7 @@ CODES = {
 _NO_STRAND = {".", "*"}
 _STRANDS = {"+", "-", *_NO_STRAND}
 _HAPLOTYPES = ({"Total"}, {"hap1"}, {"hap2"})
+_BASES = re.compile(r"[ACGTNHWYRKMSBDV]+")
 _METHYLDACKEL = re.compile(r"track .*\b(CpG|CHG|CHH)( merged)? methylation levels")
 
 
@@ -38,6 +39,8 @@ class Layout:
     depth: int | None = None
     called: int | None = None
     """The thousandths of the depth that gave a call, where the depth counts other reads too."""
+    n_joined: int | None = None
+    """The number of CpGs that were called as one, and for each of which a read was counted."""
     share: int | None = None
     full: int = 100
     """The share of a site that is fully methylated."""
@@ -45,6 +48,8 @@ class Layout:
     """Whether positions always count from 0."""
     merged: bool = False
     only_context: str | None = None
+    bases_before: int | None = None
+    """Where contexts are spelt out in bases, how many of those come before the cytosine."""
 
 
 def _full_share(table: Delimited, chromosome: int, depth: int, shares: list[int]) -> int:
@@ -87,6 +92,55 @@ def _by_names(table: Delimited, width: int) -> Layout | None:
         share=share,
         full=100 if share is None else _full_share(table, chromosome, depth, shares),
     )
+
+
+def _nanopolish(table: Delimited, width: int) -> Layout | None:
+    """Return the layout of the methylation frequencies of nanopolish or f5c."""
+    header = list(table.above)
+    if find(header, ["loglikratio"]) is not None:
+        raise ValueError(
+            f"{table.name} has nanopolish's calls for single reads. Sum them with calculate_methylation_frequency.py."
+        )
+    if find(header, ["calledsites", "calledsitesmethylated", "methylatedfrequency"]) is None:
+        return None
+
+    def column(*names: str) -> int:
+        position = find(header, [plain(name) for name in names])
+        if position is None or position >= width:
+            raise ValueError(f"{table.name} is read as nanopolish's frequencies, but lacks the column {names[0]!r}.")
+        return position
+
+    return Layout(
+        name="nanopolish's frequencies",
+        chromosome=column("chromosome"),
+        start=column("start"),
+        n_joined=column("num_motifs_in_group", "num_cpgs_in_group"),
+        depth=column("called_sites"),
+        methylated=column("called_sites_methylated"),
+        bed=True,
+        merged=True,
+        only_context="CG",
+    )
+
+
+def _allc(table: Delimited, width: int) -> Layout | None:
+    """Return the layout of methylpy and ALLCools. The seventh column is not needed, and two more may describe SNPs."""
+    sequences = [cell.upper() for cell in table.shown(3)]
+    if width not in (6, 7, 9) or not set(table.shown(2)) <= _STRANDS or not all(map(_BASES.fullmatch, sequences)):
+        return None
+    # For NOMe-seq, a base before the cytosine comes first. Two bases follow it at least.
+    places = range(min(map(len, sequences)) - 2)
+    before = next((i for i in places if all(bases[i] == "C" for bases in sequences)), None)
+    if before is None:
+        return None
+    return Layout(name="allc", strand=2, context=3, methylated=4, depth=5, bases_before=before)
+
+
+def _cgmap(table: Delimited, width: int) -> Layout | None:
+    """Return the layout of BS-Seeker2, CGmapTools and BSBolt, which give the reference's base for the strand."""
+    if width != 8 or not set(table.shown(1)) <= {"C", "G"} or not table.is_text(3):
+        return None
+    return Layout(name="CGmap", strand=1, start=2, context=3, methylated=6, depth=7)
 
 
 def _biscuit(table: Delimited, width: int) -> Layout | None:
@@ -192,7 +246,8 @@ def open_counts(path: Path) -> tuple[Delimited, Layout]:
         # Before version 0.3, modkit put spaces between its last nine columns.
         table = Delimited(path, named=False, spaces=True)
     width = max((j + 1 for j in range(len(table.header)) if table.shown(j)), default=0)
-    for recognise in (_by_names, _pacbio, _biscuit, _bedmethyl, _by_shape) if width > 3 else ():
+    recognisers = (_by_names, _nanopolish, _allc, _cgmap, _pacbio, _biscuit, _bedmethyl, _by_shape)
+    for recognise in recognisers if width > 3 else ():
         if (layout := recognise(table, width)) is None:
             continue
         # methylKit writes * where it does not know the strand. In bedMethyl, no strand means a whole CpG.
@@ -208,6 +263,6 @@ def open_counts(path: Path) -> tuple[Delimited, Layout]:
         )
     raise ValueError(
         f"{path} has {width} columns, which are not the counts of one sample as Bismark (6 or 7 columns), MethylDackel "
-        "(6), modkit (18), modbam2bed (11 to 16), pb-CpG-tools (9 or 10), ENCODE (11 or 14), BISCUIT, methylKit or DSS "
-        "write them."
+        "(6), modkit (18), modbam2bed (11 to 16), pb-CpG-tools (9 or 10), ENCODE (11 or 14), ALLCools (7 or 9), "
+        "CGmapTools (8), nanopolish, BISCUIT, methylKit or DSS write them. For two matrices, use read_counts."
     )

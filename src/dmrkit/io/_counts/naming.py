@@ -20,7 +20,8 @@ type Files = File | Sequence[File] | Mapping[str, File]
 _SOURCE = "the files"
 _SUFFIXES = re.compile(
     r"(?i)(_(CpG|CHG|CHH)(?=\.(bedgraph|methylkit)))?"
-    r"(\.(b?gz|bz2|zst|txt|tsv|csv|cov|bismark|bed|bedmethyl|bedgraph|cpg_report|cx_report|cytosinereport|methylkit))+$"
+    r"(\.(b?gz|bz2|zst|txt|tsv|csv|cov|bismark|bed|bedmethyl|bedgraph|cpg_report|cx_report|cytosinereport|methylkit"
+    r"|allc|cgmap))+$"
 )
 # What the steps from reads to counts add to a sample's name, the last step first.
 _ADDITIONS = (
@@ -31,6 +32,7 @@ _ADDITIONS = (
     r"_R1(_001)?$",  # the only file of single reads
     r"_S\d+_L\d{3}$|_L\d{3}$",  # Illumina's number of the sample, and the lane
     r"_S\d+$",
+    r"^allc_",  # methylpy
 )
 
 

@@ -88,13 +88,14 @@ def find_header(rows: Sequence[Row], name: str) -> tuple[int, Row]:
     used, width = set().union(*(filled[i] for i in body)), Counter(len(rows[i]) for i in body).most_common(1)[0][0]
     counts = Counter(j for i in tabular[len(tabular) // 3 :] for j in filled[i])
     most = max(counts.values())
-    needed = {j for j in used if 2 * counts[j] > most} - {min(used)}
+    # The ids' column may have no name. In a sparse matrix, no other is mostly filled.
+    needed = {j for j in used if 2 * counts[j] > most} - {min(used)} or used - {min(used)}
     for i, row in enumerate(rows):
         names = [cell.strip() for cell in row]
         if names and names[0].startswith("# ") and len(row) != width:
             continue
         short = len(row) == width - 1 and len(filled[i]) == len(row) and width - 1 in used and len(row) + (i == 0) > 1
-        if not (short or (needed or used) <= filled[i] or len(filled[i]) > max(2, 0.75 * len(used))):
+        if not (short or needed <= filled[i] or len(filled[i]) > max(2, 0.75 * len(used))):
             continue
         # A title with separators in it can have the shape of a header. Any two of these signs give it away.
         following = next((j for j in tabular if j > i), i + 1)
