@@ -33,12 +33,16 @@ def _aligned(matrix: Matrix, like: Matrix) -> Numbers:
     return np.asarray(matrix.values[np.ix_(*orders)])
 
 
+def _is_no_count(values: Numbers) -> Bools:
+    return np.asarray((np.floor(values) < values) | (values < 0) | np.isinf(values))
+
+
 def _check_counts(methylated: Matrix, coverage: Matrix, depth: Numbers) -> None:
     """Raise unless the values are counts, of which no more are methylated than there are."""
     reads = methylated.values
     faults = {
-        f"{methylated.source} has no whole number of reads, but perhaps a proportion,": (reads % 1 > 0) | (reads < 0),
-        f"{coverage.source} has no whole number of reads": (depth % 1 > 0) | (depth < 0),
+        f"{methylated.source} has no whole number of reads, but perhaps a proportion,": _is_no_count(reads),
+        f"{coverage.source} has no whole number of reads": _is_no_count(depth),
         f"{methylated.source} has more reads than {coverage.source}, which has to count all of them,": reads > depth,
         f"{methylated.source} has no value, although {coverage.source} has reads,": np.isnan(reads) & (depth > 0),
         f"{coverage.source} has no value, although {methylated.source} has reads,": np.isnan(depth) & (reads > 0),
