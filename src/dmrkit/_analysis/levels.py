@@ -8,6 +8,7 @@ import pandas as pd
 
 from dmrkit._analysis.means import level_means
 from dmrkit._analysis.study import Study
+from dmrkit._core.group_means import group_means, sample_betas
 from dmrkit._core.hits import region_members
 from dmrkit._core.results import Result
 from dmrkit._core.tables import copy_to_probes, log_p_of
@@ -41,26 +42,6 @@ def group_members(design: Design) -> pd.DataFrame:
     levels = design.variables.shape[1] == 1 and groups.dtype == "category"
     members = pd.get_dummies(groups, dtype=float) if levels else design.row_variables[[]]
     return members.set_axis([str(name).replace("/", "_") for name in members], axis=1)
-
-
-def sample_betas(chunk: Chunk) -> tuple[Floats, Floats | None]:
-    """Return probes x samples of betas, with no subject's averaged, and their depth if they have one."""
-    return chunk.reads or (chunk.unpooled.betas, None)
-
-
-def _group_means(chunk: Chunk, members: Floats) -> Floats:
-    """Return probes x groups of mean betas, and in one more column the mean depth."""
-    betas, depth = sample_betas(chunk)
-    plain_means = betas @ members / members.sum(axis=0)
-    means = np.c_[plain_means, np.ones(len(betas))]
-
-    # Where samples count unequally, a missing value has the weight 0, and a proportion that of its depth.
-    uneven = np.isnan(means[:, 0]) | (depth is not None)
-    weights = np.where(np.isnan(betas[uneven]), 0.0, 1.0 if depth is None else depth)
-    with np.errstate(invalid="ignore"):
-        weighted_means = np.nan_to_num(betas[uneven]) * weights @ members / (weights @ members)
-    means[uneven] = np.c_[weighted_means, weights.mean(axis=1)]
-    return means
 
 
 def runs_of(study: Study, result: Result) -> Runs:
@@ -107,7 +88,7 @@ def _describe(
     matrix = members.to_numpy()
 
     def work(chunk: Chunk) -> Floats:
-        means = _group_means(chunk, matrix)
+        means = group_means(chunk, matrix)
         if result.has_regions and np.isnan(means).any():
             # A probe that one of the compared groups lacks would move only the other's mean.
             means[~estimable(study.values.model, sample_betas(chunk)[0])] = np.nan

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from dmrkit._genome.builds import check_same_build, without_accession
+from dmrkit._genome.builds import check_same_build, is_of_ucsc, without_accession
 from dmrkit._genome.ranges import PyRanges
 from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._utils.ids import levels_of
@@ -240,3 +240,14 @@ def as_regions(region: RegionLike, build: str | None = None) -> pd.DataFrame:
     ]
     regions = pd.DataFrame({"Chromosome": chromosome, "Start": start, "End": end, "name": names})
     return regions.astype({"Chromosome": "str", "name": "str"})
+
+
+def for_browsers(chromosome: str, build: str | None) -> str:
+    """Name a chromosome as UCSC does, on one of its builds. Scaffolds and other genomes keep their names."""
+    if build and not is_of_ucsc(build):
+        return chromosome
+    # Without a build, a prefix that is there is taken to be the genome's own.
+    prefix = "(chr)?" if build else ""
+    if re.fullmatch(rf"(?i){prefix}(\d+(\.0)?|[XYWZM]|MT)", chromosome):
+        return f"chr{canonical(chromosome)}"
+    return chromosome

@@ -1,5 +1,6 @@
 """Values as text, for messages and labels."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -68,3 +69,12 @@ def found_at_both_rates(tests: Any, unit: str, correction: str, alpha: float | N
         found = found_among(tests["padj"], unit, correction)
     _, *others = hits_by_rate(tests, correction, alpha).items()
     return found + "".join(f" (padj), {count:,} at {100 * alpha:g}% {name}" for name, count in others)
+
+
+def as_file_names(names: Iterable[str]) -> list[str]:
+    """Return names that differ as those of files do, also where case does not count."""
+    safe = [re.sub(r"[^\w+-]+", "_", name) for name in names]
+    if len({name.casefold() for name in safe}) < len(safe):
+        # Levels such as "<50" and ">50" differ only in what was replaced.
+        return [f"{number}_{name}" for number, name in enumerate(safe, 1)]
+    return safe

@@ -1,4 +1,4 @@
-"""Readers that make an annotated AnnData from the files that a study comes in, and a writer of regions."""
+"""Readers that make an annotated AnnData from the files that a study comes in, and writers of results."""
 
 from dmrkit.io._annotation.read_manifest import read_manifest
 from dmrkit.io._read_betas import read_betas
@@ -11,6 +11,7 @@ from dmrkit.io._read_r import read_r
 from dmrkit.io._read_sumstats import read_sumstats
 from dmrkit.io._read_zarr import read_zarr
 from dmrkit.io._write_regions import write_regions
+from dmrkit.io._write_tracks import write_tracks
 from dmrkit.io._write_zarr import write_zarr
 
 __all__ = [
@@ -25,5 +26,6 @@ __all__ = [
     "read_sumstats",
     "read_zarr",
     "write_regions",
+    "write_tracks",
     "write_zarr",
 ]

@@ -1,32 +1,19 @@
 """Tables of regions as BED, text or a spreadsheet."""
 
 import io
-import re
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from dmrkit._genome.builds import is_of_ucsc
-from dmrkit._genome.coordinates import COLUMNS, as_regions, canonical
+from dmrkit._genome.coordinates import COLUMNS, as_regions, for_browsers
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.files import replacing
 from dmrkit.io._table.tables import File
 from dmrkit.io._write_text import write_text
 
 _MAX_SHEET_ROWS = 1_048_575
-
-
-def _for_browsers(chromosome: str, build: str | None) -> str:
-    """Name a chromosome as UCSC does, on one of its builds. Scaffolds and other genomes keep their names."""
-    if build and not is_of_ucsc(build):
-        return chromosome
-    # Without a build, a prefix that is there is taken to be the genome's own.
-    prefix = "(chr)?" if build else ""
-    if re.fullmatch(rf"(?i){prefix}(\d+(\.0)?|[XYWZM]|MT)", chromosome):
-        return f"chr{canonical(chromosome)}"
-    return chromosome
 
 
 def _bed(table: pd.DataFrame, path: Path) -> None:
@@ -36,7 +23,7 @@ def _bed(table: pd.DataFrame, path: Path) -> None:
     build = table.attrs.get("genome")
     bed = as_regions(table, build)
     bed = bed.assign(
-        Chromosome=bed["Chromosome"].map(lambda name: _for_browsers(name, build)),
+        Chromosome=bed["Chromosome"].map(lambda name: for_browsers(name, build)),
         name=given.astype("str").str.replace(r'[^!-~]|"', "_", regex=True).str[:255].replace("", np.nan).fillna("."),
         score=(10 * strength).fillna(0).clip(0, 1000).round().astype(int),
         strand=".",

@@ -1,6 +1,7 @@
 """Preprocessing: coordinates, checks, normalisation, filters and confounders. Each changes the object, or a copy."""
 
 from dmrkit.pp._add_coordinates import add_coordinates
+from dmrkit.pp._aggregate import aggregate
 from dmrkit.pp._checks.check_samples import check_samples
 from dmrkit.pp._collapse_replicates import collapse_replicates
 from dmrkit.pp._confounders.cell_fractions import cell_fractions
@@ -16,6 +17,7 @@ from dmrkit.pp._trim_outliers import trim_outliers
 
 __all__ = [
     "add_coordinates",
+    "aggregate",
     "cell_fractions",
     "check_samples",
     "collapse_replicates",

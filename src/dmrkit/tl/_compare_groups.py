@@ -1,6 +1,5 @@
 """Several comparisons of a variable's levels, with one error rate for all of them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import combinations
@@ -27,7 +26,7 @@ from dmrkit._inference.tails import ALPHA, Correction
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.log import each_warning_once, logger, quietly
 from dmrkit._utils.seeds import Seed
-from dmrkit._utils.text import listing
+from dmrkit._utils.text import as_file_names, listing
 
 _PAIRS = "pairs"
 
@@ -76,10 +75,7 @@ def _comparisons(column: pd.Series, groups: Sequence[object] | None, reference: 
 
 def _keys(key_added: str, pairs: list[tuple[str, str]]) -> list[str]:
     """Return a key for each comparison, which can also be the name of a file."""
-    names = [re.sub(r"[^\w+-]+", "_", f"{group}_vs_{reference}") for group, reference in pairs]
-    if len({name.casefold() for name in names}) < len(names):
-        # Levels such as "<50" and ">50" differ only in what was replaced.
-        names = [f"{number}_{name}" for number, name in enumerate(names, 1)]
+    names = as_file_names(f"{group}_vs_{reference}" for group, reference in pairs)
     return [f"{key_added}_{name}" for name in names]
 
 

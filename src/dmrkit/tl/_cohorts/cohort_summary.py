@@ -9,9 +9,10 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._analysis.arguments import Inference, Procedure, Question
-from dmrkit._analysis.levels import group_members, sample_betas
+from dmrkit._analysis.levels import group_members
 from dmrkit._analysis.study import Study, prepare
 from dmrkit._core.container import Data, build_of, placed_var
+from dmrkit._core.group_means import sample_betas
 from dmrkit._core.params import Scale
 from dmrkit._core.results import Result
 from dmrkit._core.source import Source

@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from dmrkit._analysis.levels import sample_betas
 from dmrkit._analysis.study import Study
+from dmrkit._core.group_means import sample_betas
 from dmrkit._core.params import Params
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design

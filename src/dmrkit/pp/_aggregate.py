@@ -1,0 +1,214 @@
+"""Counts summed over tiles or regions, and over groups of samples or cells."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from dmrkit._core.container import Data, Samples, record_build, set_metadata
+from dmrkit._core.source import Source
+from dmrkit._core.values import Chunk
+from dmrkit._design.terms import Names, as_list
+from dmrkit._design.variables import blank_as_missing, check_spelling
+from dmrkit._genome.coordinates import COLUMNS, OPEN_END
+from dmrkit._kernels.jit import Ints
+from dmrkit._kernels.runs import bounds_of, run_ids
+from dmrkit._regions.given import Given, GivenLike
+from dmrkit._utils.checks import check_choice, check_count, check_unique
+from dmrkit._utils.log import logger
+from dmrkit._utils.text import label
+from dmrkit.io._counts.calls import Numbers, narrowest
+
+
+class _Features(NamedTuple):
+    """What the sites are summed over."""
+
+    var: pd.DataFrame
+    """A row for each feature that has sites."""
+    columns: Ints
+    """The positions in the study's ``var`` of each feature's sites, one feature after another."""
+    bounds: Ints
+
+
+class _Sums(NamedTuple):
+    """Features x groups of reads. A feature that reaches over several chunks has a row for each."""
+
+    feature: Ints
+    methylated: Numbers
+    depth: Numbers
+
+
+def _named_by_place(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table of intervals, indexed as in ``chr1:2001-4000``."""
+    names = table["Chromosome"].astype("str") + ":" + (table["Start"] + 1).astype("str") + "-"
+    return table.set_axis(pd.Index(names + table["End"].astype("str")))
+
+
+def _tiles(source: Source, size: int) -> _Features:
+    genome = source.places
+    start = genome.start // size * size
+    bounds = bounds_of((np.diff(start) == 0) & (np.diff(genome.chromosome.codes) == 0))
+    first = bounds[:-1]
+    table = pd.DataFrame({"Chromosome": genome.chromosome[first], "Start": start[first], "End": start[first] + size})
+    return _Features(_named_by_place(table.assign(n_sites=np.diff(bounds))), genome.columns, bounds)
+
+
+def _regions(source: Source, region: GivenLike) -> _Features:
+    given = Given(source, region)
+    bounds = bounds_of(np.diff(given.owner) == 0)
+    table = given.table.iloc[given.owner[bounds[:-1]]].reset_index(drop=True)
+
+    # The chromosomes keep the study's spelling, and a whole one ends with its last site.
+    spans = source.places.spans(given.probe, bounds)
+    end = table["End"].mask(table["End"] == OPEN_END, spans["End"])
+    var = _named_by_place(table.assign(Chromosome=spans["Chromosome"], End=end, n_sites=np.diff(bounds)))
+    check_unique(var.index, "The regions' places")
+    return _Features(var, given.columns, bounds)
+
+
+def _sites(source: Source) -> _Features:
+    genome = source.places
+    var = pd.DataFrame(dict(zip(COLUMNS, (genome.chromosome, genome.start, genome.end), strict=True)))
+    return _Features(var.set_axis(source.adata.var_names[genome.columns]), genome.columns, np.arange(len(var) + 1))
+
+
+def _groups(samples: Samples, by: list[str]) -> tuple[pd.DataFrame, Ints]:
+    """Return the new ``obs``, and each sample's row in it, or -1 if it is in no group."""
+    obs = samples.obs()
+    if not by:
+        return obs, np.arange(len(obs))
+    keys = pd.DataFrame({name: blank_as_missing(samples.column(name)) for name in by})
+    for _, column in keys.dropna().items():
+        check_spelling(column)
+    group = keys.groupby(by, observed=True).ngroup().fillna(-1).to_numpy(np.int64)
+    if (group < 0).all():
+        raise ValueError(f"No sample has a value of by={by!r}.")
+    if (group < 0).any():
+        logger.warning("Leaving out %d samples without a value of %s.", np.sum(group < 0), ", ".join(by))
+
+    # A column is kept if it has one value in each group.
+    members = obs.assign(**keys)[group >= 0].groupby(group[group >= 0])
+    shared = members.nunique(dropna=False).le(1).all()
+    new = members.first().loc[:, shared].assign(n_summed=members.size())
+    names = pd.Index(["_".join(map(label, row)) for row in new[by].itertuples(index=False)])
+    check_unique(names, "The groups' names")
+    return new.set_axis(names), group
+
+
+def _sum_chunk(feature: Ints, members: sparse.csr_array, chunk: Chunk) -> _Sums:
+    """Sum a chunk's reads, given the ``feature`` of each site of the pass, and samples x groups of ``members``."""
+    assert chunk.reads is not None
+    proportions, depth = chunk.reads
+    depth = np.where(np.isnan(proportions), 0.0, depth)
+    methylated = np.rint(np.nan_to_num(proportions) * depth)
+
+    own = feature[chunk.span]
+    starts = bounds_of(np.diff(own) == 0)[:-1]
+    return _Sums(own[starts], *(narrowest(np.add.reduceat(reads, starts) @ members) for reads in (methylated, depth)))
+
+
+def _whole_features(feature: Ints, parts: Numbers) -> Numbers:
+    """Return groups x features, from the rows of their parts."""
+    bounds = bounds_of(np.diff(feature) == 0)
+    # No sum is larger than this, so none wraps around.
+    most = int(parts.max(initial=0)) * int(np.diff(bounds).max())
+    return narrowest(np.add.reduceat(parts, bounds[:-1], dtype=np.min_scalar_type(most))).T
+
+
+def _shrunken_residuals(methylated: Numbers, depth: Numbers) -> Numbers:
+    """Return (m - n p) / (n + 1), where p is the feature's mean: a deviation that few reads keep near 0."""
+    mean = (methylated.sum(axis=0) / depth.sum(axis=0)).astype(np.float32)
+    return np.divide(methylated - depth * mean, depth + np.float32(1), dtype=np.float32)
+
+
+def aggregate(
+    data: Data,
+    *,
+    tiles: int | None = None,
+    region: GivenLike | None = None,
+    by: Names = (),
+    min_samples: int = 1,
+    dtype: DTypeLike = np.float64,
+    mod: str | None = None,
+    n_jobs: int | None = None,
+) -> AnnData:
+    r"""Sum the reads of a sequencing study over tiles or regions, and over groups of samples or cells (pseudobulk).
+
+    Parameters
+    ----------
+    data
+        Samples x sites with ``layers["coverage"]``, in memory or on disk. It is not changed.
+    tiles
+        The length in bases of tiles that cover the genome. By default, and without ``region``, sites stay as they are.
+    region
+        Regions in place of tiles, given as for :func:`dmrkit.tl.region_mean`. They may overlap.
+    by
+        The ``obs`` columns whose combinations are summed, such as ``["donor", "cell_type"]``.
+    min_samples
+        Keep the tiles or regions that have reads in at least this many of the new samples.
+    dtype
+        ``float32`` halves the memory of ``X``.
+    mod
+        The modality of a MuData; by default the only one that has the result, or else methylation.
+    n_jobs
+        The number of threads; by default ``settings.n_jobs``, or all cores.
+
+    Returns
+    -------
+    A new study of counts, in memory, whose features are named as ``chr1:2001-4000``. ``X`` is the share of reads that
+    are methylated, and NaN where there are none. ``layers["residuals"]`` has no missing values, and is for scanpy's
+    PCA. ``var["n_sites"]`` and ``obs["n_summed"]`` count what was summed. Other columns of ``obs`` are kept if they
+    have one value in each group.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("liver.cov").write_text("chr1\t101\t101\t75\t6\t2\nchr1\t201\t201\t0\t0\t2\n")
+    >>> _ = Path("lung.cov").write_text("chr1\t101\t101\t50\t4\t4\nchr1\t2501\t2501\t100\t3\t0\n")
+    >>> dk.pp.aggregate(dk.io.read_bisulfite(["liver.cov", "lung.cov"], genome="hg38"), tiles=2000).to_df()
+           chr1:1-2000  chr1:2001-4000
+    liver          0.6             NaN
+    lung           0.5             1.0
+    """
+    check_count("min_samples", min_samples, 1)
+    check_choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
+    if tiles is not None and region is not None:
+        raise ValueError("Give tiles= or region=, and not both.")
+    if tiles is None and region is None and not as_list(by):
+        raise ValueError("Say what to sum over, with tiles=, region= or by=.")
+    source = Source("aggregate", data, mod, n_jobs=n_jobs)
+    obs, group = _groups(source.samples, as_list(by))
+    rows = np.flatnonzero(group >= 0)
+    values = source.values(rows)
+    if values.coverage is None:
+        raise ValueError(
+            "This study has no counts of reads to sum: it lacks layers['coverage']. For an array, "
+            "dmrkit.tl.region_mean tests the means of regions."
+        )
+
+    if tiles is not None:
+        check_count("tiles", tiles, 1)
+        features = _tiles(source, tiles)
+    else:
+        features = _sites(source) if region is None else _regions(source, region)
+    members = sparse.csr_array((np.ones(len(rows)), (np.arange(len(rows)), group[rows])))
+    sums = source.map_chunks(values, features.columns, partial(_sum_chunk, run_ids(features.bounds), members))
+    methylated = _whole_features(sums.feature, sums.methylated)
+    depth = _whole_features(sums.feature, sums.depth)
+
+    kept = np.count_nonzero(depth, axis=0) >= min_samples
+    if not kept.any():
+        raise ValueError(f"Nothing has reads in min_samples={min_samples} of the {len(obs)} samples.")
+    methylated, depth = (np.ascontiguousarray(reads[:, kept]) for reads in (methylated, depth))
+    proportions = np.divide(methylated, depth, out=np.full(depth.shape, np.nan, dtype), where=depth > 0)
+    layers = {"methylated": methylated, "coverage": depth, "residuals": _shrunken_residuals(methylated, depth)}
+    study = AnnData(proportions, obs=obs, var=features.var[kept].copy(), layers=layers)
+    set_metadata(study, scale="beta")
+    if source.places.build:
+        record_build(study, source.places.build)
+    logger.info("aggregate: %d samples x %d features.", *study.shape)
+    return study
