@@ -29,10 +29,11 @@ def normal_scores(z, weights, repeats):
 class Sections:
     """From the unit residuals ``u`` and the draws ``t`` to the statistics ``z``.
 
-    ``members`` is samples x subjects, ``prior`` is d_0 s_0^2 / T_j, and ``exact_r2`` is that of the observed fit.
+    ``members`` is samples x subjects, ``free`` is one minus each sample's leverage in Z, ``prior`` is d_0 s_0^2 / T_j,
+    and ``exact_r2`` is that of the observed fit.
     """
 
-    def __init__(self, u, t, members, missing, g, d, d0, prior, exact_r2, n_spreads=64, repeats=1):
+    def __init__(self, u, t, members, free, missing, g, d, d0, prior, exact_r2, n_spreads=64, repeats=1):
         n_terms = t.shape[1]
         d = d[:, None, None]
         c = np.einsum("ji,bki->jbk", u, t)
@@ -60,7 +61,7 @@ class Sections:
         n_weak = omega[:, 0].sum() / n_terms
         nu = 1 / np.sum(leverage**2, axis=2)
         genome = (n_weak * mean(rho) + 20) / (n_weak + 20)
-        tau = (1 - 1 / nu).clip(0.05)
+        tau = (1 - np.sum(leverage * ((t**2 / free.clip(0.05)) @ members), axis=2)).clip(0.05)
         genome = np.where(genome < 1, 1 + tau * (genome - 1), genome) * (np.median(tau, axis=0) / tau).clip(1)
 
         kappa = 1 / nu - 1 / (2 * members.shape[1])

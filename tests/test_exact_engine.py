@@ -126,7 +126,7 @@ def test_every_z_follows_the_formulas(name):
     free = 1 - hat(whitened(model, roots, np.ones(N, bool))[1]).diagonal()
     missing = np.abs(u) < 1e-9
     gap = (df.max() - df) / (missing @ free).clip(1e-9)
-    expected = Sections(u, t, members, missing, gap, df, d0, d0 * s0_squared / total, 1 - unexplained / total)
+    expected = Sections(u, t, members, free, missing, gap, df, d0, d0 * s0_squared / total, 1 - unexplained / total)
     assert expected.allowance.max() > 0.003
     assert expected.weakened.any()
     # The engine rounds its vectors to multiples of 1 / 4096.

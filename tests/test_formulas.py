@@ -143,12 +143,13 @@ def statistics(y, design, draw, n_terms=1, subject=None, n_spreads=64):
     repeats = np.sum((others @ t0.T) ** 2, axis=(1, 2)) > n_terms - 1e-9
     t = np.concatenate([t0[None], others[~repeats]])
     r = max(repeats.sum(), 1)
-    g = missing.sum(axis=1) / (missing @ (1 - leverages(z))).clip(1e-9)
+    free = 1 - leverages(z)
+    g = missing.sum(axis=1) / (missing @ free).clip(1e-9)
 
     # Sections 4 and 5.
     u, t = (np.rint(4096 * each) / 4096 for each in (u, t))
     found = Sections(
-        u, t, in_subject, missing, g, d, d0, d0 * s0_squared / total, 1 - unexplained / total, n_spreads, r
+        u, t, in_subject, free, missing, g, d, d0, d0 * s0_squared / total, 1 - unexplained / total, n_spreads, r
     )
 
     # The weighted fit's part of section 7.

@@ -175,3 +175,22 @@ def test_a_rare_noisy_level_gives_no_false_hits():
         dk.tl.scan(study, "x", n_perms=99, n_jobs=1, rng=seed)
         smallest.append(smallest_padj(study.uns["scan"]["regions"]))
     assert_holds_its_rate(smallest)
+
+
+@pytest.mark.calibration
+def test_a_spline_over_uneven_visits_on_chips_gives_no_false_hits():
+    smallest = []
+    for seed in range(80):
+        rng = np.random.default_rng(seed)
+        person = np.repeat(np.arange(60), rng.integers(1, 6, 60))[:60]
+        time = pd.Series(rng.lognormal(size=60)).groupby(person).cumsum()
+        time -= time.groupby(person).transform("min")
+        # Each person has a level and a trend. One late visit then carries a direction, but for its chip's mean.
+        levels, trends = rng.normal(size=(2, 60, 200))[:, person]
+        dose = (time - time.groupby(person).transform("mean")) / time.std()
+        m = rng.normal(size=(60, 200)) + levels + 0.5 * trends * dose.to_numpy()[:, None]
+        chip = (rng.permutation(60) % 10).astype(str)
+        study = from_m_values(0.3 * m, time=time.to_numpy(), person=person.astype(str), chip=chip)
+        dk.tl.ewas(study, "~ bs(time, df=3)", covariates="chip", subject="person", n_perms=99, n_jobs=1, rng=seed)
+        smallest.append(smallest_padj(study.varm["ewas"], "fwer"))
+    assert_holds_its_rate(smallest)

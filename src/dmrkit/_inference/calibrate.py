@@ -13,7 +13,7 @@ from dmrkit._inference.engine import Engine
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.permutations import count_arrangements
 from dmrkit._inference.scores import Draws, Scores
-from dmrkit._inference.variance_ratios import RatioSummary, VariancePenalty, genome_ratios, replication, weakness
+from dmrkit._inference.variance_ratios import RatioSummary, VariancePenalty, genome_ratios, weakness
 from dmrkit._inference.weights import variance_weights
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
@@ -101,10 +101,10 @@ def _with_variance_ratios(scores: Scores, n_jobs: int | None) -> Engine:
     # rho is proportional to HC2's factors, so dividing those divides every rho that is computed later.
     typical_ratio = np.median(summary.mean, axis=0).clip(_LEAST_TYPICAL_RATIO)
     n_weak = float(weak_as_observed.mean(axis=1).sum())
-    typically_replicated = np.median(replication(engine.effective_size), axis=0)
+    replications = [engine.replication(batch) for batch in engine.batches]
+    typically_replicated = np.median(np.concatenate(replications), axis=0)
     batches = []
-    for batch, part in zip(engine.batches, of_batches, strict=True):
-        replicated = replication(batch.effective_size).reshape(part.mean.shape)
+    for batch, part, replicated in zip(engine.batches, of_batches, replications, strict=True):
         genome_ratio = genome_ratios(part.mean / typical_ratio, n_weak, replicated, typically_replicated).ravel()
         of_columns = np.tile(typical_ratio, len(batch.terms))
         hc2_factors = np.divide(batch.hc2_factors, of_columns[:, None], dtype=np.float32)

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dmrkit._inference.linear import Prior
 from dmrkit._inference.null import Null, Resolution
@@ -48,6 +49,13 @@ class Layout(NamedTuple):
     def n_subjects(self) -> int:
         """The number of subjects, or of independent samples."""
         return int(self.layers[1])
+
+    def subject_sums[T: np.floating](self, rows: NDArray[T]) -> NDArray[T]:
+        """Turn rows x samples, in this order, into rows x subjects."""
+        sums = rows[:, : self.n_subjects].copy()
+        for first, last in pairwise(self.layers[1:]):
+            sums[:, : last - first] += rows[:, first:last]
+        return sums
 
 
 @dataclass(frozen=True)
@@ -121,6 +129,15 @@ class Engine:
         if_even = 1 / self.layout.n_subjects
         return np.asarray(1 / self.effective_size - tuning.EVEN_CONCENTRATION_SHARE * if_even)
 
+    def replication(self, batch: DrawBatch) -> Floats:
+        """Return draws x directions of tau_b: the share of each that leaves residuals, and so shows its variance."""
+        leverage = batch.leverage.T.astype(float)
+
+        # A draw takes up this share of the freedom that the covariates have left to each sample or subject.
+        taken_up = self.layout.subject_sums(leverage / self.sample_df.clip(tuning.LEAST_RESIDUAL_SHARE))
+        replicated = 1 - np.vecdot(self.layout.subject_sums(leverage), taken_up)
+        return np.asarray(replicated.clip(tuning.LEAST_RESIDUAL_SHARE)).reshape(-1, self.model.n_tested)
+
     def empty_null(self, n_terms: int = 1) -> Null:
         """Return a null distribution for these permutations, to which no statistic has been added yet."""
         return Null.empty(self.n_perms, self.resolution, n_terms)
@@ -134,9 +151,7 @@ def _batch(terms: Floats, layout: Layout) -> DrawBatch:
 
     # t^2 is a sample's leverage along a direction, and a subject has the sum of its samples'.
     leverage = np.square(rounded).reshape(n_draws * n_tested, n_samples)
-    subject_leverage = leverage[:, : layout.n_subjects].copy()
-    for first, last in pairwise(layout.layers[1:]):
-        subject_leverage[:, : last - first] += leverage[:, first:last]
+    subject_leverage = layout.subject_sums(leverage)
 
     # A residual loses its leverage along all the directions of its draw.
     residual_share = 1 - subject_leverage.reshape(n_draws, n_tested, -1).sum(axis=1)

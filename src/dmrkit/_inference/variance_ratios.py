@@ -67,11 +67,6 @@ def _weighted_medians(rows: Floats, shares: Floats) -> Floats:
     return medians
 
 
-def replication(effective_size: Floats) -> Floats:
-    """Return tau_b = 1 - 1 / nu_b: the share of a draw that leaves residuals, and so shows its own variance."""
-    return np.asarray(1 - 1 / effective_size).clip(tuning.LEAST_RESIDUAL_SHARE)
-
-
 def genome_ratios(mean_ratios: Floats, n_probes: float, replicated: Floats, typically_replicated: Floats) -> Floats:
     """Return G_b: each draw's mean ratio over ``n_probes``, shrunk towards 1. The last two arguments are tau."""
     ratios = (n_probes * mean_ratios + tuning.PRIOR_PROBES) / (n_probes + tuning.PRIOR_PROBES)

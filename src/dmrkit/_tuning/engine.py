@@ -72,7 +72,7 @@ That share is approximate, and can reach zero where the missing samples carry th
 # 4. Variance ratios
 
 LEAST_RESIDUAL_SHARE = 0.05
-"""The floor of 1 - t^2 in HC2's factor lambda, and of a draw's tau.
+"""The floor of 1 - t^2 in HC2's factor lambda, and of a draw's tau and the 1 - h in it.
 
 A sample or subject that carries a whole draw has no residual to be scaled up. Set by judgement.
 """
