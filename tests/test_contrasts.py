@@ -203,6 +203,12 @@ def test_comparisons_of_regions_can_be_saved_sliced_and_used(four, tmp_path):
         dk.get.comparisons(saved)
 
 
+def test_levels_that_would_be_stored_alike_are_refused(four):
+    four.obs["x"] = four.obs["x"].replace("c", "b_1")
+    with pytest.raises(ValueError, match="'b/1', 'b_1', which are the same"):
+        dk.tl.ewas(four, "x", contrast={"b/1": 1, "a": -1})
+
+
 def test_comparing_again_replaces_all_earlier_comparisons(four):
     dk.tl.compare_groups(four, "x", reference="pairs", **QUICK)
     dk.tl.compare_groups(four, "x", groups=["c"], key_added="other", **QUICK)

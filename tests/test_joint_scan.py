@@ -66,6 +66,18 @@ def test_each_pattern_is_a_region_that_names_its_groups(scanned):
     assert table.loc[170:, "n_cpgs"].sum() == 8
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_neighbours_that_change_in_different_groups_lose_no_probe(seed):
+    rng = np.random.default_rng(seed)
+    level = rng.permutation(np.arange(80) % 4)
+    m = rng.normal(size=(80, 200))
+    m[:, 100:108] += 1.5 * rng.normal(size=(80, 1))
+    m[:, 100:104] += 6 * (level == 1)[:, None]
+    m[:, 104:108] += 6 * (level == 3)[:, None]
+    table = hits(from_m_values(0.3 * m, x=np.array(list("abcd"))[level])).loc[95:110]
+    assert table[["n_cpgs", "stands_out", "direction"]].to_numpy().tolist() == [[4, "b", "up"], [4, "d", "up"]]
+
+
 def test_correlated_probes_that_move_apart_are_a_region_of_both_directions():
     effects = np.zeros((36, 200))
     effects[:, 170:174] = np.outer(LEVEL == 1, [0.7, -0.7, 0.7, -0.7])

@@ -72,6 +72,19 @@ def test_the_moderated_test_follows_its_formulas(tmp_path):
     assert each["pvalue_without"].max() == pytest.approx(found.loc["cg00003", "pvalue_leave_one_out"])
 
 
+def test_random_effects_are_no_more_precise_than_fixed_ones():
+    rng = np.random.default_rng(0)
+    case = np.arange(30) < 8
+    cohorts = {}
+    for name in "abcd":
+        # The cases are noisier, so a cohort's cautious error is above its sampling error.
+        m = rng.normal(0, 0.2, (30, 200)) * np.where(case[:, None], rng.choice([1, 4], 200), 1)
+        study = from_m_values(m + 3 * np.outer(case, np.arange(200) < 40), case=case)
+        cohorts[name] = dk.tl.cohort_summary(study, "case")
+    fixed, random = (dk.tl.meta(cohorts, model=model).varm["meta"][:40] for model in ("fixed", "random"))
+    assert (random["ci_high"] - random["ci_low"] >= fixed["ci_high"] - fixed["ci_low"] - 1e-12).all()
+
+
 def test_heterogeneity_is_welchs_test():
     groups = [[1.2, 3.4, 2.2, 5.1, 0.3], [4, 6.5, 5.5, 9, 3.3, 7.1, 2], [2, 2.5, 1.9, 3]]
     columns = [

@@ -92,12 +92,18 @@ def test_the_outliers_of_a_rare_level_do_not_hide_the_common_levels():
 
 
 def test_a_mislabelled_sample_is_named_and_not_its_duplicate():
-    m = with_effects(noise(7), 300)
-    # This case lacks the change at a third of those probes, and its duplicate is labelled as a control.
-    m[-1, :100] = noise(8)[-1, :100] * noise(7).std(axis=0)[:100] / noise(8).std(axis=0)[:100]
+    # Each case lacks the change at a tenth of the changed probes. The last one's duplicate is labelled as a control.
+    has_change = np.random.default_rng(0).random((24, 1000)) > 0.1
+    m = np.where(has_change, with_effects(noise(7), 300), noise(7))
     m[0] = m[-1] + 0.1 * noise(9)[0]
     study = after_ewas(m)
     assert list(study.uns["ewas"]["params"]["suspect_samples"]) == [study.obs_names[0]]
+
+
+def test_a_tumour_that_lacks_the_usual_changes_but_has_its_own_is_not_named():
+    m = with_effects(noise(14), 300, CASE & (np.arange(24) < 23))
+    m[-1, 700:] += 2
+    assert "suspect_samples" not in after_ewas(m).uns["ewas"]["params"]
 
 
 def test_a_case_with_many_missing_values_is_not_named():
@@ -112,6 +118,19 @@ def test_random_labels_that_nearly_match_a_hidden_group_name_nobody():
     labels = np.roll(hidden, 1)
     study = after_ewas(with_effects(noise(10, 12), 300, hidden), labels)
     assert "suspect_samples" not in study.uns["ewas"]["params"]
+
+
+def test_the_threshold_keeps_a_clear_change_where_unequal_variances_cost_much():
+    rng = np.random.default_rng(0)
+    tumour = np.arange(200) >= 30
+    # Tumours vary far more than normal tissues, and by more at some probes than at others.
+    m = rng.standard_t(5, (200, 1000)) * np.where(tumour[:, None], rng.lognormal(-0.7, 0.8, 1000), 0.2) - 2
+    m[tumour, :20] = rng.normal(0.6, 0.8, (170, 20))
+    study = after_ewas(m, tumour, min_delta=0.2)
+    assert study.uns["ewas"]["params"]["allowance"] > 0.05
+    betas = study.X[:, :20]
+    assert (stats.ttest_ind(betas[tumour] - 0.2, betas[~tumour], equal_var=False).pvalue < 1e-20).all()
+    assert (study.varm["ewas"]["padj"][:20] < 0.05).all()
 
 
 def test_an_exposure_without_effects_gains_no_hits_from_one_with_many():

@@ -154,6 +154,7 @@ class Study:
         if self.calibrated:
             engine, sd_ratio = calibrated_engine(self.model, self.probe_sample.rows, n_perms, seed, self.source.n_jobs)
             self._engine_params["sd_ratio"] = sd_ratio
+            self._engine_params["allowance"] = float(engine.penalty.allowance.max())
         else:
             engine = Engine.plain(self.model, n_perms, seed)
 

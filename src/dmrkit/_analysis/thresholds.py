@@ -75,7 +75,8 @@ def _p_values(study: Study, result: Result, runs: Runs, origin: Origin) -> PValu
     n_places = max(int(tested_probes(result).sum()), n_tests) if origin.searched else n_tests
     log_places_per_test = np.log(n_places / n_tests)
     log_p_of_places = own.log_p - log_places_per_test
-    each = weakened(study.model, log_p_of_places, np.abs(change), changes, study.min_delta, origin.engine_z)
+    allowance = result.params.get("allowance", 0.0)
+    each = weakened(study.model, log_p_of_places, np.abs(change), changes, study.min_delta, origin.engine_z, allowance)
     return with_threshold(own, each, log_places_per_test)
 
 

@@ -77,6 +77,8 @@ class Params(TypedDict, total=False):
     """Of the noisiest sample to the quietest, by the variance weights."""
     hypothesis_weights: bool
     """Whether a search gave the probes unequal parts of the error rate. Tests of single probes list theirs."""
+    allowance: float
+    """What unequal variances added to one over the degrees of freedom; in a joint test, the most in any direction."""
     reduction: float
     """The factor by which unequal variances divided the z of the strongest probes."""
     suspect_samples: Sequence[str]

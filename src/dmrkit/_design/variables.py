@@ -134,6 +134,17 @@ def _check_not_numbers(column: pd.Series, *, tested: bool, as_levels: bool) -> N
     _check_dates_and_quantities(column, levels, numeric, tested=tested)
 
 
+def _check_storable(column: pd.Series) -> None:
+    """Raise if two levels would name the same column of a result, which cannot have a slash."""
+    levels = column.cat.categories
+    clashes = levels[levels.str.replace("/", "_").duplicated(keep=False)]
+    if len(clashes):
+        raise ValueError(
+            f"{column.name!r} has the levels {listing(clashes)}, which are the same once '/' is stored as '_'. "
+            "Rename one."
+        )
+
+
 def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> pd.Series:
     """Return a column without missing values as floats, or as a categorical with text levels, the baseline first."""
     column = column.infer_objects()
@@ -160,8 +171,10 @@ def as_variable(column: pd.Series, *, tested: bool, as_levels: bool = False) -> 
         # Saving a study sorts its text like this, so the baseline is the same afterwards: "day2" before "day10".
         order = sorted if types.is_numeric_dtype(column) else natsorted
         column = column.astype(pd.CategoricalDtype(order(column.unique())))
-    levels = column.cat.remove_unused_categories()
-    return levels.cat.rename_categories(label).cat.as_unordered()
+    levels = column.cat.remove_unused_categories().cat.rename_categories(label).cat.as_unordered()
+    if tested:
+        _check_storable(levels)
+    return levels
 
 
 def find_level(column: pd.Series, argument: str, value: object) -> str:

@@ -24,6 +24,8 @@ _N_STRONGEST = 11
 _OUTLYING = 9
 # It lies at least this share of the way to the other end. A normal tissue with some tumour in it does not.
 _LEAST_MOVE = 0.75
+# With the other label, its residual variance is at most this many times that of the samples there.
+_MOST_MISFIT = 2
 # A study of a few regions has no strongest probes that are independent of each other.
 _FEWEST_PROBES = 200
 # Samples that carry more of a comparison than this are a subgroup, as two of a level of five are.
@@ -144,6 +146,19 @@ def _at_the_other_end(residuals: Floats, basis: Floats, direction: Floats) -> Bo
     return np.asarray(moved & outlying & dominant)
 
 
+def _fit_the_other_end(residuals: Floats, basis: Floats, direction: Floats, suspect: Bools) -> Bools:
+    """Say which suspects are like the samples at the other end, at all probes. A tumour has changes of its own."""
+    fit = _Fit.of(residuals, basis, direction, ~suspect)
+    fitting = np.zeros(len(suspect), bool)
+    for sample in np.flatnonzero(suspect):
+        peers = (direction * direction[sample] < 0) & (fit.freedom > _LEAST_FREEDOM)
+        if peers.any():
+            relabelled = fit.errors[:, sample] - fit.effect * (np.median(direction[peers]) - direction[sample])
+            peers_variance = np.mean(fit.errors[:, peers] ** 2 / fit.freedom[peers])
+            fitting[sample] = np.mean(relabelled[residuals[:, sample] != 0] ** 2) < _MOST_MISFIT * peers_variance
+    return fitting
+
+
 def mislabelled(engine: Engine, model: Model, probes: Floats) -> Bools:
     """Say which samples have, at the strongest of the probes of S, the methylation of the variable's other end.
 
@@ -158,5 +173,6 @@ def mislabelled(engine: Engine, model: Model, probes: Floats) -> Bools:
     basis = complete_basis(model).q
     with np.errstate(divide="ignore", invalid="ignore"):
         for direction in rarest_first(basis[-model.n_tested :]):
-            suspect |= _at_the_other_end(residuals, basis, direction)
+            if (moved := _at_the_other_end(residuals, basis, direction)).any():
+                suspect |= _fit_the_other_end(residuals, basis, direction, moved)
     return suspect & (suspect.any() and _stands_out(engine, probes))

@@ -136,7 +136,8 @@ class RandomEffects(NamedTuple):
         error = error_of(estimate, pooled.error, tails.normal_deviate(log_p))
 
         # As with fixed effects, this error gives the p-value. That of a strong hit levels off, since a huge tau^2 is
-        # never ruled out. Its interval need be no wider than Hartung and Knapp's.
+        # never ruled out. Its interval need be no wider than Hartung and Knapp's, but is no narrower than that of fixed
+        # effects, whose errors have the cohorts' own caution.
         widest = np.where(pooled.df > 0, hartung_knapp.margin, np.inf)
-        margin = np.minimum(tails.Z_CRITICAL * error, widest)
+        margin = np.maximum(np.minimum(tails.Z_CRITICAL * error, widest), fixed.margin)
         return Combined(estimate, error, log_p, agreeing_margins(log_p, estimate, margin))

@@ -105,10 +105,10 @@ def treat(fit: LinearFit, prior: Prior, delta: float) -> tuple[Floats, Floats]:
         return np.sign(estimate) * (size - delta).clip(0) / error, log_p
 
 
-def _scaled_z(z: Floats, factor: Floats, df: Floats) -> Floats:
-    """Return the z of a t that is multiplied by ``factor``, by Wallace's z^2 = (df - 1/2) log(1 + t^2 / df)."""
-    t2_per_df = np.expm1(np.minimum(z**2 / (df - 0.5), _LARGEST_LOG))
-    return np.sqrt((df - 0.5) * np.log1p(factor**2 * t2_per_df))
+def _scaled_z(z: Floats, factor: Floats, wallace_df: Floats) -> Floats:
+    """Return the z of a t that is multiplied by ``factor``, by Wallace's z^2 = D log(1 + t^2 / df), D = df - 1/2."""
+    t2_per_df = np.expm1(np.minimum(z**2 / wallace_df, _LARGEST_LOG))
+    return np.sqrt(wallace_df * np.log1p(factor**2 * t2_per_df))
 
 
 class Weakened(NamedTuple):
@@ -120,12 +120,18 @@ class Weakened(NamedTuple):
 
 
 def weakened(
-    model: Model, log_p: Floats, size: Floats, changes: Changes, delta: float, engine_z: Floats | None
+    model: Model,
+    log_p: Floats,
+    size: Floats,
+    changes: Changes,
+    delta: float,
+    engine_z: Floats | None,
+    allowance: float,
 ) -> Weakened:
     """Turn the p-values of any change into those of a change beyond delta, given its estimated ``size``.
 
     A tool may have the ``engine_z`` behind its p-values. That has the engine's caution too, and stays large where a
-    strong effect shows in the permutations and so limits the p-value.
+    strong effect shows in the permutations and so limits the p-value. ``allowance`` is the engine's a.
     """
     direct, tested, least_error, level = changes
     direct_prior = fit_prior(direct, level, calibrated=True)
@@ -134,7 +140,10 @@ def weakened(
     size = np.maximum(size, _ROUNDING * delta)
     own_z = tails.normal_deviate(log_p)
     cautious_z = own_z if engine_z is None else np.maximum(own_z, engine_z)
-    df = np.fmax(tested.df + tested_prior.df, 1.0)
+
+    # The t behind such a z has the degrees of freedom that the allowance left it.
+    wallace_df = np.fmax(tested.df + tested_prior.df, 1.0) - 0.5
+    wallace_df = 1 / (1 / wallace_df + allowance)
 
     def log_tails(distance: Floats | float) -> Floats:
         """Return, for each of three standard errors, the log of the chance that the error is above ``distance``."""
@@ -145,7 +154,7 @@ def weakened(
 
         # Both rest on a few residuals. The third has what the genome shows: the model of the reads, or else the
         # caution of the tool's own test.
-        third_z = _scaled_z(cautious_z, distance / size, df) if least_error is None else distance / least_error
+        third_z = _scaled_z(cautious_z, distance / size, wallace_df) if least_error is None else distance / least_error
         each = [
             weaker_of_pooled_and_robust(as_direct, direct_prior).log_p,
             weaker_of_pooled_and_robust(as_tested, tested_prior).log_p,

@@ -3,6 +3,7 @@
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._core.changes import beyond
 from dmrkit._core.container import Data, build_of, modality
 from dmrkit._core.results import Result, result_keys
 from dmrkit.get._probes import probes
@@ -64,10 +65,13 @@ def comparisons(
         if own_key not in stored or Result.read(adata, own_key).params.get("compared_in") != key:
             raise ValueError(f"The comparison {own_key!r} of {key!r} was deleted or replaced. Make them again.")
         table = _tests(adata, own_key, alpha, min_delta)
+        threshold = beyond(Result.read(adata, own_key).params)
         table.insert(0, "group", group)
         table.insert(1, "reference", reference)
         tables.append(table)
     joined = pd.concat(tables, ignore_index=True)
+    if threshold:
+        joined.attrs["contrast"] = f"group vs reference, {threshold}"
     if build := build_of(adata):
         joined.attrs["genome"] = build
     return joined

@@ -43,6 +43,22 @@ class Regions(NamedTuple):
         return self._replace(first=self.first + start, last=self.last + start)
 
 
+def without_turns(candidates: Regions, z: Floats, n_probes: int) -> Regions:
+    """Drop the candidates that span a turn: two strong probes whose changes are unlike, as when other groups change.
+
+    Each of those is a hit by itself among ``n_probes``, and starts a region of its own. A single term has no turns.
+    """
+    chi2 = np.einsum("jk,jk->j", z, z)
+    strong = np.flatnonzero(chi2 > tails.chi2_critical(tails.ALPHA / n_probes, z.shape[1]))
+    axes = z[strong] / np.sqrt(chi2[strong, None])
+    turns = np.abs(np.einsum("jk,jk->j", axes[:-1], axes[1:])) < tuning.LIKE_PATTERNS_COSINE
+    before = strong[:-1][turns]
+    after = np.r_[strong[1:][turns], len(z)]
+
+    # The first turn that starts in a candidate is the first that can end in it.
+    return candidates.take(after[np.searchsorted(before, candidates.first)] >= candidates.last)
+
+
 def best_disjoint(candidates: Regions, share: Floats | float = 1.0) -> Regions:
     """Take candidates from the best one down, leaving out any that overlaps one taken. Return them in genome order.
 

@@ -29,6 +29,7 @@ from dmrkit._regions.scan.extents import (
     main_axes,
     trim_to_changed_probes,
     whole_regions,
+    without_turns,
 )
 from dmrkit._regions.scan.run_variances import RunPrior, residual_variances, sampled_runs
 from dmrkit._regions.scan.statistics import ChunkTests, probe_weights
@@ -137,7 +138,7 @@ class _Scanner:
         observed = scores.observed
         observed.count_small(null, weights)
         z = observed.z_by_direction[:, 0]
-        candidates = tests.each_candidate(observed)
+        candidates = without_turns(tests.each_candidate(observed), z, len(self.plan.in_cluster) + 1)
 
         # With a threshold, a large change is not to be diluted by smaller ones beside it.
         of_candidates, of_probes = self._shares_beyond(chunk, candidates)

@@ -110,6 +110,8 @@ def paragraph(steps: Iterable[Result], alpha: float) -> list[str]:
         if beyond(params):
             by = "limma's treat" if params["threshold_test"] == "treat" else "the standard error of each change"
             sentences.append(f"These p-values are for {beyond(params)}, which was tested with {by}.")
+        if params.get("n_comparisons", 1) > 1:
+            sentences.append(f"The rate holds over all {params['n_comparisons']} comparisons of the groups.")
         sentences += _error_rates(result)
         sentences += _extrapolation(result, alpha)
     return sentences
