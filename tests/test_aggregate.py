@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dmrkit as dk
 from dmrkit._core import chunks
+from dmrkit.pl._report import handling
 
 
 @pytest.fixture
@@ -66,6 +67,36 @@ def test_regions_may_overlap(cells):
     assert_array_equal(found.layers["coverage"][:, 1], cells[:, inside].layers["coverage"].sum(axis=1))
 
 
+def test_a_region_that_is_listed_twice_is_one(cells):
+    regions = pd.DataFrame({"Chromosome": "2", "Start": [0, 1000, 0], "End": [900, 1100, 900], "Name": list("abc")})
+    found = dk.pp.aggregate(cells, region=regions)
+    assert found.var[["name", "n_sites"]].to_numpy().tolist() == [["a;c", 18], ["b", 2]]
+    assert_array_equal(found.X, dk.pp.aggregate(cells, region=regions[:2]).X)
+
+
+def test_tiles_can_be_summed_over_samples_but_not_cut_again(cells):
+    tiles = dk.pp.aggregate(cells, tiles=1000)
+    in_steps, at_once = dk.pp.aggregate(tiles, by="donor"), dk.pp.aggregate(cells, tiles=1000, by="donor")
+    pd.testing.assert_frame_equal(in_steps.var, at_once.var)
+    assert_array_equal(in_steps.X, at_once.X)
+    assert handling.filters(in_steps, {"samples_used": ["1", "2", "3"]}) == [
+        "Reads were summed over tiles of 1,000 bases.",
+        "The reads of each donor were summed into one sample.",
+        "The analysis had 3 samples and 30 tiles.",
+    ]
+    with pytest.raises(ValueError, match="already summed over tiles of 1,000 bases"):
+        dk.pp.aggregate(tiles, tiles=1500)
+
+
+def test_a_tile_is_drawn_at_its_middle(cells):
+    tiles = dk.pp.aggregate(cells, tiles=1000)
+    dk.tl.ewas(tiles, "type", n_perms=19)
+    means = dk.pl.region(tiles, "ewas", "chr2:1-3000").axes[0].get_legend_handles_labels()[0]
+    assert_allclose(
+        np.mean([pd.Series(line.get_xdata()).dropna()[:3] for line in means], axis=0), [500.5, 1500.5, 2500.5]
+    )
+
+
 def test_large_sums_do_not_wrap(cells, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_PROBES", 1)
     cells = cells[:, :20].copy()
@@ -102,7 +133,6 @@ def test_the_residuals_separate_the_types(cells):
         ({"tiles": 100, "region": "chr2"}, "not both"),
         ({"tiles": 0}, "tiles"),
         ({"tiles": 100, "min_samples": 25}, "min_samples=25 of the 24"),
-        ({"region": ["chr2:1-900", "2:1-900"]}, "regions' places"),
     ],
 )
 def test_refusals(cells, arguments, match):
@@ -144,6 +174,12 @@ def test_tracks_of_an_array_average_the_probes_of_one_cpg(tmp_path):
     study.var[["Start", "End"]] = [[10, 11], [10, 11], [30, 31]]
     found = read_track(dk.io.write_tracks(study, "group", tmp_path)[0])
     assert_allclose(found, [study.X[:2, :2].mean(), study.X[:2, 2].mean()], atol=6e-5)
+
+
+def test_regions_that_overlap_make_no_track(cells, tmp_path):
+    regions = dk.pp.aggregate(cells, region=["chr2:1-9,000", "chr2:501-700"])
+    with pytest.raises(ValueError, match="2:1-9,000 overlaps 2:501-700"):
+        dk.io.write_tracks(regions, "type", tmp_path)
 
 
 def test_a_group_without_reads_is_named_and_nothing_is_written(cells, tmp_path):

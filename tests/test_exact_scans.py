@@ -308,7 +308,7 @@ def test_scan_reports_the_strongest_of_all_its_candidates(genome):
     table, spans = genome.run(dk.tl.scan)
     assert_allclose(np.c_[[(span.start, span.stop) for span in spans], table["statistic"]], expected, rtol=1e-6)
     signs = np.array([direction(z[span]) for span in spans])
-    signs[signs * table["estimate"] < 0] = 0
+    signs[(signs * table["estimate"] < 0) | (signs * table["delta_beta"] < 0)] = 0
     assert table["direction"].tolist() == [["both", "up", "down"][sign] for sign in signs]
     plain.assert_rates(table, scan_rates(genome, expected[:, 2], null))
 

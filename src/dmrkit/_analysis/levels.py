@@ -170,9 +170,10 @@ def _describe_reads(study: Study, result: Result, unit: Unit, signed: bool) -> p
 
 
 def _agreeing_directions(tests: pd.DataFrame) -> pd.Series:
-    """Return the regions' directions, with "both" where their surest probes move one way and their mean the other."""
+    """Return the regions' directions, with "both" where a mean change, in M-values or in betas, has the other sign."""
     direction = tests["direction"]
-    contradicted = (direction == "up") & (tests["estimate"] < 0) | (direction == "down") & (tests["estimate"] > 0)
+    changes = tests[["estimate", "delta_beta"]]
+    contradicted = (direction == "up") & (changes < 0).any(axis=1) | (direction == "down") & (changes > 0).any(axis=1)
     return direction.mask(contradicted, "both")
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dmrkit._inference import tails
-from dmrkit._inference.directions import rarest_first
 from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import fit_with_residuals
 from dmrkit._inference.scores import Scores
@@ -162,17 +161,17 @@ def _fit_the_other_end(residuals: Floats, basis: Floats, direction: Floats, susp
 def mislabelled(engine: Engine, model: Model, probes: Floats) -> Bools:
     """Say which samples have, at the strongest of the probes of S, the methylation of the variable's other end.
 
-    ``model`` is the design without the engine's sample weights.
+    ``model`` is the design without the engine's sample weights. A joint test has no one other end, and names nobody.
     """
+    nobody = np.zeros(probes.shape[1], bool)
     fit, residuals = fit_with_residuals(model, probes)
     residuals = residuals[fit.status == status.OK]
-    suspect = np.zeros(probes.shape[1], bool)
-    if len(residuals) < _FEWEST_PROBES:
-        return suspect
+    if model.n_tested > 1 or len(residuals) < _FEWEST_PROBES:
+        return nobody
 
     basis = complete_basis(model).q
     with np.errstate(divide="ignore", invalid="ignore"):
-        for direction in rarest_first(basis[-model.n_tested :]):
-            if (moved := _at_the_other_end(residuals, basis, direction)).any():
-                suspect |= _fit_the_other_end(residuals, basis, direction, moved)
-    return suspect & (suspect.any() and _stands_out(engine, probes))
+        moved = _at_the_other_end(residuals, basis, basis[-1])
+    if not moved.any() or not _stands_out(engine, probes):
+        return nobody
+    return _fit_the_other_end(residuals, basis, basis[-1], moved)

@@ -71,7 +71,7 @@ def comparisons(
         tables.append(table)
     joined = pd.concat(tables, ignore_index=True)
     if threshold:
-        joined.attrs["contrast"] = f"group vs reference, {threshold}"
+        joined.attrs["contrast"] = f"each group vs its reference, {threshold}"
     if build := build_of(adata):
         joined.attrs["genome"] = build
     return joined

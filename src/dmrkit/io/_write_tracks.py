@@ -16,7 +16,7 @@ from dmrkit._core.group_means import group_means
 from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
 from dmrkit._design.variables import as_variable, blank_as_missing, find_level
-from dmrkit._genome.coordinates import COLUMNS, Genome, for_browsers
+from dmrkit._genome.coordinates import COLUMNS, Genome, for_browsers, region_text
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import bounds_of, run_means
 from dmrkit._utils.checks import check_choice
@@ -29,13 +29,16 @@ _MOST_GROUPS = 100
 
 
 def _intervals(genome: Genome, means: Floats) -> tuple[pd.DataFrame, Floats]:
-    """Return intervals that do not overlap, as browsers need them, and their means. Replicate probes are averaged."""
-    bounds = bounds_of(np.diff(genome.offsets) == 0)
-    places = genome.spans(np.arange(len(means)), bounds)[COLUMNS]
+    """Return the distinct intervals, and their means. Replicate probes are averaged."""
+    starts, ends = genome.offsets, genome.end_offsets
+    same = (np.diff(starts) == 0) & (np.diff(ends) == 0)
+    if len(overlapping := np.flatnonzero(~same & (starts[1:] < ends[:-1]))):
+        first = overlapping[0]
+        one, other = (region_text(genome.chromosome[j], genome.start[j], genome.end[j]) for j in (first, first + 1))
+        raise ValueError(f"A track has one value at each base, but {one} overlaps {other}. Write the sites, or tiles.")
 
-    # An interval ends where the next one starts, if that is sooner.
-    next_start = places.groupby("Chromosome", observed=True)["Start"].shift(-1)
-    places["End"] = np.fmin(places["End"], next_start).astype(np.int64)
+    bounds = bounds_of(same)
+    places = genome.spans(np.arange(len(means)), bounds)[COLUMNS]
     places["Chromosome"] = places["Chromosome"].cat.rename_categories(lambda name: for_browsers(name, genome.build))
     return places, run_means(means, bounds)
 
@@ -86,7 +89,8 @@ def write_tracks(
 
     The means are those of ``mean_beta_<level>`` in a result: for counts, a group's methylated reads over all its reads.
     The differences are not adjusted for covariates. A track leaves out the sites at which a group has no value.
-    Chromosomes are named as by :func:`write_regions`.
+    Probes at one position are averaged, and regions that overlap are refused. Chromosomes are named as by
+    :func:`write_regions`.
 
     Parameters
     ----------

@@ -170,7 +170,9 @@ def region(
     view = pd.DataFrame({"Chromosome": [chosen["Chromosome"]], "Start": [start], "End": [end]})
     if not len(inside := places.locate(view)[1]):
         raise ValueError(f"No probe is left in {region_text(chosen['Chromosome'], start, end)}.")
-    columns, x = places.columns[inside], places.end[inside].astype(float)
+    columns = places.columns[inside]
+    # A CpG is drawn at its 1-based position, and a tile at its middle.
+    x = (places.start[inside] + 1 + places.end[inside]) / 2
 
     effects = (
         probe_effects(data, adata, params, columns).filter(regex="^(delta_beta|neg_log10_p)")

@@ -9,14 +9,14 @@ from anndata import AnnData
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from dmrkit._core.container import Data, Samples, record_build, set_metadata
+from dmrkit._core.container import Data, Samples, metadata, record, record_build, set_metadata
 from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk
 from dmrkit._design.terms import Names, as_list
 from dmrkit._design.variables import blank_as_missing, check_spelling
 from dmrkit._genome.coordinates import COLUMNS, OPEN_END
 from dmrkit._kernels.jit import Ints
-from dmrkit._kernels.runs import bounds_of, run_ids
+from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, run_ids
 from dmrkit._regions.given import Given, GivenLike
 from dmrkit._utils.checks import check_choice, check_count, check_unique
 from dmrkit._utils.log import logger
@@ -66,14 +66,20 @@ def _regions(source: Source, region: GivenLike) -> _Features:
     spans = source.places.spans(given.probe, bounds)
     end = table["End"].mask(table["End"] == OPEN_END, spans["End"])
     var = _named_by_place(table.assign(Chromosome=spans["Chromosome"], End=end, n_sites=np.diff(bounds)))
-    check_unique(var.index, "The regions' places")
-    return _Features(var, given.columns, bounds)
+
+    # A region that is listed twice, as the promoter of two transcripts is, becomes one with both names.
+    repeated = var.index.duplicated(keep=False)
+    var.loc[repeated, "name"] = var[repeated].groupby(level=0)["name"].transform(lambda own: ";".join(own.unique()))
+    first = ~var.index.duplicated()
+    sizes = np.diff(bounds)
+    return _Features(var[first], given.columns[first.repeat(sizes)], bounds_from_sizes(sizes[first]))
 
 
 def _sites(source: Source) -> _Features:
     genome = source.places
-    var = pd.DataFrame(dict(zip(COLUMNS, (genome.chromosome, genome.start, genome.end), strict=True)))
-    return _Features(var.set_axis(source.adata.var_names[genome.columns]), genome.columns, np.arange(len(var) + 1))
+    var = source.adata.var.filter(["name", "n_sites"]).iloc[genome.columns]
+    places = pd.DataFrame(dict(zip(COLUMNS, (genome.chromosome, genome.start, genome.end), strict=True)), var.index)
+    return _Features(places.join(var), genome.columns, np.arange(len(var) + 1))
 
 
 def _groups(samples: Samples, by: list[str]) -> tuple[pd.DataFrame, Ints]:
@@ -190,11 +196,18 @@ def aggregate(
             "dmrkit.tl.region_mean tests the means of regions."
         )
 
+    summed_over = metadata(source.adata).get("summed_over")
+    if summed_over and (tiles is not None or region is not None):
+        raise ValueError(f"These reads are already summed over {summed_over}, which cannot be split. Sum the sites.")
     if tiles is not None:
         check_count("tiles", tiles, 1)
         features = _tiles(source, tiles)
+        summed_over = f"tiles of {tiles:,} bases"
+    elif region is not None:
+        features = _regions(source, region)
+        summed_over = "regions"
     else:
-        features = _sites(source) if region is None else _regions(source, region)
+        features = _sites(source)
     members = sparse.csr_array((np.ones(len(rows)), (np.arange(len(rows)), group[rows])))
     sums = source.map_chunks(values, features.columns, partial(_sum_chunk, run_ids(features.bounds), members))
     methylated = _whole_features(sums.feature, sums.methylated)
@@ -208,6 +221,9 @@ def aggregate(
     layers = {"methylated": methylated, "coverage": depth, "residuals": _shrunken_residuals(methylated, depth)}
     study = AnnData(proportions, obs=obs, var=features.var[kept].copy(), layers=layers)
     set_metadata(study, scale="beta")
+    summed_by = " and ".join(as_list(by)) or metadata(source.adata).get("summed_by")
+    summed = {"summed_over": summed_over, "summed_by": summed_by}
+    record(study, **{name: words for name, words in summed.items() if words})
     if source.places.build:
         record_build(study, source.places.build)
     logger.info("aggregate: %d samples x %d features.", *study.shape)

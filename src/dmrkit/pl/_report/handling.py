@@ -26,6 +26,11 @@ def _named(source: object) -> str:
 def filters(adata: AnnData, params: Params) -> list[str]:
     """Say what was removed and why, and what was left."""
     sentences, probes = [], "CpGs" if is_sequenced(adata) else "probes"
+    if summed_over := metadata(adata).get("summed_over"):
+        sentences.append(f"Reads were summed over {summed_over}.")
+        probes = summed_over.split()[0]
+    if summed_by := metadata(adata).get("summed_by"):
+        sentences.append(f"The reads of each {summed_by} were summed into one sample.")
     for what, noun in (("samples", "samples"), ("probes", probes)):
         if len(dropped := adata.uns.get(f"dropped_{what}", ())):
             counts = dropped["reason"].astype("str").value_counts()
@@ -60,6 +65,7 @@ def biology(tested: Iterable[Params], enriched: Iterable[Params]) -> list[str]:
     sentences += [
         f"The gene sets of {_named(params['gene_sets'])} were tested for enrichment, allowing for the number of probes "
         "in each gene (Maksimovic et al. 2021, doi:10.1186/s13059-021-02388-x)."
+        + (f" Only hits with a change beyond {params['min_delta']:g} counted." if params.get("min_delta") else "")
         for params in enriched
     ]
     return list(dict.fromkeys(sentences))
