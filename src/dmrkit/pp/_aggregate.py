@@ -77,7 +77,7 @@ def _regions(source: Source, region: GivenLike) -> _Features:
 
 def _sites(source: Source) -> _Features:
     genome = source.places
-    var = source.adata.var.filter(["name", "n_sites"]).iloc[genome.columns]
+    var = pd.DataFrame(source.adata.var).filter(["name", "n_sites"]).iloc[genome.columns]
     places = pd.DataFrame(dict(zip(COLUMNS, (genome.chromosome, genome.start, genome.end), strict=True)), var.index)
     return _Features(places.join(var), genome.columns, np.arange(len(var) + 1))
 
