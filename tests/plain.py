@@ -108,7 +108,7 @@ def error_rates(
     fall = np.minimum(normal(theta * raised) / normal(theta * best.max()), share * chances / n_runs / fwer)
     fwer = np.where(beyond & (n_reaching == 0), fwer * fall.clip(exhausted, 1), fwer)
 
-    n_tests = shares[0] * chances / n_runs * (1 + 3 * exhausted * repeats / n_runs)
+    n_tests = chances / n_runs * (shares[0] + 3 * exhausted * repeats / n_runs)
     by_rank = share * n_tests / stats.rankdata(share, "max")
     fdr = np.array([by_rank[share >= own].min() for own in share]).clip(p, 1)
     return np.c_[p, fwer, fdr]
@@ -120,10 +120,10 @@ def null_shares(z, weights=1.0, n_terms=1):
     return np.minimum((n_small + 1) / max(n_small[1:].mean(), 1), 1)
 
 
-def hypothesis_weights(m):
+def hypothesis_weights(m, n_orders=np.inf):
     """Return those of probes x samples of M-values."""
     sds = np.nanstd(1 / (1 + 2.0**-m), axis=1)
-    return 0.25 + 0.75 * sds / sds.mean()
+    return 1 + 0.75 * max(1 - 6 / n_orders, 0) * (sds / sds.mean() - 1)
 
 
 def single_rates(z, weights=None, n_terms=1, **options):

@@ -113,8 +113,8 @@ def coefficients(y, design):
     return np.array([np.linalg.lstsq(design[~np.isnan(row)], row[~np.isnan(row)])[0][-1] for row in y])
 
 
-def statistics(y, design, draw, n_terms=1, subject=None, n_spreads=64):
-    weights = plain.hypothesis_weights(y)
+def statistics(y, design, draw, n_terms=1, subject=None, n_spreads=64, n_orders=np.inf):
+    weights = plain.hypothesis_weights(y, n_orders)
 
     # Section 1.
     root = np.sqrt(sample_weights(y, design, n_terms))
@@ -200,7 +200,7 @@ def test_ewas_agrees_where_every_permutation_is_used(seed):
     dk.tl.ewas(study := from_m_values(y.T, case=case), "case")
     table = study.varm["ewas"]
     design = np.c_[np.ones(8), case - case.mean()]
-    found = statistics(y, design, all_draws)
+    found = statistics(y, design, all_draws, n_orders=56)
     assert_same_error_rates(table, error_rates(found, exhausted=1))
     estimate = coefficients(y, design)
     margin = half_widths(found, estimate, table["pvalue"].to_numpy())
@@ -217,7 +217,7 @@ def test_ewas_agrees_in_pairs():
     y = awkward_values(case, 500, rng)
     y = (np.nan_to_num(y) + rng.normal(0, 0.5, (len(y), 6))[:, pair]).clip(-9, 9)
     dk.tl.ewas(study := from_m_values(y.T, case=case, pair=pair.astype(str)), "case", subject="pair")
-    found = statistics(y, np.c_[np.ones(12), case - case.mean()], all_sign_flips, subject=pair)
+    found = statistics(y, np.c_[np.ones(12), case - case.mean()], all_sign_flips, subject=pair, n_orders=64)
     assert_same_error_rates(study.varm["ewas"], error_rates(found, exhausted=1))
 
 
@@ -229,7 +229,9 @@ def test_ewas_agrees_in_a_joint_test(monkeypatch):
     y = awkward_values(level == "c", 500, np.random.default_rng(1))
     y = y[~np.isnan(y[:, level != "a"]).any(axis=1)]
     dk.tl.ewas(study := from_m_values(y.T, level=level), "level")
-    found = statistics(y, np.c_[np.ones(7), level == "b", level == "c"], all_draws, n_terms=2, n_spreads=208)
+    design = np.c_[np.ones(7), level == "b", level == "c"]
+    n_orders = 1 / stats.chi2.sf(stats.chi2.isf(1 / 21, 1), 2)
+    found = statistics(y, design, all_draws, n_terms=2, n_spreads=208, n_orders=n_orders)
     assert_same_error_rates(study.varm["ewas"], error_rates(found, exhausted=1))
 
 

@@ -51,6 +51,11 @@ def test_a_probe_weighs_by_the_sd_of_its_betas():
     assert "hypothesis_weight" not in after_ewas(m, scale="linear").varm["ewas"]
 
 
+def test_two_against_two_have_no_hypothesis_weights():
+    table = after_ewas(noise(1, 4), np.arange(4) < 2).varm["ewas"]
+    assert (table["hypothesis_weight"] == 1).all()
+
+
 def test_of_two_equal_changes_in_m_values_that_in_the_middle_is_the_better_hit():
     m = with_effects(noise(2), 1, size=2.5)
     m[:, 1] = m[:, 0] + 5

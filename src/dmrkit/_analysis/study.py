@@ -17,7 +17,7 @@ from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk, Values
 from dmrkit._design.design import Design, build_design
 from dmrkit._genome.coordinates import Genome
-from dmrkit._inference.calibrate import calibrated_engine, default_correction, enough_permutations
+from dmrkit._inference.calibrate import calibrated_engine, default_correction, enough_permutations, usable_arrangements
 from dmrkit._inference.consensus import working_correlation
 from dmrkit._inference.diagnostics import mislabelled, reduction
 from dmrkit._inference.engine import Engine
@@ -131,7 +131,10 @@ class Study:
         if not self.calibrated or self.values.scale == "linear" or self.values.coverage is not None:
             return None
         rows = self.probe_sample.rows
-        return HypothesisWeights.fit(self.values.to_betas(rows)) if len(rows) else None
+        if not len(rows):
+            return None
+        n_arrangements = usable_arrangements(self.model) if self.model.n_tested else np.inf
+        return HypothesisWeights.fit(self.values.to_betas(rows), n_arrangements)
 
     @property
     def _has_working_correlation(self) -> bool:

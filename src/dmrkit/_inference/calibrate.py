@@ -120,10 +120,10 @@ def enough_permutations(n_tests: int) -> int:
 
 def default_correction(model: Model) -> tails.Correction:
     """Return the family-wise error rate, unless the design has too few arrangements for that to find anything."""
-    return "fdr_bh" if _n_arrangements(model) <= tuning.FEW_ARRANGEMENTS else "bonferroni"
+    return "fdr_bh" if usable_arrangements(model) <= tuning.FEW_ARRANGEMENTS else "bonferroni"
 
 
-def _n_arrangements(model: Model) -> float:
+def usable_arrangements(model: Model) -> float:
     """Return the number of arrangements that a test can count on: one over its smallest p-value."""
     tested = model.columns[-model.n_tested :]
     n_sign_flips = 1

@@ -18,16 +18,20 @@ class HypothesisWeights(NamedTuple):
     """The rule that gives a probe its weight. The weights have a mean of 1 in S."""
 
     mean_sd: float
+    uneven_share: float
+    """The share of the weights that follows the SDs."""
 
     @classmethod
-    def fit(cls, betas: Floats) -> Self:
+    def fit(cls, betas: Floats, n_arrangements: float) -> Self:
         """Return the rule for a study, from the probes x samples of S."""
-        return cls(float(row_sds(betas).mean()))
+        # Among very few samples, a large SD is itself a large effect in one arrangement, or in its mirror image. The
+        # other arrangements cannot show how far that goes.
+        checked = max(1 - 2 * tuning.UNSEEN_ARRANGEMENTS / n_arrangements, 0)
+        return cls(float(row_sds(betas).mean()), (1 - tuning.EVEN_WEIGHT_SHARE) * checked)
 
     def of(self, betas: Floats) -> Floats:
         """Return the weights of probes x samples of betas."""
-        relative_sds = row_sds(betas) / self.mean_sd
-        return np.asarray(tuning.EVEN_WEIGHT_SHARE + (1 - tuning.EVEN_WEIGHT_SHARE) * relative_sds)
+        return np.asarray(1 + self.uneven_share * (row_sds(betas) / self.mean_sd - 1))
 
 
 def with_weighted_rates(plain: PValues, weighted: PValues, weights: Floats) -> PValues:

@@ -225,11 +225,12 @@ class Null:
         return _FarTail(z_1, log_p_at_start, theta, self.n_terms)
 
     def _log_fdr(self, log_tail: Floats, chances_per_perm: float) -> Floats:
-        """Return the log of Benjamini and Hochberg's FDR, for pi_0 m (1 + 3 E r / B) tests."""
+        """Return the log of Benjamini and Hochberg's FDR, for m (pi_0 + 3 E r / B) tests."""
         n_repeats, share_drawn = self.resolution
         # A design has B / r arrangements that differ. If those are few, they do not show how much one can stand out.
+        # One that does makes pi_0 small too, so this part is not discounted by it.
         unseen_share = tuning.UNSEEN_ARRANGEMENTS * share_drawn * n_repeats / max(len(self.best), 1)
-        return tails.log_fdr(log_tail, self.null_shares[0] * chances_per_perm * (1 + unseen_share))
+        return tails.log_fdr(log_tail, chances_per_perm * (self.null_shares[0] + unseen_share))
 
     def _fwer(self, z: Floats, tail: _FarTail, in_tail: Bools, expected_hits: Floats) -> Floats:
         """Return the family-wise error rate by max-T. ``expected_hits`` is m p: how many reach z by chance."""

@@ -173,9 +173,10 @@ MOST_STRAYS = 10 / 3
 """The limit on those, which applies beyond 1,111 permutations: a third of :data:`TAIL_START_COUNT`. By judgement."""
 
 UNSEEN_ARRANGEMENTS = 3
-"""The FDR counts the false hits of this many more arrangements: the 3 in m (1 + 3 E r / B).
+"""The FDR counts the false hits of this many more arrangements: the 3 in m (pi_0 + 3 E r / B).
 
-A few arrangements do not show how much one can differ from the others. Set by judgement, for 3 against 3 and the like.
+A few arrangements do not show how much one can differ from the others. For the same reason, a design with up to twice
+this many has no hypothesis weights. Set by judgement, for 3 against 3 and the like.
 """
 
 FEW_ARRANGEMENTS = 256
