@@ -12,7 +12,7 @@ from scipy import linalg, special, stats
 from sections import Sections
 
 import dmrkit as dk
-from dmrkit._inference.calibrate import default_correction, enough_permutations
+from dmrkit._inference.calibrate import default_correction, enough_permutations, usable_arrangements
 from dmrkit._inference.consensus import probe_correlations
 from dmrkit._inference.linear import fitted_slopes
 from dmrkit._inference.moderation import moment_prior
@@ -231,8 +231,9 @@ def test_ewas_reports_the_engines_tests(name):
     z = np.abs(found.z)
     repeats, exhausted = found.engine.resolution
     options = {"repeats": repeats, "exhausted": exhausted, "n_terms": model.n_tested}
-    assert_allclose(table["hypothesis_weight"], plain.hypothesis_weights(y))
-    plain.assert_rates(table, plain.single_rates(z, plain.hypothesis_weights(y), **options))
+    weights = plain.hypothesis_weights(y, usable_arrangements(model))
+    assert_allclose(table["hypothesis_weight"], weights)
+    plain.assert_rates(table, plain.single_rates(z, weights, **options))
     if model.n_tested == 1:
         # The interval is around the plain estimate, and holds that of the weighted one.
         plain.assert_margins(table, found.scores.margin + np.abs(table["estimate"] - found.scores.fit.estimate[:, 0]))
