@@ -15,8 +15,10 @@ from dmrkit._design.design import build_design
 from dmrkit._design.terms import as_list
 from dmrkit._inference.analytic import Analytic
 from dmrkit._inference.linear import least_squares, with_finite_t
-from dmrkit._inference.read_effects import own_effects
+from dmrkit._inference.read_effects import own_effects, read_effects
+from dmrkit._inference.tails import log_chi2_tail
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.read_tables import table_sums, window_z
 from dmrkit._utils.log import quietly
 
 
@@ -42,6 +44,7 @@ def probe_effects(data: Data, adata: AnnData, params: Params, columns: Ints) -> 
             comparison=question.comparison,
             calibrated=False,
             screen=False,
+            allows_single_samples=True,
         )
     values = values_for(Source("probes", adata, None, params["layer"], params["scale"]), design)
     if "dispersion" in params:
@@ -49,7 +52,16 @@ def probe_effects(data: Data, adata: AnnData, params: Params, columns: Ints) -> 
     mixed = design.comparison == "within and between subjects"
     model = design.model._replace(correlation=params["correlation"]) if mixed else design.model
 
+    def of_two_samples(chunk: Chunk) -> Floats:
+        assert chunk.reads is not None
+        sites = np.arange(len(chunk.columns))
+        z = window_z(table_sums(*chunk.reads, design.compared_pair), sites, sites + 1, np.ones((len(sites), 1)), 0.0)
+        effects = read_effects(model, chunk)
+        return np.c_[effects.m_values.estimate, effects.betas.estimate, log_chi2_tail(z**2, 1) / -np.log(10)]
+
     def work(chunk: Chunk) -> Floats:
+        if not design.has_replicates:
+            return of_two_samples(chunk)
         fit = least_squares(model, chunk.m_values, chunk.linear_betas)
         if chunk.reads:
             fit = with_finite_t(fit, chunk.sds)

@@ -13,7 +13,7 @@ from dmrkit._core.params import Params, as_params
 from dmrkit._core.results import Result
 from dmrkit._design.provenance import describe_inputs
 from dmrkit._utils.log import logger
-from dmrkit._utils.text import compared, found_at_both_rates
+from dmrkit._utils.text import about_single_samples, compared, found_at_both_rates
 
 
 def log_hits(tool: str, result: Result) -> None:
@@ -27,6 +27,8 @@ def log_hits(tool: str, result: Result) -> None:
     unit = "regions" if result.has_regions else "probes"
     found = found_at_both_rates(result.tests, unit, params["correction"])
     logger.info("%s: %s%s: %s.", tool, params["contrast"], used, found)
+    if "single_samples" in params:
+        logger.warning("%s", about_single_samples(params["single_samples"]))
 
 
 def store_tests(

@@ -12,7 +12,7 @@ from dmrkit._core.group_means import group_means, sample_betas
 from dmrkit._core.hits import region_members
 from dmrkit._core.results import Result
 from dmrkit._core.tables import copy_to_probes, log_p_of
-from dmrkit._core.values import Chunk
+from dmrkit._core.values import Chunk, Values
 from dmrkit._design.contrasts import REST
 from dmrkit._design.design import Design
 from dmrkit._inference.analytic import Analytic
@@ -44,13 +44,13 @@ def group_members(design: Design) -> pd.DataFrame:
     return members.set_axis([str(name).replace("/", "_") for name in members], axis=1)
 
 
-def runs_of(study: Study, result: Result) -> Runs:
+def runs_of(values: Values, result: Result) -> Runs:
     """Return each row's probes. In counts, a site at which all reads agree is a measurement like any other."""
     if not result.has_regions:
         every = np.arange(len(result.probes))
         return Runs(every, every, np.arange(len(every) + 1))
     row, column = region_members(result)
-    if study.values.coverage is not None and result.constant is not None:
+    if values.coverage is not None and result.constant is not None:
         row = np.r_[row, result.constant[0]]
         column = np.r_[column, result.constant[1]]
         order = np.lexsort((column, row))
@@ -95,7 +95,7 @@ def _describe(
         means = run_means(means, chunk.bounds)
         return means if effects is None else np.c_[means, effects(chunk)]
 
-    runs = runs_of(study, result)
+    runs = runs_of(study.values, result)
     n_means = members.shape[1] + 1
     table = np.full((len(result.tests), n_means + len(names)), np.nan)
     if len(runs.columns):
@@ -145,6 +145,8 @@ def replace_effect(tests: pd.DataFrame, effect: Effect, *, signed: bool) -> None
     estimate = np.where(np.isnan(log_p), np.nan, effect.estimate[:, 0])
     # A method's own interval excludes zero just when its p-value is below 0.05.
     margin = agreeing_margins(log_p, estimate, effect.margin) if "ci_low" in tests else effect.margin
+    if "variance_inflation" in tests:
+        margin = margin * np.sqrt(tests["variance_inflation"].to_numpy())
     tests["estimate"] = estimate
     _set_interval(tests, margin)
     for name in tests.columns.intersection(["se", "se_ols"]):

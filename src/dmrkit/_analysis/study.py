@@ -148,14 +148,15 @@ class Study:
             return model
         return model._replace(correlation=working_correlation(model, self.probe_sample.rows))
 
-    def make_engine(self, n_perms: int) -> Engine:
+    def make_engine(self, n_perms: int, training: Floats | None = None) -> Engine:
         """Permute the design and, unless the method is as published, learn the sample weights and the priors.
 
-        :attr:`params` then says how the engine was set up.
+        It learns from :attr:`probe_sample`, or from other ``training`` scores. :attr:`params` then says how.
         """
         seed = self.procedure.seed
         if self.calibrated:
-            engine, sd_ratio = calibrated_engine(self.model, self.probe_sample.rows, n_perms, seed, self.source.n_jobs)
+            training = self.probe_sample.rows if training is None else training
+            engine, sd_ratio = calibrated_engine(self.model, training, n_perms, seed, self.source.n_jobs)
             self._engine_params["sd_ratio"] = sd_ratio
             self._engine_params["allowance"] = float(engine.penalty.allowance.max())
         else:
@@ -168,7 +169,7 @@ class Study:
         self._engine_params["smallest_p"] = share_drawn * n_repeats / n_arrangements
         return engine
 
-    def engine(self, n_single_tests: int | None = None) -> Engine:
+    def engine(self, n_single_tests: int | None = None, training: Floats | None = None) -> Engine:
         """Return the engine, with the user's number of permutations or else enough of them.
 
         All tests share one null distribution, so many tests of single probes or blocks need fewer permutations.
@@ -176,9 +177,9 @@ class Study:
         n_perms = self.procedure.n_perms
         if n_perms is None and n_single_tests:
             n_perms = enough_permutations(n_single_tests * self.model.n_tested)
-        engine = self.make_engine(n_perms or tuning.MOST_PERMUTATIONS)
-        if self.calibrated:
-            self._diagnose(engine)
+        engine = self.make_engine(n_perms or tuning.MOST_PERMUTATIONS, training)
+        if self.calibrated and not self.design.single_samples:
+            self._diagnose(engine, self.probe_sample.rows if training is None else training)
         if self.error_rate == "bonferroni" and self._engine_params["smallest_p"] >= ALPHA:
             logger.warning(
                 "This design has only %d distinct permutations of the samples, so no family-wise padj can be below "
@@ -188,9 +189,8 @@ class Study:
             )
         return engine
 
-    def _diagnose(self, engine: Engine) -> None:
+    def _diagnose(self, engine: Engine, probes: Floats) -> None:
         """Record how much the statistics were reduced, and name the samples that look mislabelled."""
-        probes = self.probe_sample.rows
         self._engine_params["reduction"] = reduction(engine, probes)
         suspects = self.design.variables.index[mislabelled(engine, self.model, probes)]
         if len(suspects):
@@ -262,6 +262,7 @@ def prepare(
     samples: Samples | None = None,
     needs_variable: bool = True,
     min_delta: float | None = None,
+    allows_single_samples: bool = False,
 ) -> Study:
     """Choose the samples, build and check the design, and return the study.
 
@@ -285,6 +286,8 @@ def prepare(
         If False, the question's variable may be empty, for a study of the covariates and subjects alone.
     min_delta
         The change that a hit has to exceed, if the tool takes one.
+    allows_single_samples
+        Whether the tool can test a group of one sample.
     """
     if not permutes_as_published:
         procedure.refuse_permutations_if_published(source.tool)
@@ -306,6 +309,7 @@ def prepare(
         correlated=consensus_as_published and not procedure.calibrated,
         empty=source.values(np.arange(source.adata.n_obs)).empty_samples(),
         needs_variable=needs_variable,
+        allows_single_samples=allows_single_samples,
     )
     logger.debug(
         "%s: %s, comparing %s (%d samples).", source.tool, design.contrast, design.comparison, len(design.rows)

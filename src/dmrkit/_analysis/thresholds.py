@@ -102,7 +102,7 @@ def apply_threshold(study: Study, result: Result, origin: Origin) -> None:
         del tests["extrapolated"]
     if tests["pvalue"].isna().all():
         return
-    runs = runs_of(study, result)
+    runs = runs_of(study.values, result)
     p_values = _p_values(study, result, runs, origin)
     for name, values in p_values.columns.items():
         column = np.full(len(tests), np.nan)

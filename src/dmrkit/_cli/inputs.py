@@ -14,7 +14,6 @@ from anndata import AnnData
 from dmrkit import io, pp
 from dmrkit._cli.options import FORMATS
 from dmrkit._core.container import Data, build_of, modality, record_build, set_metadata
-from dmrkit._core.depth import MAX_MISSING
 from dmrkit._core.values import is_methylation
 from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit._utils.elements import read_element
@@ -95,9 +94,10 @@ def _read(options: Namespace, store: Path | None, scratch: Path) -> AnnData:
     if kind == "r":
         return io.read_r(source, name=options.name, assay=options.assay, scale=options.scale, **of_reads, **table)
     if kind == "bisulfite":
-        # Sites that the filter would drop are never held.
-        missing = MAX_MISSING["probes"] if options.max_missing is None else options.max_missing
-        of_reads["min_samples"] = max(math.ceil((1 - missing) * len(options.betas) - 1e-9), 1)
+        # Sites that could not be tested, or that the filter would drop, are never held.
+        n_files = len(options.betas)
+        needed = min(2, n_files) if options.max_missing is None else (1 - options.max_missing) * n_files
+        of_reads["min_samples"] = max(math.ceil(needed - 1e-9), 1)
         return io.read_bisulfite(
             options.betas, genome=genome, zero_based=zero_based, store=store, **of_reads, **samples
         )

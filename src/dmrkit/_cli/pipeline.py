@@ -17,6 +17,7 @@ from dmrkit._core.container import Data, build_of, modality, placed_var
 from dmrkit._core.depth import is_whole_genome
 from dmrkit._core.results import Result
 from dmrkit._core.source import Source
+from dmrkit._design.design import Design
 from dmrkit._genome.coordinates import Genome
 from dmrkit._utils.checks import check_choice
 from dmrkit._utils.files import write_h5ad
@@ -56,20 +57,22 @@ def _of_summaries(study: AnnData, plan: Plan) -> list[str]:
     return [tests_key(study), *methods]
 
 
-def _is_joint(study: AnnData, plan: Plan, question: Question) -> bool:
-    if plan.all_groups:
-        return False
+def _design(study: AnnData, question: Question) -> Design:
     with quietly():
-        return len(prepare_study(Source("dmrkit", study), question, Procedure()).design.terms) > 1
+        return prepare_study(Source("dmrkit", study), question, Procedure(), allows_single_samples=True).design
 
 
 def _methods(study: AnnData, plan: Plan, question: Question) -> list[str]:
     """Return the methods to run. A whole genome has no room for a table of single sites, unless it is asked for."""
     first = [] if is_whole_genome(study) else ["ewas"]
+    design = None if plan.all_groups else _design(study, question)
+    if design is not None and design.single_samples and plan.inference == "calibrated":
+        # No other method can test a single sample. Those that were asked for say so themselves.
+        return plan.methods or ["scan"]
     if plan.methods:
         return [*first, *plan.methods]
     able = ["scan", "dmrff", "gbdmr"]
-    if _is_joint(study, plan, question):
+    if design is not None and len(design.terms) > 1:
         logger.warning(
             "dmrff tests one term, so it is left out. Pick one with --group and --reference, or with --contrast."
         )
@@ -136,6 +139,8 @@ def analyse(study: AnnData, plan: Plan) -> list[str]:
         if plan.gene_sets is not None:
             options = plan.some("gene_sets", "alpha", "inference")
             tl.enrich(study, key, **options, key_added=f"{key}_enrichment")
+    for key in keys if plan.region_sets else ():
+        tl.enrich_regions(study, key, **plan.some("region_sets", "alpha"), key_added=f"{key}_region_sets")
     return keys
 
 
@@ -167,6 +172,9 @@ def write(data: Data, keys: list[str], folder: Path, plan: Plan) -> None:
         if plan.gene_sets is not None:
             terms = study.uns[f"{key}_enrichment"]["terms"]
             write_text(terms.reset_index(names="set"), folder / f"{key}_enrichment.tsv")
+        if plan.region_sets:
+            terms = study.uns[f"{key}_region_sets"]["terms"]
+            write_text(terms.reset_index(names="set"), folder / f"{key}_region_sets.tsv")
     title = None
     if plan.all_groups:
         title = f"The levels of {plan.variable}"

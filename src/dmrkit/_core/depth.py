@@ -10,7 +10,7 @@ from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.text import listing
 
 MAX_MISSING = {"probes": 0.5, "samples": 0.9}
-"""The share of a site's or a sample's values that may lack reads. At low depth, nearly every site lacks some."""
+"""What a site or a sample may lack of the values that an average one has. At low depth, nearly all lack some."""
 _FEWEST_PAIRS, _MOST_PAIRS, _NEARLY_ALL = 3, 1000, 0.9
 
 

@@ -21,6 +21,11 @@ def _computed(matrix: Any) -> Any:
     return matrix.compute(scheduler=get_sync)
 
 
+def is_sparse(matrix: Any) -> bool:
+    """Say whether a matrix is sparse, in memory or in the chunks of a lazy array."""
+    return bool(sparse.issparse(getattr(matrix, "_meta", matrix)))
+
+
 def dense(matrix: Any, *, methylation: bool = False) -> Floats:
     """Return part of a matrix as an array. Of ``methylation``, what a sparse matrix leaves out need not be zero."""
     matrix = _computed(matrix)

@@ -51,14 +51,16 @@ class Params(TypedDict, total=False):
     """A sentence for each column that may be a category, and is fitted as a number."""
     samples_used: Sequence[str]
     samples_dropped: Sequence[str]
+    single_samples: Sequence[str]
+    """The samples that are a group by themselves. The result is about them, and not about their populations."""
     n_samples: int
     """In place of the samples' ids, where those may not be shared."""
     correlation: float
     """Between the samples of a subject."""
     min_delta: float | None
     """The change that a hit has to exceed, in the units of ``scale``."""
-    threshold_test: Literal["treat", "change"]
-    """How that was tested: as limma's ``treat`` does, or as ``_inference/threshold.py`` says."""
+    threshold_test: Literal["treat", "change", "reads"]
+    """How that was tested: as limma's ``treat`` does, as ``_inference/threshold.py`` says, or on two samples' reads."""
     effect: str
     """What an estimate is, if not a change in M-values."""
 
@@ -125,6 +127,8 @@ class Params(TypedDict, total=False):
     annotation_features: Sequence[str]
     gene_sets: str
     n_hit_genes: int
+    region_sets: Sequence[str]
+    n_loci: int
     expression: str | None
     expression_layer: str | None
     predictor: str

@@ -26,7 +26,14 @@ ANNOTATION = [
     "n_traits",
 ]
 """The columns that ``tl.annotate`` adds, besides the user's features."""
-_SLOTS = {"sva": ["obsm"], "cell_fractions": ["obsm"], "enrich": [], "exposures": [], "null_check": []}
+_SLOTS = {
+    "sva": ["obsm"],
+    "cell_fractions": ["obsm"],
+    "enrich": [],
+    "enrich_regions": [],
+    "exposures": [],
+    "null_check": [],
+}
 """Where tools have their table, if not in ``varm``."""
 
 

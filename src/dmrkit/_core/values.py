@@ -14,7 +14,7 @@ from dmrkit._core.codes import CODES, codes_among, keep_as_is
 from dmrkit._core.container import metadata, taken_as_is
 from dmrkit._core.counts import Reads, ScaledResiduals, are_proportions_of, is_saturated
 from dmrkit._core.history import histories
-from dmrkit._core.matrices import ReadAhead, dense, take
+from dmrkit._core.matrices import ReadAhead, dense, is_sparse, take
 from dmrkit._core.params import Scale
 from dmrkit._core.sampling import sample_probes
 from dmrkit._kernels import values as kernels
@@ -271,6 +271,9 @@ class Values:
         return f"the probes {listing(self._names[columns[marked.any(axis=1)]], limit=3)}"
 
     def _observed(self, columns: Ints) -> Floats:
+        if self.coverage is not None and is_sparse(self.matrix):
+            # The depth tells a gap from a zero.
+            return np.where(self._gather(self.coverage, columns) > 0, self._gather(self.matrix, columns), np.nan)
         values = self._gather(self.matrix, columns, methylation=self.scale != "linear")
         if self.detection is not None:
             values[failed(self._gather(self.detection, columns), self._limit)] = np.nan
@@ -350,6 +353,12 @@ class Chunk:
     def scores(self) -> Floats:
         """The M-values, in units in which all probes are expected to vary alike."""
         return self._pooled(self._scaled.scores) if self._scaled else self.m_values
+
+    @property
+    def sample_scores(self) -> Floats:
+        """The Pearson residuals of counts, with no subject's samples averaged."""
+        assert self._scaled is not None
+        return self._scaled.scores
 
     @property
     def linear_betas(self) -> Floats:

@@ -67,6 +67,26 @@ class Design:
     weighted: Weighted | None = None
     """The levels' weights, if one comparison of them was named."""
 
+    @property
+    def single_samples(self) -> list[str]:
+        """The samples on which a tested term rests alone. They have a leverage of 1, and so no residual."""
+        basis = complete_basis(self.model)
+        if not basis.counts[N_FITTED_EXACTLY]:
+            return []
+        in_contrast = (np.abs(_tested_rows(basis.q, self.model.n_tested)) > 1e-6).any(axis=0)
+        return list(map(str, self.variables.index[in_contrast & (basis.hc2_factor == 0)]))
+
+    @property
+    def has_replicates(self) -> bool:
+        """Whether any residual degree of freedom is left."""
+        return bool(complete_basis(self.model).counts[DF] > 0)
+
+    @property
+    def compared_pair(self) -> Ints:
+        """In a comparison of two samples, one row with the positions of the reference and of the other."""
+        tested = complete_basis(self.model).q[-1]
+        return np.array([[tested.argmin(), tested.argmax()]])
+
     def describe(self, names: pd.Index) -> Params:
         """Return what is stored of it with a result, given the ids of all samples."""
         params: Params = {
@@ -78,6 +98,8 @@ class Design:
         }
         if self.coded:
             params["coded"] = self.coded
+        if self.single_samples:
+            params["single_samples"] = self.single_samples
         return params
 
 
@@ -118,17 +140,13 @@ def is_testable(model: Model) -> bool:
 
 
 def _refuse_single_samples(design: Design) -> None:
-    """Raise if a tested term rests on a sample with a leverage of 1, which has no residual."""
-    basis = complete_basis(design.model)
-    if not basis.counts[N_FITTED_EXACTLY]:
-        return
-    in_contrast = (np.abs(_tested_rows(basis.q, design.model.n_tested)) > 1e-6).any(axis=0)
-    alone = in_contrast & (basis.hc2_factor == 0)
-    raise ValueError(
-        f"{design.contrast} rests on the single samples {listing(design.variables.index[alone])}, and one sample "
-        "does not show how much its group varies. Drop or merge that level, or choose two others with group= and "
-        "reference=."
-    )
+    """Raise if a tested term rests on a single sample."""
+    if design.single_samples:
+        raise ValueError(
+            f"{design.contrast} rests on the single samples {listing(design.single_samples)}, and one sample does not "
+            "show how much its group varies. Drop or merge that level, or choose two others with group= and "
+            "reference=. scan can compare one sample with controls, or the reads of two samples."
+        )
 
 
 @dataclass(frozen=True)
@@ -276,6 +294,7 @@ def build_design(
     screen: bool = True,
     empty: Bools | None = None,
     needs_variable: bool = True,
+    allows_single_samples: bool = False,
 ) -> Design:
     """Choose the samples, code the terms, and check that the model can be fitted and tested.
 
@@ -297,6 +316,8 @@ def build_design(
         Which samples have no value at any probe.
     needs_variable
         If False, ``variable`` may be empty, for a design of the covariates and subjects alone.
+    allows_single_samples
+        Whether a test of one term may rest on single samples, and need not leave a residual degree of freedom.
     """
     check_choice("comparison", comparison or "within", ("within", "between"))
 
@@ -326,14 +347,15 @@ def build_design(
         real_values = list(dict.fromkeys(taken_as_is(samples.adata, samples.data)))
         for _, column in required.iloc[rows].items():
             check_column(column, real_values)
-    check_rank(columns.matrix)
+    allows_single_samples &= len(columns.tested) == 1 and (subjects is None or subjects.is_unique)
+    check_rank(columns.matrix, least_df=0 if allows_single_samples else 1)
     design = _of_independent_samples(columns, rows, row_weights, as_list(covariates))
 
     if subjects is None or subjects.is_unique:
         # Subjects of one sample each can still be compared with each other.
         if comparison == "within" or (comparison == "between" and subjects is None):
             raise ValueError(f"comparison={comparison!r} needs subject=, and subjects that have several samples.")
-        if calibrated:
+        if calibrated and not allows_single_samples:
             _refuse_single_samples(design)
         return design
 

@@ -75,10 +75,10 @@ def new_directions(matrix: pd.DataFrame, given: list[int], extra: list[int]) -> 
     return new
 
 
-def check_rank(matrix: pd.DataFrame) -> None:
-    """Raise if no residual degree of freedom is left, or if a column is a combination of those before it."""
+def check_rank(matrix: pd.DataFrame, least_df: int = 1) -> None:
+    """Raise if too few residual degrees of freedom are left, or if a column is a combination of those before it."""
     n_samples, width = matrix.shape
-    if n_samples <= width:
+    if n_samples - width < least_df:
         raise ValueError(
             f"The model has {width} columns ({listing(matrix.columns, limit=10)}) and only {n_samples} usable samples, "
             "which leaves no residual degrees of freedom. Use fewer covariates or levels."

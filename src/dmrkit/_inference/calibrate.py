@@ -20,6 +20,7 @@ from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats
 from dmrkit._kernels.runs import row_classes, run_means
 from dmrkit._tuning import engine as tuning
+from dmrkit._tuning import scan as scan_tuning
 
 _LEAST_TYPICAL_RATIO = 1e-9
 # The exponential of more than this overflows.
@@ -48,12 +49,33 @@ def calibrated_engine(
     priors = fit_prior(scores.fit, calibrated=True)
     shared_prior = priors.of(priors.df.argmax(keepdims=True))
 
+    if engine.rests_on_one_sample:
+        return _with_own_spreads(Scores.of(replace(engine, prior=shared_prior), training_probes)), np.nan
+
     # Section 4. The ratios do not depend on the prior, so it can be added afterwards.
     engine = replace(_with_variance_ratios(scores, n_jobs), prior=shared_prior)
 
     if model.n_tested > 1:
         engine = _with_normal_scores(Scores.of(engine, training_probes))
     return engine, weights.sd_ratio
+
+
+def _with_own_spreads(scores: Scores) -> Engine:
+    """Return the engine in which G_b is how widely a draw's t are spread over S, against those of a typical draw.
+
+    A single sample has no residuals, so that is all that can show that it is noisier than the controls.
+    """
+    tested = scores.fit.status == status.OK
+    df = scores.deviate_df[tested, None]
+    # Wallace's formula, solved for t^2 over its degrees of freedom.
+    odds = (np.expm1(draws.z[tested] ** 2 / df) for draws in scores.draws())
+    spreads = [np.quantile(own, scan_tuning.SINGLE_SAMPLE_QUANTILE, axis=0) for own in odds]
+    typical = max(np.median(np.concatenate(spreads)), _LEAST_TYPICAL_RATIO)
+    batches = [
+        batch._replace(genome_ratio=np.maximum(spread / typical, 1))
+        for batch, spread in zip(scores.engine.batches, spreads, strict=True)
+    ]
+    return replace(scores.engine, batches=batches)
 
 
 def _with_normal_scores(scores: Scores) -> Engine:

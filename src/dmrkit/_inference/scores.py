@@ -62,7 +62,7 @@ class Scores:
         """Fit scores x samples (section 2). Without a ``prior`` of their own, they get the engine's."""
         if prior is None:
             prior = engine.prior
-        fit, residuals = fit_with_residuals(engine.model, values, betas)
+        fit, residuals = fit_with_residuals(engine.model, values, betas, sandwich=not engine.rests_on_one_sample)
         tested = fit.status == status.OK
 
         # T_j. An infinite one gives a score that cannot be tested a z of 0 in every draw.

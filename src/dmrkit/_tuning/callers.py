@@ -76,3 +76,9 @@ HUBER_STEPS = 8
 
 Medians keep an outlier from moving its group, and these steps keep it from tilting a slope.
 """
+
+ISLAND_WINDOW = 1000
+"""Without an annotation, ``blockfinder`` finds islands by the CpGs in this many bases around a site."""
+
+ISLAND_CPGS = 40
+"""An island has at least this many there. A GC content of 50% and an observed to expected ratio of 0.6 give 37.5."""

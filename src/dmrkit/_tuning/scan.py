@@ -8,7 +8,7 @@ points of power, which is the percentage of planted regions that are found:
 
 - *large* and *small* are 4,410 chains of ``benchmarks/scan_grid.py`` in 200 samples (76% found) and in 20 (55%);
 - *breast* is 900 regions planted in 60 of the breast tumours (72%);
-- *counts* is 2,400 regions of ``benchmarks/counts.py``, in 3 against 3 and 5 against 5 (58%).
+- *counts* is 2,000 regions of ``benchmarks/counts.py``, ranked ahead of the first five false ones on average (78%).
 
 Studies that are not named changed by less than 0.5 points.
 """
@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 
 class Shares(NamedTuple):
-    """How the error rate is divided among the kinds of candidate, for one kind of data. The shares sum to 1."""
+    """How the error rate is divided among the kinds of candidate. The shares sum to 1."""
 
     single_probes: float
     run_sums: float
@@ -29,8 +29,6 @@ class Shares(NamedTuple):
     cluster_absolute_sums: float
     length_exponent: float
     """Among the runs of one statistic, each length gets a part in proportion to this power of it."""
-    peak_distance: int
-    """In a permutation, candidates that start within this many probes of a better one are not counted as regions."""
 
 
 ARRAY_SHARES = Shares(
@@ -41,28 +39,12 @@ ARRAY_SHARES = Shares(
     cluster_sums=0.38,
     cluster_absolute_sums=0.08,
     length_exponent=-0.5,
-    peak_distance=1,
 )
-"""For arrays. The shares were tuned for power on the planted chains of ``benchmarks/scan_grid.py``.
+"""The shares were tuned for power on the planted chains of ``benchmarks/scan_grid.py``.
 
 Without the sums of runs: breast -1.7. Squares of runs: large -5.9, small -0.6, breast -11.1. Blocks: breast -0.6. Sums
 of clusters: large -2.2, small -1.5, breast +2.9. Absolute sums: large -2.5, small -3.1. An exponent of 0 changed power
 by at most 0.2.
-"""
-
-SEQUENCING_SHARES = Shares(
-    single_probes=0.02,
-    run_sums=0.9,
-    run_squares=0.0,
-    block_sums=0.01,
-    cluster_sums=0.07,
-    cluster_absolute_sums=0.0,
-    length_exponent=0.0,
-    peak_distance=8,
-)
-"""For counts, where one CpG's few reads say little and a cluster can be a chromosome arm. Tuned on simulations.
-
-Without the sums of runs: counts -10.3. Sums of clusters: -1.9. Blocks: -0.2. At a peak distance of 1: -4.4.
 """
 
 SUM_LENGTHS = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, 32, 48, 64)
@@ -72,8 +54,6 @@ MAX_LEVEL_OVER_BONFERRONI = 10
 """No candidate's level is more than this many times Bonferroni's for single probes.
 
 A kind of candidate that the genome has few of would otherwise be tested very leniently. Set by judgement.
-
-Without it: counts -0.7.
 """
 
 CLUSTER_CUT_WINDOW = 2048
@@ -97,10 +77,7 @@ Without it: large -0.5, small -0.7.
 """
 
 CLUSTER_MAX_WEIGHT = 4.5
-"""The most that a cluster weighs, so that a few long ones do not take the whole share. Tuned with the shares.
-
-Without it: counts -2.2.
-"""
+"""The most that a cluster weighs, so that a few long ones do not take the whole share. Tuned with the shares."""
 
 MAX_CHAIN_CORRELATION = 0.9
 """The largest correlation that the weights within a cluster's sum allow for. Set by judgement.
@@ -146,23 +123,18 @@ It bounds the time and the memory. Without it, power changed by less than 0.1.
 """
 
 MIN_PRIOR_RUNS = 20
-"""A length with fewer runs takes its prior from the nearest lengths that have one. Set by judgement.
-
-At 2, the fewest that can be fitted: counts +1.2.
-"""
+"""A length with fewer runs takes its prior from the nearest lengths that have one. Set by judgement."""
 
 MAX_PRIOR_DF = 50
 """The most degrees of freedom that the prior has, so that a run's own variance always counts. Set by judgement.
 
-Without it: counts -4.6, small +0.5.
+Without it: small +0.5.
 """
 
 PRIOR_VARIANCE_OFFSET = 0.1
 """Added to the runs' relative variances before the prior is fitted to their logs.
 
 Few reads can leave a run no variance at all, whose log would pass for a wide prior. Set by judgement.
-
-Without it: counts -4.5.
 """
 
 MIN_SUM_VARIANCE = 0.25
@@ -180,6 +152,56 @@ The probes' z are adjusted one by one, so a sum's R^2 is not bounded by 1. Set b
 
 It changed no hit in the planted studies. It is a guard, for runs that the tested term fits almost exactly.
 """
+
+# Windows of counts
+
+WINDOW_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+"""The numbers of sites in a window. Windows of similar lengths say much the same. Set by judgement."""
+
+WINDOW_OVERLAP = 4
+"""Windows of one length start this many times in that length. The time grows with it. At 8: counts +0.5."""
+
+FEW_SITES = 4
+"""A window with fewer sites than this is short, and a group with fewer is no candidate. Set by judgement."""
+
+FEW_SITES_WEIGHT = 0.25
+"""The part of the error rate that each short length gets, over that of the others. Tuned on counts. At 1: -1.4."""
+
+GROUP_GAPS = (500, 250, 125)
+"""Groups of sites with no gap above one of these many bases are candidates, as whole clusters are.
+
+Without the groups: counts -3.7. The benchmark's regions often end at a gap, which favours them.
+"""
+
+GROUP_SHARE = 0.3
+"""The groups' share of the error rate. Tuned on counts. At 0.5: -0.5."""
+
+WINDOW_PRIOR_LENGTHS = (1, 2, 4, 8, 16, 32, 64)
+"""The lengths of window from which the engine, the prior and the inflation are learnt. Set by judgement."""
+
+SHARED_DISPERSION = 0.3
+"""The share of the dispersion that the sites of a window have in common, so that pooling does not average it away.
+
+It decides how much more a deep sample or window counts than a shallow one. Tuned on counts. At 0: -1.4. At 1: -2.5.
+"""
+
+INFLATION_QUANTILE = 0.75
+"""Without replicates, this quantile of the differences between neighbouring windows gives their variance.
+
+The median is 0 where reads are few, and a higher one rests on real changes. Set by judgement.
+"""
+
+HAPLOTYPE_NEIGHBOUR_DISTANCE = 128
+"""How many sites lie between the windows whose haplotypes are compared for that variance. Set by judgement.
+
+Phased reads are long, and the same ones cover adjacent windows. Few windows differ between haplotypes, so distant ones
+can be used.
+"""
+
+# One sample against controls
+
+SINGLE_SAMPLE_QUANTILE = 0.9
+"""This quantile of a sample's t^2 over the genome measures how noisy it is. Set by judgement."""
 
 # P-values
 

@@ -1,7 +1,7 @@
 """Values as text, for messages and labels."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from os import PathLike
@@ -78,3 +78,18 @@ def as_file_names(names: Iterable[str]) -> list[str]:
         # Levels such as "<50" and ">50" differ only in what was replaced.
         return [f"{number}_{name}" for number, name in enumerate(safe, 1)]
     return safe
+
+
+def about_single_samples(names: Collection[object]) -> str:
+    """Say what a result means that rests on groups of one sample, or nothing if there are none."""
+    if not len(names):
+        return ""
+    if len(names) == 1:
+        return (
+            f"{listing(names)} is a single sample. A hit is where it lies outside the spread of the controls, and says "
+            "nothing of others like it."
+        )
+    return (
+        f"There are no replicates of {listing(names)}. A hit is a difference between these samples, and not between "
+        "their populations."
+    )

@@ -6,6 +6,7 @@ from dmrkit.io._read_bisulfite import read_bisulfite
 from dmrkit.io._read_counts import read_counts
 from dmrkit.io._read_expression import read_expression
 from dmrkit.io._read_geo import read_geo
+from dmrkit.io._read_haplotypes import read_haplotypes
 from dmrkit.io._read_idats import read_idats
 from dmrkit.io._read_r import read_r
 from dmrkit.io._read_sumstats import read_sumstats
@@ -20,6 +21,7 @@ __all__ = [
     "read_counts",
     "read_expression",
     "read_geo",
+    "read_haplotypes",
     "read_idats",
     "read_manifest",
     "read_r",

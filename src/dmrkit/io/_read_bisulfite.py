@@ -6,16 +6,11 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import DTypeLike
 
-from dmrkit._genome.builds import required_build
-from dmrkit._utils.checks import check_count
-from dmrkit.io._assemble import check_options, open_samples
-from dmrkit.io._counts.calls import read_calls
+from dmrkit.io._assemble import open_samples
 from dmrkit.io._counts.choice import Choice, Context
-from dmrkit.io._counts.layouts import open_counts
+from dmrkit.io._counts.files import read_files
 from dmrkit.io._counts.naming import Files, check_distinct, describe_samples, name_files
-from dmrkit.io._counts.study import count_study
 from dmrkit.io._table.tables import File, Source
-from dmrkit.io._zarr import check_new
 
 
 def read_bisulfite(
@@ -30,6 +25,7 @@ def read_bisulfite(
     context: Context | None = None,
     sample_id: str | None = None,
     dtype: DTypeLike = np.float64,
+    sparse: bool = False,
     store: File | None = None,
 ) -> AnnData:
     r"""Read a file of counts per sample, from bisulfite, nanopore or PacBio sequencing.
@@ -66,6 +62,9 @@ def read_bisulfite(
         The column of ``samples`` to join by. By default the one that holds the matrix's ids.
     dtype
         ``float32`` halves the memory, and changes results in about their fifth digit.
+    sparse
+        For single cells: hold only the values that have reads, in sparse matrices. ``layers["coverage"]`` then tells a
+        missing value from a zero. :func:`dmrkit.pp.aggregate` makes tiles of them that scanpy can take.
     store
         For a whole genome: a new zarr store to write the study to, a chromosome at a time. The result reads from there.
 
@@ -85,33 +84,20 @@ def read_bisulfite(
     liver      0.75       0.1
     lung       0.50       NaN
     """
-    check_options(None, dtype, None, None)
-    check_count("min_depth", min_depth, 1)
-    check_count("min_samples", min_samples, 1)
-    build = required_build(genome)
-    choice = Choice(modification, context)
-    target = None if store is None else check_new(store)
     paths = name_files(files)
     if paths.empty:
         raise ValueError("files= holds no files.")
     check_distinct(paths)
     obs = describe_samples(paths, open_samples(samples, sample_id), named=isinstance(files, Mapping))
-
-    opened = list(map(open_counts, paths))
-    # Files of whole CpGs go with either kind.
-    stranded = {layout.strand is not None: table.name for table, layout in opened if not layout.merged}
-    if len(stranded) > 1:
-        raise ValueError(
-            f"{stranded[True]} gives strands and {stranded[False]} does not, so their sites cannot be compared. Use "
-            "one format."
-        )
-    return count_study(
-        (read_calls(table, layout, choice, zero_based) for table, layout in opened),
+    return read_files(
+        paths,
         obs,
-        build,
-        files=list(map(str, paths)),
+        genome,
+        Choice(modification, context),
+        zero_based=zero_based,
         min_depth=min_depth,
         min_samples=min_samples,
         dtype=dtype,
-        store=target,
+        sparse=sparse,
+        store=store,
     )

@@ -28,6 +28,7 @@ from dmrkit.pl import _style as style
 from dmrkit.pl import _tracks as tracks
 from dmrkit.pl._expression import draw_expression, nearby_genes
 from dmrkit.pl._groups import as_groups, variables_of
+from dmrkit.pl._haplotypes import by_level
 from dmrkit.pl._stored import extent, window
 from dmrkit.pl._tests import headline, stored_tests
 from dmrkit.tl._biology.region_genes import Expression
@@ -174,11 +175,14 @@ def region(
     # A CpG is drawn at its 1-based position, and a tile at its middle.
     x = (places.start[inside] + 1 + places.end[inside]) / 2
 
-    effects = (
-        probe_effects(data, adata, params, columns).filter(regex="^(delta_beta|neg_log10_p)")
-        if compares_methylation(adata, params)
-        else _stored_effects(adata.varm[key if adata.n_obs else tests_key(adata)], columns)
-    )
+    haplotypes = None
+    if result.tool == "allele_specific":
+        in_region = places.columns[places.locate(extent(chosen))[1]]
+        haplotypes, effects = by_level(Samples(data, adata), params, in_region, columns)
+    elif compares_methylation(adata, params):
+        effects = probe_effects(data, adata, params, columns).filter(regex="^(delta_beta|neg_log10_p)")
+    else:
+        effects = _stored_effects(adata.varm[key if adata.n_obs else tests_key(adata)], columns)
     if not result.has_regions:
         effects["neg_log10_p"] = result.probes["neg_log10_p"].to_numpy()[columns]
     hits = {name: on_build(ranked(adata, Result.read(adata, name), name, alpha), adata) for name in keys}
@@ -199,7 +203,8 @@ def region(
     heights = {name: height for name, height in heights.items() if height}
     colours: dict[str, str] = {}
     if adata.n_obs:
-        groups, colours = as_groups(data, adata, variables_of(data, adata, params, groupby))
+        variables = variables_of(data, adata, params, groupby) if groupby or haplotypes is None else haplotypes
+        groups, colours = as_groups(data, adata, variables)
     stacked = _stack(ax, list(heights.values()), _EXPRESSION_HEIGHT * (not expressed.empty))
     axes = dict(zip(heights, stacked, strict=False))
     if measured and not expressed.empty:

@@ -1,7 +1,7 @@
 """Counts summed over tiles or regions, and over groups of samples or cells."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,19 @@ from scipy import sparse
 
 from dmrkit._core.container import Data, Samples, metadata, record, record_build, set_metadata
 from dmrkit._core.source import Source
-from dmrkit._core.values import Chunk
+from dmrkit._core.values import Chunk, Values
 from dmrkit._design.terms import Names, as_list
 from dmrkit._design.variables import blank_as_missing, check_spelling
 from dmrkit._genome.coordinates import COLUMNS, OPEN_END
-from dmrkit._kernels.jit import Ints
+from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, bounds_of, run_ids
 from dmrkit._regions.given import Given, GivenLike
 from dmrkit._utils.checks import check_choice, check_count, check_unique
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import label
 from dmrkit.io._counts.calls import Numbers, narrowest
+
+_ENTRIES_AT_ONCE = 2**24
 
 
 class _Features(NamedTuple):
@@ -125,10 +127,59 @@ def _whole_features(feature: Ints, parts: Numbers) -> Numbers:
     return narrowest(np.add.reduceat(parts, bounds[:-1], dtype=np.min_scalar_type(most))).T
 
 
-def _shrunken_residuals(methylated: Numbers, depth: Numbers) -> Numbers:
-    """Return (m - n p) / (n + 1), where p is the feature's mean: a deviation that few reads keep near 0."""
-    mean = (methylated.sum(axis=0) / depth.sum(axis=0)).astype(np.float32)
-    return np.divide(methylated - depth * mean, depth + np.float32(1), dtype=np.float32)
+def _sparse_sums(values: Values, features: _Features, members: sparse.csr_array) -> tuple[Any, Any]:
+    """Return groups x features of the methylated reads and of all reads, without making anything dense."""
+    # The dispersion is estimated from a sample of the sites, which checks that X is the share of methylated reads.
+    _ = values.dispersion
+    sites = sparse.csc_array((np.ones(len(features.columns)), features.columns, features.bounds))
+    sites.resize(values.matrix.shape[1], len(features.var))
+    sites = sites.tocsr()
+    to_groups = members.T.tocsr()
+
+    sums: list[tuple[Any, Any]] = []
+    step = _ENTRIES_AT_ONCE * values.matrix.shape[1] // max(values.coverage.nnz, 1) + 1
+    for first in range(0, values.matrix.shape[1], step):
+        part = slice(first, first + step)
+        betas, depth = (sparse.csc_array(matrix[:, part])[values.rows] for matrix in (values.matrix, values.coverage))
+        methylated = (betas * depth).astype(float).tocsc()
+        # A value that is missing in X, as after min_depth=, has no reads that count.
+        missing = sparse.csc_array((np.isnan(betas.data), betas.indices, betas.indptr), betas.shape)
+        depth = depth.astype(float) - depth * missing
+        methylated.data = np.rint(np.nan_to_num(methylated.data))
+        sums.append((to_groups @ methylated @ sites[part], to_groups @ depth @ sites[part]))
+    methylated, depth = (sum(parts[1:], parts[0]).tocsc() for parts in zip(*sums, strict=True))
+    counts_type = narrowest(depth.data).dtype
+    return methylated.astype(counts_type), depth.astype(counts_type)
+
+
+def _shrunken_residuals(methylated: Numbers, depth: Numbers, mean: Floats) -> Numbers:
+    """Return (m - n p) / (n + 1), where p is the feature's ``mean``: a deviation that few reads keep near 0."""
+    return np.divide(methylated - depth * mean.astype(np.float32), depth + np.float32(1), dtype=np.float32)
+
+
+def _dense_matrices(methylated: Numbers, depth: Numbers, dtype: DTypeLike) -> dict[str, Any]:
+    """Return ``X`` and the layers."""
+    methylated, depth = np.ascontiguousarray(methylated), np.ascontiguousarray(depth)
+    proportions = np.divide(methylated, depth, out=np.full(depth.shape, np.nan, dtype), where=depth > 0)
+    residuals = _shrunken_residuals(methylated, depth, methylated.sum(axis=0) / depth.sum(axis=0))
+    return {"X": proportions, "methylated": methylated, "coverage": depth, "residuals": residuals}
+
+
+def _sparse_matrices(methylated: Any, depth: Any, dtype: DTypeLike) -> dict[str, Any]:
+    """Return ``X`` and the layers, each with an entry wherever there are reads."""
+    depth.eliminate_zeros()
+    depth.sort_indices()
+    feature = run_ids(depth.indptr)
+    of_entries = np.asarray(methylated[depth.indices, feature])
+    mean = np.bincount(feature, of_entries) / np.bincount(feature, depth.data)
+    entries = {
+        "X": np.divide(of_entries, depth.data, dtype=dtype),
+        "methylated": of_entries,
+        "coverage": depth.data,
+        "residuals": _shrunken_residuals(of_entries, depth.data, mean[feature]),
+    }
+    layout = depth.indices, depth.indptr
+    return {name: sparse.csc_matrix((own, *layout), depth.shape, copy=True) for name, own in entries.items()}
 
 
 def aggregate(
@@ -168,7 +219,7 @@ def aggregate(
     A new study of counts, in memory, whose features are named as ``chr1:2001-4000``. ``X`` is the share of reads that
     are methylated, and NaN where there are none. ``layers["residuals"]`` has no missing values, and is for scanpy's
     PCA. ``var["n_sites"]`` and ``obs["n_summed"]`` count what was summed. Other columns of ``obs`` are kept if they
-    have one value in each group.
+    have one value in each group. Sparse counts stay sparse, unless they are summed ``by`` groups.
 
     Examples
     --------
@@ -209,17 +260,22 @@ def aggregate(
     else:
         features = _sites(source)
     members = sparse.csr_array((np.ones(len(rows)), (np.arange(len(rows)), group[rows])))
-    sums = source.map_chunks(values, features.columns, partial(_sum_chunk, run_ids(features.bounds), members))
-    methylated = _whole_features(sums.feature, sums.methylated)
-    depth = _whole_features(sums.feature, sums.depth)
+    if sparse.issparse(values.coverage) and sparse.issparse(values.matrix):
+        methylated, depth = _sparse_sums(values, features, members)
+    else:
+        sums = source.map_chunks(values, features.columns, partial(_sum_chunk, run_ids(features.bounds), members))
+        methylated = _whole_features(sums.feature, sums.methylated)
+        depth = _whole_features(sums.feature, sums.depth)
 
-    kept = np.count_nonzero(depth, axis=0) >= min_samples
+    kept = np.asarray((depth > 0).sum(axis=0)).ravel() >= min_samples
     if not kept.any():
         raise ValueError(f"Nothing has reads in min_samples={min_samples} of the {len(obs)} samples.")
-    methylated, depth = (np.ascontiguousarray(reads[:, kept]) for reads in (methylated, depth))
-    proportions = np.divide(methylated, depth, out=np.full(depth.shape, np.nan, dtype), where=depth > 0)
-    layers = {"methylated": methylated, "coverage": depth, "residuals": _shrunken_residuals(methylated, depth)}
-    study = AnnData(proportions, obs=obs, var=features.var[kept].copy(), layers=layers)
+    methylated, depth = methylated[:, kept], depth[:, kept]
+    if sparse.issparse(depth) and as_list(by):
+        # Groups of cells have reads nearly everywhere.
+        methylated, depth = methylated.toarray(), depth.toarray()
+    matrices = (_sparse_matrices if sparse.issparse(depth) else _dense_matrices)(methylated, depth, dtype)
+    study = AnnData(matrices.pop("X"), obs=obs, var=features.var[kept].copy(), layers=matrices)
     set_metadata(study, scale="beta")
     summed_by = " and ".join(as_list(by)) or metadata(source.adata).get("summed_by")
     summed = {"summed_over": summed_over, "summed_by": summed_by}

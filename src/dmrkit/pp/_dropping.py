@@ -18,11 +18,14 @@ from dmrkit.pp._qc_metrics import n_unusable
 MAX_MISSING_ON_ARRAYS = {"probes": 0.05, "samples": 0.1}
 
 
-def most_missing(adata: AnnData, what: str, given: float | None) -> float:
-    """Return the share of its values that a probe or a sample may miss: as ``given``, or the default for the data."""
-    limit = (MAX_MISSING if is_sequenced(adata) else MAX_MISSING_ON_ARRAYS)[what] if given is None else given
-    check_between("max_missing", limit, 0, 1)
-    return float(limit)
+def _most_missing(adata: AnnData, what: str, share_missing: float) -> float:
+    """Return the default share of its values that a probe or a sample may miss, given the study's own share."""
+    if not is_sequenced(adata):
+        return MAX_MISSING_ON_ARRAYS[what]
+    # Filtering again would raise the bar each time, so the first limit stays.
+    recorded = metadata(adata).get("max_missing", {}).get(what)
+    # A single cell has reads at few sites, so the limit is on what it lacks of an average one's.
+    return float(1 - (1 - MAX_MISSING[what]) * (1 - share_missing) if recorded is None else recorded)
 
 
 def drop_failing(
@@ -31,7 +34,7 @@ def drop_failing(
     copy: bool,
     what: Literal["probes", "samples"],
     reasons: Mapping[str, Bools],
-    max_missing: float | None,
+    max_missing: float,
     max_detection_p: float | None,
 ) -> Data | None:
     """Drop what has any of the reasons, and record the first that applies."""
@@ -56,7 +59,7 @@ def drop_failing(
         if adata.is_view or not kept.all():
             (adata._inplace_subset_var if what == "probes" else adata._inplace_subset_obs)(kept)
         adata.uns[f"dropped_{what}"] = pd.concat([adata.uns.get(f"dropped_{what}"), reason.to_frame("reason")])
-        limits = {**metadata(adata).get("max_missing", {}), what: most_missing(adata, what, max_missing)}
+        limits = {**metadata(adata).get("max_missing", {}), what: float(max_missing)}
         set_metadata(adata, max_missing=limits)
         if max_detection_p is not None:
             record(adata, max_detection_p=float(max_detection_p))
@@ -65,9 +68,12 @@ def drop_failing(
 
 def unusable(
     adata: AnnData, what: Literal["probes", "samples"], max_missing: float | None, max_detection_p: float | None
-) -> dict[str, Bools]:
-    """Return which probes or samples have too few values, by the reason."""
-    max_missing = most_missing(adata, what, max_missing)
+) -> tuple[dict[str, Bools], float]:
+    """Return which probes or samples have too few values, by the reason, and the share that they may miss."""
+    check_between("max_missing", 0 if max_missing is None else max_missing, 0, 1)
     missing, undetected = n_unusable(adata, max_detection_p, by_probe=what == "probes")
-    most = (max_missing + 1e-12) * adata.shape[what == "samples"]
-    return {"missing": missing > most, "failed detection": missing + undetected > most}
+    n_values = adata.shape[what == "samples"]
+    if max_missing is None:
+        max_missing = _most_missing(adata, what, float(missing.mean()) / n_values)
+    most = (max_missing + 1e-12) * n_values
+    return {"missing": missing > most, "failed detection": missing + undetected > most}, max_missing

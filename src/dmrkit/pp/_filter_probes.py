@@ -98,8 +98,8 @@ def filter_probes(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     max_missing
-        Drop a probe that is missing or fails in a larger fraction of the samples: by default 0.05, and 0.5 in
-        sequencing.
+        Drop a probe that is missing or fails in a larger fraction of the samples: by default 0.05. In
+        sequencing, by default a site needs reads in half as many samples as the average site has.
     max_detection_p
         A value fails if its ``layers["detection_p"]`` is above this, and every tool then takes it as missing. The
         default is 0.01. A filter records the limit that it is given, for the tools and for later filters.
@@ -124,7 +124,7 @@ def filter_probes(
     ['missing', 'not a CpG', 'sex chromosome']
     """
     adata = modality(data, mod)
-    reasons = unusable(adata, "probes", max_missing, max_detection_p)
+    reasons, max_missing = unusable(adata, "probes", max_missing, max_detection_p)
     if drop_non_cpg:
         reasons["not a CpG"] = np.asarray(adata.var_names.str.match(_NON_CPG))
     if drop_sex:

@@ -21,8 +21,8 @@ def filter_samples(
     data
         Samples x probes, as an AnnData or a modality of a MuData.
     max_missing
-        Drop a sample in which a larger fraction of the probes is missing or fails: by default 0.1, and 0.9 in
-        sequencing.
+        Drop a sample in which a larger fraction of the probes is missing or fails: by default 0.1. In
+        sequencing, by default a sample needs reads at a tenth as many sites as the average sample has.
     max_detection_p
         A value fails if its ``layers["detection_p"]`` is above this, and every tool then takes it as missing. The
         default is 0.01. A filter records the limit that it is given, for the tools and for later filters.
@@ -39,5 +39,5 @@ def filter_samples(
     >>> adata.n_obs, adata.uns["dropped_samples"].index.tolist()
     (19, ['sample0000'])
     """
-    reasons = unusable(modality(data, mod), "samples", max_missing, max_detection_p)
+    reasons, max_missing = unusable(modality(data, mod), "samples", max_missing, max_detection_p)
     return drop_failing(data, mod, copy, "samples", reasons, max_missing, max_detection_p)

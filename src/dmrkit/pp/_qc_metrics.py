@@ -10,7 +10,7 @@ from anndata import AnnData
 from dmrkit._core.chunks import CHUNK_VALUES
 from dmrkit._core.container import Data, modality
 from dmrkit._core.depth import depth_at, is_sequenced
-from dmrkit._core.matrices import dense
+from dmrkit._core.matrices import dense, is_sparse
 from dmrkit._core.values import detection_limit, failed, is_methylation
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._utils.checks import check_between
@@ -34,7 +34,10 @@ def parts(adata: AnnData, max_detection_p: float | None) -> Iterator[tuple[slice
     step = 8 * CHUNK_VALUES // adata.n_obs + 1
     for first in range(0, adata.n_vars, step):
         part = slice(first, first + step)
-        values = dense(matrix[:, part], methylation=is_methylation(adata))
+        if is_sequenced(adata) and is_sparse(matrix):
+            values = np.where(depth_at(adata, part) > 0, dense(matrix[:, part]), np.nan)
+        else:
+            values = dense(matrix[:, part], methylation=is_methylation(adata))
         yield part, values, ~np.isnan(values) & (detection is not None and failed(dense(detection[:, part]), limit))
 
 

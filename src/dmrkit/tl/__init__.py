@@ -1,7 +1,9 @@
 """Tools: each computes a result and stores it in ``varm`` and ``uns``."""
 
+from dmrkit.tl._allele_specific import allele_specific
 from dmrkit.tl._biology.annotate import annotate
 from dmrkit.tl._biology.enrich import enrich
+from dmrkit.tl._biology.enrich_regions import enrich_regions
 from dmrkit.tl._biology.eqtm import eqtm
 from dmrkit.tl._blockfinder import blockfinder
 from dmrkit.tl._bumphunter import bumphunter
@@ -34,6 +36,7 @@ from dmrkit.tl._seqlm import seqlm
 from dmrkit.tl._sliding_window import sliding_window
 
 __all__ = [
+    "allele_specific",
     "annotate",
     "blockfinder",
     "bumphunter",
@@ -49,6 +52,7 @@ __all__ = [
     "dmrff_meta",
     "dmrff_summary",
     "enrich",
+    "enrich_regions",
     "eqtm",
     "ewas",
     "exposures",

@@ -10,6 +10,7 @@ from dmrkit._analysis.probes import fit_probes, usable
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import prepare
 from dmrkit._core.container import Data
+from dmrkit._core.depth import is_sequenced
 from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
 from dmrkit._core.source import Source
@@ -20,14 +21,28 @@ from dmrkit._kernels import status
 from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._kernels.runs import bounds_of, run_ids
 from dmrkit._regions.bumps import Units, check_hunt, hunt
+from dmrkit._tuning import callers as tuning
 from dmrkit._utils.checks import as_gap
 from dmrkit._utils.seeds import Seed
 from dmrkit._utils.text import listing
+
+_ISLAND_RELATION = "island_relation"
+
+
+def _in_sparse_stretches(positions: Ints) -> Bools:
+    """Say which sequenced sites have fewer neighbours than those of a CpG island."""
+    reach = tuning.ISLAND_WINDOW // 2
+    n_near = np.searchsorted(positions, positions + reach) - np.searchsorted(positions, positions - reach)
+    if n_near.min() >= tuning.ISLAND_CPGS:
+        raise ValueError("All sites are as dense as in a CpG island. Mark those to use in a column, for open_sea=.")
+    return n_near < tuning.ISLAND_CPGS
 
 
 def _in_open_sea(source: Source, column: str) -> Bools:
     """Say which of the probes with coordinates lie in the open sea, far from any CpG island."""
     var = source.adata.var
+    if column == _ISLAND_RELATION and column not in var and is_sequenced(source.adata):
+        return _in_sparse_stretches(source.places.offsets)
     if column not in var:
         raise KeyError(
             f"blockfinder uses open-sea probes, but var has no column {column!r}. Add a manifest with "
@@ -126,7 +141,8 @@ def blockfinder(
     max_width
         The largest width of a cluster.
     open_sea
-        The ``var`` column that is ``"OpenSea"`` or ``True`` for the probes to use.
+        The ``var`` column that is ``"OpenSea"`` or ``True`` for the probes to use. Sequencing without
+        ``island_relation`` uses the sites that have fewer than 40 CpGs in the surrounding kilobase.
     n_perms
         The number of permutations or bootstrap samples, also for the published method; by default 999.
     layer

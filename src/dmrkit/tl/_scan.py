@@ -7,7 +7,6 @@ import pandas as pd
 
 from dmrkit._analysis.arguments import Procedure, Question, require_calibrated
 from dmrkit._analysis.finish import store_tests
-from dmrkit._analysis.probes import fit_chunk, usable
 from dmrkit._analysis.registry import tool
 from dmrkit._analysis.study import Study, prepare
 from dmrkit._analysis.thresholds import Origin
@@ -20,26 +19,17 @@ from dmrkit._core.tables import result_table
 from dmrkit._design.design import Level
 from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.tails import Correction
-from dmrkit._kernels.jit import Codes
 from dmrkit._regions.scan.differences import Groups, describe_groups
 from dmrkit._regions.scan.extents import DIRECTIONS
-from dmrkit._regions.scan.search import ScannedProbes, find_regions
+from dmrkit._regions.scan.search import find_regions, scanned_probes
 from dmrkit._regions.tables import span_result
 from dmrkit._utils.checks import as_gap
 from dmrkit._utils.seeds import Seed
 
 
-def _testable_probes(study: Study, max_gap: int) -> tuple[Codes, ScannedProbes]:
-    """Return the status of each probe with coordinates, and those that can be tested, in their clusters."""
-    places = study.places
-    state = study.map_chunks(places.columns, lambda chunk: fit_chunk(study, chunk).status)
-    kept = usable(study.tool, state)
-    return state, ScannedProbes.of(places.columns[kept], places.offsets[kept], max_gap)
-
-
-def _scan_result(study: Study, max_gap: int) -> Result:
+def _scan_result(study: Study, max_gap: int, max_width: int) -> Result:
     """Scan the genome, and return the tables of its regions and probes."""
-    state, probes = _testable_probes(study, max_gap)
+    state, probes = scanned_probes(study, max_gap, max_width)
     found = find_regions(study, probes)
 
     # The scan has no estimates of its own. Each region's mean effects are added when the result is stored.
@@ -52,9 +42,15 @@ def _scan_result(study: Study, max_gap: int) -> Result:
         tests["direction"] = pd.Categorical.from_codes(found.direction, pd.Index(DIRECTIONS))
     elif groups := Groups.of(study):
         tests = tests.join(describe_groups(study, groups, probes.columns, found))
+    if found.inflation is not None:
+        tests["variance_inflation"] = found.inflation[:, 0]
     details = {"n_tests": found.p_values.n_tests, "null_share": found.p_values.null_share}
     result = span_result(study.source, state, found.regions.spans, tests, **details)
     result.params["hypothesis_weights"] = study.hypothesis_weights is not None
+    if not study.design.has_replicates:
+        result.params["null"] = "reads"
+        if study.min_delta:
+            result.params["threshold_test"] = "reads"
     return result
 
 
@@ -73,6 +69,7 @@ def scan(
     inference: Literal["calibrated"] = "calibrated",
     correction: Correction | None = None,
     max_gap: int = 1000,
+    max_width: int = 10000,
     n_perms: int | None = None,
     layer: str | None = None,
     scale: Scale | None = None,
@@ -119,6 +116,8 @@ def scan(
         ``fdr``. None means the first, except in a design with at most 256 distinct permutations, such as 5 against 5.
     max_gap
         The largest distance, in bases, between neighbouring probes of a region.
+    max_width
+        Hits are joined up to this many bases, so a broader change comes in pieces. :func:`blockfinder` finds it whole.
     n_perms
         The number of permutations; by default 999. All probes contribute to the null distribution, so studies of over a
         million probes need fewer, down to 199.
@@ -159,13 +158,14 @@ def scan(
     """
     require_calibrated("scan", inference)
     gap = as_gap("max_gap", max_gap)
+    width = as_gap("max_width", max_width, 1)
     source = Source("scan", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
-    study = prepare(source, question, procedure, min_delta=min_delta)
+    study = prepare(source, question, procedure, min_delta=min_delta, allows_single_samples=True)
 
-    result = _scan_result(study, gap)
-    options = {"min_delta": min_delta, "max_gap": max_gap}
+    result = _scan_result(study, gap, width)
+    options = {"min_delta": min_delta, "max_gap": max_gap, "max_width": max_width}
     origin = Origin(searched=True, engine_z=result.regions["statistic"].to_numpy())
     return store_tests(study, result, output, options, origin=origin)

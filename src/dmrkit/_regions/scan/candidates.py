@@ -1,4 +1,4 @@
-"""What the scan tests, and how it divides the error rate among that, as a weighted Bonferroni correction would.
+"""What the scan of an array tests, and how it divides the error rate among that, as weighted Bonferroni would.
 
 Both follow from the probes' positions and from their correlations given the covariates. Neither depends on the tested
 variable, so the same plan serves every permutation.
@@ -20,17 +20,6 @@ from dmrkit._tuning import scan as tuning
 
 # Stands for the number of candidates of a kind that has none, so that nothing is divided by zero.
 _NO_CANDIDATES = 1e-9
-
-
-def cut_long_clusters(gaps: Ints, close: Bools) -> Bools:
-    """Return ``close`` without the widest gap of each window of probes, so that a cluster always fits into a chunk."""
-    width = tuning.CLUSTER_CUT_WINDOW
-    n_windows = len(gaps) // width
-    windows = gaps[: n_windows * width].reshape(n_windows, width)
-    widest = width * np.arange(n_windows) + windows.argmax(axis=1)
-    in_cluster = close.copy()
-    in_cluster[widest] = False
-    return in_cluster
 
 
 def _nominal_levels(share: Floats | float, n_candidates: Floats | Ints | float, n_probes: int) -> Floats:
@@ -58,10 +47,8 @@ def _summed_correlations(in_cluster: Bools, correlation: Floats, clusters: Ints)
     return np.add.reduceat(with_next, clusters[:-1])
 
 
-def _whitened_lengths(share: float, df: int) -> Ints:
-    """Return the lengths of the runs that a statistic decorrelates: none if it has no share of the error rate."""
-    if not share:
-        return np.empty(0, np.int64)
+def _whitened_lengths(df: int) -> Ints:
+    """Return the lengths of the runs that are decorrelated."""
     longest = min(df // tuning.DF_PER_WHITENED_PROBE, tuning.LONGEST_WHITENED_RUN)
     return np.arange(2, longest + 1)
 
@@ -99,8 +86,9 @@ class Plan:
     """For clusters of 2, 3, ... probes."""
 
     @classmethod
-    def of(cls, in_cluster: Bools, correlation: Floats, df: int, n_terms: int, shares: tuning.Shares) -> Self:
+    def of(cls, in_cluster: Bools, correlation: Floats, df: int, n_terms: int) -> Self:
         """Divide the error rate among the candidates, for ``n_terms`` tested and ``df`` residual degrees of freedom."""
+        shares = tuning.ARRAY_SHARES
         clusters = bounds_of(in_cluster)
         sizes = np.diff(clusters)
         n_probes = clusters[-1]
@@ -124,11 +112,11 @@ class Plan:
         cluster_levels = _nominal_levels(shares.cluster_sums * weights, weights[sizes > 1].sum(), n_probes)
 
         # Sums of squares of runs.
-        square_lengths = _whitened_lengths(shares.run_squares, df)
+        square_lengths = _whitened_lengths(df)
         square_levels = _run_levels(shares.run_squares, square_lengths, shares.length_exponent, sizes)
 
         # Sums of absolute values. They are for changes in both directions where decorrelating does little for those.
-        absolute_lengths = _whitened_lengths(shares.cluster_absolute_sums, df)
+        absolute_lengths = _whitened_lengths(df)
         weakly_correlated = summed_correlation < tuning.WEAK_CORRELATION * (sizes - 1)
         weakly_correlated &= np.isin(sizes, absolute_lengths)
         (absolute_level,) = _nominal_levels(shares.cluster_absolute_sums, weakly_correlated.sum(), n_probes)

@@ -19,7 +19,7 @@ from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes, members_of, run_ids
 from dmrkit._regions.scan.extents import BOTH, DIRECTIONS, DOWN, UP
-from dmrkit._regions.scan.search import ScanResult
+from dmrkit._regions.scan.sites import ScanResult
 
 
 class Groups(NamedTuple):

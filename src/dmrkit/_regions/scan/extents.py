@@ -144,10 +144,40 @@ def directions(z: Floats, spans: Spans) -> Codes:
     return np.where(some_up & some_down & comparable, BOTH, main_direction).astype(np.int8)
 
 
-def whole_regions(regions: Regions, cores: Regions, z: Floats, close: Bools, threshold: float) -> Regions:
+def _in_pieces(joined: Regions, hits: Regions, positions: Ints, max_width: int) -> Regions:
+    """Replace the ``joined`` regions that are too wide by the ``hits`` that they are made of, in narrower groups."""
+    too_wide = positions[joined.last - 1] - positions[joined.first] >= max_width
+    middles = (hits.first + hits.last - 1) // 2
+    pieces = [joined.take(~too_wide)]
+    for first, last, equivalent_z in zip(*joined.take(too_wide), strict=True):
+        members = slice(*np.searchsorted(middles, [first, last]))
+        starts = np.maximum(hits.first[members], first)
+        ends = np.minimum(hits.last[members], last)
+        if not len(starts):
+            pieces.append(Regions(np.array([first]), np.array([last]), np.array([equivalent_z])))
+            continue
+
+        # Each piece takes the next hit, and as many more as fit.
+        n_fitting = np.searchsorted(positions[ends - 1], positions[starts] + max_width)
+        bounds = np.zeros(len(starts) + 1, bool)
+        hit = 0
+        while hit < len(starts):
+            bounds[hit] = True
+            hit = max(n_fitting[hit], hit + 1)
+        leading = np.flatnonzero(bounds)
+        strongest = np.maximum.reduceat(hits.equivalent_z[members], leading)
+        pieces.append(Regions(starts[leading], np.maximum.reduceat(ends, leading), strongest))
+    narrow = join(pieces)
+    return narrow.take(np.argsort(narrow.first))
+
+
+def whole_regions(
+    regions: Regions, cores: Regions, z: Floats, close: Bools, threshold: float, positions: Ints, max_width: int
+) -> Regions:
     """Give the hits among sorted regions the extent of their change, and drop the other regions that they then cover.
 
-    A hit has an equivalent z of at least ``threshold``. ``close`` says which probes are near the next.
+    A hit has an equivalent z of at least ``threshold``. ``close`` says which probes are near the next. No hit grows
+    wider than ``max_width``.
     """
     # A core that is a hit by itself stands for its region.
     core_is_hit = cores.equivalent_z >= threshold
@@ -166,7 +196,8 @@ def whole_regions(regions: Regions, cores: Regions, z: Floats, close: Bools, thr
     patterns = _SIGN_OF_DIRECTION[direction, None] * axes
     signs = _signs_of_likeness(patterns)
     rules = StepRules(tuning.CHANGED_PROBE_Z, tuning.EXTENT_ROUNDS, tuning.MAX_SEARCH_LOSS)
-    hits = Regions(*fit_extents(z, close, hits.first, hits.last, hits.equivalent_z, patterns, signs, rules))
+    joined = Regions(*fit_extents(z, close, hits.first, hits.last, hits.equivalent_z, patterns, signs, rules))
+    hits = _in_pieces(joined, hits, positions, max_width)
 
     # A region overlaps no hit if every hit that starts before its end has ended by its start.
     n_started = np.searchsorted(hits.first, others.last)

@@ -5,10 +5,12 @@ runs of that length can show it, so they give the prior. Variances here are rela
 its probes were independent.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from dmrkit._inference.linear import Prior
 from dmrkit._inference.moderation import moment_prior
 from dmrkit._inference.scores import Scores
 from dmrkit._kernels.jit import Floats, Ints
@@ -28,11 +30,11 @@ def _evenly_spaced_runs(clusters: Ints, length: int) -> Ints:
     return clusters[cluster] + (chosen - runs_before[cluster]) * length
 
 
-def sampled_runs(clusters: Ints) -> tuple[Ints, Ints]:
+def sampled_runs(clusters: Ints, lengths: Sequence[int]) -> tuple[Ints, Ints]:
     """Return the ends of the runs that the priors are fitted to, sorted by their first probe."""
-    first_by_length = [_evenly_spaced_runs(clusters, length) for length in tuning.PRIOR_LENGTHS]
+    first_by_length = [_evenly_spaced_runs(clusters, length) for length in lengths]
     first = np.concatenate(first_by_length)
-    last = first + np.repeat(tuning.PRIOR_LENGTHS, [len(part) for part in first_by_length])
+    last = first + np.repeat(lengths, [len(part) for part in first_by_length])
     order = np.argsort(first, kind="stable")
     return first[order], last[order]
 
@@ -48,14 +50,12 @@ def _independent_variances(weights: Floats, first: Ints, last: Ints) -> Floats:
     return running[last] - running[first]
 
 
-def residual_variances(scores: Scores, weights: Floats, first: Ints, last: Ints) -> Floats:
-    """Return the relative variance of some runs' weighted sums, given the covariates and the tested terms."""
+def residual_variances(scores: Scores, first: Ints, last: Ints) -> Floats:
+    """Return the relative variance of some runs' sums, given the covariates and the tested terms."""
     tested = scores.engine.basis.q[-scores.engine.model.n_tested :]
     given_covariates = scores.scaled
     residuals = given_covariates - given_covariates @ tested.T @ tested
-    return (
-        _ss_of_sums(residuals, weights, first, last) / _independent_variances(weights, first, last) / scores.engine.df
-    )
+    return _ss_of_sums(residuals, np.ones(len(residuals)), first, last) / (last - first) / scores.engine.df
 
 
 class RunPrior(NamedTuple):
@@ -66,24 +66,29 @@ class RunPrior(NamedTuple):
     variance: Floats
 
     @classmethod
-    def fit(cls, lengths: Ints, variances: Floats, residual_df: int) -> Self:
+    def fit(cls, lengths: Ints, variances: Floats, residual_df: Floats) -> Self:
         """Fit the prior to the :func:`residual_variances` of runs, for each length that has enough of them."""
         priors = []
-        for length in tuning.PRIOR_LENGTHS:
-            sample = variances[lengths == length] + tuning.PRIOR_VARIANCE_OFFSET
-            if len(sample) >= tuning.MIN_PRIOR_RUNS:
-                df, variance = moment_prior(sample, np.full(len(sample), float(residual_df)), None)
+        for length in np.unique(lengths):
+            own = lengths == length
+            if own.sum() >= tuning.MIN_PRIOR_RUNS:
+                df, variance = moment_prior(variances[own] + tuning.PRIOR_VARIANCE_OFFSET, residual_df[own], None)
                 priors.append((np.log(length), min(df, tuning.MAX_PRIOR_DF), variance[0]))
         if not priors:
             # A prior without degrees of freedom moderates nothing.
             return cls(log_length=np.zeros(1), df=np.zeros(1), variance=np.ones(1))
         return cls._make(np.transpose(priors))
 
+    def at(self, lengths: Ints) -> Prior:
+        """Return the prior of runs of these lengths."""
+        log_lengths = np.log(lengths)
+        df = np.interp(log_lengths, self.log_length, self.df)
+        return Prior(df, np.interp(log_lengths, self.log_length, self.variance))
+
     def moderate(self, sums: Candidates, scores: Scores, weights: Floats) -> SumVariances:
         """Return what the candidates' weighted sums are judged against, in any draw."""
         length = sums.last - sums.first
-        prior_df = np.interp(np.log(length), self.log_length, self.df)
-        prior_variance = np.interp(np.log(length), self.log_length, self.variance)
+        prior_df, prior_variance = self.at(length)
         independent_variance = _independent_variances(weights, sums.first, sums.last)
 
         # The sum of squares is given the covariates only, so no permutation changes it. The prior adds its own.

@@ -25,17 +25,6 @@ from dmrkit._regions.scan.run_variances import RunPrior
 from dmrkit._tuning import scan as tuning
 
 
-def probe_weights(chunk: Chunk) -> Floats:
-    """Return each probe's weight in a sum of z.
-
-    A shift of the M-values moves a z in proportion to one over the probe's SD. For counts, depth and level predict that
-    SD. For arrays nothing does, so all probes weigh the same.
-    """
-    if chunk.sds is None:
-        return np.ones(len(chunk.columns))
-    return 1 / chunk.sds
-
-
 def _with_hypothesis_weights(weights: Floats, candidates: Candidates) -> Candidates:
     """Give each candidate the mean weight w of its probes, which adds 2 log w to its squared equivalent z."""
     mean_weights = span_means(weights, observed_spans(candidates.first, candidates.last))
@@ -95,14 +84,14 @@ class ChunkTests:
     def of(cls, chunk: Chunk, scores: Scores, plan: Plan, prior: RunPrior, hypothesis_weights: Floats) -> Self:
         """List the candidates of a chunk of whole clusters, whose probes have these ``scores``."""
         weighted = partial(_with_hypothesis_weights, hypothesis_weights)
-        weights = probe_weights(chunk)
+        weights = np.ones(len(chunk.columns))
         run_squares = weighted(plan.run_squares(chunk))
         absolute_sums = weighted(plan.absolute_sums(chunk))
         matrices = _whitening_for([run_squares, absolute_sums], scores)
         return cls(
             [
                 _SumTests.of(weighted(plan.plain_sums(chunk)), weights, scores, prior),
-                _SumTests.of(weighted(plan.cluster_sums(chunk)), weights * plan.cluster_weights(chunk), scores, prior),
+                _SumTests.of(weighted(plan.cluster_sums(chunk)), plan.cluster_weights(chunk), scores, prior),
                 _WhitenedTests(run_squares, matrices, absolute=False),
                 _WhitenedTests(absolute_sums, matrices, absolute=True),
             ]

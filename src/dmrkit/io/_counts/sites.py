@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class _Places(NamedTuple):
 
 
 class Chromosome(NamedTuple):
-    """Each sample's counts at all sites of a chromosome, and which of those are kept."""
+    """Each sample's counts at the sites of a chromosome, and which of those are kept."""
 
     kept: Bools
     starts: Ints
@@ -36,6 +36,8 @@ class Chromosome(NamedTuple):
     depth: list[Spooled]
     n_covered: int
     deepest: int
+    listed: list[Spooled]
+    """For a sparse study, the sites that each sample's counts are at. Those are the ones with reads."""
 
 
 def _pooled(samples: list[Sample], name: str, places: Ints) -> Ints:
@@ -90,7 +92,14 @@ class _Sites:
 
 
 def tally(
-    samples: list[Sample], names: list[str], file: BinaryIO, min_depth: int, min_samples: int, comparison: Comparison
+    samples: list[Sample],
+    names: list[str],
+    file: BinaryIO,
+    min_depth: int,
+    min_samples: int,
+    comparison: Comparison,
+    *,
+    sparse: bool,
 ) -> Iterator[Chromosome]:
     """Add up the rows of each site, and keep the sites that have ``min_depth`` reads in ``min_samples`` samples.
 
@@ -106,15 +115,20 @@ def tally(
 
         n_deep = np.zeros(len(sites.starts), np.int32)
         covered = np.zeros(len(sites.starts), bool)
-        methylated, depth = [], []
+        methylated, depth, listed = [], [], []
         deepest = 0
         for sample, likeness in zip(samples, comparison.samples, strict=True):
             own, reads = sites.counts(sample)
             likeness.add(own, reads, reference)
-            methylated.append(spool(file, own))
-            depth.append(spool(file, reads))
+            at: Ints | slice = slice(None)
+            if sparse:
+                at = np.flatnonzero(reads)
+                listed.append(spool(file, at.astype(np.int32)))
+            methylated.append(spool(file, own[at]))
+            depth.append(spool(file, reads[at]))
             n_deep += reads >= min_depth
             covered |= reads > 0
             deepest = max(deepest, int(reads.max(initial=0)))
         kept = n_deep >= min_samples
-        yield Chromosome(kept, sites.starts[kept].astype(np.int32), methylated, depth, int(covered.sum()), deepest)
+        starts: Any = sites.starts[kept].astype(np.int32)
+        yield Chromosome(kept, starts, methylated, depth, int(covered.sum()), deepest, listed)

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from anndata import AnnData, settings
 from numpy.typing import DTypeLike
+from scipy.sparse import csc_matrix, get_index_dtype
 
 from dmrkit._core.container import record_build, set_metadata
 from dmrkit._genome.coordinates import in_genome_order
-from dmrkit._kernels.jit import Bools
+from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._utils.files import blaming
 from dmrkit._utils.log import logger, progress
 from dmrkit.io._counts.calls import Calls, Numbers, narrowest
@@ -64,6 +65,48 @@ def _fill(
     return matrices
 
 
+def _sparse_matrices(chromosomes: Sequence[Chromosome], min_depth: int, dtype: DTypeLike) -> dict[str | None, Any]:
+    """Return ``X``, under None, and the layers, with an entry for each value that has reads."""
+    n_entries = np.concatenate([_entries_by_site(own) for own in chromosomes])
+    index_type = get_index_dtype(maxval=int(n_entries.sum()))
+    starts = np.r_[0, np.cumsum(n_entries)].astype(index_type)
+    counts = narrowest(np.array([own.deepest for own in chromosomes])).dtype
+    samples = np.empty(starts[-1], index_type)
+    methylated = np.empty(starts[-1], counts)
+    depth = np.empty(starts[-1], counts)
+
+    # The matrices are by columns, so each sample in turn takes the next free entry of each of its sites.
+    next_free = starts[:-1].copy()
+    n_before = 0
+    for own in progress(chromosomes, "Writing counts", len(chromosomes)):
+        column = n_before + np.cumsum(own.kept) - 1
+        for sample, listed in enumerate(own.listed):
+            sites = listed.read()
+            kept = own.kept[sites]
+            columns = column[sites[kept]]
+            entries = next_free[columns]
+            next_free[columns] += 1
+            samples[entries] = sample
+            methylated[entries] = own.methylated[sample].read()[kept]
+            depth[entries] = own.depth[sample].read()[kept]
+        n_before += len(own.starts)
+
+    values = np.divide(methylated, depth, dtype=dtype)
+    values[depth < min_depth] = np.nan
+    shape = len(chromosomes[0].depth), len(n_entries)
+    entries_of = {None: values, "coverage": depth, "methylated": methylated}
+    # Each matrix has its own indices, since scipy changes those in place.
+    return {name: csc_matrix((own, samples.copy(), starts.copy()), shape) for name, own in entries_of.items()}
+
+
+def _entries_by_site(chromosome: Chromosome) -> Ints:
+    """Return the number of samples with reads at each kept site."""
+    n_samples = np.zeros(len(chromosome.kept), np.int64)
+    for listed in chromosome.listed:
+        n_samples[listed.read()] += 1
+    return n_samples[chromosome.kept]
+
+
 def _annotation(chromosomes: dict[str, Chromosome], obs: pd.DataFrame, build: str) -> AnnData:
     var = _sites(chromosomes)
     # The names are unique as they are made, and checking that would take more memory than all else.
@@ -76,7 +119,13 @@ def _annotation(chromosomes: dict[str, Chromosome], obs: pd.DataFrame, build: st
 
 
 def _tallied(
-    samples: Iterable[Iterable[Calls]], files: Sequence[str], file: BinaryIO, min_depth: int, min_samples: int
+    samples: Iterable[Iterable[Calls]],
+    files: Sequence[str],
+    file: BinaryIO,
+    min_depth: int,
+    min_samples: int,
+    *,
+    sparse: bool,
 ) -> dict[str, Chromosome]:
     """Return the chromosomes in genome order, by their names."""
     spellings: dict[str, str] = {}
@@ -84,7 +133,7 @@ def _tallied(
     names = in_genome_order(spellings)
     largest = int(np.argmax([sample.n_covered for sample in spooled]))
     comparison = Comparison(len(spooled), largest)
-    found = list(tally(spooled, names, file, min_depth, min_samples, comparison))
+    found = list(tally(spooled, names, file, min_depth, min_samples, comparison, sparse=sparse))
     if files:
         comparison.check(files)
     n_kept, n_covered = sum(len(own.starts) for own in found), sum(own.n_covered for own in found)
@@ -108,6 +157,7 @@ def count_study(
     min_depth: int = 1,
     min_samples: int = 1,
     dtype: DTypeLike = np.float64,
+    sparse: bool = False,
     store: Path | None = None,
 ) -> AnnData:
     """Return the study of ``samples``, which are in the order of ``obs``.
@@ -116,12 +166,16 @@ def count_study(
     """
     folder = Path(tempfile.gettempdir()) if store is None else store.parent
     with blaming(store or folder), tempfile.TemporaryFile(dir=folder) as file:
-        found = _tallied(progress(samples, "Reading counts", len(obs)), files, file, min_depth, min_samples)
+        samples = progress(samples, "Reading counts", len(obs))
+        found = _tallied(samples, files, file, min_depth, min_samples, sparse=sparse)
         # Arrow keeps what it has freed, which numpy cannot use.
         pa.default_memory_pool().release_unused()
         if store is None:
             study = _annotation(found, obs, build)
-            matrices = _fill(lambda _, kind: np.empty(study.shape, kind), list(found.values()), min_depth, dtype)
+            if sparse:
+                matrices = _sparse_matrices(list(found.values()), min_depth, dtype)
+            else:
+                matrices = _fill(lambda _, kind: np.empty(study.shape, kind), list(found.values()), min_depth, dtype)
             study.X = matrices.pop(None)
             study.layers.update(matrices)
             return study

@@ -38,13 +38,13 @@ def filters(adata: AnnData, params: Params) -> list[str]:
                 f"{count:,} {_DROPPED.get(reason, f'for the reason {reason!r}')}" for reason, count in counts.items()
             ]
             limit = metadata(adata).get("max_missing", {}).get(what)
-            rule = "" if limit is None else f" Up to {100 * limit:g}% of the values of each could be missing."
+            rule = "" if limit is None else f" Up to {100 * limit:.3g}% of the values of each could be missing."
             sentences.append(f"We removed {len(dropped):,} of the {noun}: {', '.join(reasons)}.{rule}")
     if (iqr := metadata(adata).get("trimmed_iqr")) is not None:
         sentences.append(f"Values more than {iqr:g} interquartile ranges beyond their probe's quartiles were removed.")
     if used := len(params.get("samples_used", ())):
         sentences.append(f"The analysis had {used:,} samples and {adata.n_vars:,} {probes}.")
-    if "dispersion" in params:
+    if "dispersion" in params and params.get("null") != "reads":
         sentences.append(
             f"Reads were weighted by a beta-binomial model with a dispersion of {params['dispersion']:.2g}."
         )

@@ -8,6 +8,7 @@ from dmrkit._analysis import registry
 from dmrkit._core.changes import beyond
 from dmrkit._core.params import Params, as_params
 from dmrkit._core.results import Result
+from dmrkit._utils.text import about_single_samples
 
 _COVARIATES = {"sva": "surrogate variables", "cell_fractions": "cell fractions", "control_pcs": "control components"}
 _NULLS = {
@@ -15,6 +16,7 @@ _NULLS = {
     "calibrated tails": "calibrated tails",
     "calibrated": "the cohorts' calibrated tails",
     "autocorrelation": "the fitted autocorrelation",
+    "reads": "Cochran-Mantel-Haenszel tests of the reads, with variances inflated as neighbouring windows showed",
     "published": "the method as published",
     "as given": "the cohorts' standard errors",
 }
@@ -112,6 +114,8 @@ def paragraph(steps: Iterable[Result], alpha: float) -> list[str]:
             sentences.append(f"These p-values are for {beyond(params)}, which was tested with {by}.")
         if params.get("n_comparisons", 1) > 1:
             sentences.append(f"The rate holds over all {params['n_comparisons']} comparisons of the groups.")
+        if "single_samples" in params:
+            sentences.append(about_single_samples(params["single_samples"]))
         sentences += _error_rates(result)
         sentences += _extrapolation(result, alpha)
     return sentences

@@ -30,7 +30,7 @@ from dmrkit._genome.coordinates import COLUMNS
 from dmrkit._utils.checks import check_between, check_count
 from dmrkit._utils.files import replacing
 from dmrkit._utils.log import quietly
-from dmrkit._utils.text import found_at_both_rates, hits_by_rate, rate_of
+from dmrkit._utils.text import about_single_samples, found_at_both_rates, hits_by_rate, rate_of
 from dmrkit.get._tables import ranked
 from dmrkit.io._annotation.genes import read_genes
 from dmrkit.io._summaries import COHORT_ESTIMATES
@@ -162,6 +162,7 @@ class _Builder:
             "crude": beside,
             "found": f"{question}: {found_at_both_rates(stored, unit, correction, self.alpha)}.",
             "variances": variances.note(params),
+            "single_samples": about_single_samples(params.get("single_samples", ())),
             "suspects": variances.warning(params),
             "caption": f"These are the best {len(tests):,} {unit}." if n_hits != len(tests) > 1 else "",
             "table": tables.test_rows(tests, correction),

@@ -7,7 +7,7 @@ from dmrkit._utils.text import listing
 def note(params: Params) -> str:
     """Say how unequal the variances are, and what that has cost. Results of earlier releases record less of it."""
     sentences = []
-    if "sd_ratio" in params:
+    if "sd_ratio" in params and "single_samples" not in params:
         sentences.append(f"The samples' SDs differ with the tested variable by a ratio of {params['sd_ratio']:.2f}.")
     if "reduction" in params:
         reduction = round(params["reduction"], 2)
