@@ -12,12 +12,14 @@ from net import studies
 
 import dmrkit as dk
 
-NAMES = dk.tl.__all__
+# allele_specific takes haplotypes, and no groups. tests/test_haplotypes.py asks the same of it.
+NAMES = [name for name in dk.tl.__all__ if name != "allele_specific"]
 _ALWAYS = {"covariates": ["age"], "open_sea": "sea", "fractions": ["T", "B"], "n_jobs": 1, "n_perms": 99}
 _ALWAYS |= {"n_shuffles": 2, "min_size": 2000, "max_size": 20_000, "min_genes": 1, "effect": "m"}
 _ALWAYS |= {"variable": "group", "variables": ["group"], "event": "died"}
 _IF_REQUIRED = {"region": "stretch"}
 _IF_REQUIRED |= {"gene_sets": {"changed": ["G3", "G12", "G13"], "other": ["G0", "G1", "G7"]}}
+_IF_REQUIRED |= {"region_sets": {"changed": studies.sites_at(np.array([12_500]), ["a"]).assign(End=13_500)}}
 # The outcomes need to know which level is the case.
 _OWN = {"cox": {"variable": "time"}, "logistic": {"reference": "day2"}}
 

@@ -115,7 +115,7 @@ def _meta(call: _Call) -> None:
         probes = options.probes[-1] if options.probes else None
         combined = tl.meta(options.tables, **chosen, **plan.correction, rescale=factors, probes=probes)
         write_text(combined.uns[META]["cohorts"].reset_index(names="cohort"), folder / "cohorts.tsv")
-        if "Start" in combined.var or plan.genes or plan.gene_sets or plan.region_sets or plan.methods:
+        if "Start" in combined.var or plan.genes or plan.gene_sets or plan.bed_sets or plan.methods:
             write(combined, analyse(combined, plan), folder, plan)
         else:
             write_table(combined, folder / f"{META}.tsv")

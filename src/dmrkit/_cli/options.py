@@ -179,7 +179,7 @@ def _hits(command: argparse.ArgumentParser, methods: str) -> tuple[Add, Add]:
         metavar="SETS",
         help="test for enrichment: a GMT file, go, go_mf, go_cc or kegg (KEGG needs a licence for commercial use)",
     )
-    add("--region-sets", type=path, metavar="BED", help="test for enrichment: a BED file, or a folder of them")
+    add("--bed-sets", type=path, metavar="BED", help="test for enrichment: a BED file, or a folder of them")
     return analysis, add
 
 

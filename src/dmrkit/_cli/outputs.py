@@ -21,7 +21,7 @@ _KEY = "|".join([*(method.default_key for method in registry.tools("method").val
 _OURS = re.compile(
     rf"study\.h5ad|report\.html|cohorts\.tsv|{re.escape(NAME)}|(depth|pca|overlap)\.pdf|({_KEY})"
     r"(_groups(_.+_vs_.+?)?)?"
-    r"((_genes|_enrichment|_region_sets)?\.tsv|\.bed|_(qq|manhattan|enrichment|(region|biplot|forest)_\d+)\.pdf)"
+    r"((_genes|_enrichment|_bed_sets)?\.tsv|\.bed|_(qq|manhattan|enrichment|(region|biplot|forest)_\d+)\.pdf)"
 )
 
 _RECORD = ".dmrkit-files.json"

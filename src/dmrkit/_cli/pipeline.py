@@ -139,8 +139,9 @@ def analyse(study: AnnData, plan: Plan) -> list[str]:
         if plan.gene_sets is not None:
             options = plan.some("gene_sets", "alpha", "inference")
             tl.enrich(study, key, **options, key_added=f"{key}_enrichment")
-    for key in keys if plan.region_sets else ():
-        tl.enrich_regions(study, key, **plan.some("region_sets", "alpha"), key_added=f"{key}_region_sets")
+    if plan.bed_sets is not None:
+        for key in keys:
+            tl.enrich_regions(study, key, region_sets=plan.bed_sets, alpha=plan.alpha, key_added=f"{key}_bed_sets")
     return keys
 
 
@@ -172,9 +173,9 @@ def write(data: Data, keys: list[str], folder: Path, plan: Plan) -> None:
         if plan.gene_sets is not None:
             terms = study.uns[f"{key}_enrichment"]["terms"]
             write_text(terms.reset_index(names="set"), folder / f"{key}_enrichment.tsv")
-        if plan.region_sets:
-            terms = study.uns[f"{key}_region_sets"]["terms"]
-            write_text(terms.reset_index(names="set"), folder / f"{key}_region_sets.tsv")
+        if plan.bed_sets:
+            terms = study.uns[f"{key}_bed_sets"]["terms"]
+            write_text(terms.reset_index(names="set"), folder / f"{key}_bed_sets.tsv")
     title = None
     if plan.all_groups:
         title = f"The levels of {plan.variable}"

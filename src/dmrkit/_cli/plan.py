@@ -63,7 +63,7 @@ class Plan:
     features: str | None = None
     promoter: tuple[int, int] | None = None
     gene_sets: GeneSets | None = None
-    region_sets: str | None = None
+    bed_sets: str | None = None
     seed: int = 0
     jobs: int | None = None
 
@@ -92,7 +92,7 @@ class Plan:
             raise ValueError(
                 "--n-sv, --batch, --controls and --tied are options of --sva. Add that, or use --covariates."
             )
-        for path in (self.genes, self.islands, self.features, self.region_sets):
+        for path in (self.genes, self.islands, self.features, self.bed_sets):
             if path is not None and not Path(path).expanduser().exists():
                 raise FileNotFoundError(f"There is no file {path}.")
         if self.gene_sets is not None:

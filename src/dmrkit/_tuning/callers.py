@@ -82,3 +82,15 @@ ISLAND_WINDOW = 1000
 
 ISLAND_CPGS = 40
 """An island has at least this many there. A GC content of 50% and an observed to expected ratio of 0.6 give 37.5."""
+
+TILES_IN_SPAN = 50
+"""In sequencing, ``blockfinder`` sums reads over tiles of ``span`` over this: 5 kb by default. Set by judgement."""
+
+FEWEST_BLOCK_TILES = 7
+"""A block has at least this many tiles, as one on an array has this many clusters."""
+
+LEAST_BLOCK_CHANGE = 0.05
+"""By default, a block's change in beta is tested against this. Set by judgement.
+
+Whole samples differ by a few percent, as with the efficiency of conversion. In a small study that would be a block.
+"""

@@ -185,6 +185,9 @@ SHARED_DISPERSION = 0.3
 It decides how much more a deep sample or window counts than a shallow one. Tuned on counts. At 0: -1.4. At 1: -2.5.
 """
 
+ONE_SIDED_CHANCE = 0.01
+"""A site without reads in some group is left out if that is less likely than this. Set by judgement."""
+
 INFLATION_QUANTILE = 0.75
 """Without replicates, this quantile of the differences between neighbouring windows gives their variance.
 
@@ -215,6 +218,12 @@ MIN_REPORTED_Z = 2.0
 """Candidates with a smaller equivalent z are neither reported nor counted in the permutations. Set by judgement."""
 
 # The ends and the direction of a region
+
+WIDTH_IN_GAPS = 10
+"""By default, hits are joined up to this many times ``max_gap``, so that tiles can be joined too."""
+
+LEAST_MAX_WIDTH = 10_000
+"""That default is at least this many bases, which holds a large CpG island with its shores."""
 
 CHANGED_PROBE_Z = 2.0
 """A probe beyond this z counts as changed, for a region's core, its ends and its direction. Set by judgement."""

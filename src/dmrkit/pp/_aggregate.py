@@ -1,7 +1,6 @@
 """Counts summed over tiles or regions, and over groups of samples or cells."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ from scipy import sparse
 
 from dmrkit._core.container import Data, Samples, metadata, record, record_build, set_metadata
 from dmrkit._core.source import Source
-from dmrkit._core.values import Chunk, Values
 from dmrkit._design.terms import Names, as_list
 from dmrkit._design.variables import blank_as_missing, check_spelling
 from dmrkit._genome.coordinates import COLUMNS, OPEN_END
@@ -21,45 +19,11 @@ from dmrkit._regions.given import Given, GivenLike
 from dmrkit._utils.checks import check_choice, check_count, check_unique
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import label
-from dmrkit.io._counts.calls import Numbers, narrowest
-
-_ENTRIES_AT_ONCE = 2**24
-
-
-class _Features(NamedTuple):
-    """What the sites are summed over."""
-
-    var: pd.DataFrame
-    """A row for each feature that has sites."""
-    columns: Ints
-    """The positions in the study's ``var`` of each feature's sites, one feature after another."""
-    bounds: Ints
+from dmrkit.io._counts.calls import Numbers
+from dmrkit.pp._sums import Features, named_by_place, sum_reads, tiles_of
 
 
-class _Sums(NamedTuple):
-    """Features x groups of reads. A feature that reaches over several chunks has a row for each."""
-
-    feature: Ints
-    methylated: Numbers
-    depth: Numbers
-
-
-def _named_by_place(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a table of intervals, indexed as in ``chr1:2001-4000``."""
-    names = table["Chromosome"].astype("str") + ":" + (table["Start"] + 1).astype("str") + "-"
-    return table.set_axis(pd.Index(names + table["End"].astype("str")))
-
-
-def _tiles(source: Source, size: int) -> _Features:
-    genome = source.places
-    start = genome.start // size * size
-    bounds = bounds_of((np.diff(start) == 0) & (np.diff(genome.chromosome.codes) == 0))
-    first = bounds[:-1]
-    table = pd.DataFrame({"Chromosome": genome.chromosome[first], "Start": start[first], "End": start[first] + size})
-    return _Features(_named_by_place(table.assign(n_sites=np.diff(bounds))), genome.columns, bounds)
-
-
-def _regions(source: Source, region: GivenLike) -> _Features:
+def _regions(source: Source, region: GivenLike) -> Features:
     given = Given(source, region)
     bounds = bounds_of(np.diff(given.owner) == 0)
     table = given.table.iloc[given.owner[bounds[:-1]]].reset_index(drop=True)
@@ -67,21 +31,21 @@ def _regions(source: Source, region: GivenLike) -> _Features:
     # The chromosomes keep the study's spelling, and a whole one ends with its last site.
     spans = source.places.spans(given.probe, bounds)
     end = table["End"].mask(table["End"] == OPEN_END, spans["End"])
-    var = _named_by_place(table.assign(Chromosome=spans["Chromosome"], End=end, n_sites=np.diff(bounds)))
+    var = named_by_place(table.assign(Chromosome=spans["Chromosome"], End=end, n_sites=np.diff(bounds)))
 
     # A region that is listed twice, as the promoter of two transcripts is, becomes one with both names.
     repeated = var.index.duplicated(keep=False)
     var.loc[repeated, "name"] = var[repeated].groupby(level=0)["name"].transform(lambda own: ";".join(own.unique()))
     first = ~var.index.duplicated()
     sizes = np.diff(bounds)
-    return _Features(var[first], given.columns[first.repeat(sizes)], bounds_from_sizes(sizes[first]))
+    return Features(var[first], given.columns[first.repeat(sizes)], bounds_from_sizes(sizes[first]))
 
 
-def _sites(source: Source) -> _Features:
+def _sites(source: Source) -> Features:
     genome = source.places
     var = pd.DataFrame(source.adata.var).filter(["name", "n_sites"]).iloc[genome.columns]
     places = pd.DataFrame(dict(zip(COLUMNS, (genome.chromosome, genome.start, genome.end), strict=True)), var.index)
-    return _Features(places.join(var), genome.columns, np.arange(len(var) + 1))
+    return Features(places.join(var), genome.columns, np.arange(len(var) + 1))
 
 
 def _groups(samples: Samples, by: list[str]) -> tuple[pd.DataFrame, Ints]:
@@ -105,51 +69,6 @@ def _groups(samples: Samples, by: list[str]) -> tuple[pd.DataFrame, Ints]:
     names = pd.Index(["_".join(map(label, row)) for row in new[by].itertuples(index=False)])
     check_unique(names, "The groups' names")
     return new.set_axis(names), group
-
-
-def _sum_chunk(feature: Ints, members: sparse.csr_array, chunk: Chunk) -> _Sums:
-    """Sum a chunk's reads, given the ``feature`` of each site of the pass, and samples x groups of ``members``."""
-    assert chunk.reads is not None
-    proportions, depth = chunk.reads
-    depth = np.where(np.isnan(proportions), 0.0, depth)
-    methylated = np.rint(np.nan_to_num(proportions) * depth)
-
-    own = feature[chunk.span]
-    starts = bounds_of(np.diff(own) == 0)[:-1]
-    return _Sums(own[starts], *(narrowest(np.add.reduceat(reads, starts) @ members) for reads in (methylated, depth)))
-
-
-def _whole_features(feature: Ints, parts: Numbers) -> Numbers:
-    """Return groups x features, from the rows of their parts."""
-    bounds = bounds_of(np.diff(feature) == 0)
-    # No sum is larger than this, so none wraps around.
-    most = int(parts.max(initial=0)) * int(np.diff(bounds).max())
-    return narrowest(np.add.reduceat(parts, bounds[:-1], dtype=np.min_scalar_type(most))).T
-
-
-def _sparse_sums(values: Values, features: _Features, members: sparse.csr_array) -> tuple[Any, Any]:
-    """Return groups x features of the methylated reads and of all reads, without making anything dense."""
-    # The dispersion is estimated from a sample of the sites, which checks that X is the share of methylated reads.
-    _ = values.dispersion
-    sites = sparse.csc_array((np.ones(len(features.columns)), features.columns, features.bounds))
-    sites.resize(values.matrix.shape[1], len(features.var))
-    sites = sites.tocsr()
-    to_groups = members.T.tocsr()
-
-    sums: list[tuple[Any, Any]] = []
-    step = _ENTRIES_AT_ONCE * values.matrix.shape[1] // max(values.coverage.nnz, 1) + 1
-    for first in range(0, values.matrix.shape[1], step):
-        part = slice(first, first + step)
-        betas, depth = (sparse.csc_array(matrix[:, part])[values.rows] for matrix in (values.matrix, values.coverage))
-        methylated = (betas * depth).astype(float).tocsc()
-        # A value that is missing in X, as after min_depth=, has no reads that count.
-        missing = sparse.csc_array((np.isnan(betas.data), betas.indices, betas.indptr), betas.shape)
-        depth = depth.astype(float) - depth * missing
-        methylated.data = np.rint(np.nan_to_num(methylated.data))
-        sums.append((to_groups @ methylated @ sites[part], to_groups @ depth @ sites[part]))
-    methylated, depth = (sum(parts[1:], parts[0]).tocsc() for parts in zip(*sums, strict=True))
-    counts_type = narrowest(depth.data).dtype
-    return methylated.astype(counts_type), depth.astype(counts_type)
 
 
 def _shrunken_residuals(methylated: Numbers, depth: Numbers, mean: Floats) -> Numbers:
@@ -252,20 +171,14 @@ def aggregate(
         raise ValueError(f"These reads are already summed over {summed_over}, which cannot be split. Sum the sites.")
     if tiles is not None:
         check_count("tiles", tiles, 1)
-        features = _tiles(source, tiles)
+        features = tiles_of(source, tiles)
         summed_over = f"tiles of {tiles:,} bases"
     elif region is not None:
         features = _regions(source, region)
         summed_over = "regions"
     else:
         features = _sites(source)
-    members = sparse.csr_array((np.ones(len(rows)), (np.arange(len(rows)), group[rows])))
-    if sparse.issparse(values.coverage) and sparse.issparse(values.matrix):
-        methylated, depth = _sparse_sums(values, features, members)
-    else:
-        sums = source.map_chunks(values, features.columns, partial(_sum_chunk, run_ids(features.bounds), members))
-        methylated = _whole_features(sums.feature, sums.methylated)
-        depth = _whole_features(sums.feature, sums.depth)
+    methylated, depth = sum_reads(source, values, features, group[rows])
 
     kept = np.asarray((depth > 0).sum(axis=0)).ravel() >= min_samples
     if not kept.any():

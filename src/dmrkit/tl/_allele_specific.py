@@ -89,7 +89,7 @@ def allele_specific(
     min_delta: float | None = None,
     correction: tails.Correction = "fdr_bh",
     max_gap: int = 1000,
-    max_width: int = 10000,
+    max_width: int | None = None,
     mod: str | None = None,
     key_added: str = "allele_specific",
     n_jobs: int | None = None,
@@ -116,7 +116,7 @@ def allele_specific(
     max_gap
         The largest distance, in bases, between neighbouring sites of a region.
     max_width
-        Hits are joined up to this many bases, so a broader difference comes in pieces.
+        Hits are joined up to this many bases: by default 10,000, or ten times ``max_gap`` if that is more.
     mod
         The modality of a MuData; by default the only one that has the result, or else methylation.
     key_added
@@ -138,8 +138,8 @@ def allele_specific(
     --------
     >>> from pathlib import Path
     >>> for name, methylated in {"P1_1": 9, "P1_2": 1, "P2_1": 2, "P2_2": 8}.items():  # of 10 reads at 12 CpGs
-    ...     rows = [f"chr1 {at} {at} {10 * methylated} {methylated} {10 - methylated}" for at in range(100, 700, 50)]
-    ...     _ = Path(f"{name}.cov").write_text("\n".join(rows))
+    ...     rows = [("chr1", at, at, 10 * methylated, methylated, 10 - methylated) for at in range(100, 700, 50)]
+    ...     _ = Path(name + ".cov").write_text("\n".join("\t".join(map(str, row)) for row in rows))
     >>> adata = dk.io.read_haplotypes(["P1_1.cov", "P1_2.cov", "P2_1.cov", "P2_2.cov"], genome="hg38")
     >>> dk.tl.allele_specific(adata)
     >>> dk.get.regions(adata, "allele_specific", alpha=0.05)[["n_cpgs", "delta_beta", "n_allelic"]]
@@ -149,7 +149,7 @@ def allele_specific(
     check_choice("correction", correction, ("bonferroni", "fdr_bh"))
     check_min_delta(min_delta, "beta")
     gap = as_gap("max_gap", max_gap)
-    width = as_gap("max_width", max_width, 1)
+    width = None if max_width is None else as_gap("max_width", max_width, 1)
     source = Source("allele_specific", data, mod, n_jobs=n_jobs)
     output = Output(source, key_added, copy)
     haplotypes = Haplotypes.of(source.samples, haplotype, subject)

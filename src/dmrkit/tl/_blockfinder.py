@@ -25,6 +25,7 @@ from dmrkit._tuning import callers as tuning
 from dmrkit._utils.checks import as_gap
 from dmrkit._utils.seeds import Seed
 from dmrkit._utils.text import listing
+from dmrkit.tl._count_blocks import find_blocks
 
 _ISLAND_RELATION = "island_relation"
 
@@ -99,7 +100,9 @@ def blockfinder(
 ) -> Data | None:
     """Find blocks of hundreds of kilobases in which open-sea methylation changes, as minfi does (Aryee et al. 2014).
 
-    Close open-sea probes are averaged into clusters, whose coefficients are smoothed and searched for bumps.
+    Close open-sea probes are averaged into clusters, whose coefficients are smoothed and searched for bumps. In
+    sequencing, reads are summed over tiles of a fiftieth of ``span``, which :func:`scan` then tests. That
+    needs no annotation and no replicates.
 
     Parameters
     ----------
@@ -130,7 +133,7 @@ def blockfinder(
     cutoff
         The smallest absolute coefficient, on the beta scale, of a cluster in a block. By default it is the 99th
         percentile under the null hypothesis: for each cluster separately or, with ``inference="published"``, over the
-        whole genome.
+        whole genome. In sequencing, a block's mean change is tested against it, by default against 0.05.
     max_gap
         The largest distance between neighbouring probes of a cluster.
     resampling
@@ -164,7 +167,7 @@ def blockfinder(
     -------
     A copy if ``copy=True``, otherwise None. Writes ``varm[key_added]`` (each probe's ``region``, that region's
     results and ``status``) and ``uns[key_added]`` (``params``, ``n_tests`` and ``regions``). The columns are those of
-    :func:`bumphunter`, and ``n_cpgs`` counts open-sea CpGs.
+    :func:`bumphunter`, and ``n_cpgs`` counts open-sea CpGs. Tiles give no ``area``.
 
     Examples
     --------
@@ -182,14 +185,19 @@ def blockfinder(
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
-    study = prepare(source, question, procedure, permutes_as_published=True)
+    on_tiles = procedure.calibrated and source.values().coverage is not None
+    study = prepare(source, question, procedure, permutes_as_published=True, allows_single_samples=on_tiles)
     check_hunt(study, cutoff, resampling)
 
     in_open_sea = _in_open_sea(source, open_sea)
-    fit = fit_probes(study, on_betas=True)
-    fit.status[~in_open_sea] = status.NOT_OPEN_SEA
-    clusters = _collapse(study.places.offsets[usable(study.tool, fit.status)], gap, width)
-    result = hunt(study, fit, clusters, cutoff=cutoff, resampling=resampling, max_gap=reach, span=reach)
+    if on_tiles:
+        study.require_one_term()
+        result = find_blocks(study, in_open_sea, reach, cutoff)
+    else:
+        fit = fit_probes(study, on_betas=True)
+        fit.status[~in_open_sea] = status.NOT_OPEN_SEA
+        clusters = _collapse(study.places.offsets[usable(study.tool, fit.status)], gap, width)
+        result = hunt(study, fit, clusters, cutoff=cutoff, resampling=resampling, max_gap=reach, span=reach)
     options = {
         "cutoff": cutoff,
         "max_gap": max_gap,

@@ -2,56 +2,21 @@
 
 from typing import Literal
 
-import numpy as np
-import pandas as pd
-
 from dmrkit._analysis.arguments import Procedure, Question, require_calibrated
 from dmrkit._analysis.finish import store_tests
 from dmrkit._analysis.registry import tool
-from dmrkit._analysis.study import Study, prepare
+from dmrkit._analysis.study import prepare
 from dmrkit._analysis.thresholds import Origin
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Scale
-from dmrkit._core.results import Result
 from dmrkit._core.source import Source
-from dmrkit._core.tables import result_table
 from dmrkit._design.design import Level
 from dmrkit._design.terms import LevelWeights, Names
 from dmrkit._inference.tails import Correction
-from dmrkit._regions.scan.differences import Groups, describe_groups
-from dmrkit._regions.scan.extents import DIRECTIONS
-from dmrkit._regions.scan.search import find_regions, scanned_probes
-from dmrkit._regions.tables import span_result
+from dmrkit._regions.scan.search import scan_result
 from dmrkit._utils.checks import as_gap
 from dmrkit._utils.seeds import Seed
-
-
-def _scan_result(study: Study, max_gap: int, max_width: int) -> Result:
-    """Scan the genome, and return the tables of its regions and probes."""
-    state, probes = scanned_probes(study, max_gap, max_width)
-    found = find_regions(study, probes)
-
-    # The scan has no estimates of its own. Each region's mean effects are added when the result is stored.
-    terms = study.design.terms
-    no_effects = np.full((len(found.direction), len(terms)), np.nan)
-    tests = result_table(no_effects, no_effects, found.regions.equivalent_z, found.p_values, terms)
-
-    # Among several terms, up and down have a meaning only for a level of a factor.
-    if len(terms) == 1:
-        tests["direction"] = pd.Categorical.from_codes(found.direction, pd.Index(DIRECTIONS))
-    elif groups := Groups.of(study):
-        tests = tests.join(describe_groups(study, groups, probes.columns, found))
-    if found.inflation is not None:
-        tests["variance_inflation"] = found.inflation[:, 0]
-    details = {"n_tests": found.p_values.n_tests, "null_share": found.p_values.null_share}
-    result = span_result(study.source, state, found.regions.spans, tests, **details)
-    result.params["hypothesis_weights"] = study.hypothesis_weights is not None
-    if not study.design.has_replicates:
-        result.params["null"] = "reads"
-        if study.min_delta:
-            result.params["threshold_test"] = "reads"
-    return result
 
 
 @tool("method", "dmrkit's scan for small regions")
@@ -69,7 +34,7 @@ def scan(
     inference: Literal["calibrated"] = "calibrated",
     correction: Correction | None = None,
     max_gap: int = 1000,
-    max_width: int = 10000,
+    max_width: int | None = None,
     n_perms: int | None = None,
     layer: str | None = None,
     scale: Scale | None = None,
@@ -82,7 +47,11 @@ def scan(
     """Find single CpGs and small regions, whether their CpGs change in one direction or both, correlated or not.
 
     Every probe, every short run of neighbours, every correlated block and every cluster is a candidate. Permutations
-    give all of them one family-wise threshold, and the strongest that do not overlap are reported.
+    give all of them one family-wise threshold, and the strongest that do not overlap are reported. In sequencing, each
+    sample's reads are pooled over a window before it is tested.
+
+    A group may be a single sample. It is then compared with the spread of the other group, or read by read with another
+    single sample. Such a result is about those samples, and not about their populations.
 
     Parameters
     ----------
@@ -117,7 +86,8 @@ def scan(
     max_gap
         The largest distance, in bases, between neighbouring probes of a region.
     max_width
-        Hits are joined up to this many bases, so a broader change comes in pieces. :func:`blockfinder` finds it whole.
+        Hits are joined up to this many bases: by default 10,000, or ten times ``max_gap`` if that is more. A broader
+        change comes in pieces, and :func:`blockfinder` finds it whole.
     n_perms
         The number of permutations; by default 999. All probes contribute to the null distribution, so studies of over a
         million probes need fewer, down to 199.
@@ -158,14 +128,14 @@ def scan(
     """
     require_calibrated("scan", inference)
     gap = as_gap("max_gap", max_gap)
-    width = as_gap("max_width", max_width, 1)
+    width = None if max_width is None else as_gap("max_width", max_width, 1)
     source = Source("scan", data, mod, layer, scale, n_jobs)
     output = Output(source, key_added, copy)
     question = Question(variable, covariates, group, reference, subject, comparison, contrast)
     procedure = Procedure(inference, correction, n_perms, rng)
     study = prepare(source, question, procedure, min_delta=min_delta, allows_single_samples=True)
 
-    result = _scan_result(study, gap, width)
+    result = scan_result(study, gap, width)
     options = {"min_delta": min_delta, "max_gap": max_gap, "max_width": max_width}
     origin = Origin(searched=True, engine_z=result.regions["statistic"].to_numpy())
     return store_tests(study, result, output, options, origin=origin)

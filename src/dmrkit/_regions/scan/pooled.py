@@ -7,6 +7,7 @@ once, after the pooling. The engine learns the samples' weights and the variance
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from dmrkit._analysis.study import Study
 from dmrkit._core.values import Chunk
@@ -17,7 +18,7 @@ from dmrkit._inference.tails import ALPHA
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Codes, Floats, Ints
-from dmrkit._kernels.linear import reduced_residuals, testable
+from dmrkit._kernels.linear import estimable, reduced_residuals, testable
 from dmrkit._kernels.pooled_reads import best_in_each_draw, pooled_scores
 from dmrkit._kernels.runs import bounds_from_sizes, members_of
 from dmrkit._regions.scan.equivalent_z import Lines, chi2_critical_values, lines_through
@@ -30,18 +31,28 @@ from dmrkit._tuning import engine as engine_tuning
 from dmrkit._tuning import scan as tuning
 
 
-def site_status(chunk: Chunk) -> Codes:
-    """Say which sites add to a window: those at which the samples could differ, given the covariates.
+def _chance_of_lacking_a_group(groups: Ints, n_seen: Ints) -> Floats:
+    """Return a bound on the chance that so many samples, drawn at random, include none of some group."""
+    n_samples = len(groups)
+    by_number = stats.hypergeom.pmf(0, n_samples, np.bincount(groups)[:, None], np.arange(n_samples + 1)).sum(axis=0)
+    return np.asarray(by_number[n_seen])
 
-    That must not depend on the tested variable. If only the sites with reads in both groups were kept, the observed
-    design would have more to show than its permutations.
+
+def site_status(groups: Ints, chunk: Chunk) -> Codes:
+    """Say which sites add to a window, given the samples' ``groups``: those at which the samples differ.
+
+    If only the sites with reads in every group were kept, the observed design would have more to show than its
+    permutations. So a site that lacks a group is left out only if chance hardly explains that, as after a join.
     """
     assert chunk.reads is not None
     proportions = chunk.reads.proportions
-    n_samples = np.count_nonzero(~np.isnan(proportions), axis=1)
+    n_seen = np.count_nonzero(~np.isnan(proportions), axis=1)
     varies = np.nanmax(proportions, axis=1, initial=0) > 0
     varies &= np.nanmin(proportions, axis=1, initial=1) < 1
-    return np.select([n_samples < 2, ~varies], [status.TOO_FEW, status.CONSTANT], status.OK).astype(np.int8)
+    lacks_a_group = ~estimable(chunk.values.model, proportions)
+    lacks_a_group &= _chance_of_lacking_a_group(groups, n_seen) < tuning.ONE_SIDED_CHANCE
+    causes = [n_seen < 2, lacks_a_group, ~varies]
+    return np.select(causes, [status.TOO_FEW, status.NOT_ESTIMABLE, status.CONSTANT], status.OK).astype(np.int8)
 
 
 def window_scores(chunk: Chunk, first: Ints, last: Ints) -> Floats:

@@ -38,8 +38,10 @@ class ScannedProbes(NamedTuple):
     """How many bases a hit may grow to."""
 
     @classmethod
-    def of(cls, columns: Ints, positions: Ints, max_gap: int, max_width: int) -> Self:
+    def of(cls, columns: Ints, positions: Ints, max_gap: int, max_width: int | None) -> Self:
         """Find the clusters of probes."""
+        if max_width is None:
+            max_width = max(tuning.WIDTH_IN_GAPS * max_gap, tuning.LEAST_MAX_WIDTH)
         gaps = np.diff(positions)
         close = gaps <= max_gap
         return cls(columns.astype(np.int32), positions, close, _cut_long_clusters(gaps, close), max_width)

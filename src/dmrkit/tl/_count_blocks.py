@@ -1,0 +1,61 @@
+"""Broad blocks in sequencing: the scan of counts, run on tiles of the open sea.
+
+A smoothed coefficient has only its own few residuals to be judged by, which no small study survives. Tiles have the
+model of the reads, and the prior that all of them share.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dmrkit._analysis.levels import describe_tests
+from dmrkit._analysis.study import Study, values_for
+from dmrkit._analysis.thresholds import Origin, apply_threshold
+from dmrkit._core.results import Result
+from dmrkit._core.source import Source
+from dmrkit._genome.coordinates import CHROMOSOME_SPACING
+from dmrkit._kernels import status
+from dmrkit._kernels.jit import Bools
+from dmrkit._kernels.runs import observed_spans
+from dmrkit._regions.scan.search import scan_result
+from dmrkit._regions.tables import span_result
+from dmrkit._tuning import callers as tuning
+from dmrkit.pp._sums import sum_tiles
+
+_UNLIMITED = 2**32
+_TESTS = ["statistic", "pvalue", "padj", "neg_log10_p", "fwer", "fdr"]
+
+
+def _scan_tiles(study: Study, in_open_sea: Bools, span: int, cutoff: float) -> Result:
+    """Return the regions of tiles whose change is beyond ``cutoff``."""
+    tiles = sum_tiles(study.source, max(span // tuning.TILES_IN_SPAN, 1), in_open_sea)
+    source = Source(study.tool, tiles, n_jobs=study.source.n_jobs)
+    tiled = replace(study, source=source, values=values_for(source, study.design), min_delta=cutoff)
+    result = scan_result(tiled, max_gap=span, max_width=_UNLIMITED)
+    result.params = tiled.params | result.params
+    if "threshold_test" not in result.params:
+        describe_tests(tiled, result, "m", signed=False)
+        apply_threshold(tiled, result, Origin(searched=True, engine_z=result.regions["statistic"].to_numpy()))
+    return result
+
+
+def find_blocks(study: Study, in_open_sea: Bools, span: int, cutoff: float | None) -> Result:
+    """Find the blocks among the sites that are ``in_open_sea``. Their effects are added when they are stored."""
+    cutoff = tuning.LEAST_BLOCK_CHANGE if cutoff is None else cutoff
+    tiled = _scan_tiles(study, in_open_sea, span, cutoff)
+    blocks = tiled.regions[tiled.regions["n_cpgs"] >= tuning.FEWEST_BLOCK_TILES]
+
+    # From tiles back to their sites.
+    places = study.places
+    sites = places.offsets[in_open_sea]
+    chromosome = places.chromosome.categories.get_indexer(blocks["Chromosome"]) * CHROMOSOME_SPACING
+    first, last = (np.searchsorted(sites, chromosome + blocks[name].to_numpy()) for name in ("Start", "End"))
+    state = np.where(in_open_sea, np.int8(status.OK), np.int8(status.NOT_OPEN_SEA))
+
+    tests = blocks.filter([*_TESTS, "variance_inflation"]).reset_index(drop=True)
+    tests.insert(0, "estimate", np.nan)
+    tests.insert(1, "delta_beta", np.nan)
+    details = {"n_tests": tiled.details["n_tests"], "cutoff": cutoff}
+    result = span_result(study.source, state, observed_spans(first, last), tests, **details)
+    result.params = tiled.params | study.source.params | {"min_delta": cutoff}
+    return result
