@@ -55,6 +55,9 @@ def results(cohorts):
     counts.X = np.round(counts.X * 20) / 20
     run("ewas of counts", counts, "level", covariates="age", n_perms=3)
 
+    run("scan of counts", counts, "x", n_perms=3)
+    run("scan of two samples", counts[:2].copy(), "x")
+
     # Ties in the methylation call for the saddlepoint, and so do subjects of four samples.
     tied = study[:, :2].copy()
     tied.X[:, 1] = np.where(np.arange(N_SAMPLES) % 5 == 0, 0.8, 0.2)

@@ -45,3 +45,20 @@ def result(study, key, *args, **kwargs):
 
 def assert_same(left, right, rtol=1e-7):
     pd.testing.assert_frame_equal(left, right, rtol=rtol, atol=1e-12)
+
+
+def from_counts(methylated, depth, positions=None, **obs):
+    """Return a study of samples x sites of reads, on one chromosome. By default the sites are 50 bases apart."""
+    study = from_m_values(np.zeros(depth.shape), spacing=50, **obs)
+    if positions is not None:
+        study.var["Start"], study.var["End"] = positions, positions + 1
+    with np.errstate(invalid="ignore"):
+        study.X = methylated / depth
+    study.layers["coverage"] = depth
+    return study
+
+
+def drawn_counts(levels, mean_depth, rng, **obs):
+    """Return a study whose reads are drawn from samples x sites of true levels."""
+    depth = rng.poisson(mean_depth, levels.shape)
+    return from_counts(rng.binomial(depth, levels), depth, **obs)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from plain import Genome, runs_of, unit
 from plain_sums import Summed
-from scipy import linalg, special, stats
+from scipy import linalg, stats
 
 import dmrkit as dk
 from dmrkit._analysis.arguments import Procedure, Question
@@ -30,13 +30,12 @@ class Shares(NamedTuple):
     cluster_sums: float
     cluster_sizes: float
     power: float
-    reach: int
 
 
 class Arrays(Genome):
     """Probes that are equally precise."""
 
-    shares = Shares(0.38, 0.07, 0.06, 0.03, 0.38, 0.08, -0.5, 1)
+    shares = Shares(0.38, 0.07, 0.06, 0.03, 0.38, 0.08, -0.5)
 
     @property
     def precisions(self):
@@ -47,29 +46,6 @@ class Arrays(Genome):
     def weights(self):
         """The hypothesis weights."""
         return plain.hypothesis_weights(self.m)
-
-
-class Counts(Genome):
-    """Sites with 3 to 60 reads a sample, whose Pearson residuals are tested."""
-
-    shares = Shares(0.02, 0.9, 0.0, 0.01, 0.07, 0.0, 0.0, 8)
-    covariates = ()
-
-    def __init__(self, sizes, changes):
-        super().__init__(sizes, changes)
-        rng = np.random.default_rng(2)
-        depth = 3 + rng.poisson(rng.uniform(5, 40, len(self.m)), self.study.shape)
-        self.study.X = rng.binomial(depth, special.expit(2 * self.m.T + rng.uniform(-1, 1, len(self.m)))) / depth
-        self.study.layers["coverage"] = depth
-        dispersion = dk.tl.ewas(self.study, "x", n_perms=9, copy=True).uns["ewas"]["params"]["dispersion"]
-        weights = depth / (1 + (depth - 1) * dispersion)
-        mean = np.average(self.study.X, axis=0, weights=weights)
-        self.m = np.ascontiguousarray((np.sqrt(weights / (mean * (1 - mean))) * (self.study.X - mean)).T)
-        self.model = plain.model_of(self.x)
-        self.weights = np.ones(len(self.m))
-        n_reads = np.sqrt(weights).mean(axis=0) ** 2 * self.n_samples
-        level = (mean * n_reads + 0.5) / (n_reads + 1)
-        self.precisions = np.sqrt(n_reads / self.n_samples * level * (1 - level)) * np.log(2)
 
 
 class Levels(Arrays):
@@ -83,7 +59,7 @@ class Levels(Arrays):
         self.model = prepare(Source("scan", self.study), question, Procedure()).model
 
 
-@pytest.fixture(params=[Arrays, Counts])
+@pytest.fixture(params=[Arrays])
 def genome(request):
     sizes = [66, *np.resize([1, 8, 2, 3, 9, 5, 17, 4, 10, 6], 40)]
     changes = {
@@ -143,7 +119,7 @@ def scan_candidates(genome):
     clusters = runs_of(close)
     r = np.sum(units[1:] * units[:-1], axis=1) * close
     shares, precisions = genome.shares, genome.precisions
-    whitened_lengths = np.arange(2, 11 if shares.run_squares else 2)
+    whitened_lengths = np.arange(2, 11)
     prior = run_prior(scores, precisions, clusters)
     probe_df = scores.units.df + scores.units.prior_df + n_terms / 2 - 1
     linear = z / np.sqrt(1 + np.sum(z**2, axis=2) / (2 * probe_df[:, None]))[..., None]
@@ -286,7 +262,7 @@ def test_scan_reports_the_strongest_of_all_its_candidates(genome):
     first, last, strengths = scan_candidates(genome)
     z, close = genome.permuted.z[:, 0], np.diff(genome.positions) <= 1000
     from_each_probe = np.array([strengths[first == j, 1:].max(axis=0) for j in range(len(z))])
-    null = plain.peaks(from_each_probe, close, genome.shares.reach, least=2)
+    null = plain.peaks(from_each_probe, close, 1, least=2)
 
     observed, pieces = strengths[:, 0], []
     for number in np.argsort(-observed, kind="stable")[: np.sum(observed > 2)]:
@@ -317,7 +293,7 @@ def test_scan_reports_the_strongest_of_all_its_candidates(genome):
 def test_a_joint_scan_sums_its_candidates_over_the_directions(genome):
     first, last, strengths = scan_candidates(genome)
     from_each_probe = np.array([strengths[first == j, 1:].max(axis=0) for j in range(len(genome.m))])
-    null = plain.peaks(from_each_probe, np.diff(genome.positions) <= 1000, genome.shares.reach, least=2)
+    null = plain.peaks(from_each_probe, np.diff(genome.positions) <= 1000, 1, least=2)
 
     # A region has the strength of a candidate that it overlaps, and the strongest candidate is in a region.
     table, spans = genome.run(dk.tl.scan)

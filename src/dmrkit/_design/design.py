@@ -18,7 +18,13 @@ from dmrkit._core.values import Pools
 from dmrkit._design.contrasts import ALL_LEVELS, Contrast, Weighted
 from dmrkit._design.matrix import check_rank
 from dmrkit._design.terms import Columns, Names, as_list, build_columns, read_side
-from dmrkit._design.usable import complete_rows, ordered_by_subject, read_weights, without_empty
+from dmrkit._design.usable import (
+    check_groups_have_values,
+    complete_rows,
+    ordered_by_subject,
+    read_weights,
+    without_empty,
+)
 from dmrkit._design.variables import blank_as_missing
 from dmrkit._kernels.basis import DF, N_ESTIMABLE, N_FITTED_EXACTLY, Model, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
@@ -336,6 +342,7 @@ def build_design(
     # Keep the samples that have them all.
     rows = complete_rows(required)
     if empty is not None:
+        check_groups_have_values(tested.table.iloc[rows], empty[rows])
         rows = without_empty(rows, empty, required.index)
     if subjects is not None:
         rows, subjects = ordered_by_subject(rows, subjects)

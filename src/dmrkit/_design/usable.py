@@ -59,3 +59,12 @@ def ordered_by_subject(rows: Ints, subjects: pd.Series) -> tuple[Ints, pd.Series
     labels = subjects.astype(object).map(label)
     ordered = rows[np.argsort(labels.to_numpy(str)[rows], kind="stable")]
     return ordered, labels.iloc[ordered]
+
+
+def check_groups_have_values(variables: pd.DataFrame, empty: Bools) -> None:
+    """Raise if dropping the ``empty`` samples would leave a tested variable only one of its levels."""
+    for name, column in variables.items():
+        left = column[~empty].unique()
+        if len(left) == 1 and column.nunique() > 1:
+            lost = column[column != left[0]].unique()
+            raise ValueError(f"There are no values or no reads in {listing(lost)}, so {name!r} cannot be tested.")

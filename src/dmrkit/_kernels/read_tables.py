@@ -10,6 +10,8 @@ from dmrkit._kernels.jit import Floats, Ints, inlined, kernel
 _NO_VARIANCE = 1e-9
 # Below this relative excess, the Poisson deviance is the square of the score.
 _NO_SKEW = 1e-4
+# The exponential of minus this is as good as 0.
+_FORGOTTEN = 40.0
 
 
 class TableSums(NamedTuple):
@@ -60,6 +62,64 @@ def table_sums(proportions: Floats, depth: Floats, pairs: Ints) -> TableSums:
             after[4] += max(third_cumulant, 0.0)
             after[5] += max(-third_cumulant, 0.0)
     return TableSums(sums[0], sums[1], sums[2], sums[3], sums[4], sums[5])
+
+
+class Links(NamedTuple):
+    """Windows x pairs of what perfectly correlated sites would add to the variance, in units of that variance.
+
+    Both are multiplied by sqrt(4 p (1 - p)) at the window's level p, since sites near 0 or 1 are less correlated.
+    """
+
+    near: Floats
+    """A: if the correlation of two sites falls exponentially with their distance."""
+    far: Floats
+    """B: if it does not fall. For L like sites, that is L - 1."""
+
+
+@kernel
+def window_links(sums: TableSums, positions: Ints, first: Ints, last: Ints, memory: float) -> Links:
+    """Sum the products of the sites' SDs over the pairs of sites in each window. ``memory`` is in bases."""
+    n_sites = len(positions)
+    n_pairs = sums.variance.shape[1]
+    links = Links(np.zeros((len(first), n_pairs)), np.zeros((len(first), n_pairs)))
+    distances = np.zeros(n_sites + 1)
+    decay = np.zeros(n_sites + 1)
+    for site in range(1, n_sites):
+        gap = min(abs(positions[site] - positions[site - 1]) / memory, _FORGOTTEN)
+        distances[site] = distances[site - 1] + gap
+        decay[site] = np.exp(-gap)
+    distances[n_sites] = distances[n_sites - 1] + _FORGOTTEN
+
+    sd = np.empty(n_sites)
+    summed_sd = np.zeros(n_sites + 1)
+    behind = np.zeros(n_sites)
+    ahead = np.zeros(n_sites + 1)
+    products = np.zeros(n_sites + 1)
+    for pair in range(n_pairs):
+        # The decayed SDs of the sites before each one, and of that site and those after it.
+        for site in range(n_sites):
+            sd[site] = np.sqrt(max(sums.variance[site + 1, pair] - sums.variance[site, pair], 0.0))
+            if site:
+                behind[site] = decay[site] * (behind[site - 1] + sd[site - 1])
+            summed_sd[site + 1] = summed_sd[site] + sd[site]
+            products[site + 1] = products[site] + sd[site] * behind[site]
+        for site in range(n_sites - 1, -1, -1):
+            ahead[site] = sd[site] + decay[site + 1] * ahead[site + 1]
+
+        for window in range(len(first)):
+            before = first[window]
+            after = last[window]
+            variance = sums.variance[after, pair] - sums.variance[before, pair]
+            if variance < _NO_VARIANCE:
+                continue
+            level = np.sqrt(min(4 * variance / (sums.information[after, pair] - sums.information[before, pair]), 1.0))
+            # The running sum includes the products with sites before the window, which are taken out.
+            inside = ahead[before] - np.exp(distances[before] - distances[after]) * ahead[after]
+            near = 2 * (products[after] - products[before] - behind[before] * inside) / variance
+            far = (summed_sd[after] - summed_sd[before]) ** 2 / variance - 1
+            links.near[window, pair] = level * max(near, 0.0)
+            links.far[window, pair] = level * max(far, 0.0)
+    return links
 
 
 @inlined

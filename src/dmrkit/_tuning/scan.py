@@ -188,14 +188,32 @@ It decides how much more a deep sample or window counts than a shallow one. Tune
 ONE_SIDED_CHANCE = 0.01
 """A site without reads in some group is left out if that is less likely than this. Set by judgement."""
 
-INFLATION_QUANTILE = 0.75
-"""Without replicates, this quantile of the differences between neighbouring windows gives their variance.
+READ_MEMORY = 200.0
+"""Without replicates, the correlation of a read's near sites falls by a factor of e over this many bases.
 
-The median is 0 where reads are few, and a higher one rests on real changes. Set by judgement.
+That is about a short read, and a nucleosome. How strong the correlation is, is fitted. Set by judgement.
+"""
+
+LARGEST_NEIGHBOUR_SQUARE = 4.0
+"""In that fit, a difference between neighbouring windows counts up to this many variances. Set by judgement."""
+
+MOST_NEAR_CORRELATION = 0.7
+"""The largest correlation of adjacent sites on a read that the fit may give. Beyond it, changes are taken as real.
+
+Real replicates show up to 0.2. Tuned as ``NEIGHBOUR_DISTANCE`` is.
+"""
+
+MOST_FAR_CORRELATION = 0.1
+"""The same for sites at any distance. Real replicates show up to 0.01."""
+
+NEIGHBOUR_DISTANCE = 8
+"""How many sites lie between those windows. Closer ones share their reads, and further ones differ by real changes.
+
+Tuned on simulated reads, and on the Arabidopsis and the lung samples of ``benchmarks/unreplicated.py``.
 """
 
 HAPLOTYPE_NEIGHBOUR_DISTANCE = 128
-"""How many sites lie between the windows whose haplotypes are compared for that variance. Set by judgement.
+"""The same for haplotypes. Set by judgement.
 
 Phased reads are long, and the same ones cover adjacent windows. Few windows differ between haplotypes, so distant ones
 can be used.

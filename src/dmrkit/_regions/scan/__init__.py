@@ -9,7 +9,8 @@ Start reading at :func:`.search.scan_result`, which chooses among three scans:
 - ``arrays`` combines the z of probes. ``candidates`` lists the runs that are tested and divides the error rate among
   them, ``run_variances`` moderates the variance of a sum, and ``statistics`` computes the equivalent z in any draws.
 - ``pooled`` pools each sample's reads over the ``windows`` of a study of counts, and tests those as probes.
-- ``unreplicated`` tests two samples' reads over the same windows. ``haplotypes`` pairs samples for it.
+- ``unreplicated`` tests two samples' reads over the same windows. ``inflation`` gives their variance, and
+  ``haplotypes`` pairs samples for it.
 
 They share the rest:
 

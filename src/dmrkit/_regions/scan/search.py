@@ -22,6 +22,7 @@ from dmrkit._regions.scan.pooled import scan_pooled, site_status
 from dmrkit._regions.scan.sites import ScannedProbes, ScanResult, report_regions
 from dmrkit._regions.scan.unreplicated import pair_status, scan_pairs
 from dmrkit._regions.tables import span_result
+from dmrkit._tuning import scan as tuning
 from dmrkit._utils.text import listing
 
 
@@ -78,7 +79,9 @@ def _find_regions(study: Study, probes: ScannedProbes) -> ScanResult:
     """Scan the probes, and return the regions with their p-values. Regions count their ends among ``probes``."""
     if not study.design.has_replicates:
         pair = study.design.compared_pair
-        return scan_pairs(study.source, study.values, pair, probes, study.error_rate, study.min_delta)
+        return scan_pairs(
+            study.source, study.values, pair, probes, study.error_rate, study.min_delta, tuning.NEIGHBOUR_DISTANCE
+        )
 
     scan = scan_array if study.values.coverage is None else scan_pooled
     best, null = scan(study, probes)
@@ -108,7 +111,9 @@ def scan_result(study: Study, max_gap: int, max_width: int | None) -> Result:
         tests = tests.join(describe_groups(study, groups, probes.columns, found))
     if found.inflation is not None:
         tests["variance_inflation"] = found.inflation[:, 0]
-    details = {"n_tests": found.p_values.n_tests, "null_share": found.p_values.null_share}
+    details: dict[str, float] = {"n_tests": found.p_values.n_tests}
+    if found.p_values.null_share is not None:
+        details["null_share"] = found.p_values.null_share
     result = span_result(study.source, state, found.regions.spans, tests, **details)
     result.params["hypothesis_weights"] = study.hypothesis_weights is not None
     if not study.design.has_replicates:

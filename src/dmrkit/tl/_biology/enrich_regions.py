@@ -192,6 +192,7 @@ def enrich_regions(
     logger.info("enrich_regions: %d loci: %s.", n_loci, found_among(terms["padj"], "sets", correction))
     options = {
         "key": key,
+        "inference": "calibrated",
         "correction": correction,
         "region_sets": list(sets),
         "alpha": alpha,
