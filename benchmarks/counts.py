@@ -18,7 +18,7 @@ def _real():
 
 
 @cache
-def _landscape():
+def landscape():
     """Return the sites of chromosome 21, and their levels in one cell line."""
     study = dk.datasets.cell_lines()
     depth = study.layers["coverage"][:2].astype(float)
@@ -29,7 +29,7 @@ def _landscape():
 
 def simulated(n_samples, depth, rng, n_sites=30_000):
     """Return methylated reads, depth and sites. Samples differ in single CpGs and over stretches of about ten."""
-    var, level = _landscape()
+    var, level = landscape()
     first = rng.integers(len(var) - min(n_sites, len(var)) + 1)
     sites = first + np.arange(n_sites) % len(var)
     var = var.iloc[sites].assign(Chromosome=pd.Categorical([f"chr{1 + i // len(var)}" for i in range(n_sites)]))
@@ -52,9 +52,9 @@ def real(n_samples, depth, rng):
     return *thinned(methylated[rows], reads[rows], min(depth / reads.mean(), 1), rng), var
 
 
-def regions(var, n_regions, rng):
-    """Return runs of 5 to 40 CpGs with gaps of up to 300 bases, apart from each other."""
-    apart = (var["Start"].diff().abs() > 300) | (var["Chromosome"] != var["Chromosome"].shift())
+def regions(var, n_regions, rng, max_gap=300):
+    """Return runs of 5 to 40 CpGs with gaps of up to ``max_gap`` bases, apart from each other."""
+    apart = (var["Start"].diff().abs() > max_gap) | (var["Chromosome"] != var["Chromosome"].shift())
     bounds = np.flatnonzero(np.r_[apart, True])
     runs, taken = [], np.zeros(len(var), bool)
     for cluster in rng.permutation(np.flatnonzero(np.diff(bounds) >= 5)):
@@ -66,10 +66,10 @@ def regions(var, n_regions, rng):
     return sorted(runs)
 
 
-def study(background, n, depth, rng, *, n_regions=0, thin=False, **options):
+def study(background, n, depth, rng, *, n_regions=0, thin=False, max_gap=300, **options):
     """Return n against n. In the second group, regions move by 0.15 to 0.4 towards the side that has room."""
     methylated, reads, var = background(2 * n, depth, rng, **options)
-    case, runs = np.arange(2 * n) % 2 == 1, regions(var, n_regions, rng) if n_regions else []
+    case, runs = np.arange(2 * n) % 2 == 1, regions(var, n_regions, rng, max_gap) if n_regions else []
     if thin:
         methylated[case], reads[case] = thinned(methylated[case], reads[case], 1 / 3, rng)
     for first, last in runs:

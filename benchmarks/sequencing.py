@@ -5,7 +5,7 @@ import logging
 import subprocess
 import tempfile
 import time
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -93,9 +93,40 @@ def power(options):
     rows = {}
     for name, n, depth in product(options.backgrounds, (2, 3, 5, 10), (5, 10, 30)):
         seeds = (np.random.default_rng([options.seed, n, depth, run]) for run in range(options.runs or 1))
-        runs = pd.DataFrame([compare(study(BACKGROUNDS[name], n, depth, rng, n_regions=50)) for rng in seeds])
+        drawn = (study(BACKGROUNDS[name], n, depth, rng, n_regions=50, max_gap=options.planted_gap) for rng in seeds)
+        runs = pd.DataFrame(map(compare, drawn))
         rows[name, n, depth] = runs.sum().drop("jaccard").astype(int).to_dict() | {"jaccard": runs["jaccard"].median()}
     return pd.DataFrame.from_dict(rows, orient="index").round(2)
+
+
+def separates(drawn, region):
+    """Say whether the two groups' samples do not overlap in their methylation over a region."""
+    inside = drawn[:, touches(drawn.var, region)[:, 0]]
+    reads = inside.layers["coverage"]
+    with np.errstate(invalid="ignore"):
+        levels = pd.Series(np.nansum(inside.X * reads, axis=1) / reads.sum(axis=1)).groupby(drawn.obs["x"].to_numpy())
+    return levels.min().max() > levels.max().min()
+
+
+def leukaemia(options):
+    """BiSeq's 5 vs 5: the regions of DSS that scan covers, and the percent of other labellings with a hit."""
+    drawn = dk.io.read_r(options.data / "rrbs.RData", genome="hg18")
+    case = (drawn.obs["group"] == "APL").to_numpy()
+    drawn = drawn[np.c_[np.flatnonzero(~case), np.flatnonzero(case)].ravel()].copy()
+    drawn.obs_names = [f"s{i}" for i in range(10)]
+
+    def hits(labels):
+        drawn.obs["x"] = labels
+        return dk.get.regions(dk.tl.scan(drawn, "x", copy=True), "scan", alpha=0.05)
+
+    labellings = [np.isin(np.arange(10), (9, *others)) for others in combinations(range(9), 4)]
+    alarms = [len(hits(labels)) > 0 for labels in labellings if not labels[1::2].all()]
+    ours = hits(np.arange(10) % 2 == 1)
+    theirs = dss_regions(drawn).query("setting == 1")
+    covered = touches(ours, theirs).any(axis=0)
+    apart = np.array([separates(drawn, theirs.iloc[[row]]) for row in range(len(theirs))])
+    counts = {"scan": len(ours), "DSS": len(theirs), "covered": covered.sum(), "DSS, groups apart": apart.sum()}
+    return pd.Series(counts | {"of those covered": covered[apart].sum(), "false alarms": 100 * np.mean(alarms)})
 
 
 def null(options):
@@ -137,7 +168,7 @@ def speed(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (null, power, speed)}
+    parts = {part.__name__: part for part in (null, power, leukaemia, speed)}
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("parts", nargs="*", default=list(parts), help=f"of {', '.join(parts)}")
     arguments.add_argument("--backgrounds", nargs="+", choices=list(BACKGROUNDS), default=list(BACKGROUNDS))
@@ -145,6 +176,8 @@ def main():
     arguments.add_argument("--runs", type=int)
     arguments.add_argument("--sites", type=int, default=1500, help="of a null run")
     arguments.add_argument("--speed-sites", type=int, default=1_000_000)
+    arguments.add_argument("--planted-gap", type=int, default=300, help="the largest in a planted region")
+    arguments.add_argument("--data", type=Path, default=Path(), help="the folder of BiSeq's rrbs.RData")
     arguments.add_argument("--seed", type=int, default=0)
     arguments.set_defaults(inference="calibrated", perms=199)
     options = arguments.parse_args()

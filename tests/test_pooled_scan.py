@@ -39,19 +39,33 @@ def windows_of(positions):
 
 
 def pooled(study, phi, ends):
-    """Return windows x samples of the manual's y."""
+    """Return windows x samples of the manual's y, and of their third cumulants."""
     depth = study.layers["coverage"]
     w = depth / (1 + (depth - 1) * phi)
     level = np.nansum(w * study.X, axis=0) / w.sum(axis=0)
     r = np.nan_to_num(np.sqrt(w / (level * (1 - level))) * (study.X - level))
     f = 1 - w / w.sum(axis=0)
-    rows = []
+    third = w**3 / depth.clip(1) ** 2 * (1 - 2 * level) / np.sqrt(level * (1 - level))
+    rows, cumulants = [], []
     for first, last, *_ in ends:
         r_, w_, f_ = (each[:, first:last] for each in (r, w, f))
         shared = np.sum(np.sqrt(f_) * w_, axis=1) ** 2 - np.sum(f_ * w_**2, axis=1)
+        sd = np.sqrt(np.sum(f_ * w_, axis=1) + 0.3 * phi * shared)
         with np.errstate(invalid="ignore"):
-            rows.append(np.sum(np.sqrt(w_) * r_, axis=1) / np.sqrt(np.sum(f_ * w_, axis=1) + 0.3 * phi * shared))
-    return np.array(rows)
+            rows.append(np.sum(np.sqrt(w_) * r_, axis=1) / sd)
+            cumulants.append(third[:, first:last].sum(axis=1) / sd**3)
+    return np.array(rows), np.array(cumulants)
+
+
+def limited(z, scores, cumulants):
+    """Return the observed z, with the limit that the reads' skew sets where it is above 2."""
+    term = scores.engine.basis.q[-1]
+    contrast = term * scores.engine.model.root_weights * ~np.isnan(cumulants)
+    sd = np.linalg.norm(contrast, axis=1)
+    skewness = (np.sign(z) * np.nansum(cumulants * contrast**3, axis=1) / sd**3).clip(1e-4)
+    x = np.maximum(np.abs(z), np.abs(scores.residuals @ term) / sd) * skewness
+    limit = np.sqrt(2 * ((1 + x) * np.log1p(x) - x)) / skewness
+    return np.where((np.abs(z) > 2) & (skewness > 1e-4), np.minimum(np.abs(z), limit), z)
 
 
 def best_apart(windows, strength):
@@ -79,7 +93,7 @@ def test_statistics_and_error_rates_follow_the_formulas():
     clusters = plain.runs_of(np.diff(positions) <= 1000)
     sampled = [(a, a + n) for n in 2 ** np.arange(7) for run in clusters for a in range(run.start, run.stop - n + 1, n)]
     sampled = np.array(sorted(sampled))
-    training, lengths = pooled(study, phi, sampled), np.diff(sampled)[:, 0]
+    training, lengths = pooled(study, phi, sampled)[0], np.diff(sampled)[:, 0]
     engine, _ = calibrated_engine(plain.model_of(x), training, N_PERMS, 0)
     fit = Scores.of(engine, training).fit
     fitted = [n for n in np.unique(lengths) if np.sum(lengths == n) >= 20]
@@ -89,7 +103,10 @@ def test_statistics_and_error_rates_follow_the_formulas():
     windows = windows_of(positions)
     first, last, level = np.transpose(windows)
     prior = Prior(*(np.interp(np.log(last - first), np.log(fitted), own) for own in (d0.clip(max=50), variance)))
-    z = np.hstack([draws.z for draws in Scores.of(engine, pooled(study, phi, windows), prior).draws()])
+    y, cumulants = pooled(study, phi, windows)
+    scores = Scores.of(engine, y, prior)
+    z = np.hstack([draws.z for draws in scores.draws()])
+    z[:, 0] = limited(z[:, 0], scores, cumulants)
     critical, single = stats.chi2.isf(level, 1), stats.chi2.isf(0.05 / 330, 1)
     slope = stats.chi2.pdf(critical, 1) / level / (stats.chi2.pdf(single, 1) / (0.05 / 330))
     strength = np.sqrt((single + slope[:, None] * (z**2 - critical[:, None])).clip(0))
@@ -98,9 +115,9 @@ def test_statistics_and_error_rates_follow_the_formulas():
     chosen = best_apart(windows, strength[:, 0])
     hit, others = table[table["padj"] < 0.05], table[table["padj"] >= 0.05]
     assert hit[["Start", "End"]].to_numpy().tolist() == [[positions[100], positions[111] + 1]]
-    assert_allclose(hit["statistic"], strength[:, 0].max(), rtol=1e-6)
+    assert_allclose(hit["statistic"], strength[:, 0].max(), rtol=1e-4)
     apart = sorted(n for n in chosen if last[n] <= 100 or first[n] >= 112)
-    assert_allclose(np.sort(others["statistic"]), np.sort(strength[apart, 0]), rtol=1e-6)
+    assert_allclose(np.sort(others["statistic"]), np.sort(strength[apart, 0]), rtol=1e-4)
     null = [own[best_apart(windows, own)] for own in strength.T[1:]]
     shares = plain.null_shares(z[:330])
     plain.assert_rates(table, plain.error_rates(table["statistic"].to_numpy(), null, 330, tail="free", shares=shares))

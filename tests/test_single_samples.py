@@ -126,9 +126,41 @@ def test_a_patient_is_compared_with_the_spread_of_the_controls(kind):
     assert list(study.uns["scan"]["params"]["single_samples"]) == ["s0000"]
 
 
+@pytest.mark.parametrize("kind", ["arrays", "counts"])
+def test_a_patient_has_the_interval_and_the_threshold_of_a_t_test(kind):
+    study = one_patient(20, kind)
+    for min_delta, n_hits in ((0.45, 0), (0.15, 1)):
+        dk.tl.scan(study, "x", min_delta=min_delta)
+        hits = dk.get.regions(study, "scan", alpha=0.05)
+        assert len(hits) == n_hits
+    inside = study.X[:, study.var["End"].between(hits["Start"].iloc[0] + 1, hits["End"].iloc[0])].mean(axis=1)
+    m = np.log2(inside / (1 - inside))
+    margin = stats.t.isf(0.025, 19) * m[1:].std(ddof=1) * np.sqrt(1 + 1 / 20)
+    assert 0.8 * margin < (hits["ci_high"] - hits["estimate"]).iloc[0] < 2 * margin
+
+
+def test_single_reads_of_a_shallow_patient_are_no_hits():
+    rng = np.random.default_rng(0)
+    depths = np.c_[[2] + [100] * 30]
+    for _ in range(5):
+        study = drawn_counts(np.full((31, 2000), 0.002), depths, rng, x=["patient"] + ["control"] * 30)
+        assert dk.get.regions(dk.tl.scan(study, "x", copy=True), "scan", alpha=0.05).empty
+
+
+def test_a_sample_without_methylation_has_a_usable_interval():
+    levels = np.zeros((2, 3000))
+    levels[1, 1000:1060] = 0.4
+    study = drawn_counts(levels, 10, np.random.default_rng(0), x=["a", "b"])
+    hit = dk.get.regions(dk.tl.scan(study, "x", copy=True), "scan").iloc[0]
+    # Half a read of 600 has a log odds with the standard error sqrt(2).
+    assert hit["ci_high"] - hit["estimate"] == pytest.approx(
+        1.96 * np.sqrt(2 * hit["variance_inflation"]) / np.log(2), rel=0.1
+    )
+
+
 def test_few_controls_cannot_vouch_for_one_region():
     study = dk.tl.scan(one_patient(3, "arrays"), "x", copy=True)
-    assert study.uns["scan"]["regions"]["fdr"].min() == pytest.approx(1 / (3 * np.e))
+    assert study.uns["scan"]["regions"]["fdr"].min() == pytest.approx(1 / 4)
 
 
 def test_a_noisy_sample_has_no_hits():

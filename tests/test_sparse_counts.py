@@ -66,6 +66,12 @@ def test_tools_give_the_same_after_saving(files, tmp_path):
     assert dk.get.regions(held, "scan")["delta_beta"].iloc[0] == pytest.approx(-0.75, abs=0.1)
 
 
+def test_a_store_has_the_missing_values(files, tmp_path):
+    held, full = both(files)
+    dk.io.write_zarr(held[:, ::-1], tmp_path / "cells.zarr")
+    assert_array_equal(ad.read_zarr(tmp_path / "cells.zarr").X, full.X)
+
+
 def test_the_default_filters_are_relative_to_the_study(files):
     held, full = both(files)
     n_cells = np.count_nonzero(full.layers["coverage"], axis=0)

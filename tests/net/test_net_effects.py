@@ -41,7 +41,7 @@ def rows_with_sites(name, kind):
     """Yield each table of tests with effects, and for each of its rows the sites that it is about."""
     sites = by_site(kind)
     for place, table in baseline(name, kind).items():
-        if "estimate" not in table or "region" in table:
+        if "estimate" not in table or "region" in table or table.empty:
             continue
         table = table[table.get("pvalue", table["estimate"]).notna()]
         if "Start" in table and "probe_id" not in table:

@@ -17,7 +17,7 @@ from dmrkit._design.contrasts import REST
 from dmrkit._design.design import Design
 from dmrkit._inference.analytic import Analytic
 from dmrkit._inference.intervals import agreeing_margins
-from dmrkit._inference.linear import least_squares
+from dmrkit._inference.linear import least_squares, shows_each_variance
 from dmrkit._inference.read_effects import Effect, read_effects
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.linear import estimable
@@ -64,8 +64,9 @@ def _effects_of_values(study: Study, chunk: Chunk, unit: Unit) -> Floats:
     values = chunk.linear_betas if unit == "beta" else chunk.m_values
     each = least_squares(study.model, values, chunk.betas_if_any)
     means = level_means(study.model, values, chunk.bounds, with_effect=True)
-    of_means = least_squares(study.model, means, sandwich=study.calibrated)
-    margin = Analytic(study.model, study.calibrated).test(of_means).margin
+    robust = study.calibrated and shows_each_variance(study.model)
+    of_means = least_squares(study.model, means, sandwich=robust)
+    margin = Analytic(study.model, robust).test(of_means).margin
     return np.c_[run_means(np.c_[each.estimate, each.beta_estimate], chunk.bounds), margin]
 
 

@@ -89,6 +89,7 @@ class Params(TypedDict, total=False):
     # Tools of regions.
     region: str | Sequence[str] | None
     blocks: str
+    tile_size: int
     rho: float
     max_gap: int | None
     p_cutoff: float

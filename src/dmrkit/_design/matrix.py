@@ -78,6 +78,11 @@ def new_directions(matrix: pd.DataFrame, given: list[int], extra: list[int]) -> 
 def check_rank(matrix: pd.DataFrame, least_df: int = 1) -> None:
     """Raise if too few residual degrees of freedom are left, or if a column is a combination of those before it."""
     n_samples, width = matrix.shape
+    if n_samples == 2 and least_df:
+        raise ValueError(
+            "Two samples leave no residual degrees of freedom. Only scan and blockfinder can compare them, if they "
+            "are counts of reads, and without subject= or covariates."
+        )
     if n_samples - width < least_df:
         raise ValueError(
             f"The model has {width} columns ({listing(matrix.columns, limit=10)}) and only {n_samples} usable samples, "

@@ -8,12 +8,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dmrkit._inference.linear import Prior
+from dmrkit._inference.linear import Prior, shows_each_variance
 from dmrkit._inference.null import Null, Resolution
 from dmrkit._inference.permutations import permuted_terms, subject_levels
 from dmrkit._inference.variance_ratios import VariancePenalty
 from dmrkit._kernels import permuted
-from dmrkit._kernels.basis import DF, N_FITTED_EXACTLY, Basis, Model, complete_basis
+from dmrkit._kernels.basis import DF, Basis, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.permuted import DrawBatch
 from dmrkit._kernels.runs import bounds_from_sizes, run_ids
@@ -104,10 +104,10 @@ class Engine:
         """The residual degrees of freedom of a score that has no missing value."""
         return int(self.basis.counts[DF])
 
-    @property
+    @cached_property
     def rests_on_one_sample(self) -> bool:
         """Whether a tested term rests on a sample that has no residual, as a patient beside controls has none."""
-        return bool(self.basis.counts[N_FITTED_EXACTLY])
+        return not shows_each_variance(self.model)
 
     @property
     def n_perms(self) -> int:

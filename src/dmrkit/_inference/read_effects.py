@@ -21,7 +21,7 @@ from scipy import special
 from dmrkit._core.counts import Reads, is_saturated, with_half_reads
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
-from dmrkit._inference.linear import standard_error
+from dmrkit._inference.linear import shows_each_variance, standard_error
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.counts import coefficient_weights
@@ -34,6 +34,7 @@ from dmrkit._kernels.runs import bounds_from_sizes, row_classes, run_ids, run_me
 _LEAST_DEFLATION = 0.5
 # Keeps a divisor above zero, where a run has no reads.
 _FEWEST_READS = 1e-3
+_TINY = 1e-300
 
 
 class Effect(NamedTuple):
@@ -113,6 +114,7 @@ def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None, turned:
     with np.errstate(invalid="ignore", divide="ignore"):
         terms = [_Coefficient(of_term, proportions, depth, bounds) for of_term in weights]
     last = terms[-1]
+    residuals = residuals * _for_single_samples(model, weights[-1])
 
     df = _degrees_of_freedom(model, subjects, _run_sums(has_reads, bounds) > 0)
     errors = _Errors(
@@ -137,6 +139,15 @@ def read_effects(model: Model, chunk: Chunk, bounds: Ints | None = None, turned:
     with np.errstate(invalid="ignore", divide="ignore"):
         totals = Reads(_run_sums(proportions * counted_depth, bounds) / total_depth, total_depth)
         return ReadEffects(betas, _as_logistic(model, totals, m_values), scatter)
+
+
+def _for_single_samples(model: Model, weights: Floats) -> Floats | float:
+    """Return the factor by which residuals grow, to stand also for the samples that are a group and so have none."""
+    if shows_each_variance(model):
+        return 1.0
+    squares = weights**2
+    with_residuals = squares @ (complete_basis(model).hc2_factor > 0)
+    return np.sqrt(squares.sum(axis=1) / np.where(with_residuals > 0, with_residuals, np.inf))[:, None]
 
 
 def _run_sums(values: Floats, bounds: Ints) -> Floats:
@@ -179,7 +190,13 @@ class _Side(NamedTuple):
         """Return this side's part in the error."""
         # By the beta-binomial distribution, a sample's proportion has the variance p (1 - p) (1 + (n - 1) phi) / n.
         # The part with phi is that of its true proportion.
-        of_reads = (self.site_level * (1 - self.site_level))[:, None] * self.weights**2 / depth
+        per_read = self.weights**2 / depth
+        of_reads = (self.site_level * (1 - self.site_level))[:, None] * per_read
+
+        # Sites vary no more than if all had the run's level. Half a read at each would make them, in a run near 0 or 1.
+        at_run_level = self.run_level * (1 - self.run_level) * _run_sums(per_read.sum(axis=1), bounds)
+        at_own_levels = _run_sums(of_reads.sum(axis=1), bounds)
+        of_reads *= np.fmin(at_run_level / at_own_levels.clip(_TINY), 1)[run_ids(bounds), None]
         of_truth = of_reads * (depth - 1) * dispersion
         variance = _run_sums(np.sum(of_reads + of_truth, axis=1), bounds)
         covariance = _run_sums(np.sqrt(of_truth), bounds) ** 2 - _run_sums(of_truth, bounds)

@@ -13,7 +13,7 @@ import numpy as np
 from dmrkit._core.tables import PValues
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import Analytic
-from dmrkit._inference.linear import Prior, least_squares, with_finite_t
+from dmrkit._inference.linear import Prior, least_squares, shows_each_variance, with_finite_t
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.read_effects import Scatter
 from dmrkit._inference.single import Rows
@@ -43,14 +43,14 @@ class Changes(NamedTuple):
     @classmethod
     def of_values(cls, model: Model, rows: Rows) -> Self:
         """Return the changes in the rows' betas or, if they have none, in their values."""
-        tested = least_squares(model, rows.values, sandwich=True)
+        tested = _fit(model, rows.values)
         tested = tested._replace(ss_residual=tested.ss_residual + _ROUNDING * tested.ss_tested)
         if rows.betas is None:
             return cls(tested, tested)
 
         # The variances of betas depend too much on their level to share a prior. So each is moderated by the same
         # factor as that of its M-values.
-        of_betas = least_squares(model, rows.betas, sandwich=True)
+        of_betas = _fit(model, rows.betas)
         beta_ss_per_m = (of_betas.ss_residual + _ROUNDING * of_betas.ss_tested) / tested.ss_residual
         direct = of_betas._replace(
             unit_error=of_betas.unit_error * np.sqrt(beta_ss_per_m),
@@ -62,7 +62,7 @@ class Changes(NamedTuple):
     @classmethod
     def of_reads(cls, model: Model, rows: Rows, scatter: Scatter, n_sites: Ints) -> Self:
         """Return the changes in proportions, given the rows of scaled residuals that tools test."""
-        tested = least_squares(model, rows.standardised, sandwich=True)
+        tested = _fit(model, rows.standardised)
 
         # What is moderated is the samples' robust variance over that of correlated sites, which counts as one more
         # degree of freedom.
@@ -76,6 +76,13 @@ class Changes(NamedTuple):
 def _pooled(fit: LinearFit) -> LinearFit:
     """Return a fit whose robust variance is its residual one."""
     return fit._replace(robust_variance=fit.ss_residual / fit.df.clip(1), robust_df=fit.df)
+
+
+def _fit(model: Model, values: Floats) -> LinearFit:
+    """Return a fit with a robust variance. A single sample has none of its own, and is given that of the others."""
+    if shows_each_variance(model):
+        return least_squares(model, values, sandwich=True)
+    return _pooled(least_squares(model, values))
 
 
 def share_beyond(changes: Floats, delta: float) -> Floats:

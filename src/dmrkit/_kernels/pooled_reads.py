@@ -3,6 +3,7 @@
 import numpy as np
 
 from dmrkit._kernels.jit import Floats, Ints, kernel
+from dmrkit._kernels.read_tables import poisson_deviance
 from dmrkit._kernels.spans import disjoint
 
 # A variance below this is what rounding leaves of a difference between running sums.
@@ -10,8 +11,10 @@ _NO_VARIANCE = 1e-9
 
 
 @kernel
-def pooled_scores(scores: Floats, weights: Floats, first: Ints, last: Ints, shared_dispersion: float) -> Floats:
-    """Return windows x samples of pooled residuals in units of their SD, or NaN where a sample has no reads.
+def pooled_residuals(
+    scores: Floats, weights: Floats, first: Ints, last: Ints, shared_dispersion: float
+) -> tuple[Floats, Floats]:
+    """Return windows x samples of pooled residuals, and of their SD, which is NaN where a sample has no reads.
 
     ``scores`` are sites x samples of Pearson residuals r, and ``weights`` the independent reads w behind each.
     A sample's pooled residual is u = sum sqrt(w) r. The site's mean has taken up the share w / sum(w) of its variance,
@@ -32,15 +35,30 @@ def pooled_scores(scores: Floats, weights: Floats, first: Ints, last: Ints, shar
             loadings[site + 1, i] = loadings[site, i] + np.sqrt(freedom) * w
 
     pooled = np.empty((len(first), n_samples))
+    sds = np.empty((len(first), n_samples))
     for window in range(len(first)):
         before = first[window]
         after = last[window]
         for i in range(n_samples):
             variance = own_variances[after, i] - own_variances[before, i]
             variance += shared_dispersion * (loadings[after, i] - loadings[before, i]) ** 2
-            total = totals[after, i] - totals[before, i]
-            pooled[window, i] = total / np.sqrt(variance) if variance > _NO_VARIANCE else np.nan
-    return pooled
+            pooled[window, i] = totals[after, i] - totals[before, i]
+            sds[window, i] = np.sqrt(variance) if variance > _NO_VARIANCE else np.nan
+    return pooled, sds
+
+
+@kernel
+def limit_by_skew(z: Floats, from_reads: Floats, skewness: Floats) -> Floats:
+    """Return z, but no more than the tail of a Poisson distribution with this skewness allows.
+
+    ``from_reads`` is the same statistic with the variance that the reads predict, of which the skewness is known.
+    """
+    limited = np.empty(len(z))
+    for k in range(len(z)):
+        size = max(abs(z[k]), abs(from_reads[k]))
+        limit = np.sqrt(poisson_deviance(size, 1.0, max(np.sign(z[k]) * skewness[k], 0.0)))
+        limited[k] = np.copysign(min(abs(z[k]), limit), z[k])
+    return limited
 
 
 @kernel

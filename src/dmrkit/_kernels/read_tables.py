@@ -123,7 +123,7 @@ def window_links(sums: TableSums, positions: Ints, first: Ints, last: Ints, memo
 
 
 @inlined
-def _deviance(excess: float, variance: float, skew: float) -> float:
+def poisson_deviance(excess: float, variance: float, skew: float) -> float:
     """Return z^2 for a positive excess, from the tail of the scaled Poisson distribution that has these cumulants.
 
     A shallow sample beside a deep one has a long tail on one side, which excess^2 / variance would take for a change.
@@ -158,5 +158,7 @@ def window_z(sums: TableSums, first: Ints, last: Ints, inflation: Floats, min_de
             beyond = max(abs(excess) - allowed, 0.0)
             own_variance = sums.own_variance[after, pair] - sums.own_variance[before, pair]
             variance += max(own_variance - variance, 0.0) * allowed / max(abs(excess), allowed, _NO_VARIANCE)
-            z[window, pair] = np.copysign(np.sqrt(_deviance(beyond, variance, skew) / inflation[window, pair]), excess)
+            z[window, pair] = np.copysign(
+                np.sqrt(poisson_deviance(beyond, variance, skew) / inflation[window, pair]), excess
+            )
     return z

@@ -48,7 +48,7 @@ def probes(data: Data, key: str, *, region: int | None = None, mod: str | None =
     Returns
     -------
     For a tool that finds regions, ``estimate`` (in M-values) and ``delta_beta`` are each probe's own, by least squares.
-    ``region_estimate``, ``region_delta_beta`` and the p-values are those of its region.
+    ``region_estimate``, ``region_delta_beta`` and the p-values are those of its region. Haplotypes have only those.
 
     Examples
     --------
@@ -72,6 +72,8 @@ def probes(data: Data, key: str, *, region: int | None = None, mod: str | None =
         members = pairs[pairs["region"] == region].set_index("probe_id").drop(columns="region")
         own = {name: result.regions.loc[region, name] for name in TEST_COLUMNS if name in result.regions}
         table = table[table.index.isin(members.index)].assign(region=region, **own).join(members)
+    if result.tool == "allele_specific":
+        return table.rename(columns={name: f"region_{name}" for name in _EFFECTS})
     if not result.has_regions or (adata.n_obs and not compares_methylation(adata, result.params)):
         return table
     columns = adata.var_names.get_indexer(table.index[table["region"].notna()])

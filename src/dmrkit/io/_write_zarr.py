@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
+from scipy import sparse
 
 from dmrkit._core.matrices import dense
 from dmrkit._core.values import is_methylation
@@ -39,6 +40,12 @@ def _write_matrix(target: Any, matrix: Any, read: Callable[[Any], Floats], order
         for first in progress(range(0, len(order), width), f"Writing {target.basename}", -(-len(order) // width)):
             part = slice(first, first + width)
             target[:, part] = read(matrix[:, part if in_order else order[part]])
+
+
+def _missing_without_reads(stacked: Any) -> Floats:
+    """Return sparse proportions, which have their depths below them, with NaN where there are no reads."""
+    proportions, depth = np.vsplit(dense(stacked), 2)
+    return np.where(depth > 0, proportions, np.nan)
 
 
 def write_zarr(adata: AnnData, path: File) -> None:
@@ -73,5 +80,9 @@ def write_zarr(adata: AnnData, path: File) -> None:
     with new_store(annotation, path, portable_names(adata.layers)) as new:
         matrices: dict[str | None, Any] = {None: adata.X, **adata.layers}
         for name, matrix in matrices.items():
-            read = partial(dense, methylation=not name and is_methylation(adata))
-            _write_matrix(new(name, matrix.dtype), matrix, read, order, Path(path).expanduser().parent)
+            read: Callable[[Any], Floats] = partial(dense, methylation=not name and is_methylation(adata))
+            target = new(name, matrix.dtype)
+            if not name and sparse.issparse(matrix) and "coverage" in adata.layers:
+                matrix = sparse.vstack([sparse.csc_array(own) for own in (matrix, adata.layers["coverage"])], "csc")
+                read = _missing_without_reads
+            _write_matrix(target, matrix, read, order, Path(path).expanduser().parent)

@@ -28,11 +28,12 @@ _TESTS = ["statistic", "pvalue", "padj", "neg_log10_p", "fwer", "fdr"]
 
 def _scan_tiles(study: Study, in_open_sea: Bools, span: int, cutoff: float) -> Result:
     """Return the regions of tiles whose change is beyond ``cutoff``."""
-    tiles = sum_tiles(study.source, max(span // tuning.TILES_IN_SPAN, 1), in_open_sea)
+    tile_size = max(span // tuning.TILES_IN_SPAN, 1)
+    tiles = sum_tiles(study.source, tile_size, in_open_sea)
     source = Source(study.tool, tiles, n_jobs=study.source.n_jobs)
     tiled = replace(study, source=source, values=values_for(source, study.design), min_delta=cutoff)
     result = scan_result(tiled, max_gap=span, max_width=_UNLIMITED)
-    result.params = tiled.params | result.params
+    result.params = tiled.params | result.params | {"tile_size": tile_size}
     if "threshold_test" not in result.params:
         describe_tests(tiled, result, "m", signed=False)
         apply_threshold(tiled, result, Origin(searched=True, engine_z=result.regions["statistic"].to_numpy()))

@@ -19,8 +19,9 @@ from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Codes, Floats, Ints
 from dmrkit._kernels.linear import estimable, reduced_residuals, testable
-from dmrkit._kernels.pooled_reads import best_in_each_draw, pooled_scores
+from dmrkit._kernels.pooled_reads import best_in_each_draw, limit_by_skew, pooled_residuals
 from dmrkit._kernels.runs import bounds_from_sizes, members_of
+from dmrkit._kernels.spans import running_sums
 from dmrkit._regions.scan.equivalent_z import Lines, chi2_critical_values, lines_through
 from dmrkit._regions.scan.extents import Regions
 from dmrkit._regions.scan.run_variances import RunPrior, sampled_runs
@@ -55,13 +56,33 @@ def site_status(groups: Ints, chunk: Chunk) -> Codes:
     return np.select(causes, [status.TOO_FEW, status.NOT_ESTIMABLE, status.CONSTANT], status.OK).astype(np.int8)
 
 
-def window_scores(chunk: Chunk, first: Ints, last: Ints) -> Floats:
-    """Return windows x the model's samples of pooled residuals."""
+def _pool(chunk: Chunk, first: Ints, last: Ints) -> tuple[Floats, Floats]:
     assert chunk.reads is not None
-    values = chunk.values
-    weights = chunk.reads.weights(values.dispersion)
-    pooled = pooled_scores(chunk.sample_scores, weights, first, last, tuning.SHARED_DISPERSION * values.dispersion)
-    return pooled if values.pools is None else values.pools.average(pooled)
+    dispersion = chunk.values.dispersion
+    weights = chunk.reads.weights(dispersion)
+    return pooled_residuals(chunk.sample_scores, weights, first, last, tuning.SHARED_DISPERSION * dispersion)
+
+
+def window_scores(chunk: Chunk, first: Ints, last: Ints) -> Floats:
+    """Return windows x the model's samples of pooled residuals, in units of their SD."""
+    pooled, sds = _pool(chunk, first, last)
+    pooled /= sds
+    return pooled if chunk.values.pools is None else chunk.values.pools.average(pooled)
+
+
+def _third_cumulants(chunk: Chunk, first: Ints, last: Ints) -> Floats:
+    """Return what the sampling of reads gives the :func:`window_scores`. It is large for few reads near 0 or 1."""
+    assert chunk.reads is not None
+    proportions, depth = chunk.reads
+    weights = chunk.reads.weights(chunk.values.dispersion)
+    mean = np.nansum(weights * proportions, axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
+
+    # A proportion of n reads has the third cumulant v (1 - 2 mean) / n^2, and is pooled with the factor w / sqrt(v).
+    of_sites = weights**3 / np.fmax(depth, 1) ** 2 * (1 - 2 * mean) / np.sqrt(mean * (1 - mean))
+    running = running_sums(of_sites)
+    cumulants = (running[last] - running[first]) / _pool(chunk, first, last)[1] ** 3
+    pools = chunk.values.pools
+    return cumulants if pools is None else pools.average(cumulants) / np.diff(pools.bounds) ** 2
 
 
 def _scores_of_runs(chunk: Chunk) -> Floats:
@@ -97,6 +118,27 @@ class _Scanner:
         has_t = scores.fit.status[:n_sites, None] == status.OK
         return np.where(has_t, scores.observed.z_by_direction[:n_sites, 0], from_reads)
 
+    def _observed_chi2(self, chunk: Chunk, scores: Scores, first: Ints, last: Ints) -> Floats:
+        """Return each window's z^2, limited by the skew of its reads.
+
+        One methylated read of two is far out beside deep samples that have none, and yet no rare event. Permutations
+        put a deep sample in its place, and so do not show that.
+        """
+        z = scores.observed.z_by_direction[:, 0].copy()
+        notable = np.flatnonzero(np.abs(z).max(axis=1) > tuning.CHANGED_PROBE_Z)
+        cumulants = _third_cumulants(chunk, first[notable], last[notable])
+        has_reads = ~np.isnan(cumulants)
+
+        # Each direction is a weighted sum of the samples that have reads.
+        order = np.argsort(self.engine.layout.order)
+        for direction, term in enumerate(self.engine.batches[0].terms[0][:, order].astype(float)):
+            contrast = term * self.engine.model.root_weights
+            sd = np.sqrt(has_reads @ contrast**2)
+            skewness = np.nan_to_num(cumulants) @ contrast**3 / sd**3
+            from_reads = scores.residuals[notable] @ term / sd
+            z[notable, direction] = limit_by_skew(z[notable, direction], from_reads, skewness)
+        return np.sum(z**2, axis=1)
+
     def scan(self, chunk: Chunk) -> Scanned:
         """Test the windows of some whole clusters, in all permutations and in the observed design."""
         first, last, kind = self.grid.windows(chunk)
@@ -114,9 +156,8 @@ class _Scanner:
             null.add(equivalent_z[None], draws.perms[draw])
             draws.count_small(null, is_site)
 
-        observed = scores.observed
-        observed.count_small(null, is_site)
-        squared = intercept + slope * observed.z[:, 0] ** 2
+        scores.observed.count_small(null, is_site)
+        squared = intercept + slope * self._observed_chi2(chunk, scores, first, last)
         candidates = Regions(first, last, np.sqrt(squared.clip(0)))
         z = self._site_z(chunk, scores)
         return Scanned(best_candidates(chunk, candidates, z, self.grid.n_sites, self.model, self.min_delta), null)

@@ -64,12 +64,11 @@ def _scanned_probes(study: Study, max_gap: int, max_width: int | None) -> tuple[
 def _with_private_outliers(found: PValues, n_controls: int) -> PValues:
     """Raise the FDR of a single sample to what its controls can vouch for.
 
-    Everybody has outliers of their own, which no tail that is fitted to others foretells. If each person has a Poisson
-    number, the chance that one has any and n controls have none is below 1 / (e n), whatever its mean. So that many of
-    the hits are taken to be false, at the least.
+    Everybody has outliers of their own, which no tail that is fitted to others foretells. Of one sample and n controls
+    that are all alike, each is as likely to have the most extreme. So at least 1 / (n + 1) hits are taken to be false.
     """
     order = np.argsort(found.log_p)
-    least = 1 / (np.e * max(n_controls, 1) * np.arange(1, len(order) + 1))
+    least = 1 / ((n_controls + 1) * np.arange(1, len(order) + 1))
     fdr = np.empty(len(order))
     fdr[order] = np.minimum.accumulate(np.maximum(found.fdr[order], least)[::-1])[::-1]
     return found._replace(fdr=fdr)

@@ -25,7 +25,7 @@ def _named(source: object) -> str:
 
 def filters(adata: AnnData, params: Params) -> list[str]:
     """Say what was removed and why, and what was left."""
-    sentences, probes = [], "CpGs" if is_sequenced(adata) else "probes"
+    sentences, probes = [], "sites" if is_sequenced(adata) else "probes"
     if summed_over := metadata(adata).get("summed_over"):
         sentences.append(f"Reads were summed over {summed_over}.")
         probes = summed_over.split()[0]

@@ -28,6 +28,8 @@ _RANDOM_TESTS = {
 
 
 def _method(params: Params) -> str:
+    if "tile_size" in params:
+        return f"dmrkit's scan for blocks, on the reads of the open sea in tiles of {params['tile_size']:,} bases"
     known = registry.tools()[params["tool"]]
     values = {name: params.get(name) for name in [*known.settings, "layer"]}
     settings = [f"{name} = {value!s}" for name, value in values.items() if np.isscalar(value) and value is not False]

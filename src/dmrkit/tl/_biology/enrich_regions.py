@@ -16,6 +16,7 @@ from dmrkit._genome.builds import check_build_in_name
 from dmrkit._genome.coordinates import Genome, as_regions, canonical
 from dmrkit._genome.overlaps import overlapping
 from dmrkit._inference import tails
+from dmrkit._kernels import status
 from dmrkit._kernels.jit import Ints
 from dmrkit._kernels.runs import bounds_of, run_ids
 from dmrkit._utils.checks import as_gap, check_choice, check_unique
@@ -177,7 +178,9 @@ def enrich_regions(
     genome = source.places
     tested = np.flatnonzero(found.background[genome.columns])
     if found.hit[genome.columns].any():
-        background = Background.of(genome, tested, *_leading_hits(stored, found, genome, tested, gap))
+        is_constant = stored.probes.reindex(columns=["status"])["status"] == status.LABELS[status.CONSTANT]
+        constant = np.flatnonzero(is_constant.to_numpy()[genome.columns])
+        background = Background.of(genome, tested, constant, *_leading_hits(stored, found, genome, tested, gap))
         terms = _test_sets(background, sets, genome)
         n_loci = background.n_hits
     else:

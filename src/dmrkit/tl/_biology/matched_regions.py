@@ -43,7 +43,7 @@ class Background(NamedTuple):
     n_hits: int
 
     @classmethod
-    def of(cls, genome: Genome, tested: Ints, first: Ints, last: Ints) -> Self:
+    def of(cls, genome: Genome, tested: Ints, constant: Ints, first: Ints, last: Ints) -> Self:
         """Match hits that reach from ``first`` up to ``last`` among the ``tested`` probes of a genome."""
         n_hits = len(first)
         others = _stretches(last - first, len(tested))
@@ -52,12 +52,13 @@ class Background(NamedTuple):
         leftmost = tested[first]
         rightmost = tested[last - 1]
 
-        # Density counts all measured CpGs around a region's middle, tested or not.
+        # Density counts the CpGs around a region's middle that were tested, and those that were too ``constant`` to be.
         offsets = genome.offsets
         width = offsets[rightmost] - offsets[leftmost]
         middle = offsets[leftmost] + width // 2
         reach = tuning.DENSITY_WINDOW // 2
-        density = np.searchsorted(offsets, middle + reach) - np.searchsorted(offsets, middle - reach)
+        measured = offsets[np.union1d(tested, constant)]
+        density = np.searchsorted(measured, middle + reach) - np.searchsorted(measured, middle - reach)
         traits = np.column_stack([_classes(last - first), _classes(width + tuning.LEAST_WIDTH), _classes(density + 1)])
         stratum = np.unique(traits, axis=0, return_inverse=True)[1].ravel()
 
