@@ -215,11 +215,15 @@ class Draws:
         return z.reshape(len(z), len(self.batch.terms), engine.model.n_tested)
 
     def count_small(self, null: Null, weights: Floats) -> None:
-        """Add up the ``weights`` of the scores whose z is small, from which ``null`` has the share of true nulls."""
+        """Add up the ``weights`` of the scores whose z is small, from which ``null`` has the share of true nulls.
+
+        If there are fewer weights than scores, only the first scores count.
+        """
+        counted = slice(len(weights))
         median_z = np.sqrt(tails.chi2_critical(0.5, self.scores.engine.model.n_tested))
-        weights = np.where(self.scores.fit.status == status.OK, weights, 0.0)
+        weights = np.where(self.scores.fit.status[counted] == status.OK, weights, 0.0)
         draws = 0 if self.is_observed else 1 + self.perms
-        null.n_small[draws] += np.squeeze(weight_below(self.z, weights, median_z))
+        null.n_small[draws] += np.squeeze(weight_below(self.z[counted], weights, median_z))
 
     @property
     def fitted(self) -> Floats:

@@ -13,7 +13,7 @@ from dmrkit._analysis.study import Study
 from dmrkit._core.values import Chunk
 from dmrkit._inference.engine import Engine
 from dmrkit._inference.linear import least_squares
-from dmrkit._inference.scores import Scores
+from dmrkit._inference.scores import Draws, Scores
 from dmrkit._inference.tails import ALPHA
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import Model
@@ -110,21 +110,21 @@ class _Scanner:
     """The design without sample weights, from which the reported changes come."""
     min_delta: float | None
 
-    def _site_z(self, chunk: Chunk, scores: Scores) -> Floats:
+    def _site_z(self, chunk: Chunk, observed: Draws) -> Floats:
         """Return sites x directions of z. A site with too few samples for a t has the z that its reads give it."""
         n_sites = len(chunk.columns)
         residuals = np.nan_to_num(reduced_residuals(self.engine.model, chunk.scores))
         from_reads = residuals[:, self.engine.layout.order] @ self.engine.batches[0].terms[0].T
-        has_t = scores.fit.status[:n_sites, None] == status.OK
-        return np.where(has_t, scores.observed.z_by_direction[:n_sites, 0], from_reads)
+        has_t = observed.scores.fit.status[:n_sites, None] == status.OK
+        return np.where(has_t, observed.z_by_direction[:n_sites, 0], from_reads)
 
-    def _observed_chi2(self, chunk: Chunk, scores: Scores, first: Ints, last: Ints) -> Floats:
+    def _observed_chi2(self, chunk: Chunk, observed: Draws, first: Ints, last: Ints) -> Floats:
         """Return each window's z^2, limited by the skew of its reads.
 
         One methylated read of two is far out beside deep samples that have none, and yet no rare event. Permutations
         put a deep sample in its place, and so do not show that.
         """
-        z = scores.observed.z_by_direction[:, 0].copy()
+        z = observed.z_by_direction[:, 0].copy()
         notable = np.flatnonzero(np.abs(z).max(axis=1) > tuning.CHANGED_PROBE_Z)
         cumulants = _third_cumulants(chunk, first[notable], last[notable])
         has_reads = ~np.isnan(cumulants)
@@ -135,7 +135,7 @@ class _Scanner:
             contrast = term * self.engine.model.root_weights
             sd = np.sqrt(has_reads @ contrast**2)
             skewness = np.nan_to_num(cumulants) @ contrast**3 / sd**3
-            from_reads = scores.residuals[notable] @ term / sd
+            from_reads = observed.scores.residuals[notable] @ term / sd
             z[notable, direction] = limit_by_skew(z[notable, direction], from_reads, skewness)
         return np.sum(z**2, axis=1)
 
@@ -145,8 +145,8 @@ class _Scanner:
         scores = Scores.of(self.engine, window_scores(chunk, first, last), self.prior.at(last - first))
         intercept = self.lines.intercept[kind]
         slope = self.lines.slope[kind]
-        # The share of true nulls is that of the single sites.
-        is_site = (kind == 0).astype(float)
+        # The share of true nulls is that of the single sites, which come first.
+        site_weights = np.ones(len(chunk.columns))
 
         # Regions are chosen in each permutation as they are in the observed design.
         null = self.engine.empty_null()
@@ -154,12 +154,13 @@ class _Scanner:
             z = np.ascontiguousarray(draws.z)
             draw, equivalent_z = best_in_each_draw(z, intercept, slope, first, last, tuning.MIN_REPORTED_Z)
             null.add(equivalent_z[None], draws.perms[draw])
-            draws.count_small(null, is_site)
+            draws.count_small(null, site_weights)
 
-        scores.observed.count_small(null, is_site)
-        squared = intercept + slope * self._observed_chi2(chunk, scores, first, last)
+        observed = scores.observed
+        observed.count_small(null, site_weights)
+        squared = intercept + slope * self._observed_chi2(chunk, observed, first, last)
         candidates = Regions(first, last, np.sqrt(squared.clip(0)))
-        z = self._site_z(chunk, scores)
+        z = self._site_z(chunk, observed)
         return Scanned(best_candidates(chunk, candidates, z, self.grid.n_sites, self.model, self.min_delta), null)
 
 
