@@ -158,7 +158,7 @@ def test_a_broad_change_comes_in_pieces(broad):
     assert whole["n_cpgs"].max() >= 490
 
 
-@pytest.mark.parametrize("n_samples", [2, 6])
+@pytest.mark.parametrize("n_samples", [2, 4, 6])
 def test_a_block_is_found_whole_without_an_annotation(broad, n_samples):
     study = dk.tl.blockfinder(broad[:n_samples], "x", copy=True)
     (block,) = dk.get.regions(study, "blockfinder", alpha=0.05).itertuples()

@@ -163,6 +163,38 @@ def test_few_controls_cannot_vouch_for_one_region():
     assert study.uns["scan"]["regions"]["fdr"].min() == pytest.approx(1 / 4)
 
 
+@pytest.mark.parametrize("n_in_batch", [1, 2])
+def test_a_small_batch_gives_no_false_hits(n_in_batch):
+    rng = np.random.default_rng(0)
+    obs = {"x": ["patient"] + ["control"] * 25, "batch": ["a"] * (n_in_batch + 1) + ["b"] * (25 - n_in_batch)}
+    n_with_hits = 0
+    for _ in range(10):
+        study = from_m_values(0.3 * rng.standard_t(4, (26, 1000)), **obs)
+        dk.tl.scan(study, "x", covariates="batch")
+        n_with_hits += (study.uns["scan"]["regions"]["padj"] < 0.05).any()
+    assert n_with_hits <= 2
+    assert list(study.uns["scan"]["params"]["single_samples"]) == ["s0000"]
+
+
+def test_a_control_that_is_alone_in_the_cases_batch_is_refused():
+    m = np.random.default_rng(0).normal(size=(10, 50))
+    study = from_m_values(m, x=["case"] * 2 + ["control"] * 8, batch=["a"] * 3 + ["b"] * 7)
+    with pytest.raises(ValueError, match="rests on the single samples 's0002'"):
+        dk.tl.scan(study, "x", covariates="batch")
+
+
+def test_all_pairs_of_single_samples():
+    levels = np.full((3, 2000), 0.3)
+    levels[2, 1000:1020] = 0.8
+    study = drawn_counts(levels, 20, np.random.default_rng(0), x=["a", "b", "c"])
+    dk.tl.compare_groups(study, "x", method="scan", reference="pairs")
+    assert sorted(dk.get.comparisons(study, "groups", alpha=0.05)["reference"]) == ["a", "b"]
+    with pytest.raises(ValueError, match="scan compares just two samples"):
+        dk.tl.scan(study, "x", group="c", reference="rest")
+    with pytest.raises(ValueError, match="a shuffle would repeat the same test"):
+        dk.tl.null_check(dk.tl.scan(study[1:], "x", copy=True), "scan")
+
+
 def test_a_noisy_sample_has_no_hits():
     m = np.random.default_rng(0).normal(0, 0.3, (31, 2000))
     m[0] *= 2.5

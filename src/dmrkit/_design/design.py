@@ -74,13 +74,19 @@ class Design:
     """The levels' weights, if one comparison of them was named."""
 
     @property
-    def single_samples(self) -> list[str]:
+    def fitted_exactly(self) -> Bools:
         """The samples on which a tested term rests alone. They have a leverage of 1, and so no residual."""
         basis = complete_basis(self.model)
-        if not basis.counts[N_FITTED_EXACTLY]:
-            return []
         in_contrast = (np.abs(_tested_rows(basis.q, self.model.n_tested)) > 1e-6).any(axis=0)
-        return list(map(str, self.variables.index[in_contrast & (basis.hc2_factor == 0)]))
+        return in_contrast & (basis.hc2_factor == 0) & (basis.counts[N_FITTED_EXACTLY] > 0)
+
+    @property
+    def single_samples(self) -> list[str]:
+        """Those of them that are a group by themselves, and not just alone among their group at some covariate."""
+        exact = self.fitted_exactly
+        if not exact.any():
+            return []
+        return list(map(str, self.variables.index[exact & ~self.variables.duplicated(keep=False).to_numpy()]))
 
     @property
     def has_replicates(self) -> bool:
@@ -147,9 +153,10 @@ def is_testable(model: Model) -> bool:
 
 def _refuse_single_samples(design: Design) -> None:
     """Raise if a tested term rests on a single sample."""
-    if design.single_samples:
+    alone = design.variables.index[design.fitted_exactly]
+    if len(alone):
         raise ValueError(
-            f"{design.contrast} rests on the single samples {listing(design.single_samples)}, and one sample does not "
+            f"{design.contrast} rests on the single samples {listing(alone)}, and one sample does not "
             "show how much its group varies. Drop or merge that level, or choose two others with group= and "
             "reference=. scan can compare one sample with controls, or the reads of two samples."
         )
@@ -354,7 +361,7 @@ def build_design(
         real_values = list(dict.fromkeys(taken_as_is(samples.adata, samples.data)))
         for _, column in required.iloc[rows].items():
             check_column(column, real_values)
-    allows_single_samples &= len(columns.tested) == 1 and (subjects is None or subjects.is_unique)
+    allows_single_samples &= subjects is None or subjects.is_unique
     check_rank(columns.matrix, least_df=0 if allows_single_samples else 1)
     design = _of_independent_samples(columns, rows, row_weights, as_list(covariates))
 
@@ -362,7 +369,7 @@ def build_design(
         # Subjects of one sample each can still be compared with each other.
         if comparison == "within" or (comparison == "between" and subjects is None):
             raise ValueError(f"comparison={comparison!r} needs subject=, and subjects that have several samples.")
-        if calibrated and not allows_single_samples:
+        if calibrated and not (allows_single_samples and len(design.terms) == 1 and design.single_samples):
             _refuse_single_samples(design)
         return design
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmrkit._inference.directions import rarest_first
+from dmrkit._inference.linear import shows_each_variance
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._kernels.runs import run_ids
@@ -22,6 +23,7 @@ _PATIENCE = 16
 # Fingerprints that are this close are of the same arrangement, and entries that agree to these digits are tied.
 _SAME_FINGERPRINT = 1e-10
 _TIED_DIGITS = 9
+_SAME_DIRECTION = 1e-9
 # The covariates have to leave this share of the length of the vector that fingerprints are taken with.
 _LEAST_UNEXPLAINED = 0.01
 # Lets a draw that the covariates explain be factorised, so that it can be dropped afterwards.
@@ -54,6 +56,8 @@ def permuted_terms(model: Model, n_perms: int, seed: int) -> Arrangements:
     n_samples = basis.shape[1]
     covariates = basis[:-n_tested]  # Z, orthonormal
     observed = rarest_first(basis[-n_tested:])  # t_0
+    if n_tested == 1 and not len(model.subjects) and not shows_each_variance(model):
+        return _each_sample_alone(observed, covariates, n_perms, rng)
     subjects = _Subjects(model)
 
     # Several terms move together, in the order of one combination of them. The projection of a fixed vector on the
@@ -89,6 +93,20 @@ def permuted_terms(model: Model, n_perms: int, seed: int) -> Arrangements:
         return terms @ fixed_vector @ guide_coefficients
 
     return _distinct(observed, draw_block, fingerprint, n_perms)
+
+
+def _each_sample_alone(observed: Floats, covariates: Floats, n_perms: int, rng: np.random.Generator) -> Arrangements:
+    """Return the draws of a term that rests on one sample: those that rest on each of the others.
+
+    That sample has no residual. Covariates would spread a permuted term over several, which have some.
+    """
+    n_samples = observed.shape[1]
+    chosen = rng.permutation(n_samples)[: n_perms + 1] if n_samples > n_perms + 1 else np.arange(n_samples)
+    indicators = (chosen[:, None] == np.arange(n_samples)).astype(float)
+    others = _orthonormal((indicators - indicators @ covariates.T @ covariates)[:, None])
+    is_observed = np.abs(others[:, 0] @ observed[0]) > 1 - _SAME_DIRECTION
+    draws = np.concatenate([observed[None], others[~is_observed][:n_perms]])
+    return Arrangements(draws, share_drawn=len(chosen) / n_samples)
 
 
 def _noise_sd(model: Model, observed: Floats) -> Floats:

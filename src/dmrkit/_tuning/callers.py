@@ -89,8 +89,8 @@ TILES_IN_SPAN = 50
 FEWEST_BLOCK_TILES = 7
 """A block has at least this many tiles, as one on an array has this many clusters."""
 
-LEAST_BLOCK_CHANGE = 0.05
-"""By default, a block's change in beta is tested against this. Set by judgement.
+LEAST_BLOCK_CHANGE = 0.1
+"""By default, a block's mean change in beta is above this. Set by judgement.
 
 Whole samples differ by a few percent, as with the efficiency of conversion. In a small study that would be a block.
 """

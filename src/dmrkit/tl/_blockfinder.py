@@ -133,7 +133,7 @@ def blockfinder(
     cutoff
         The smallest absolute coefficient, on the beta scale, of a cluster in a block. By default it is the 99th
         percentile under the null hypothesis: for each cluster separately or, with ``inference="published"``, over the
-        whole genome. In sequencing, a block's mean change is tested against it, by default against 0.05.
+        whole genome. In sequencing, it is the smallest mean change of a block's tiles, by default 0.1.
     max_gap
         The largest distance between neighbouring probes of a cluster.
     resampling

@@ -37,7 +37,12 @@ def _levels(source: Source, question: Question) -> pd.Series:
     plain = Question(question.variable, question.covariates)
     with quietly():
         design = prepare(
-            source, plain, Procedure("published"), needs_coordinates=False, also=as_list(question.subject)
+            source,
+            plain,
+            Procedure("published"),
+            needs_coordinates=False,
+            also=as_list(question.subject),
+            allows_single_samples=True,
         ).design
     name = question.variable
     if list(design.variables) != [name]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from dmrkit._analysis.levels import describe_tests
 from dmrkit._analysis.study import Study, values_for
-from dmrkit._analysis.thresholds import Origin, apply_threshold
 from dmrkit._core.results import Result
 from dmrkit._core.source import Source
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING
@@ -27,16 +26,14 @@ _TESTS = ["statistic", "pvalue", "padj", "neg_log10_p", "fwer", "fdr"]
 
 
 def _scan_tiles(study: Study, in_open_sea: Bools, span: int, cutoff: float) -> Result:
-    """Return the regions of tiles whose change is beyond ``cutoff``."""
+    """Return the regions of tiles that change, chosen by the part of their change that is beyond ``cutoff``."""
     tile_size = max(span // tuning.TILES_IN_SPAN, 1)
     tiles = sum_tiles(study.source, tile_size, in_open_sea)
     source = Source(study.tool, tiles, n_jobs=study.source.n_jobs)
     tiled = replace(study, source=source, values=values_for(source, study.design), min_delta=cutoff)
     result = scan_result(tiled, max_gap=span, max_width=_UNLIMITED)
     result.params = tiled.params | result.params | {"tile_size": tile_size}
-    if "threshold_test" not in result.params:
-        describe_tests(tiled, result, "m", signed=False)
-        apply_threshold(tiled, result, Origin(searched=True, engine_z=result.regions["statistic"].to_numpy()))
+    describe_tests(tiled, result, "m", signed=False)
     return result
 
 
@@ -44,7 +41,8 @@ def find_blocks(study: Study, in_open_sea: Bools, span: int, cutoff: float | Non
     """Find the blocks among the sites that are ``in_open_sea``. Their effects are added when they are stored."""
     cutoff = tuning.LEAST_BLOCK_CHANGE if cutoff is None else cutoff
     tiled = _scan_tiles(study, in_open_sea, span, cutoff)
-    blocks = tiled.regions[tiled.regions["n_cpgs"] >= tuning.FEWEST_BLOCK_TILES]
+    is_broad = tiled.regions["n_cpgs"] >= tuning.FEWEST_BLOCK_TILES
+    blocks = tiled.regions[is_broad & (tiled.regions["delta_beta"].abs() > cutoff)]
 
     # From tiles back to their sites.
     places = study.places
@@ -58,5 +56,5 @@ def find_blocks(study: Study, in_open_sea: Bools, span: int, cutoff: float | Non
     tests.insert(1, "delta_beta", np.nan)
     details = {"n_tests": tiled.details["n_tests"], "cutoff": cutoff}
     result = span_result(study.source, state, observed_spans(first, last), tests, **details)
-    result.params = tiled.params | study.source.params | {"min_delta": cutoff}
+    result.params = tiled.params | study.source.params
     return result

@@ -191,6 +191,8 @@ def null_check(
     repeatable = registry.tools("method", "model")
     if stored.tool not in repeatable:
         raise ValueError(f"null_check repeats {listing(repeatable, 30)}, but {key!r} is from {stored.tool}.")
+    if stored.params.get("null") == "reads":
+        raise ValueError(f"{key!r} compares two samples without replicates, so a shuffle would repeat the same test.")
 
     seed = as_seed(rng)
     runs = _shuffled_runs(source, stored, n_shuffles, seed)

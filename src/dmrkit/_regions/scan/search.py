@@ -34,9 +34,10 @@ def _check_two_samples(study: Study) -> None:
             f"{design.contrast} has no replicates, and nothing in an array's values shows their error. scan needs at "
             "least two controls for one sample, or counts of reads."
         )
-    if len(design.single_samples) != 2:
+    compared = design.variables.index[design.fitted_exactly]
+    if len(compared) != 2 or len(design.single_samples) != 2:
         raise ValueError(
-            f"{design.contrast} has no replicates, and rests on {listing(design.single_samples)}. Without replicates, "
+            f"{design.contrast} has no replicates, and rests on {listing(compared)}. Without replicates, "
             "scan compares just two samples: choose them with group= and reference=, and drop any covariates."
         )
 
