@@ -158,6 +158,15 @@ def test_a_sample_without_methylation_has_a_usable_interval():
     )
 
 
+def test_the_command_compares_each_patient_with_the_controls(tmp_path):
+    study = one_patient(21, "counts")
+    study.obs["x"] = ["first", "second", *["control"] * 20]
+    study.write_h5ad(tmp_path / "study.h5ad")
+    options = ["--variable=x", "--all-groups", "--reference=control", "--genome=hg38", f"--out={tmp_path / 'out'}"]
+    main(["run", str(tmp_path / "study.h5ad"), *options])
+    assert [path.name for path in (tmp_path / "out").glob("*.tsv")] == ["scan_groups.tsv"]
+
+
 def test_few_controls_cannot_vouch_for_one_region():
     study = dk.tl.scan(one_patient(3, "arrays"), "x", copy=True)
     assert study.uns["scan"]["regions"]["fdr"].min() == pytest.approx(1 / 4)

@@ -62,11 +62,17 @@ def _design(study: AnnData, question: Question) -> Design:
         return prepare_study(Source("dmrkit", study), question, Procedure(), allows_single_samples=True).design
 
 
+def _has_level_of_one(study: AnnData, question: Question) -> bool:
+    name = str(question.variable)
+    return name in study.obs and bool((study.obs[name].value_counts() == 1).any())
+
+
 def _methods(study: AnnData, plan: Plan, question: Question) -> list[str]:
     """Return the methods to run. A whole genome has no room for a table of single sites, unless it is asked for."""
     first = [] if is_whole_genome(study) else ["ewas"]
     design = None if plan.all_groups else _design(study, question)
-    if design is not None and design.single_samples and plan.inference == "calibrated":
+    has_single_sample = _has_level_of_one(study, question) if design is None else bool(design.single_samples)
+    if has_single_sample and plan.inference == "calibrated":
         # No other method can test a single sample. Those that were asked for say so themselves.
         return plan.methods or ["scan"]
     if plan.methods:

@@ -230,7 +230,8 @@ class Values:
         betas = self._observed(columns)
         depth = self._gather(self.coverage, columns)
         if (invalid := (betas < 0) | (betas > 1)).any():
-            raise ValueError(explain_non_betas(betas, self._probes_with(invalid, columns)))
+            advice = "In counts, check that no site has more methylated reads than layers['coverage'] says it has."
+            raise ValueError(f"{explain_non_betas(betas, self._probes_with(invalid, columns))} {advice}")
         if (invalid := ((depth < 0) | (depth != np.rint(depth))) & ~np.isnan(betas)).any():
             raise ValueError(
                 f"layers['coverage'] has to count reads, but is negative, missing or not a whole number in "

@@ -7,6 +7,7 @@ mostly along one combination of those, its *axis*. Along that, its probes have s
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from dmrkit._core.chunks import join
@@ -113,7 +114,7 @@ def main_axes(z: Floats, regions: Regions) -> Floats:
 def along_axes(z: Floats, regions: Regions, axes: Floats) -> Floats:
     """Return each probe's z along the axis of its region, or 0 if it is in none."""
     members = members_of(regions.first, regions.last)
-    along = np.zeros(len(z))
+    along = np.zeros(len(z), z.dtype)
     along[members] = np.einsum("jk,jk->j", z[members], axes.repeat(regions.last - regions.first, axis=0))
     return along
 
@@ -144,7 +145,7 @@ def directions(z: Floats, spans: Spans) -> Codes:
     return np.where(some_up & some_down & comparable, BOTH, main_direction).astype(np.int8)
 
 
-def _in_pieces(joined: Regions, hits: Regions, positions: Ints, max_width: int) -> Regions:
+def _in_pieces(joined: Regions, hits: Regions, positions: NDArray[np.integer], max_width: int) -> Regions:
     """Replace the ``joined`` regions that are too wide by the ``hits`` that they are made of, in narrower groups."""
     too_wide = positions[joined.last - 1] - positions[joined.first] >= max_width
     middles = (hits.first + hits.last - 1) // 2
@@ -158,7 +159,7 @@ def _in_pieces(joined: Regions, hits: Regions, positions: Ints, max_width: int) 
             continue
 
         # Each piece takes the next hit, and as many more as fit.
-        n_fitting = np.searchsorted(positions[ends - 1], positions[starts] + max_width)
+        n_fitting = np.searchsorted(positions[ends - 1], positions[starts].astype(np.int64) + max_width)
         bounds = np.zeros(len(starts) + 1, bool)
         hit = 0
         while hit < len(starts):
@@ -172,7 +173,13 @@ def _in_pieces(joined: Regions, hits: Regions, positions: Ints, max_width: int) 
 
 
 def whole_regions(
-    regions: Regions, cores: Regions, z: Floats, close: Bools, threshold: float, positions: Ints, max_width: int
+    regions: Regions,
+    cores: Regions,
+    z: Floats,
+    close: Bools,
+    threshold: float,
+    positions: NDArray[np.integer],
+    max_width: int,
 ) -> Regions:
     """Give the hits among sorted regions the extent of their change, and drop the other regions that they then cover.
 

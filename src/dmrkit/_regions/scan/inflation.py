@@ -53,7 +53,7 @@ def _changes_in_chunk(pairs: Ints, positions: Ints, chunk: Chunk) -> Changes:
 def changes_in(source: Source, values: Values, pairs: Ints, probes: ScannedProbes, first: Ints, last: Ints) -> Changes:
     """Read some runs of the scanned sites, and return their changes."""
     members = members_of(first, last)
-    work = partial(_changes_in_chunk, pairs, probes.positions[members])
+    work = partial(_changes_in_chunk, pairs, probes.positions_of(members))
     return source.map_chunks(values, probes.columns[members], work, bounds_from_sizes(last - first))
 
 

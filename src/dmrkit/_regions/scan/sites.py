@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dmrkit._core.tables import PValues
 from dmrkit._inference import tails
 from dmrkit._kernels.jit import Bools, Codes, Floats, Ints
 from dmrkit._regions.scan.extents import Regions, along_axes, directions, main_axes, whole_regions
 from dmrkit._tuning import scan as tuning
+
+# No read links sites that are this many bases apart.
+_FAR = 10_000
 
 
 def _cut_long_clusters(gaps: Ints, close: Bools) -> Bools:
@@ -28,8 +32,8 @@ class ScannedProbes(NamedTuple):
 
     columns: Ints
     """Their positions in ``var``."""
-    positions: Ints
-    """Their places along the whole genome."""
+    positions: NDArray[np.unsignedinteger]
+    """Their places along a line on which the gaps between clusters are shortened, so that they fit in four bytes."""
     close: Bools
     """Whether each but the last is within ``max_gap`` of the next."""
     in_cluster: Bools
@@ -44,7 +48,15 @@ class ScannedProbes(NamedTuple):
             max_width = max(tuning.WIDTH_IN_GAPS * max_gap, tuning.LEAST_MAX_WIDTH)
         gaps = np.diff(positions)
         close = gaps <= max_gap
-        return cls(columns.astype(np.int32), positions, close, _cut_long_clusters(gaps, close), max_width)
+        in_cluster = _cut_long_clusters(gaps, close)
+        np.minimum(gaps, max_gap + _FAR, out=gaps)
+        shortened = np.zeros(len(positions), np.min_scalar_type(gaps.sum()))
+        shortened[1:] = np.cumsum(gaps, out=gaps)
+        return cls(columns.astype(np.int32), shortened, close, in_cluster, max_width)
+
+    def positions_of(self, probes: slice | Ints) -> Ints:
+        """Return some of the positions, in a type that can be calculated with."""
+        return self.positions[probes].astype(np.int64)
 
 
 class Best(NamedTuple):
@@ -58,8 +70,8 @@ class Best(NamedTuple):
     """Probes x directions of z or, with a threshold, of its share that lies beyond that."""
 
     def shifted(self, start: int) -> Self:
-        """Count the probes of a chunk from its ``start`` in the genome."""
-        return self._replace(regions=self.regions.shifted(start), cores=self.cores.shifted(start))
+        """Count the probes of a chunk from its ``start`` in the genome, and halve the memory of their z."""
+        return type(self)(self.regions.shifted(start), self.cores.shifted(start), self.z.astype(np.float32))
 
 
 class ScanResult(NamedTuple):

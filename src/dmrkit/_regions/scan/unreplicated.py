@@ -59,7 +59,7 @@ class _Scanner:
     min_delta: float
 
     def _z(self, chunk: Chunk, sums: TableSums, first: Ints, last: Ints) -> Floats:
-        links = links_of(sums, self.grid.probes.positions[chunk.span], first, last)
+        links = links_of(sums, self.grid.probes.positions_of(chunk.span), first, last)
         return window_z(sums, first, last, self.inflation.of(links), self.min_delta)
 
     def scan(self, chunk: Chunk) -> Best:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dmrkit._core.values import Chunk
 from dmrkit._kernels.jit import Bools, Floats, Ints
@@ -29,7 +30,7 @@ def _n_windows(cluster_sizes: Ints, length: int) -> tuple[Ints, int]:
     return np.where(cluster_sizes >= length, n_steps + 1, 0), step
 
 
-def _groups_of_sites(in_cluster: Bools, positions: Ints) -> tuple[Ints, Ints]:
+def _groups_of_sites(in_cluster: Bools, positions: NDArray[np.integer]) -> tuple[Ints, Ints]:
     """Return the ends of the clusters, and of the denser groups that they fall into at each of ``GROUP_GAPS``.
 
     CpGs lie in groups, whose methylation often changes as a whole.
@@ -85,7 +86,7 @@ class Grid:
             number = members_of(np.zeros_like(counts), counts)
             first.append(np.minimum(starts.repeat(counts) + step * number, ends.repeat(counts) - length))
             last.append(first[-1] + length)
-        positions = self.probes.positions[chunk.span]
+        positions = self.probes.positions_of(chunk.span)
         groups = _groups_of_sites(self.probes.in_cluster[chunk.span.start : chunk.span.stop - 1], positions)
         first.append(groups[0])
         last.append(groups[1])
