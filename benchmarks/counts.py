@@ -52,9 +52,14 @@ def real(n_samples, depth, rng):
     return *thinned(methylated[rows], reads[rows], min(depth / reads.mean(), 1), rng), var
 
 
-def regions(var, n_regions, rng, max_gap=300):
-    """Return runs of 5 to 40 CpGs with gaps of up to ``max_gap`` bases, apart from each other."""
-    apart = (var["Start"].diff().abs() > max_gap) | (var["Chromosome"] != var["Chromosome"].shift())
+def regions(var, n_regions, rng, anywhere=False):
+    """Return runs of 5 to 40 CpGs with gaps of up to 300 bases, apart from each other.
+
+    Those that lie ``anywhere`` may have gaps of 1,000 bases, and mostly end at random.
+    """
+    apart = (var["Start"].diff().abs() > (1000 if anywhere else 300)) | (var["Chromosome"] != var["Chromosome"].shift())
+    if anywhere:
+        apart |= rng.random(len(var)) < 0.05
     bounds = np.flatnonzero(np.r_[apart, True])
     runs, taken = [], np.zeros(len(var), bool)
     for cluster in rng.permutation(np.flatnonzero(np.diff(bounds) >= 5)):
@@ -66,10 +71,10 @@ def regions(var, n_regions, rng, max_gap=300):
     return sorted(runs)
 
 
-def study(background, n, depth, rng, *, n_regions=0, thin=False, max_gap=300, **options):
+def study(background, n, depth, rng, *, n_regions=0, thin=False, anywhere=False, **options):
     """Return n against n. In the second group, regions move by 0.15 to 0.4 towards the side that has room."""
     methylated, reads, var = background(2 * n, depth, rng, **options)
-    case, runs = np.arange(2 * n) % 2 == 1, regions(var, n_regions, rng, max_gap) if n_regions else []
+    case, runs = np.arange(2 * n) % 2 == 1, regions(var, n_regions, rng, anywhere) if n_regions else []
     if thin:
         methylated[case], reads[case] = thinned(methylated[case], reads[case], 1 / 3, rng)
     for first, last in runs:

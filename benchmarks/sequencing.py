@@ -93,7 +93,7 @@ def power(options):
     rows = {}
     for name, n, depth in product(options.backgrounds, (2, 3, 5, 10), (5, 10, 30)):
         seeds = (np.random.default_rng([options.seed, n, depth, run]) for run in range(options.runs or 1))
-        drawn = (study(BACKGROUNDS[name], n, depth, rng, n_regions=50, max_gap=options.planted_gap) for rng in seeds)
+        drawn = (study(BACKGROUNDS[name], n, depth, rng, n_regions=50, anywhere=options.anywhere) for rng in seeds)
         runs = pd.DataFrame(map(compare, drawn))
         rows[name, n, depth] = runs.sum().drop("jaccard").astype(int).to_dict() | {"jaccard": runs["jaccard"].median()}
     return pd.DataFrame.from_dict(rows, orient="index").round(2)
@@ -176,7 +176,7 @@ def main():
     arguments.add_argument("--runs", type=int)
     arguments.add_argument("--sites", type=int, default=1500, help="of a null run")
     arguments.add_argument("--speed-sites", type=int, default=1_000_000)
-    arguments.add_argument("--planted-gap", type=int, default=300, help="the largest in a planted region")
+    arguments.add_argument("--anywhere", action="store_true", help="plant regions whatever the gaps between CpGs")
     arguments.add_argument("--data", type=Path, default=Path(), help="the folder of BiSeq's rrbs.RData")
     arguments.add_argument("--seed", type=int, default=0)
     arguments.set_defaults(inference="calibrated", perms=199)
