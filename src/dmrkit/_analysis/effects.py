@@ -18,7 +18,7 @@ from dmrkit._inference.linear import least_squares, with_finite_t
 from dmrkit._inference.read_effects import own_effects, read_effects
 from dmrkit._inference.tails import log_chi2_tail
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.read_tables import table_sums, window_z
+from dmrkit._kernels.read_tables import independent_z
 from dmrkit._utils.log import quietly
 
 
@@ -54,8 +54,7 @@ def probe_effects(data: Data, adata: AnnData, params: Params, columns: Ints) -> 
 
     def of_two_samples(chunk: Chunk) -> Floats:
         assert chunk.reads is not None
-        sites = np.arange(len(chunk.columns))
-        z = window_z(table_sums(*chunk.reads, design.compared_pair), sites, sites + 1, np.ones((len(sites), 1)), 0.0)
+        z = independent_z(*chunk.reads, design.compared_pair, np.arange(len(chunk.columns) + 1))
         effects = read_effects(model, chunk)
         return np.c_[effects.m_values.estimate, effects.betas.estimate, log_chi2_tail(z**2, 1) / -np.log(10)]
 

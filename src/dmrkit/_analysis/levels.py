@@ -17,10 +17,10 @@ from dmrkit._design.contrasts import REST
 from dmrkit._design.design import Design
 from dmrkit._inference.analytic import Analytic
 from dmrkit._inference.intervals import agreeing_margins
-from dmrkit._inference.linear import least_squares, shows_each_variance
+from dmrkit._inference.linear import least_squares
 from dmrkit._inference.read_effects import Effect, read_effects
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.linear import estimable
+from dmrkit._kernels.linear import estimable, shows_each_variance
 from dmrkit._kernels.runs import bounds_from_sizes, run_means
 
 type Unit = Literal["m", "logit", "beta", "other"]

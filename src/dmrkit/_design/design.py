@@ -6,6 +6,7 @@ one of the covariates and subjects alone.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -73,14 +74,14 @@ class Design:
     weighted: Weighted | None = None
     """The levels' weights, if one comparison of them was named."""
 
-    @property
+    @cached_property
     def fitted_exactly(self) -> Bools:
         """The samples on which a tested term rests alone. They have a leverage of 1, and so no residual."""
         basis = complete_basis(self.model)
         in_contrast = (np.abs(_tested_rows(basis.q, self.model.n_tested)) > 1e-6).any(axis=0)
         return in_contrast & (basis.hc2_factor == 0) & (basis.counts[N_FITTED_EXACTLY] > 0)
 
-    @property
+    @cached_property
     def single_samples(self) -> list[str]:
         """Those of them that are a group by themselves, and not just alone among their group at some covariate."""
         exact = self.fitted_exactly
@@ -88,12 +89,12 @@ class Design:
             return []
         return list(map(str, self.variables.index[exact & ~self.variables.duplicated(keep=False).to_numpy()]))
 
-    @property
+    @cached_property
     def has_replicates(self) -> bool:
         """Whether any residual degree of freedom is left."""
         return bool(complete_basis(self.model).counts[DF] > 0)
 
-    @property
+    @cached_property
     def compared_pair(self) -> Ints:
         """In a comparison of two samples, one row with the positions of the reference and of the other."""
         tested = complete_basis(self.model).q[-1]

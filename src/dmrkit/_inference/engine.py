@@ -8,13 +8,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dmrkit._inference.linear import Prior, shows_each_variance
+from dmrkit._inference.linear import Prior
 from dmrkit._inference.null import Null, Resolution
 from dmrkit._inference.permutations import permuted_terms, subject_levels
 from dmrkit._inference.variance_ratios import VariancePenalty
 from dmrkit._kernels import permuted
 from dmrkit._kernels.basis import DF, Basis, Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.linear import shows_each_variance
 from dmrkit._kernels.permuted import DrawBatch
 from dmrkit._kernels.runs import bounds_from_sizes, run_ids
 from dmrkit._tuning import engine as tuning

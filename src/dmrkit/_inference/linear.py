@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dmrkit._kernels import status
-from dmrkit._kernels.basis import N_FITTED_EXACTLY, Model, complete_basis
+from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.linear import LinearFit, fit_scores
 
@@ -37,11 +37,6 @@ class Prior(NamedTuple):
     def shrink(self, variance: Floats, df: Floats) -> Floats:
         """Return the moderated variance, (d s^2 + d_0 s_0^2) / (d + d_0)."""
         return (df * variance + self.df * self.variance) / (df + self.df)
-
-
-def shows_each_variance(model: Model) -> bool:
-    """Say whether every sample that bears on the test has a residual, as a robust variance needs."""
-    return not complete_basis(model).counts[N_FITTED_EXACTLY]
 
 
 def least_squares(model: Model, scores: Floats, betas: Floats | None = None, *, sandwich: bool = False) -> LinearFit:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmrkit._inference.directions import rarest_first
-from dmrkit._inference.linear import shows_each_variance
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.linear import shows_each_variance
 from dmrkit._kernels.runs import run_ids
 from dmrkit._tuning import engine as tuning
 

@@ -21,12 +21,12 @@ from scipy import special
 from dmrkit._core.counts import Reads, is_saturated, with_half_reads
 from dmrkit._core.values import Chunk
 from dmrkit._inference import tails
-from dmrkit._inference.linear import shows_each_variance, standard_error
+from dmrkit._inference.linear import standard_error
 from dmrkit._kernels import status
 from dmrkit._kernels.basis import DF, Model, complete_basis
 from dmrkit._kernels.counts import coefficient_weights
 from dmrkit._kernels.jit import Bools, Floats, Ints
-from dmrkit._kernels.linear import LinearFit
+from dmrkit._kernels.linear import LinearFit, shows_each_variance
 from dmrkit._kernels.logistic import log_odds_ratios
 from dmrkit._kernels.runs import bounds_from_sizes, row_classes, run_ids, run_means
 

@@ -13,14 +13,14 @@ import numpy as np
 from dmrkit._core.tables import PValues
 from dmrkit._inference import tails
 from dmrkit._inference.analytic import Analytic
-from dmrkit._inference.linear import Prior, least_squares, shows_each_variance, with_finite_t
+from dmrkit._inference.linear import Prior, least_squares, with_finite_t
 from dmrkit._inference.moderation import fit_prior
 from dmrkit._inference.read_effects import Scatter
 from dmrkit._inference.single import Rows
 from dmrkit._inference.tails import Correction
 from dmrkit._kernels.basis import Model
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.linear import LinearFit
+from dmrkit._kernels.linear import LinearFit, shows_each_variance
 
 # This share of the explained sum of squares keeps a residual one above zero.
 _ROUNDING = 1e-12

@@ -174,13 +174,18 @@ def fit_scores(model: Model, scores: Floats, betas: Floats, robust: bool, out: L
             out.robust_variance[row], out.robust_df[row] = _sandwich(model, basis, direction, residuals)
 
 
+def shows_each_variance(model: Model) -> bool:
+    """Say whether every sample that bears on the test has a residual, as a robust variance needs."""
+    return not complete_basis(model).counts[N_FITTED_EXACTLY]
+
+
 def testable(model: Model, scores: Floats) -> Bools:
     """Say which scores vary, and have the samples that a test needs. Without tested terms, that is any two."""
     if not model.n_tested:
         return np.nansum(reduced_residuals(model, scores) ** 2, axis=1) > rounding_ss(1.0)
     fit = LinearFit.empty(len(scores), model.n_tested)
     # A group needs two samples with a value, unless the design gives it only one.
-    robust = not complete_basis(model).counts[N_FITTED_EXACTLY]
+    robust = shows_each_variance(model)
     no_rows = scores[:0]
     fit_scores(model, scores, no_rows, robust, fit, no_rows)
     return np.asarray(fit.status == status.OK)

@@ -162,3 +162,9 @@ def window_z(sums: TableSums, first: Ints, last: Ints, inflation: Floats, min_de
                 np.sqrt(poisson_deviance(beyond, variance, skew) / inflation[window, pair]), excess
             )
     return z
+
+
+def independent_z(proportions: Floats, depth: Floats, pairs: Ints, bounds: Ints) -> Floats:
+    """Return runs x pairs of :func:`window_z` for any change, if the reads are independent."""
+    no_inflation = np.ones((len(bounds) - 1, len(pairs)))
+    return window_z(table_sums(proportions, depth, pairs), bounds[:-1], bounds[1:], no_inflation, 0.0)

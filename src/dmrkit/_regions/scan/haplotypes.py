@@ -11,7 +11,7 @@ from dmrkit._design.usable import complete_rows, ordered_by_subject
 from dmrkit._design.variables import blank_as_missing
 from dmrkit._inference import tails
 from dmrkit._kernels.jit import Floats, Ints
-from dmrkit._kernels.read_tables import table_sums, window_z
+from dmrkit._kernels.read_tables import independent_z
 from dmrkit._kernels.runs import run_means
 from dmrkit._utils.text import label, listing
 
@@ -65,8 +65,7 @@ class Differences(NamedTuple):
         on_both = ~np.isnan(proportions[:, 0::2] + proportions[:, 1::2])
         means = run_means(np.where(on_both.repeat(2, axis=1), proportions, np.nan), bounds)
         depths = run_means(np.where(np.isnan(proportions), 0.0, depth), bounds)
-        independent = np.ones((len(bounds) - 1, len(haplotypes.subjects)))
-        z = window_z(table_sums(proportions, depth, haplotypes.pairs), bounds[:-1], bounds[1:], independent, 0.0)
+        z = independent_z(proportions, depth, haplotypes.pairs, bounds)
         return cls(means[:, 0::2], means[:, 1::2], z, (depths[:, 0::2] + depths[:, 1::2]) / 2)
 
     @property
