@@ -56,7 +56,7 @@ def sources(server, monkeypatch, tmp_path):
         server.files[f"/{address}"] = content, None
         monkeypatch.setitem(zhou.CHECKSUMS, name, hashlib.sha256(content).hexdigest())
 
-    publish(zhou.GENES, "gencode.v36.hg38.bed.gz", table(TRANSCRIPTS))
+    publish(f"{zhou.GENOMES}/hg38/genes.bed.gz", "gencode.v36.hg38.bed.gz", table(TRANSCRIPTS))
     for array, name in arrays.ARRAYS.items():
         order = "Probe_ID M U col\n" + "".join(f"{probe} NA 1 2\n" for probe in ids_of(array))
         places = "CpG_chrm CpG_beg strand mapQ\n" + "".join(f"chr1 {position - 1} + 60\n" for position in POSITIONS)
@@ -149,6 +149,6 @@ def test_an_unknown_name_lists_the_arrays(tmp_path, name):
 
 
 def test_a_changed_file_is_not_used(sources, caplog):
-    sources.files[f"/{zhou.GENES}"] = table(TRANSCRIPTS.replace("PLUS", "OTHER")), None
+    sources.files[f"/{zhou.GENOMES}/hg38/genes.bed.gz"] = table(TRANSCRIPTS.replace("PLUS", "OTHER")), None
     assert "gene" not in read("epic", "hg38").var
     assert "does not match the known hash" in caplog.text

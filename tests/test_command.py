@@ -14,7 +14,7 @@ from dmrkit._cli import main, pipeline
 from dmrkit._cli.pipeline import analyse
 from dmrkit._cli.plan import Plan
 from dmrkit._core.values import Values
-from dmrkit.pl._report.components import principal_components
+from dmrkit.pp._pca import principal_components
 
 HOSTILE = "<script>alert(1)</script> $x^$"
 

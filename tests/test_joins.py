@@ -51,11 +51,10 @@ def test_a_filters_threshold_survives(scanned):
 
 
 @pytest.mark.parametrize("uns_merge", [None, "first"])
-def test_parts_with_different_thresholds_need_one_for_all(scanned, uns_merge):
+def test_parts_keep_their_own_thresholds_until_one_is_set_for_all(scanned, uns_merge):
     strict = dk.pp.filter_samples(scanned[2:].copy(), max_detection_p=0.02, max_missing=1, copy=True)
     joined = ad.concat([scanned[:2], strict], merge="same", uns_merge=uns_merge)
-    with pytest.raises(ValueError, match=r"different detection thresholds: .*0\.02.*0\.05"):
-        dk.pp.filter_probes(joined)
+    assert_array_equal(failed_share(joined), [0, 0, *failed_share(strict)])
     dk.pp.filter_probes(joined, max_detection_p=0.05)
     assert_array_equal(failed_share(joined), 0)
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 import dmrkit as dk
 from dmrkit._core.results import Result
+from dmrkit.pl._associations import Variables
 from dmrkit.pl._report import methods
-from dmrkit.pl._report.variables import Variables
 
 CELLS = ["control, early", "case, early", "control, late", "case, late"]
 
@@ -73,11 +73,11 @@ def test_chromosomes_keep_their_names(study):
 def test_the_methods_say_how_many_p_values_were_extrapolated(study):
     dk.tl.ewas(study, "group")
     result = Result.read(study, "ewas")
-    text = " ".join(methods.paragraph([result], 0.05))
+    text = " ".join(methods.paragraph([], {"ewas": result}, 0.05))
     assert f"{result.probes['extrapolated'].sum()} tests (" in text
     assert "extrapolated from a normal tail" in text
     result.probes = result.probes.assign(extrapolated=False)
-    assert "extrapolated" not in " ".join(methods.paragraph([result], 0.05))
+    assert "extrapolated" not in " ".join(methods.paragraph([], {"ewas": result}, 0.05))
 
 
 def test_components_are_related_to_every_column():

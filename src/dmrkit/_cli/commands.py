@@ -15,6 +15,7 @@ from dmrkit._cli.outputs import finish_uninterrupted, staged, staged_store
 from dmrkit._cli.pipeline import analyse, methods_for_summaries, write
 from dmrkit._cli.plan import Plan
 from dmrkit._cli.prepare import prepare
+from dmrkit._cli.qc import check
 from dmrkit._cli.repeat import named_paths, write_settings
 from dmrkit._inference.tails import ALPHA
 from dmrkit._utils.files import Inputs, recording_inputs, write_h5ad
@@ -64,6 +65,19 @@ def _run(call: _Call) -> None:
         write(inputs.joined(study, expression), keys, folder, plan)
         call.write_settings(folder)
     print(f"Wrote {options.out / 'report.html'}, with study.h5ad, the tables and the figures beside it.")
+
+
+def _qc(call: _Call) -> None:
+    options = call.options
+    plan = Plan.of(options)
+    with (
+        staged_store(options.store, repeated=options.repeats_store) as store,
+        staged(options.out, overwrite=options.overwrite, is_input=call.is_input) as folder,
+        tempfile.TemporaryDirectory(dir=folder) as scratch,
+    ):
+        check(inputs.read(options, store, Path(scratch)), plan, folder)
+        call.write_settings(folder)
+    print(f"Wrote {options.out / 'report.html'}, with sample_checks.tsv and study.h5ad beside it.")
 
 
 def _summarize(call: _Call) -> None:
@@ -124,7 +138,7 @@ def _meta(call: _Call) -> None:
     print(f"Wrote the meta-analysis of {len(options.tables)} cohorts to {options.out}.")
 
 
-_COMMANDS = {"demo": _demo, "run": _run, "summarize": _summarize, "meta": _meta}
+_COMMANDS = {"demo": _demo, "run": _run, "qc": _qc, "summarize": _summarize, "meta": _meta}
 
 
 def execute(actions: Sequence[Action], options: Namespace) -> str | None:

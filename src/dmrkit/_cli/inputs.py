@@ -64,7 +64,7 @@ def _idats(options: Namespace, store: Path | None, scratch: Path) -> AnnData:
 def _read(options: Namespace, store: Path | None, scratch: Path) -> AnnData:
     source, *more = options.betas
     kind = options.format or _format_of(Path(source).expanduser(), several=bool(more))
-    if options.variable is None and kind not in ("sumstats", "anndata"):
+    if options.command != "qc" and options.variable is None and kind not in ("sumstats", "anndata"):
         raise ValueError("Name the column to test with --variable or, for a table of p-values, pass --format sumstats.")
     if more and kind not in ("bisulfite", "idat"):
         raise ValueError(f"--format {kind} takes one file, not {len(options.betas)}.")
@@ -126,7 +126,7 @@ def read(options: Namespace, store: Path | None, scratch: Path) -> AnnData:
     if options.store and store is None:
         store = scratch / "values.zarr"
     study = _read(options, store, scratch)
-    if options.as_is:
+    if getattr(options, "as_is", None):
         set_metadata(study, as_is=options.as_is)
     return study
 

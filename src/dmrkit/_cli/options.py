@@ -73,7 +73,7 @@ def _places(add: Add) -> None:
         action="append",
         default=[],
         metavar="P",
-        help="a manifest or a table of positions, or 27k, 450k, epic or epicv2; for IDAT files, once for each array",
+        help="a manifest or a table of positions, or 27k, 450k, epic, epicv2, msa or mouse; once for each array",
     )
     add("--genome", metavar="G", help="the build of those positions, such as hg19")
 
@@ -129,6 +129,15 @@ def _study(command: argparse.ArgumentParser) -> None:
     add("--trim", type=float, metavar="IQR", help="remove values this many interquartile ranges beyond the quartiles")
 
 
+def _cell_fractions(add: Add, purpose: str) -> None:
+    add(
+        "--cell-fractions",
+        type=name_or_path,
+        metavar="REFERENCE",
+        help=f"{purpose}: blood, blood12_450k, blood12_epic, cord_blood, brain, or a file",
+    )
+
+
 def _design(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("design").add_argument
     add("--variable", metavar="V", help="the column to test, or a formula in quotes, such as '~ er:age'")
@@ -140,12 +149,7 @@ def _design(command: argparse.ArgumentParser) -> None:
     add("--subject", metavar="ID", help="the column that marks paired or repeated samples")
     add("--comparison", choices=["within", "between"], help="compare at this level alone (default: all samples)")
     add("--as-is", type=_names, default=[], metavar="A,B", help="columns in which -9, unknown and the like are real")
-    add(
-        "--cell-fractions",
-        type=name_or_path,
-        metavar="REFERENCE",
-        help="also adjust for cell types: blood, blood12_450k, blood12_epic, cord_blood, brain, or a file",
-    )
+    _cell_fractions(add, "also adjust for cell types")
     add("--sva", action="store_true", help="also adjust for surrogate variables")
     add("--n-sv", type=int, metavar="N", help="with --sva, how many (default: estimated)")
     add("--batch", type=_names, default=[], metavar="A,B", help="with --sva, the columns that are technical")
@@ -190,18 +194,21 @@ def make_parser() -> Parser:
     commands, again = parser.add_subparsers(dest="command", required=True), f"@{NAME} repeats an earlier run."
     simulated = commands.add_parser("demo", help="analyse a simulated study and compare the hits with the truth")
     run = commands.add_parser("run", help="analyse a study, and write tables, figures and a report", epilog=again)
+    qc = commands.add_parser("qc", help="check a study's samples and draw its PCA, with nothing to test", epilog=again)
     summarize = commands.add_parser("summarize", help="write a cohort's table of probes, for a meta-analysis")
     meta = commands.add_parser("meta", help="combine cohorts' tables, and find regions in the result", epilog=again)
     simulated.add_argument("--out", type=Path, help="the output folder (default: a new one, such as dmrkit-demo)")
     summarize.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .tsv, .tsv.gz or .csv file")
     summarize.add_argument("--effect", choices=["beta", "m"], default="beta", help="its scale (default: %(default)s)")
-    for command in (run, meta):
+    for command in (run, qc, meta):
         command.add_argument("--out", type=Path, required=True, metavar="DIR", help="the output folder")
-    for command in (simulated, run, summarize, meta):
+    for command in (simulated, run, qc, summarize, meta):
         command.add_argument("--overwrite", action="store_true", help="replace what an earlier run wrote there")
     for command in (run, summarize):
         _study(command)
         _design(command)
+    _study(qc)
+    _cell_fractions(qc.add_argument_group("cell types").add_argument, "estimate their fractions")
 
     add, about_genes = _hits(run, f"of {', '.join(METHODS)} (default: scan, dmrff, gbdmr)")
     add(

@@ -19,7 +19,8 @@ from dmrkit.io._zarr import check_new
 
 _KEY = "|".join([*(method.default_key for method in registry.tools("method").values()), "meta", "truth"])
 _OURS = re.compile(
-    rf"study\.h5ad|report\.html|cohorts\.tsv|{re.escape(NAME)}|(depth|pca|overlap)\.pdf|({_KEY})"
+    rf"study\.h5ad|report\.html|(cohorts|sample_checks|cell_fractions)\.tsv|{re.escape(NAME)}"
+    rf"|(depth|pca|overlap|cell_fractions)\.pdf|({_KEY})"
     r"(_groups(_.+_vs_.+?)?)?"
     r"((_genes|_enrichment|_bed_sets)?\.tsv|\.bed|_(qq|manhattan|enrichment|(region|biplot|forest)_\d+)\.pdf)"
 )

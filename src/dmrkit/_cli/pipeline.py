@@ -14,9 +14,10 @@ from dmrkit._analysis.study import prepare as prepare_study
 from dmrkit._cli.plan import Plan, methods_with
 from dmrkit._cli.prepare import prepare
 from dmrkit._core.container import Data, build_of, modality, placed_var
-from dmrkit._core.depth import is_whole_genome
+from dmrkit._core.depth import is_sequenced, is_whole_genome
 from dmrkit._core.results import Result
 from dmrkit._core.source import Source
+from dmrkit._core.values import is_methylation
 from dmrkit._design.design import Design
 from dmrkit._genome.coordinates import Genome
 from dmrkit._utils.checks import check_choice
@@ -24,6 +25,7 @@ from dmrkit._utils.files import write_h5ad
 from dmrkit._utils.log import logger, quietly
 from dmrkit._utils.text import listing
 from dmrkit.get._tables import unplaced
+from dmrkit.io._annotation.gene_sets import read_gene_sets
 from dmrkit.io._summaries import tests_key
 from dmrkit.io._write_text import write_text
 
@@ -133,12 +135,17 @@ def analyse(study: AnnData, plan: Plan) -> list[str]:
         raise ValueError("--promoter needs the genes' positions, which a manifest lacks. Give a GTF with --genes.")
     if plan.gene_sets and is_whole_genome(study):
         raise ValueError("--gene-sets allows for each gene's probes, which a whole genome in a store has too many of.")
+    if plan.gene_sets is not None:
+        read_gene_sets(plan.gene_sets, build_of(study))
     if any(sources.values()):
         # Genes that do not fit should not cost the analysis.
         with quietly():
             some = pd.DataFrame(study.var).iloc[:: study.n_vars // 10_000 + 1]
             tl.annotate(AnnData(var=some, uns=dict(study.uns)), **sources, genome=build_of(study))
     keys = (_of_samples if study.n_obs else _of_summaries)(study, plan)
+    for key in keys if study.n_obs and is_methylation(study) and not is_sequenced(study) else ():
+        with quietly():
+            tl.flag_clumps(study, key, alpha=plan.alpha, n_jobs=plan.jobs)
     for key in keys if has_genes or any(sources.values()) else ():
         with quietly():
             tl.annotate(study, key, **sources, genome=build_of(study), key_added=key)
@@ -182,6 +189,10 @@ def write(data: Data, keys: list[str], folder: Path, plan: Plan) -> None:
         if plan.bed_sets:
             terms = study.uns[f"{key}_bed_sets"]["terms"]
             write_text(terms.reset_index(names="set"), folder / f"{key}_bed_sets.tsv")
+    if plan.cell_fractions is not None:
+        write_text(
+            pd.DataFrame(study.obsm["cell_fractions"]).reset_index(names="sample"), folder / "cell_fractions.tsv"
+        )
     title = None
     if plan.all_groups:
         title = f"The levels of {plan.variable}"

@@ -14,7 +14,7 @@ from dmrkit._design.design import Level
 from dmrkit._design.formulas import parse
 from dmrkit._inference.tails import Correction
 from dmrkit._utils.checks import check_between, check_choice, check_count
-from dmrkit.io._annotation.gene_sets import GeneSets, read_gene_sets
+from dmrkit.io._annotation.gene_sets import GeneSets, is_collection, read_gene_sets
 from dmrkit.pp._confounders.surrogates import Tied
 
 _RATES: dict[str | None, Correction] = {"fwer": "bonferroni", "fdr": "fdr_bh"}
@@ -95,7 +95,8 @@ class Plan:
         for path in (self.genes, self.islands, self.features, self.bed_sets):
             if path is not None and not Path(path).expanduser().exists():
                 raise FileNotFoundError(f"There is no file {path}.")
-        if self.gene_sets is not None:
+        # Which of a collection's files is needed depends on the study's species.
+        if self.gene_sets is not None and not is_collection(self.gene_sets):
             read_gene_sets(self.gene_sets)
 
     def _check_question(self) -> None:

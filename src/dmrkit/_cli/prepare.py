@@ -42,11 +42,9 @@ def _mask(study: AnnData, name: str | None) -> str | list[str] | pd.DataFrame | 
     return list(Delimited(path, named=False).read([0]).text(0).dropna())
 
 
-def prepare(study: AnnData, plan: Plan) -> Question:
-    """Check, normalise and filter a study, estimate its confounders, and return what is to be compared."""
-    if plan.variable is None:
-        raise ValueError("Name the column to test with --variable.")
-    mask, covariates = _mask(study, plan.mask), list(plan.covariates)
+def clean(study: AnnData, plan: Plan) -> None:
+    """Check, normalise and filter a study, and estimate its cell fractions."""
+    mask = _mask(study, plan.mask)
     for name in plan.factor:
         column = Samples(study, study).column(name)
         check_spelling(blank_as_missing(column).dropna())
@@ -60,12 +58,21 @@ def prepare(study: AnnData, plan: Plan) -> Question:
         pp.filter_samples(study)
     if plan.cell_fractions is not None:
         pp.cell_fractions(study, plan.cell_fractions)
-        covariates = list(dict.fromkeys([*covariates, "cell_fractions"]))
     pp.filter_probes(study, max_missing=plan.max_missing, drop_sex=plan.drop_sex, mask=mask)
     if is_sequenced(study):
         pp.filter_samples(study)
     if plan.trim is not None:
         pp.trim_outliers(study, iqr=plan.trim)
+
+
+def prepare(study: AnnData, plan: Plan) -> Question:
+    """Clean a study, estimate its confounders, and return what is to be compared."""
+    if plan.variable is None:
+        raise ValueError("Name the column to test with --variable.")
+    clean(study, plan)
+    covariates = list(plan.covariates)
+    if plan.cell_fractions is not None and "cell_fractions" not in covariates:
+        covariates.append("cell_fractions")
     if plan.sva:
         told = plan.some("subject", "comparison", "n_sv", "batch", "controls", "tied", "inference")
         pp.sva(study, plan.variable, covariates=covariates, **told, rng=plan.seed, n_jobs=plan.jobs)

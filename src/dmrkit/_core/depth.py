@@ -1,12 +1,14 @@
 """The depth of a sequencing study, summed up."""
 
+from collections.abc import Callable
+
 import numpy as np
 from anndata import AnnData
 
 from dmrkit._core.chunks import CHUNK_VALUES
 from dmrkit._core.container import genome_of, placed_var
-from dmrkit._core.matrices import dense
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._core.matrices import dense, matrices
+from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._utils.text import listing
 
 MAX_MISSING = {"probes": 0.5, "samples": 0.9}
@@ -25,20 +27,24 @@ def is_whole_genome(adata: AnnData) -> bool:
 
 
 def check_joined_sites(adata: AnnData) -> None:
-    """Raise if an outer join of batches has left CpGs at the cytosine of one strand in some, and the other in others.
-
-    Files without strands do not show which a cytosine is on, unless some sample of the batch has both.
-    """
+    """Check the cytosines of batches that ``anndata.concat`` has joined, which drops positions and leaves NaN."""
     if "Start" in adata.var and not adata.var["Start"].hasnans:
         return
-    if "Start" not in placed_var(adata):
-        return
+    if "Start" in placed_var(adata):
+        check_paired_cytosines(adata, lambda columns: np.isnan(dense(matrices(adata)["coverage"][:, columns])))
+
+
+def check_paired_cytosines(adata: AnnData, are_absent: Callable[[Ints], Bools]) -> None:
+    """Raise if an outer join of batches has left CpGs at the cytosine of one strand in some, and the other in others.
+
+    Files without strands do not show which a cytosine is on, unless some sample of the batch has both. ``are_absent``
+    says of some sites which batches or samples lack them.
+    """
     genome = genome_of(adata)
     adjacent = np.flatnonzero(np.diff(genome.offsets) == 1)[:_MOST_PAIRS]
     if len(adjacent) < _FEWEST_PAIRS:
         return
-    # A join leaves NaN where a batch lacks a site.
-    first, second = (np.isnan(dense(adata.layers["coverage"][:, genome.columns[adjacent + k]])) for k in (0, 1))  # type: ignore[index]
+    first, second = (are_absent(genome.columns[adjacent + k]) for k in (0, 1))
     in_no_batch_together = (first | second).all(axis=0)
     if in_no_batch_together.mean() > _NEARLY_ALL:
         pair = listing(adata.var_names[genome.columns[adjacent[in_no_batch_together][0] + np.arange(2)]])

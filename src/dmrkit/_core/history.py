@@ -31,6 +31,12 @@ def histories(adata: AnnData) -> list[History]:
     return [json.loads(text) for text in _texts(adata).unique()]
 
 
+def entry_by_sample(adata: AnnData, name: str) -> pd.Series:
+    """Return one entry of each sample's history, which is missing where that has none."""
+    texts = _texts(adata)
+    return texts.map({text: json.loads(text).get(name) for text in texts.unique()})
+
+
 def shared(entries: Sequence[History]) -> dict[str, Any]:
     """Return what holds for all of some histories."""
     common = {}

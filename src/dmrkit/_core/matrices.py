@@ -5,11 +5,17 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from anndata import AnnData
 from scipy import sparse
 
 from dmrkit._kernels.jit import Floats, Ints
 
 _WINDOW_VALUES, _WINDOWS_KEPT = 2**20, 4
+
+
+def matrices(adata: AnnData) -> dict[str | None, Any]:
+    """Return the layers by name, and ``X`` under None."""
+    return {**adata.layers, None: adata.X}
 
 
 def _computed(matrix: Any) -> Any:

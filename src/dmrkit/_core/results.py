@@ -29,6 +29,8 @@ ANNOTATION = [
 _SLOTS = {
     "sva": ["obsm"],
     "cell_fractions": ["obsm"],
+    "compare_fractions": [],
+    "score": [],
     "enrich": [],
     "enrich_regions": [],
     "exposures": [],

@@ -13,7 +13,7 @@ from scipy import sparse, special
 from dmrkit._core.codes import CODES, codes_among, keep_as_is
 from dmrkit._core.container import metadata, taken_as_is
 from dmrkit._core.counts import Reads, ScaledResiduals, are_proportions_of, is_saturated
-from dmrkit._core.history import histories
+from dmrkit._core.history import entry_by_sample
 from dmrkit._core.matrices import ReadAhead, dense, is_sparse, take
 from dmrkit._core.params import Scale
 from dmrkit._core.sampling import sample_probes
@@ -52,29 +52,24 @@ def is_methylation(adata: AnnData) -> bool:
     return bool(metadata(adata).get("scale") != "linear")
 
 
-def detection_limit(adata: AnnData) -> float:
-    """Return the detection p-value above which a value is missing: the reader's, or that of the last filter."""
+def detection_limits(adata: AnnData) -> Floats:
+    """Return each sample's detection p-value above which a value is missing: its reader's, or the last filter's."""
     if "detection_p" not in adata.layers:
-        return DEFAULT_DETECTION_P
-    advice = "Set one for all samples, as with dmrkit.pp.filter_probes(adata, max_detection_p=0.05)."
-    limits = {history["max_detection_p"] for history in histories(adata) if "max_detection_p" in history}
-    if len(limits) > 1:
-        raise ValueError(
-            f"This study was joined from parts with different detection thresholds: {listing(sorted(limits))}. {advice}"
-        )
-    limit = metadata(adata).get("max_detection_p")
+        return np.full(adata.n_obs, DEFAULT_DETECTION_P)
+    of_study = metadata(adata).get("max_detection_p")
+    limits = entry_by_sample(adata, "max_detection_p").astype(float)
     # Only read_idats counts beads, and the default is too strict for its p-values.
-    if limit is None and "n_beads" in adata.layers:
+    if of_study is None and limits.isna().all() and "n_beads" in adata.layers:
         raise ValueError(
             "This study was read from IDAT files, but has lost its detection threshold, as when anndata.concat drops "
-            f"uns. {advice}"
+            "uns. Set one for all samples, as with dmrkit.pp.filter_probes(adata, max_detection_p=0.05)."
         )
-    return DEFAULT_DETECTION_P if limit is None else float(limit)
+    return limits.fillna(DEFAULT_DETECTION_P if of_study is None else of_study).to_numpy(float)
 
 
-def failed(detection_p: Floats, limit: float) -> Bools:
-    """Say which values failed. One that is stored at the limit passes, in single precision too."""
-    return detection_p > max(limit, float(np.float32(limit)))
+def failed(detection_p: Floats, limits: Floats | float) -> Bools:
+    """Say which values failed. One that is stored at its limit passes, in single precision too."""
+    return detection_p > np.maximum(limits, np.asarray(limits, np.float32))
 
 
 class Pools(NamedTuple):
@@ -135,7 +130,7 @@ class Values:
         self.logistic = self.coverage is not None and not is_saturated(nuisance, self.model.subjects)
         """Whether counts need a logistic fit, for the covariates' effects to add as they do in M-values."""
 
-        self._limit = detection_limit(adata)
+        self._limits = detection_limits(adata)[rows]
         self._as_is = taken_as_is(adata)
         self._names = adata.var_names
         self._readers: dict[int, ReadAhead] = {}
@@ -224,6 +219,11 @@ class Values:
             )
         return values
 
+    def unclipped(self, columns: Ints) -> Floats:
+        """Return probes x samples as they are stored, and checked. Those that failed detection are missing."""
+        self.read(columns)
+        return self._observed(self._in_matrix(columns))
+
     def reads(self, columns: Ints) -> Reads:
         """Return the counts of some sites."""
         columns = self._in_matrix(columns)
@@ -277,7 +277,7 @@ class Values:
             return np.where(self._gather(self.coverage, columns) > 0, self._gather(self.matrix, columns), np.nan)
         values = self._gather(self.matrix, columns, methylation=self.scale != "linear")
         if self.detection is not None:
-            values[failed(self._gather(self.detection, columns), self._limit)] = np.nan
+            values[failed(self._gather(self.detection, columns), self._limits)] = np.nan
         return values
 
     def _gather(self, matrix: Any, columns: Ints, *, methylation: bool = False) -> Floats:

@@ -44,6 +44,11 @@ def required_build(genome: object) -> str:
     return _SYNONYMS.get(re.sub(r"\.p\d+$", "", name.lower()), name)
 
 
+def is_mouse(build: str | None) -> bool:
+    """Say whether a build is one of the mouse's."""
+    return re.fullmatch(r"mm\d+", build or "") is not None
+
+
 def builds_in(text: str) -> list[str]:
     """Return the builds that a file's or a package's name mentions."""
     return [_SYNONYMS[word] for word in re.findall(r"[a-z]+\d+", text.lower()) if word in _SYNONYMS]

@@ -39,16 +39,17 @@ def overlapping(left: pd.DataFrame, right: pd.DataFrame) -> tuple[Ints, Ints]:
     """Return the pairs of rows that overlap, sorted."""
     ours, theirs, codes = _ranges(left), _ranges(right), [np.empty(0, np.int64)]
     for first in range(0, len(ours), _BATCH):
-        pairs = ours.iloc[first : first + _BATCH].join_overlaps(theirs, preserve_input_order=False)
+        pairs = ours.iloc[first : first + _BATCH].join_overlaps(theirs)
         codes.append(np.sort(pairs["row"].to_numpy(np.int64) << 32 | pairs["row_b"].to_numpy(np.int64)))
     joined = np.concatenate(codes)
     return joined >> 32, joined & (2**32 - 1)
 
 
 def nearest(left: pd.DataFrame, right: pd.DataFrame) -> tuple[Ints, Floats]:
-    """Return the nearest row of ``right`` and its distance, 1 for neighbours; -1 and NaN where there is none."""
+    """Return the nearest row of ``right`` (the first, in a tie) and its distance, 1 for neighbours; else -1 and NaN."""
     rows, distance = np.full(len(left), -1), np.full(len(left), np.nan)
-    found = _ranges(left).nearest_ranges(_ranges(right), ties="first")
+    tied = pd.DataFrame(_ranges(left).nearest_ranges(_ranges(right)))
+    found = tied.sort_values(["row", "row_b"]).drop_duplicates("row")
     rows[found["row"].to_numpy(np.int64)] = found["row_b"]
     distance[found["row"].to_numpy(np.int64)] = found["Distance"]
     return rows, distance

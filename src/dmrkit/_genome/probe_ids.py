@@ -10,14 +10,28 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from dmrkit._genome.coordinates import base_ids
+from dmrkit._genome.coordinates import COLUMNS, base_ids
 from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._utils.text import listing
+
+
+def is_snp(ids: pd.Index) -> Bools:
+    """Say which probes measure a genotype."""
+    return np.asarray(ids.astype("str").str.match(r"rs\d"))
 
 
 def as_ids(ids: Iterable[str]) -> pd.Index:
     """Return ids without the spaces around them."""
     return pd.Index(ids if isinstance(ids, pd.Index | pd.Series) else list(ids), dtype="str").str.strip()
+
+
+def merged_names(var: pd.DataFrame) -> pd.Index:
+    """Return the probes' ids without their suffixes. Replicates that lie in different places keep theirs."""
+    names = base_ids(var.index)
+    if not set(COLUMNS) <= set(var) or names.is_unique:
+        return names
+    places = var[COLUMNS].reset_index(drop=True).assign(name=names).dropna().drop_duplicates()["name"]
+    return names.where(~names.isin(places[places.duplicated()]), var.index)
 
 
 def matching_pairs(given: pd.Index, probes: pd.Index) -> tuple[Ints, Ints]:

@@ -1,5 +1,6 @@
 """Read coordinates, counts and stored results as tables."""
 
+from dmrkit.get._betas import betas
 from dmrkit.get._block_sizes import block_sizes
 from dmrkit.get._cohorts import cohorts
 from dmrkit.get._comparisons import comparisons
@@ -12,6 +13,7 @@ from dmrkit.get._recovery import recovery
 from dmrkit.get._regions import regions
 
 __all__ = [
+    "betas",
     "block_sizes",
     "cohorts",
     "comparisons",

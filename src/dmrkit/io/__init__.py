@@ -1,6 +1,7 @@
 """Readers that make an annotated AnnData from the files that a study comes in, and writers of results."""
 
 from dmrkit.io._annotation.read_manifest import read_manifest
+from dmrkit.io._concat import concat
 from dmrkit.io._read_betas import read_betas
 from dmrkit.io._read_bisulfite import read_bisulfite
 from dmrkit.io._read_counts import read_counts
@@ -16,6 +17,7 @@ from dmrkit.io._write_tracks import write_tracks
 from dmrkit.io._write_zarr import write_zarr
 
 __all__ = [
+    "concat",
     "read_betas",
     "read_bisulfite",
     "read_counts",

@@ -14,7 +14,7 @@ from dmrkit._utils.checks import check_between, check_count
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._annotation.addresses import array_of
-from dmrkit.io._annotation.arrays import array_named
+from dmrkit.io._annotation.arrays import BUILDS, array_named
 from dmrkit.io._assemble import check_options, open_samples
 from dmrkit.io._idat.channel import count_addresses
 from dmrkit.io._idat.pairs import as_pair, by_sample, idats_in, is_idat
@@ -75,6 +75,14 @@ def _find(
     return _as_listed(paths, sheet), sheet
 
 
+def _newest_build(arrays: Sequence[str]) -> str:
+    """Return the build that arrays are placed on by default."""
+    newest, *older = BUILDS.get(arrays[0], ("hg38",))
+    if older:
+        logger.warning("The probes are placed on %s. For the older build, pass genome=%r.", newest, older[0])
+    return newest
+
+
 def read_idats(
     source: File | Sequence[File],
     *,
@@ -89,9 +97,10 @@ def read_idats(
     dtype: DTypeLike = np.float32,
     store: File | None = None,
 ) -> AnnData:
-    """Read the IDAT files of 27K, 450K, EPIC or EPIC v2 arrays, which may be gzipped, and correct each sample.
+    """Read the IDAT files of 27K, 450K, EPIC, EPIC v2, MSA or mouse arrays, and correct each sample.
 
-    The type of array is detected from the files. Several arrays are joined on the probes that they share.
+    The files may be gzipped. The type of array is detected from them. Several arrays are joined on the probes that they
+    share.
 
     Parameters
     ----------
@@ -105,7 +114,8 @@ def read_idats(
         Illumina's or the Zhou lab's manifest. For several arrays, a list of them, whose first gives the positions. By
         default the arrays' manifests are downloaded once.
     genome
-        The build of the manifest. Without ``probes``, ``"hg38"`` (the default) or ``"hg19"``.
+        The build of the manifest. Without ``probes``, ``"hg38"`` (the default) or ``"hg19"``, and for the mouse
+        ``"mm39"`` (the default) or ``"mm10"``.
     correction
         ``"noob"`` removes the background and balances the dyes (Triche et al. 2013). None leaves the signals raw.
     max_detection_p
@@ -141,13 +151,13 @@ def read_idats(
     if correction not in ("noob", None):
         raise ValueError(f"correction={correction!r} is neither 'noob' nor None.")
     manifests = probes if isinstance(probes, list) else [] if probes is None else [probes]
-    if genome is None and all(map(array_named, manifests)):
-        logger.warning("The probes are placed on hg38. For the older build, pass genome='hg19'.")
-        genome = "hg38"
-    build, target = required_build(genome), None if store is None else check_new(store)
+    if genome is None and not all(map(array_named, manifests)):
+        required_build(genome)
+    target = None if store is None else check_new(store)
     found, sheet = _find(source, samples, sample_id)
     pairs = list(map(as_pair, found.values()))
     kinds = [array_of(count_addresses(pair.green)) for pair in pairs]
+    build = required_build(genome or _newest_build(kinds))
     obs = pd.DataFrame({"array_type": pd.Categorical(kinds)}, pd.Index(list(found)))
     if sheet is not None:
         obs = sheet.join(obs, _SOURCE)

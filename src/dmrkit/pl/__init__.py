@@ -1,6 +1,8 @@
 """Plots of stored results, each of which takes ``ax=``, and the report that gathers them."""
 
 from dmrkit.pl._block_heatmap import block_heatmap
+from dmrkit.pl._cell_fractions import cell_fractions
+from dmrkit.pl._components import components
 from dmrkit.pl._controls import controls
 from dmrkit.pl._densities import densities
 from dmrkit.pl._enrichment import enrichment
@@ -22,6 +24,8 @@ from dmrkit.pl._volcano import volcano
 
 __all__ = [
     "block_heatmap",
+    "cell_fractions",
+    "components",
     "controls",
     "densities",
     "enrichment",

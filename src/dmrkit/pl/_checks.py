@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from dmrkit._core.container import Data, modality
 from dmrkit.pl import _style as style
-from dmrkit.pl._points import label_points
+from dmrkit.pl._labels import label_points
 from dmrkit.pp._checks.findings import KEY
 
 COLOURS = {"passed": style.GREYS[0], "flagged": style.BLUE, "failed": style.RED}
@@ -37,4 +36,4 @@ def name_samples(ax: Axes, checks: Mapping[str, Any], x: pd.Series, y: pd.Series
     findings, metrics = checks["findings"], checks["metrics"]
     named = findings["sample"][findings["check"].isin(names)].astype("str").unique()[:_MOST_NAMED]
     texts = metrics.get("name", metrics.index.to_series())
-    label_points(ax, [(style.elided(texts[own], 24), x[own], y[own], False) for own in named], np.c_[x, y])
+    label_points(ax, [(style.elided(texts[own], 24), x[own], y[own], False) for own in named])

@@ -89,6 +89,8 @@ def forest(
         ax.locator_params(axis="x", nbins=5)
     label = effect.removeprefix("log ").capitalize() if ratio else _LABELS.get(effect, "Effect")
     ax.set(xlabel=f"{label}, with its 95% interval", ylim=(y[-1] - 0.7, 0.7))
-    differ = f", $I^2$ = {about['i2']:.0%}, heterogeneity p = {about['pvalue_heterogeneity']:.2g}" * (n > 1)
-    ax.set_title(f"{style.plain(params['contrast'])}\n{style.plain(about['name'])}{differ}", loc="left", size="medium")
+    differ = f", I\N{SUPERSCRIPT TWO} = {about['i2']:.0%}, heterogeneity p = {about['pvalue_heterogeneity']:.2g}" * (
+        n > 1
+    )
+    style.set_title(ax, params["contrast"], f"{about['name']}{differ}")
     return ax

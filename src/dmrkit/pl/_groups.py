@@ -126,3 +126,12 @@ def as_groups(data: Data, adata: AnnData, variables: pd.DataFrame) -> tuple[pd.S
         return thirds, dict(zip(thirds.cat.categories, _THIRDS, strict=False))
     groups = variables.iloc[:, 0] if variables.shape[1] == 1 else _crossed(variables)
     return groups, level_colours(data, adata, str(groups.name), groups.cat.categories)
+
+
+def groups_to_show(data: Data, adata: AnnData, params: Params) -> tuple[pd.Series, dict[str, str]]:
+    """Return a result's groups or, if they are too many to colour, its samples as one."""
+    try:
+        variables = variables_of(data, adata, params, None)
+    except ValueError:
+        variables = variables_of(data, adata, {"samples_used": params["samples_used"]}, None)
+    return as_groups(data, adata, variables)

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dmrkit._core.container import Data, genome_of, modality
+from dmrkit._core.results import Result
 from dmrkit._genome.coordinates import Genome, RegionLike, as_regions, canonical
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit._kernels.runs import bounds_of
@@ -17,9 +18,10 @@ from dmrkit.pl._tracks import position_axis
 
 # Hits within this share of the axis are one peak.
 _PEAK = 0.005
+_MOST_NAMED = 40
 
 
-def _extents(genome: Genome, tests: pd.DataFrame) -> pd.DataFrame:
+def chromosome_extents(genome: Genome, tests: pd.DataFrame) -> pd.DataFrame:
     """Lay the chromosomes along one axis, on which position p of each lies at ``shift + p``."""
     starts = bounds_of(np.diff(genome.chromosome.codes) == 0)[:-1]
     ends = {"first": genome.start[starts], "last": np.maximum.reduceat(genome.end, starts)}
@@ -50,21 +52,17 @@ def _mark(ax: Axes, regions: pd.DataFrame, x: Floats, extents: pd.DataFrame) -> 
     return inside
 
 
-def _name_chromosomes(ax: Axes, extents: pd.DataFrame) -> None:
-    """Name those that are far enough from the one named before."""
+def chromosome_names(extents: pd.DataFrame) -> pd.Series:
+    """Return the chromosomes' names by their middles. Of thousands of contigs, only the longest can have room."""
+    extents = extents.loc[(extents["last"] - extents["first"]).nlargest(_MOST_NAMED).index]
     middles = extents["shift"] + (extents["first"] + extents["last"]) / 2
-    room, named, reached = 0.011 * np.ptp(ax.get_xlim()), {}, -np.inf
     # Two dozen names fit only without UCSC's prefix. Any other name stays as it was read.
-    names = extents["name"].str.replace(r"^chr(?=(\d+|[XYM])$)", "", regex=True)
-    for name, middle in zip(names, middles, strict=True):
-        if middle - room * len(name) / 2 > reached:
-            named[middle], reached = style.plain(name), middle + room * (len(name) / 2 + 0.3)
-    ax.set_xticks(list(named), named.values(), fontsize="small")
-    ax.set_xlabel("Chromosome")
+    return extents["name"].str.replace(r"^chr(?=(\d+|[XYM])$)", "", regex=True).set_axis(middles).sort_index()
 
 
-def _threshold(y: Floats, hit: Bools, bonferroni: float) -> float:
+def hit_threshold(result: Result, y: Floats, hit: Bools, alpha: float) -> float:
     """Return the height above which all tests are hits. Those with a large hypothesis weight can be hits below it."""
+    bonferroni = np.log10(max(result.details["n_tests"], 1) / alpha)
     highest_other = y[~hit].max(initial=0)
 
     # Permutations and the FDR can admit hits below Bonferroni's line; the weakest of them then sets it.
@@ -118,7 +116,10 @@ def manhattan(
             tests[shown].iloc[genome.columns].assign(Chromosome=genome.chromosome, Start=genome.start, End=genome.end)
         )
     tests = tests.dropna(subset="neg_log10_p")
-    extents, marked = _extents(genome, tests), as_regions([] if highlight is None else highlight, genome.build)
+    extents, marked = (
+        chromosome_extents(genome, tests),
+        as_regions([] if highlight is None else highlight, genome.build),
+    )
     if len(unknown := marked["name"][~marked["Chromosome"].map(canonical).isin(extents.index)]):
         raise ValueError(f"Cannot highlight {listing(unknown)}. {genome.describe()}")
     chromosome = pd.Categorical(tests["Chromosome"].array)
@@ -131,7 +132,7 @@ def manhattan(
     rest = ~hit & ~inside
     layers = [rest & (row % 2 == 0), rest & (row % 2 == 1), hit & ~inside, inside]
     draw_layers(ax, x, y, list(zip(layers, (*style.GREYS, style.RED, style.GREEN), strict=True)))
-    threshold = _threshold(y, hit, bonferroni=np.log10(max(result.details["n_tests"], 1) / alpha))
+    threshold = hit_threshold(result, y, hit, alpha)
     ax.axhline(threshold, color=style.INK, linestyle="--", linewidth=0.8)
     low, high = (extents["shift"] + extents["first"]).min(), (extents["shift"] + extents["last"]).max()
     ax.set_xlim(low - 0.01 * (high - low), high + 0.01 * (high - low))
@@ -139,7 +140,9 @@ def manhattan(
     if len(extents) == 1:
         position_axis(ax, extents["name"].iloc[0], genome.build)
     else:
-        _name_chromosomes(ax, extents)
+        names = chromosome_names(extents)
+        ax.set_xticks(names.index, list(map(style.plain, names)), fontsize="small")
+        ax.set_xlabel("Chromosome")
     style.set_title(ax, headline(params), f"{count_hits(hit)} at {style.error_rate(params, alpha)}")
     name_best(ax, adata, result, tests, x, hit, n_labels, _PEAK * (high - low))
     return ax

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import textalloc
 from anndata import AnnData
 from matplotlib.axes import Axes
 
@@ -14,13 +13,11 @@ from dmrkit._genome.links import ENSEMBL, split_lists
 from dmrkit._kernels.jit import Bools, Floats
 from dmrkit.get._tables import probe_lists
 from dmrkit.pl import _style as style
-
-type Label = tuple[object, float, float, bool]
-"""Text, x, y and whether it is bold."""
+from dmrkit.pl._labels import Label, label_points
 
 _MANY = 2000
 # Of the points in one cell of this grid, which is finer than a marker, one is drawn.
-_THIN_FROM, _CELLS = 20_000, (1500, 600)
+_THIN_FROM, _CELLS = 20_000, (900, 300)
 
 
 def draw_layers(ax: Axes, x: Floats, y: Floats, layers: Sequence[tuple[Bools, str]]) -> None:
@@ -40,39 +37,12 @@ def draw_layers(ax: Axes, x: Floats, y: Floats, layers: Sequence[tuple[Bools, st
         ax.plot(x[shown], y[shown], "o", color=colour, markersize=size, markeredgewidth=0, rasterized=len(x) > _MANY)
 
 
-def label_points(ax: Axes, labels: Sequence[Label], avoid: Floats | None = None) -> None:
-    """Write each label beside its point, clear of the others and of the points ``avoid``, or else not at all."""
-    if not labels:
-        return
-    texts, x, y, bold = zip(*labels, strict=True)
-    points = np.column_stack([x, y]) if avoid is None else avoid
-    textalloc.allocate(
-        ax,
-        list(x),
-        list(y),
-        [style.plain(text) for text in texts],
-        x_scatter=points[:, 0],
-        y_scatter=points[:, 1],
-        textsize=[8.5 if heavy else 7.0 for heavy in bold],
-        fontweight=["bold" if heavy else "normal" for heavy in bold],
-        textcolor=style.INK,
-        linecolor=style.GREYS[0],
-        linewidth=0.5,
-        margin=0.012,
-        max_distance=0.25,
-        draw_all=False,
-        va="bottom",
-        in_layout=False,
-        bbox={"fc": "white", "ec": "none", "alpha": 0.75, "pad": 0.5},
-    )
-
-
 def count_hits(hit: Bools) -> str:
     """Say how many there are."""
     return f"{hit.sum():,} {'hit' if hit.sum() == 1 else 'hits'}"
 
 
-def _genes(adata: AnnData, result: Result, tests: pd.DataFrame) -> pd.Series:
+def first_genes(adata: AnnData, result: Result, tests: pd.DataFrame) -> pd.Series:
     """Return a gene for each test: its annotation's, else the manifest's, else the nearest, else an empty name."""
     lists = [tests.get("gene_name", tests.get("gene"))]
     if lists[0] is None and "gene" in adata.var:
@@ -94,7 +64,7 @@ def name_best(
     y, rows = tests["neg_log10_p"].to_numpy(), np.flatnonzero(hit)
     ranked = rows[np.lexsort((-tests["statistic"].abs().to_numpy()[rows], -y[rows]))][: _MANY * bool(n)]
     best, labels = tests.iloc[ranked], list[Label]()
-    for row, gene, (index, test) in zip(ranked, _genes(adata, result, best), best.iterrows(), strict=True):
+    for row, gene, (index, test) in zip(ranked, first_genes(adata, result, best), best.iterrows(), strict=True):
         name = test.get("name", test.get("probe_id", index if isinstance(index, str) else None))
         name = name if isinstance(name, str) and name.strip() else ""
         text = f"{name} ({gene})" if name and gene and gene != name and (peak < 0 or "name" in test) else gene or name
@@ -103,4 +73,4 @@ def name_best(
             labels.append((text, x[row], y[row], False))
         if len(labels) == n:
             break
-    label_points(ax, labels, np.column_stack([x, y])[ranked])
+    label_points(ax, labels)

@@ -14,7 +14,7 @@ from dmrkit._utils.checks import check_count
 from dmrkit._utils.text import listing
 from dmrkit.pl import _style as style
 from dmrkit.pl._groups import level_colours
-from dmrkit.pl._points import Label, label_points
+from dmrkit.pl._labels import Label, label_points
 
 _MARKERS = "os^Dv"
 
@@ -129,8 +129,5 @@ def rda_biplot(
         f"{fit['name']}, {fit['n_cpgs']:,} probes: R\N{SUPERSCRIPT TWO} = {fit['r2']:.3f}, p = {fit['pvalue']:.2g}"
     )
     style.set_title(ax, params["contrast"], summary)
-    # The legend and the titles take their room first, or they would squeeze the labels together.
-    if (figure := ax.get_figure(root=True)) and (layout := figure.get_layout_engine()):
-        layout.execute(figure)
     label_points(ax, labels)
     return ax

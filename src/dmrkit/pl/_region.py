@@ -1,6 +1,6 @@
 """A stretch of the genome, as a browser shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dmrkit._analysis.effects import compares_methylation, probe_effects
-from dmrkit._core.container import Data, Samples, build_of, genome_of, modality, placed_var
+from dmrkit._core.container import Data, Samples, build_of, modality, placed_var
 from dmrkit._core.depth import depth_at, is_sequenced
+from dmrkit._core.group_means import sample_betas
 from dmrkit._core.results import Result
 from dmrkit._core.values import Values, is_methylation, read_probes
 from dmrkit._design.provenance import current_result
 from dmrkit._design.terms import Names, as_list
-from dmrkit._genome.coordinates import COLUMNS, RegionLike, canonical, region_text
-from dmrkit._genome.links import split_lists
+from dmrkit._genome.coordinates import COLUMNS, RegionLike, region_text
 from dmrkit._kernels.jit import Ints
-from dmrkit._utils.checks import check_count
-from dmrkit.get._tables import on_build, ranked
 from dmrkit.io._annotation.genes import features_for_probes, genes_for_probes
 from dmrkit.io._summaries import tests_key
 from dmrkit.io._table.tables import File, Source
@@ -29,46 +27,13 @@ from dmrkit.pl import _tracks as tracks
 from dmrkit.pl._expression import draw_expression, nearby_genes
 from dmrkit.pl._groups import as_groups, variables_of
 from dmrkit.pl._haplotypes import by_level
-from dmrkit.pl._stored import extent, window
+from dmrkit.pl._stored import extent
+from dmrkit.pl._stretch import Stretch
 from dmrkit.pl._tests import headline, stored_tests
+from dmrkit.tl._biology.annotate import Features
 from dmrkit.tl._biology.region_genes import Expression
 
-_LEAST_FLANK, _EXPRESSION_HEIGHT = 1000, 1.7
-
-
-def _within(table: pd.DataFrame, view: pd.DataFrame) -> pd.DataFrame:
-    """Return the rows that overlap the view."""
-    chromosome, start, end = view.loc[0, COLUMNS]
-    same = table["Chromosome"].astype("category").map(canonical).astype("str") == canonical(chromosome)
-    return pd.DataFrame(table)[same & (table["Start"] < end) & (table["End"] > start)]
-
-
-def _genes(var: pd.DataFrame, view: pd.DataFrame, genes: pd.DataFrame | None) -> pd.DataFrame | None:
-    """Return the genes in view: as given, or else as far as their probes reach."""
-    if genes is None:
-        if "gene" not in var:
-            return None
-        near = _within(var.dropna(subset=COLUMNS), view)
-        links = split_lists(near["gene"])
-        genes = near[COLUMNS].iloc[links["row"]].assign(gene=links["item"].array, strand="")
-    extents = {"gene": "first", "Start": "min", "End": "max", "strand": "first"}
-    near = _within(genes, view)
-    shown = near.reindex(columns=list(extents)).astype({"Start": float, "End": float, "strand": "str"})
-    # One name may have several loci.
-    loci = near.get("gene_id", near["gene"]).to_numpy()
-    return style.with_symbols(shown.groupby(loci).agg(extents).reset_index(drop=True))
-
-
-def _islands(
-    var: pd.DataFrame, source: File | pd.DataFrame | None, genome: str | None, build: str | None, near: pd.DataFrame
-) -> pd.DataFrame | None:
-    """Return the islands as given, or else as the manifest names them for the probes that are ``near``."""
-    if source is not None:
-        return features_for_probes(source, var, build, genome)
-    if "island_name" not in var:
-        return None
-    named = near["island_name"].astype("str").drop_duplicates().str.extract(r"^(\w+):(\d+)-(\d+)$").dropna()
-    return named.set_axis(COLUMNS, axis=1).astype({"Start": int, "End": int})
+_EXPRESSION_HEIGHT = 1.7
 
 
 def _expression(data: Data, adata: AnnData, genes: Source | None, genome: str | None) -> Expression | None:
@@ -83,11 +48,8 @@ def _expression(data: Data, adata: AnnData, genes: Source | None, genome: str | 
 def _stack(ax: Axes | None, heights: Sequence[float], below: float) -> list[Axes]:
     """Return Axes that share x, and one of the height ``below`` that does not, in a new figure or for ``ax``."""
     ax = style.axes(ax, (9, sum(heights) + 1.1 + below + 0.6 * bool(below)))
-    if (place := ax.get_subplotspec()) is None:
-        raise ValueError("The tracks take the place of ax=, so it has to come from subplots.")
     ratios, figure = [*heights, *[below] * bool(below)], ax.figure
-    grid = place.subgridspec(len(ratios), 1, height_ratios=ratios, hspace=0.04)
-    ax.remove()
+    grid = style.split(ax, len(ratios), 1, height_ratios=ratios, hspace=0.04)
     stacked = [style.axes(figure.add_subplot(grid[row]), (0, 0)) for row in range(len(ratios))]
     for track in stacked[: len(heights) - 1]:
         track.sharex(stacked[len(heights) - 1])
@@ -105,6 +67,7 @@ def region(
     groupby: str | None = None,
     genes: Source | None = None,
     islands: File | pd.DataFrame | None = None,
+    features: Features | Mapping[str, Features] | None = None,
     genome: str | None = None,
     expression: bool = True,
     alpha: float = 0.05,
@@ -114,9 +77,10 @@ def region(
     """Draw a region's samples and group means, its probes' effects and p-values, the hits, genes and islands.
 
     Means and their 95% intervals are unadjusted. Effects and p-values are those of each probe alone, under the result's
-    design. Beyond 400 probes, the means are those of bins, without the samples. In sequencing, means are weighted by
-    depth, a sample's point grows with its reads, and a track shows each group's mean depth. Intervals then need four
-    samples in each group.
+    design. For counts, and for more than 60 probes, each sample is smoothed with a Gaussian kernel before the means are
+    taken, and the intervals are bands. Beyond 400 probes, the samples' points are left out. In sequencing, means are
+    weighted by depth, a sample's point grows with its reads, and a track shows each group's mean depth. Bands then need
+    three samples in each group.
 
     Parameters
     ----------
@@ -127,7 +91,8 @@ def region(
     region
         A region's id or name, or a range such as ``"chr17:37,700,000-38,000,000"``; by default the strongest region.
     flank
-        How many bases to add on each side. By default none to a range, and to a region half its width or 1,000.
+        How many bases to add on each side. By default none to a range. A region gets the probes within half its
+        width or 1,000 bases, and the axis ends at the last of them.
     others
         More results whose hits to show.
     groupby
@@ -138,8 +103,10 @@ def region(
         ``var["gene"]``, from its first probe to its last. A gene's transcripts are drawn as one.
     islands
         CpG islands, as a BED file or a PyRanges; by default those that ``var["island_name"]`` names.
+    features
+        Your own features, such as enhancers, as a BED file or a PyRanges. A dict of them names a track for each.
     genome
-        The build of ``genes`` and ``islands``, unless their file names give it.
+        The build of ``genes``, ``islands`` and ``features``, unless their file names give it.
     expression
         With a MuData, add the expression of the five closest genes within 100 kb, tested as in
         :func:`dmrkit.get.genes`.
@@ -162,37 +129,30 @@ def region(
         current_result(data, adata, name)
     result = stored_tests(adata, key, alpha)
     params, var, build = result.params, placed_var(adata), build_of(adata)
-    places, tests = genome_of(adata), ranked(adata, result, key)
-    chosen = window(result, tests, region, places)
-    if flank is None:
-        flank = max(int(chosen["End"] - chosen["Start"]) // 2, _LEAST_FLANK) if "padj" in chosen else 0
-    check_count("flank", flank, 0)
-    start, end = max(chosen["Start"] - flank, 0), chosen["End"] + flank
-    view = pd.DataFrame({"Chromosome": [chosen["Chromosome"]], "Start": [start], "End": [end]})
-    if not len(inside := places.locate(view)[1]):
-        raise ValueError(f"No probe is left in {region_text(chosen['Chromosome'], start, end)}.")
-    columns = places.columns[inside]
-    # A CpG is drawn at its 1-based position, and a tile at its middle.
-    x = (places.start[inside] + 1 + places.end[inside]) / 2
+    stretch = Stretch.of(adata, result, key, region, flank)
+    chosen, columns, x = stretch.chosen, stretch.columns, stretch.x
 
     haplotypes = None
     if result.tool == "allele_specific":
-        in_region = places.columns[places.locate(extent(chosen))[1]]
-        haplotypes, effects = by_level(Samples(data, adata), params, in_region, columns)
+        haplotypes, effects = by_level(Samples(data, adata), params, stretch.in_region, columns)
     elif compares_methylation(adata, params):
         effects = probe_effects(data, adata, params, columns).filter(regex="^(delta_beta|neg_log10_p)")
     else:
         effects = _stored_effects(adata.varm[key if adata.n_obs else tests_key(adata)], columns)
     if not result.has_regions:
         effects["neg_log10_p"] = result.probes["neg_log10_p"].to_numpy()[columns]
-    hits = {name: on_build(ranked(adata, Result.read(adata, name), name, alpha), adata) for name in keys}
-    bars = {name: _within(table, view).assign(colour=style.INK) for name, table in hits.items()}
-    if (shores := _islands(var, islands, genome, build, var.iloc[columns])) is not None:
-        bars["CpG islands"] = _within(shores, view).assign(colour=style.GREEN)
+    bars = {name: stretch.hits(Result.read(adata, name), alpha).assign(colour=style.INK) for name in keys}
+    shores = stretch.islands() if islands is None else features_for_probes(islands, var, build, genome)
+    if shores is not None:
+        bars["CpG islands"] = stretch.within(shores).assign(colour=style.GREEN)
+    for name, source in (features if isinstance(features, Mapping) else {"Features": features}).items():
+        if source is not None:
+            own = features_for_probes(source, var, build, genome, "features")
+            bars[str(name)] = stretch.within(own).assign(colour=style.PALETTE[3])
     measured = _expression(data, adata, genes, genome) if expression and compares_methylation(adata, params) else None
     placed = measured.transcripts if measured else None
     placed = placed if genes is None or measured else genes_for_probes(genes, var, build, genome=genome)
-    named = _genes(var, view, placed)
+    named = stretch.genes(placed)
     expressed = nearby_genes(data, adata, params, measured, extent(chosen)) if measured else pd.DataFrame()
     heights = {"samples": 2.6 * bool(adata.n_obs), "depth": 0.7 * is_sequenced(adata)}
     heights |= {"effects": 1.0 * (effects.shape[1] > 1), "p": 1.0}
@@ -210,17 +170,16 @@ def region(
     if measured and not expressed.empty:
         draw_expression(stacked[-1], measured, expressed, groups, colours)
     top, *_, bottom = axes.values()
-    top.set_xlim(start - 0.01 * (end - start), end + 0.01 * (end - start))
+    top.set_xlim(stretch.limits)
 
     linear = params.get("scale") == "linear"
     if adata.n_obs:
         values = Values(adata, params["layer"], params["scale"], adata.obs_names.get_indexer(groups.index))
-        betas = pd.DataFrame(read_probes(values, columns).betas.T, groups.index)
+        betas, depth = sample_betas(read_probes(values, columns))
         subjects = Samples(data, adata).column(subject) if (subject := params.get("subject")) else None
-        depth = None
+        depth = None if depth is None else np.nan_to_num(depth)
         if is_sequenced(adata):
-            depth = pd.DataFrame(depth_at(adata, columns), adata.obs_names).loc[groups.index]
-            tracks.draw_depth(axes["depth"], x, depth, groups, colours)
+            tracks.draw_depth(axes["depth"], x, depth_at(adata, columns)[values.rows].T, groups, colours)
         tracks.draw_samples(top, x, betas, groups, colours, subjects, depth)
         top.set_ylabel("Value" if linear else "Beta")
     if "effects" in axes:
@@ -245,7 +204,7 @@ def region(
     if named is not None and "genes" in axes:
         tracks.draw_genes(axes["genes"], named)
         axes["genes"].set_ylabel("Genes" if placed is not None else "Probes\nof genes", fontsize="small")
-    for one in axes.values() if flank else ():
+    for one in axes.values() if stretch.end > chosen["End"] else ():
         one.axvspan(chosen["Start"], chosen["End"], color=style.GREYS[1], alpha=0.2, linewidth=0, zorder=0)
     tracks.position_axis(bottom, chosen["Chromosome"], build)
     place = chosen["name"] if "name" in chosen else region_text(*chosen[COLUMNS])

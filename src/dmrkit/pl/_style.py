@@ -5,13 +5,17 @@ from functools import partial
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.gridspec import GridSpecFromSubplotSpec
 
 from dmrkit._core.params import Params
 from dmrkit._genome.links import ENSEMBL
 from dmrkit._utils.text import rate_of
+from dmrkit.pl._fitting import fitter_of
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442", "#000000")
@@ -19,6 +23,8 @@ BLUE, RED, GREEN = PALETTE[:3]
 GREYS = ("#6E7781", "#B1B8C0")
 INK = "#24292F"
 MINUS_LOG_P = r"$-\log_{10}\,p$"
+# The height of a line of a legend in font sizes, and its smallest font in points.
+_LINE, _SMALLEST_LEGEND = 1.4, 6
 
 
 def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
@@ -28,7 +34,16 @@ def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
 
         _, ax = plt.subplots(figsize=size, layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
+    fitter_of(ax)
     return ax
+
+
+def split(ax: Axes, n_rows: int, n_columns: int, **look: Any) -> GridSpecFromSubplotSpec:
+    """Remove a subplot, and return a grid in its place."""
+    if (place := ax.get_subplotspec()) is None:
+        raise ValueError("The panels take the place of ax=, so it has to come from subplots.")
+    ax.figure.delaxes(ax)
+    return place.subgridspec(n_rows, n_columns, **look)
 
 
 def plain(text: object) -> str:
@@ -44,7 +59,8 @@ def elided(text: object, width: int) -> str:
 
 def set_title(ax: Axes, *lines: str) -> None:
     """Title a plot."""
-    ax.set_title("\n".join(plain(elided(line, 100)) for line in lines), loc="left", fontsize="medium", wrap=True)
+    text = "\n".join(plain(elided(line, 100)) for line in lines)
+    fitter_of(ax).title = ax.set_title(text, loc="left", fontsize="medium")
 
 
 def group_name(level: str, width: int) -> str:
@@ -87,8 +103,18 @@ def error_rate(params: Params, alpha: float) -> str:
 
 
 def legend_beside(ax: Axes, *entries: Any, fontsize: str = "small", **look: Any) -> None:
-    """Put the legend to the right of the plot."""
-    ax.legend(*entries, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=fontsize, **look)
+    """Put the legend to the right of the plot, in smaller letters and more columns if it would be too tall."""
+    labels = entries[1] if entries else ax.get_legend_handles_labels()[1]
+    n_lines = sum(str(text).count("\n") + 1 for text in [*labels, look.get("title", "")])
+    # In points. A layout has yet to give the axes their margins.
+    height = 0.9 * ax.bbox.height * 72 / ax.figure.dpi
+    largest = FontProperties(size=fontsize).get_size_in_points()
+    size = float(np.clip(height / (_LINE * n_lines + 1), _SMALLEST_LEGEND, largest))
+    n_columns = int(np.ceil(_LINE * size * n_lines / height))
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": n_columns, "labelspacing": 0.3}
+    legend = ax.legend(*entries, frameon=False, fontsize=size, title_fontsize=size, **place, **look)
+    # The fitter makes room for it.
+    legend.set_in_layout(False)
 
 
 def against_chance(ax: Axes) -> None:

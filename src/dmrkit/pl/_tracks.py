@@ -1,24 +1,27 @@
 """The tracks of a genome browser, each drawn on Axes whose x is the position in bases."""
 
+from functools import partial
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
+from matplotlib.lines import Line2D
+from matplotlib.text import Annotation, Text
 
-from dmrkit._inference.tails import t_critical
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Floats
 from dmrkit.pl import _style as style
+from dmrkit.pl._curves import MOST_UNSMOOTHED, Grouping, Smoother, group_curves
+from dmrkit.pl._fitting import BeforeDrawing
 
-# With more probes than this, samples are left out and means are those of bins.
-_MOST_PROBES, _N_BINS = 400, 120
-# A line is not drawn across a gap of more than this share of the window.
-_WIDEST_LINK = 0.15
+# With more probes than this, the samples' own points are left out.
+_MOST_PROBES = 400
 # The intervals of fewer sequenced samples would fill the track.
-_FEWEST_SEQUENCED = 4
-_MOST_LANES = 4
-# In inches: the width of a letter of a gene's name, and what the labels and the legend leave of a track's place.
-_LETTER, _MARGINS = 0.07, 1.3
+_FEWEST_SEQUENCED = 3
+# The height of a gene and its name, in inches.
+_LANE = 0.18
 
 
 def position_axis(ax: Axes, chromosome: object, build: str | None) -> None:
@@ -32,84 +35,71 @@ def position_axis(ax: Axes, chromosome: object, build: str | None) -> None:
     ax.set_xlabel(style.plain(f"Position on {name} ({f'{build}, ' if build else ''}{unit})"))
 
 
-def _bins(ax: Axes, x: Floats) -> tuple[Ints, Floats]:
-    """Return each probe's bin, which among few probes is its own, and where the bins lie."""
-    low, high = ax.get_xlim()
-    bins = ((x - low) / (high - low) * _N_BINS).astype(int) if len(x) > _MOST_PROBES else np.arange(len(x))
-    return bins, pd.Series(x).groupby(bins).mean().to_numpy()
-
-
 def _nudges(ax: Axes, n_places: int, n_groups: int) -> Floats:
     """Side by side, the groups do not hide each other."""
     return (np.arange(n_groups) - (n_groups - 1) / 2) * np.ptp(ax.get_xlim()) * min(0.03, 0.12 / n_places / n_groups)
 
 
-def _breaks(ax: Axes, x: Floats) -> Ints:
-    return np.flatnonzero(np.diff(x) > _WIDEST_LINK * np.ptp(ax.get_xlim())) + 1
-
-
-def _pool(values: pd.DataFrame, weights: pd.DataFrame, by: Ints | pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the weighted means of groups of rows, and their weights."""
-    sums, total = (table.groupby(by, observed=True).sum() for table in (values * weights, weights))
-    return sums / total, total
-
-
-def _mean_and_margin(values: pd.DataFrame, weights: pd.DataFrame) -> tuple[Floats, Floats]:
-    """Return each column's weighted mean and half its 95% interval, which for equal weights is Student's."""
-    shares, n = weights / weights.sum(), values.count()
-    mean = (shares * values).sum(min_count=1)
-    variance = ((shares * (values - mean)) ** 2 / (1 - shares)).sum().where(n > 1)
-    return mean.to_numpy(), np.sqrt(variance.to_numpy()) * t_critical((n - 1).clip(1))
+def _broken(smoother: Smoother, values: Floats) -> Floats:
+    return np.insert(values.astype(float), smoother.breaks, np.nan)
 
 
 def draw_samples(
     ax: Axes,
     x: Floats,
-    betas: pd.DataFrame,
+    betas: Floats,
     groups: pd.Series,
     colours: dict[str, str],
     subjects: pd.Series | None,
-    depth: pd.DataFrame | None,
+    depth: Floats | None,
 ) -> None:
-    """Draw samples x probes, and each group's mean with its 95% interval, in which a subject counts once."""
-    weights, binned = betas.notna() * (1.0 if depth is None else depth), len(x) > _MOST_PROBES
-    bins, x = _bins(ax, x)
-    betas, weights = (table.T for table in _pool(betas.T, weights.T, bins))
-    breaks, few = _breaks(ax, x), len(x) <= 60
+    """Draw probes x samples, and each group's mean with its 95% interval, in which a subject counts once."""
+    smoother = Smoother.of(x, counts=depth is not None)
+    smooth = smoother.kernel is not None
+    curves = group_curves(smoother, betas, depth, Grouping.of(groups, subjects))
     intervals = depth is None or int(groups.value_counts().min()) >= _FEWEST_SEQUENCED
-    sizes = (7 * weights / weights[weights > 0].stack().median()).clip(1, 40)
-    for nudge, (level, colour) in zip(_nudges(ax, len(x), len(colours)), colours.items(), strict=True):
-        own, weight = betas[groups == level], weights[groups == level]
-        if not binned:
-            faint = float(np.clip(4 / np.sqrt(betas.size) * 3, 0.06, 0.5))
-            points = np.tile(x + nudge, len(own)), own.to_numpy().ravel()
-            ax.scatter(
-                *points, sizes[groups == level].to_numpy().ravel(), colour, alpha=faint, linewidths=0, rasterized=True
-            )
-        name = f"{style.group_name(level, 24)} ({len(own)})"
-        if subjects is not None:
-            own, weight = _pool(own, weight, subjects)
-        mean, margin = _mean_and_margin(own, own.notna() * 1.0 if depth is None else weight)
-        line = np.insert(x + nudge, breaks, np.nan), np.insert(mean, breaks, np.nan)
-        look = {"markersize": 5 if few else 2.5, "markeredgewidth": 0.6 * few, "markeredgecolor": "white", "zorder": 4}
-        ax.plot(*line, "o-", color=colour, linewidth=1.2 if few else 0.7, label=name, **look)  # type: ignore[arg-type]
-        if intervals:
-            ax.vlines(x + nudge, mean - margin, mean + margin, color=colour, linewidth=1.6 if few else 0.7, zorder=3)
-    if betas.min(axis=None) >= 0 and betas.max(axis=None) <= 1:
+    sizes = np.full(betas.shape, 7.0) if depth is None else (7 * depth / np.median(depth[depth > 0])).clip(1, 40)
+    faint = float(np.clip(12 / np.sqrt(betas.size), 0.06, 0.5)) / (1 + smooth)
+    nudges = _nudges(ax, len(x), len(colours)) * (not smooth)
+    for (level, colour), nudge, mean, margin in zip(colours.items(), nudges, curves.mean, curves.margin, strict=True):
+        own = (groups == level).to_numpy()
+        if len(x) <= _MOST_PROBES:
+            points = np.repeat(x + nudge, own.sum()), betas[:, own].ravel(), sizes[:, own].ravel()
+            ax.scatter(*points, colour, alpha=faint, linewidths=0, rasterized=True)
+        name = f"{style.group_name(level, 24)} ({own.sum()})"
+        along, line, band = (_broken(smoother, values) for values in (smoother.x + nudge, mean, margin))
+        # Without a marker, a site that no line reaches would not show.
+        look: dict[str, Any] = {"markersize": 2.5} if smooth else {"markersize": 5, "markeredgecolor": "white"}
+        ax.plot(
+            along,
+            line,
+            "o-",
+            color=colour,
+            linewidth=1.4,
+            markeredgewidth=0.6 * (not smooth),
+            label=name,
+            zorder=4,
+            **look,
+        )
+        if intervals and smooth:
+            ax.fill_between(along, line - band, line + band, color=colour, alpha=0.2, linewidth=0, zorder=3)
+        elif intervals:
+            ax.vlines(x + nudge, mean - margin, mean + margin, color=colour, linewidth=1.6, zorder=3)
+    if np.nanmin(betas, initial=0) >= 0 and np.nanmax(betas, initial=1) <= 1:
         ax.set_ylim(*np.clip(ax.get_ylim(), -0.03, 1.03))
-    title = f"{style.wrapped(groups.name, 22)}\n{'bin ' * binned}mean{', 95% CI' * intervals}"
+    title = f"{style.wrapped(groups.name, 22)}\n{'smoothed ' * smooth}mean{', 95% CI' * intervals}"
     title += "" if depth is None else ",\nweighted by reads"
     style.legend_beside(ax, title=title, alignment="left")
 
 
-def draw_depth(ax: Axes, x: Floats, depth: pd.DataFrame, groups: pd.Series, colours: dict[str, str]) -> None:
+def draw_depth(ax: Axes, x: Floats, depth: Floats, groups: pd.Series, colours: dict[str, str]) -> None:
     """Draw each group's mean number of reads."""
-    bins, x = _bins(ax, x)
-    breaks = _breaks(ax, x)
-    for nudge, (level, colour) in zip(_nudges(ax, len(x), len(colours)), colours.items(), strict=True):
-        mean = depth[groups == level].mean().groupby(bins).mean().to_numpy()
-        line = np.insert(x + nudge, breaks, np.nan), np.insert(mean, breaks, np.nan)
-        ax.plot(*line, "o-", color=colour, linewidth=0.7, markersize=2)
+    smoother = Smoother.of(x, counts=True)
+    means = group_curves(smoother, depth, None, Grouping.of(groups, None)).mean
+    for colour, mean in zip(colours.values(), means, strict=True):
+        ax.plot(
+            _broken(smoother, smoother.x), _broken(smoother, mean), "o-", color=colour, linewidth=0.9, markersize=1.5
+        )
     ax.set(ylabel="Mean\nreads", ylim=(0, None))
 
 
@@ -129,14 +119,20 @@ def _names_level(term: str, level: str) -> bool:
 
 
 def draw_effects(ax: Axes, x: Floats, effects: pd.DataFrame, colours: dict[str, str]) -> None:
-    """Draw each probe's effect as a stem or, in a joint test, as a dot for each term. A level keeps its colour."""
+    """Draw each probe's effect as a stem, or as a dot for each term. Many get a curve. A level keeps its colour."""
     ax.axhline(0, color=style.GREYS[1], linewidth=0.6)
-    many = len(x) > _MOST_PROBES
+    many = len(x) > MOST_UNSMOOTHED
+    smoother = Smoother.of(x, counts=False)
     for (term, effect), colour in zip(effects.items(), cycle(_term_colours(effects.columns, colours))):
-        if effects.shape[1] == 1:
-            ax.vlines(x, 0, effect, color=style.GREYS[0], linewidth=0.3 if many else 0.8, rasterized=many)
         name = style.plain(style.elided(term, 26))
-        ax.scatter(x, effect, 2 if many else 10, colour, linewidths=0, label=name, rasterized=many, zorder=3)
+        if many:
+            ax.scatter(x, effect, 3, colour, alpha=0.3, linewidths=0, rasterized=True)
+            curve = smoother.apply(effect.to_numpy(float)[:, None])[0][:, 0]
+            ax.plot(_broken(smoother, smoother.x), _broken(smoother, curve), color=colour, linewidth=1.2, label=name)
+            continue
+        if effects.shape[1] == 1:
+            ax.vlines(x, 0, effect, color=style.GREYS[0], linewidth=0.8)
+        ax.scatter(x, effect, 10, colour, linewidths=0, label=name, zorder=3)
     if 1 < effects.shape[1] <= 3:
         style.legend_beside(ax, fontsize="x-small")
 
@@ -152,26 +148,42 @@ def draw_bars(ax: Axes, rows: dict[str, pd.DataFrame]) -> None:
     ax.spines["left"].set_visible(False)
 
 
-def draw_genes(ax: Axes, genes: pd.DataFrame) -> None:
-    """Pack genes into a few lanes, the longest first, and name those that there is room for."""
+def _pack_genes(ax: Axes, genes: list[tuple[Line2D, Annotation]], renderer: RendererBase) -> None:
+    """Put each gene into the first lane that has room for it and its name. One that fits none loses its name."""
     low, high = ax.get_xlim()
-    genes = genes.assign(Start=genes["Start"].clip(low), End=genes["End"].clip(upper=high))
-    letter = _LETTER * (high - low) / max(ax.bbox.width / ax.figure.dpi - _MARGINS, 1)
-    lanes: list[list[tuple[float, float]]] = [[] for _ in range(_MOST_LANES)]
-    for gene in genes.iloc[np.argsort(genes["Start"] - genes["End"], kind="stable")].itertuples():
-        arrows = {"+": "{} \N{RIGHTWARDS ARROW}", "-": "\N{LEFTWARDS ARROW} {}"}
-        name = arrows.get(gene.strand, "{}").format(gene.gene[:20])
-        half = (len(name) + 1) * letter / 2
-        middle = float(np.clip((gene.Start + gene.End) / 2, low + half, high - half))
-        left, right = min(gene.Start, middle - half), max(gene.End, middle + half)
+    n_lanes = max(int(ax.bbox.height / (_LANE * ax.figure.dpi)), 1)
+    lanes: list[list[tuple[float, float]]] = [[] for _ in range(n_lanes)]
+    for line, name in genes:
+        name.set_visible(True)
+        start, end = np.asarray(line.get_xdata())
+        half = (Text.get_window_extent(name, renderer).width / 2 + 3) * (high - low) / ax.bbox.width
+        middle = float(np.clip((start + end) / 2, low + half, high - half))
+        left, right = min(start, middle - half), max(end, middle + half)
         free = (i for i, taken in enumerate(lanes) if all(right < a or b < left for a, b in taken))
-        lane = next(free, _MOST_LANES)
-        ax.plot([gene.Start, gene.End], [lane, lane], "s-", color=style.INK, linewidth=2.5, markersize=1.5)
-        if lane < _MOST_LANES:
+        lane = next(free, None)
+        name.set_visible(lane is not None)
+        height = 0.02 if lane is None else 1 - (lane + 0.85) / len(lanes)
+        line.set_ydata([height, height])
+        name.xy = middle, height
+        if lane is not None:
             lanes[lane].append((left, right))
-            label = style.plain(name)
-            ax.annotate(
-                label, (middle, lane), (0, 2.5), textcoords="offset points", ha="center", size=7, style="italic"
-            )
-    ax.set(yticks=[], ylim=(max(ax.dataLim.y1, 1.0) + 0.3, -0.9))
+
+
+def draw_genes(ax: Axes, genes: pd.DataFrame) -> None:
+    """Draw genes, the longest first. One that lies beside the view is named at its edge, with its distance."""
+    low, high = ax.get_xlim()
+    arrows = {"+": "{} \N{RIGHTWARDS ARROW}", "-": "\N{LEFTWARDS ARROW} {}"}
+    drawn = []
+    for gene in genes.iloc[np.argsort(genes["Start"] - genes["End"], kind="stable")].itertuples():
+        name = arrows.get(gene.strand, "{}").format(gene.gene[:20])
+        if (distance := max(gene.Start - high, low - gene.End)) > 0:
+            name += f" ({distance:,.0f} bp away)"
+        ends = np.clip([gene.Start, gene.End], low, high)
+        (line,) = ax.plot(ends, [0, 0], "s-", color=style.INK, linewidth=2.5, markersize=1.5)
+        look: dict[str, Any] = {"ha": "center", "size": 7, "style": "italic", "in_layout": False}
+        drawn.append(
+            (line, ax.annotate(style.plain(name), (ends.mean(), 0), (0, 3), textcoords="offset points", **look))
+        )
+    ax.add_artist(BeforeDrawing(partial(_pack_genes, ax, drawn)))
+    ax.set(yticks=[], ylim=(0, 1))
     ax.spines["left"].set_visible(False)

@@ -7,6 +7,7 @@ from dmrkit._core.changes import change_column
 from dmrkit._core.container import Data, modality
 from dmrkit._utils.checks import check_count
 from dmrkit.pl import _style as style
+from dmrkit.pl._effects import effect_of
 from dmrkit.pl._points import draw_layers, name_best
 from dmrkit.pl._tests import headline, stored_tests
 
@@ -42,17 +43,9 @@ def volcano(
     result = stored_tests(adata := modality(data, mod, key), key, alpha)
     check_count("n_labels", n_labels, 0)
     params, tests = result.params, result.details.get("pairs", result.tests).dropna(subset="neg_log10_p")
-    terms = list(params.get("terms", []))
-    scales = [("delta_beta", "Change in beta"), ("estimate", "Estimate")]
-    if params.get("min_delta") and change_column(params) == "estimate":
-        scales.reverse()
-    for column, name in scales:  # noqa: B007
-        effects = tests.reindex(columns=[f"{column}_{term}" for term in terms] if terms[1:] else [column]).to_numpy()
-        if not len(effects) or not np.isnan(effects).all():
-            break
-    else:
+    x, name, column = effect_of(tests, params)
+    if len(x) and np.isnan(x).all():
         raise ValueError(f"{key!r} has p-values but no effects. Read them with read_sumstats(..., estimate=).")
-    x = np.take_along_axis(effects, np.nan_to_num(np.abs(effects)).argmax(axis=1)[:, None], axis=1)[:, 0]
     tests, x = tests[~np.isnan(x)], x[~np.isnan(x)]
     y, hit = tests["neg_log10_p"].to_numpy(), (tests["padj"] < alpha).to_numpy()
 
@@ -65,8 +58,7 @@ def volcano(
             ax.axvline(edge, color=style.GREYS[0], linewidth=0.8, linestyle="--", zorder=0)
     reach = 1.1 * (np.abs(x).max(initial=threshold) or 1)
     ax.set(xlim=(-reach, reach), ylim=(0, 1.12 * y.max(initial=1)), ylabel=style.MINUS_LOG_P)
-    name = params["effect"].capitalize() if str(params.get("effect")).startswith("log ") else name
-    ax.set_xlabel(name + " (largest term)" * (len(terms) > 1))
+    ax.set_xlabel(name)
     found = f"{np.sum(hit & (x < 0)):,} down, {np.sum(hit & (x >= 0)):,} up at {style.error_rate(params, alpha)}"
     style.set_title(ax, headline(params), found)
     name_best(ax, adata, result, tests, x, hit, n_labels)

@@ -12,7 +12,9 @@ from dmrkit.pp._filter_probes import filter_probes
 from dmrkit.pp._filter_samples import filter_samples
 from dmrkit.pp._m_values import m_values
 from dmrkit.pp._normalize import normalize
+from dmrkit.pp._pca import pca
 from dmrkit.pp._qc_metrics import qc_metrics
+from dmrkit.pp._score import score
 from dmrkit.pp._trim_outliers import trim_outliers
 
 __all__ = [
@@ -27,7 +29,9 @@ __all__ = [
     "filter_samples",
     "m_values",
     "normalize",
+    "pca",
     "qc_metrics",
+    "score",
     "sva",
     "trim_outliers",
 ]

@@ -6,25 +6,13 @@ import numpy as np
 import pandas as pd
 
 from dmrkit._core.container import Data, modality
-from dmrkit._core.matrices import dense
+from dmrkit._core.matrices import dense, matrices
 from dmrkit._core.values import is_methylation
-from dmrkit._genome.coordinates import COLUMNS, base_ids
+from dmrkit._genome.probe_ids import merged_names
 from dmrkit._kernels.runs import bounds_of, run_means
 from dmrkit._utils.checks import check_choice, check_unique
 from dmrkit._utils.log import logger
 from dmrkit.pp._common import changing
-from dmrkit.pp._qc_metrics import matrices
-
-
-def _groups(var: pd.DataFrame) -> pd.DataFrame:
-    """Return each probe's new ``name``, and ``unplaced``. Replicates in different places keep their ids."""
-    table = pd.DataFrame({"name": base_ids(var.index), "unplaced": False})
-    if set(COLUMNS) <= set(var):
-        located = var[COLUMNS].reset_index(drop=True).assign(name=table["name"]).dropna()
-        places = located.drop_duplicates()["name"]
-        table["name"] = table["name"].mask(table["name"].isin(places[places.duplicated()]), var.index)
-        table["unplaced"] = ~table.index.isin(located.index)
-    return table
 
 
 def collapse_replicates(
@@ -63,7 +51,9 @@ def collapse_replicates(
     check_unique(adata.var_names, "Probe ids (var_names)")
     if method == "detection" and "detection_p" not in adata.layers:
         raise ValueError("method='detection' needs layers['detection_p']. Use method='mean'.")
-    table = _groups(adata.var).assign(id=adata.var_names, rank=0.0)
+    var = pd.DataFrame(adata.var)
+    unplaced = var.reindex(columns=["Start"])["Start"].isna().to_numpy()
+    table = pd.DataFrame({"name": merged_names(var), "unplaced": unplaced, "id": var.index, "rank": 0.0})
     size = table.groupby("name")["id"].transform("size")
     repeated = np.flatnonzero(size > 1)
     if method == "detection":

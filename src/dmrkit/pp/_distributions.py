@@ -15,11 +15,11 @@ from dmrkit._core.depth import is_sequenced
 from dmrkit._core.history import histories
 from dmrkit._core.matrices import dense
 from dmrkit._core.values import Chunk, Values, is_methylation
+from dmrkit._genome.probe_ids import is_snp
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.signals import count_bins, follow_curves
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
-from dmrkit.io._annotation.addresses import is_snp
 from dmrkit.io._idat.probes import on_chromosome
 
 N_BINS = 2000
@@ -46,10 +46,11 @@ class Strata:
         """Take the types from ``var``. A few probes have another one on each array."""
         var, arrays = pd.DataFrame(adata.var), np.zeros(adata.n_obs, np.int64)
         names = [name for name in ("design", "type") if name in var][:1]
-        # Beside a sample sheet's column of that name, the reader's has a suffix.
-        for _, column in pd.DataFrame(adata.obs).filter(regex="^array_type(_matrix)?$").items():
+        # In a join of arrays, some column of obs says which of the columns design_<array> is each sample's.
+        for _, column in pd.DataFrame(adata.obs).items():
             codes, found = pd.factorize(column)
-            if (codes >= 0).all() and set(own := [f"design_{array}" for array in found]) <= set(var):
+            own = [f"design_{array}".replace("/", "_") for array in found]
+            if (codes >= 0).all() and set(own) <= set(var):
                 names, arrays = own, codes
         if not names:
             raise ValueError(

@@ -1,7 +1,6 @@
 """How complete and how well detected samples and probes are."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,8 @@ from anndata import AnnData
 from dmrkit._core.chunks import CHUNK_VALUES
 from dmrkit._core.container import Data, modality
 from dmrkit._core.depth import depth_at, is_sequenced
-from dmrkit._core.matrices import dense, is_sparse
-from dmrkit._core.values import detection_limit, failed, is_methylation
+from dmrkit._core.matrices import dense, is_sparse, matrices
+from dmrkit._core.values import detection_limits, failed, is_methylation
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._utils.checks import check_between
 from dmrkit._utils.text import listing
@@ -19,15 +18,11 @@ from dmrkit._utils.text import listing
 _DEEP = 10
 
 
-def matrices(adata: AnnData) -> dict[str | None, Any]:
-    """Return the layers by name, and ``X`` under None."""
-    return {**adata.layers, None: adata.X}
-
-
 def parts(adata: AnnData, max_detection_p: float | None) -> Iterator[tuple[slice, Floats, Bools]]:
     """Yield runs of probes with their values, and which of the observed ones failed detection."""
-    limit = detection_limit(adata) if max_detection_p is None else max_detection_p
-    check_between("max_detection_p", limit, 0, 1)
+    if max_detection_p is not None:
+        check_between("max_detection_p", max_detection_p, 0, 1)
+    limit = detection_limits(adata)[:, None] if max_detection_p is None else max_detection_p
     matrix, detection = matrices(adata)[None], matrices(adata).get("detection_p")
     if matrix is None or 0 in adata.shape:
         raise ValueError(f"There are no values in this object of shape {adata.shape}.")

@@ -14,6 +14,7 @@ from dmrkit.tl._cohorts.meta import meta
 from dmrkit.tl._cohorts.replicate import replicate
 from dmrkit.tl._combp import combp
 from dmrkit.tl._comethdmr import comethdmr
+from dmrkit.tl._compare_fractions import compare_fractions
 from dmrkit.tl._compare_groups import compare_groups
 from dmrkit.tl._diff_variance import diff_variance
 from dmrkit.tl._dmrcate import dmrcate
@@ -23,6 +24,7 @@ from dmrkit.tl._epidemiology.cox import cox
 from dmrkit.tl._epidemiology.exposures import exposures
 from dmrkit.tl._epidemiology.logistic import logistic
 from dmrkit.tl._ewas import ewas
+from dmrkit.tl._flag_clumps import flag_clumps
 from dmrkit.tl._gbdmr import gbdmr
 from dmrkit.tl._globalp import globalp
 from dmrkit.tl._null_check import null_check
@@ -44,6 +46,7 @@ __all__ = [
     "cohort_summary",
     "combp",
     "comethdmr",
+    "compare_fractions",
     "compare_groups",
     "cox",
     "diff_variance",
@@ -56,6 +59,7 @@ __all__ = [
     "eqtm",
     "ewas",
     "exposures",
+    "flag_clumps",
     "gbdmr",
     "globalp",
     "logistic",

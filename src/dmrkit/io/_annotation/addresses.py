@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dmrkit._kernels.jit import Bools
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io import _download
@@ -26,7 +25,8 @@ _COLUMNS = (
     ("colorchannel", "channel", "col"),
 )
 _SESAME = "zwdzwd/sesame/356338c47d09b8ebd9884a2b443f89b1a1fbabc5/data"
-_OF_EPIC = ("EPIC.controls", "f32e96c4b91e56a32602140c627185cd6d363b176ea3b5e4d1ac2f5928b3abbb")
+_MEPYLOME = "brj0/mepylome-data/504988957221eabdb99717ddbad7cfcd71c65341/manifest_files_v0"
+_OF_EPIC = (f"{_SESAME}/EPIC.controls.rda", "f32e96c4b91e56a32602140c627185cd6d363b176ea3b5e4d1ac2f5928b3abbb")
 
 
 class Kind(NamedTuple):
@@ -35,23 +35,34 @@ class Kind(NamedTuple):
     addresses: range
     probes: range
     controls: tuple[str, str]
-    """The name and checksum of its table of control probes."""
+    """The address and checksum of its table of control probes."""
 
 
 KINDS = {
     "27k": Kind(
         range(55_000, 56_000),
         range(27_000, 28_000),
-        ("hm27.controls", "efd9d8e2a28ce5bc749fa0ab05fec0b802a453fe73b792af1571cb7ffe4d516b"),
+        (f"{_SESAME}/hm27.controls.rda", "efd9d8e2a28ce5bc749fa0ab05fec0b802a453fe73b792af1571cb7ffe4d516b"),
     ),
     "450k": Kind(
         range(620_000, 625_000),
         range(480_000, 490_000),
-        ("hm450.controls", "58d7f27d75027af15538783b2ba042026750dab3b9a81764b47cf6440f838a02"),
+        (f"{_SESAME}/hm450.controls.rda", "58d7f27d75027af15538783b2ba042026750dab3b9a81764b47cf6440f838a02"),
     ),
     "epic": Kind(range(1_030_000, 1_055_000), range(860_000, 870_000), _OF_EPIC),
     "epicv2": Kind(range(1_100_000, 1_110_000), range(930_000, 940_000), _OF_EPIC),
+    "msa": Kind(
+        range(380_000, 390_000),
+        range(280_000, 283_000),
+        (
+            f"{_MEPYLOME}/manifest-msa48_control-probes.csv.gz",
+            "8970c55bde44b19ca6a4a2c426861a43e979e25fd6e436058be6ef33f65de5d1",
+        ),
+    ),
+    "mouse": Kind(range(355_000, 365_000), range(286_000, 297_000), _OF_EPIC),
 }
+# The other controls are probes for human DNA. On real mouse arrays they are as dark as the background.
+_WITHOUT_DNA = r"negative|staining|extension|hybridization|target removal"
 
 
 class Addresses(NamedTuple):
@@ -67,11 +78,6 @@ class Addresses(NamedTuple):
     def array(self) -> str | None:
         """The array that has about as many probes."""
         return next((name for name, kind in KINDS.items() if len(self.probes) in kind.probes), None)
-
-
-def is_snp(ids: pd.Index) -> Bools:
-    """Say which probes measure a genotype."""
-    return np.asarray(ids.astype("str").str.match(r"rs\d"))
 
 
 def array_of(n_addresses: int) -> str:
@@ -97,14 +103,22 @@ def _listed_controls(table: Delimited) -> pd.Series:
 
 def named_controls(array: str) -> pd.Series:
     """Return an array's control probes, which the Zhou lab's manifests do not describe, or none without a network."""
-    name, checksum = KINDS[array].controls
+    address, checksum = KINDS[array].controls
     try:
-        file = _download.fetch(f"{_download.GITHUB}/{_SESAME}/{name}.rda", checksum, "use Illumina's manifest")
+        file = _download.fetch(f"{_download.GITHUB}/{address}", checksum, "use Illumina's manifest")
     except OSError as error:
         logger.warning("The control probes of %r are not at hand. %s", array, error)
         return _as_controls([])
-    table = pd.DataFrame(r_objects.as_frame(r_objects.load(file)[name]))
-    return _as_controls(list(zip(table["Address"], table["Type"], table["Name"], strict=True)))
+    if file.suffix == ".rda":
+        table = pd.DataFrame(r_objects.as_frame(r_objects.load(file)[file.stem]))[["Address", "Type", "Name"]]
+    else:
+        table = pd.read_csv(file)[["Address_ID", "Control_Type", "Extended_Type"]]
+    return _as_controls(list(table.itertuples(index=False, name=None)))
+
+
+def usable_controls(array: str, controls: pd.Series) -> pd.Series:
+    """Return the controls that say anything on an array."""
+    return controls[controls.str.match(_WITHOUT_DNA)] if array == "mouse" else controls
 
 
 def read_addresses(source: Source) -> Addresses:

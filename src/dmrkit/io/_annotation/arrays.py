@@ -12,7 +12,9 @@ from dmrkit.io import _download
 from dmrkit.io._annotation import zhou
 from dmrkit.io._table import r_objects
 
-ARRAYS = {"27k": "HM27", "450k": "HM450", "epic": "EPIC", "epicv2": "EPICv2"}
+ARRAYS = {"27k": "HM27", "450k": "HM450", "epic": "EPIC", "epicv2": "EPICv2", "msa": "MSA", "mouse": "MM285"}
+BUILDS = {**dict.fromkeys(ARRAYS, ("hg38", "hg19")), "msa": ("hg38",), "mouse": ("mm39", "mm10")}
+"""Those that each array has positions on, the newest first."""
 
 _MANIFEST = "zhou-lab/InfiniumAnnotationData/v8.1/Anno/{array}/{array}.{build}.manifest.tsv.gz"
 _BIOCONDUCTOR = "hansenlab/IlluminaHumanMethylation450kanno.ilmn12.hg19/fdb02793ead13bf822909dd865662697368d469f/data"
@@ -67,22 +69,24 @@ def _bioconductor_450k() -> pd.DataFrame:
 
 def array_places(array: str, build: str) -> pd.DataFrame | Path:
     """Return the table or the file that places an array's probes on a build."""
-    if build not in ("hg19", "hg38"):
-        raise ValueError(f"There are manifests of {array!r} for genome='hg19' and 'hg38'; for {build!r}, {_INSTEAD}.")
+    if build not in BUILDS[array]:
+        known = " and ".join(map(repr, sorted(BUILDS[array])))
+        raise ValueError(f"There are manifests of {array!r} for genome={known}; for {build!r}, {_INSTEAD}.")
     if (array, build) == ("450k", "hg19"):
         return _download.kept_table(f"450k-hg19-{_TABLES['Locations'][:8]}", _bioconductor_450k)
     address = _MANIFEST.format(array=ARRAYS[array], build=build)
-    # The whole manifest is large and has no published checksum, so for hg38 it serves only if it is at hand.
-    if build == "hg38" and not os.access(_download.cache_folder() / Path(address).name, os.R_OK):
-        return zhou.places(ARRAYS[array], _INSTEAD)
+    # The whole manifest is large and has no published checksum, so but for hg19 it serves only if it is at hand.
+    if build != "hg19" and not os.access(_download.cache_folder() / Path(address).name, os.R_OK):
+        return zhou.places(ARRAYS[array], build, _INSTEAD)
     return _download.fetch(f"{_download.GITHUB}/{address}", instead=_INSTEAD)
 
 
 def with_annotation(manifest: pd.DataFrame, array: str) -> pd.DataFrame:
-    """Add genes, the mask and, if there are none, islands. They go by probe id, and so serve both builds."""
-    name = f"{array}-annotation-{zhou.RELEASE[-8:]}-{zhou.GENES.split('/')[2][-8:]}"
+    """Add genes, the mask and, if there are none, islands. They go by probe id, so those of hg38 serve hg19 too."""
+    build = manifest.attrs["genome"].replace("hg19", "hg38")
+    name = f"{array}-{build}-annotation-{zhou.RELEASE[-8:]}-{zhou.GENOMES[-8:]}"
     try:
-        known = _download.kept_table(name, lambda: zhou.annotation(ARRAYS[array]))
+        known = _download.kept_table(name, lambda: zhou.annotation(ARRAYS[array], build))
     except OSError as error:
         logger.warning(
             "The probes of %r have their positions, but no genes%s or mask. %s Then add them with "

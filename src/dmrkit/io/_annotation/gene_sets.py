@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from dmrkit._genome.builds import is_mouse
 from dmrkit._utils.checks import check_unique
 from dmrkit._utils.text import label
 from dmrkit.io import _download
@@ -13,7 +14,7 @@ from dmrkit.io._table.tables import File
 
 type GeneSets = File | Mapping[str, Iterable[object]]
 
-MSIGDB = "https://data.broadinstitute.org/gsea-msigdb/msigdb/release/2023.2.Hs"
+MSIGDB = "https://data.broadinstitute.org/gsea-msigdb/msigdb/release"
 _COLLECTIONS = {
     "go": "c5.go.bp",
     "go_bp": "c5.go.bp",
@@ -39,15 +40,31 @@ def _read_gmt(path: Path) -> list[list[str]]:
     return rows
 
 
-def read_gene_sets(source: GeneSets) -> tuple[pd.Series, pd.DataFrame]:
+def _collection(name: str, build: str | None) -> str:
+    """Return the address of one of MSigDB's collections, for mouse genes or else for human ones."""
+    collection, species = _COLLECTIONS[name], "Hs"
+    if is_mouse(build):
+        if name == "kegg":
+            raise ValueError("MSigDB has KEGG's pathways for human genes only. Pass a GMT file for the mouse.")
+        collection, species = collection.replace("c5", "m5"), "Mm"
+    return f"{MSIGDB}/2023.2.{species}/{collection}.v2023.2.{species}.symbols.gmt"
+
+
+def is_collection(source: GeneSets) -> bool:
+    """Say whether gene sets are given by the name of a collection."""
+    return isinstance(source, str) and source.lower() in _COLLECTIONS
+
+
+def read_gene_sets(source: GeneSets, build: str | None = None) -> tuple[pd.Series, pd.DataFrame]:
     """Return each set's name by its id, and the pairs of a ``set``, by its position, and a ``gene``."""
     if isinstance(source, Mapping):
         if any(isinstance(genes, str) for genes in source.values()):
             raise TypeError("Each value of gene_sets must be a list of genes, not one string.")
         rows = [[str(term), "", *map(label, genes)] for term, genes in source.items()]
-    elif isinstance(source, str) and source.lower() in _COLLECTIONS:
-        address = f"{MSIGDB}/{_COLLECTIONS[source.lower()]}.v2023.2.Hs.symbols.gmt"
-        rows = _read_gmt(_download.fetch(address, instead="pass the path of any GMT file"))
+    elif is_collection(source):
+        rows = _read_gmt(
+            _download.fetch(_collection(str(source).lower(), build), instead="pass the path of any GMT file")
+        )
     else:
         rows = _read_gmt(Path(source).expanduser())
     pairs = [(position, gene) for position, row in enumerate(rows) for gene in dict.fromkeys(row[2:]) if gene]

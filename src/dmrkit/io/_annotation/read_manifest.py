@@ -122,9 +122,9 @@ def read_manifest(source: Source, *, genome: str, zero_based: bool | None = None
     Parameters
     ----------
     source
-        A file or DataFrame; or ``"27k"``, ``"450k"``, ``"epic"`` or ``"epicv2"``, to download that array's positions,
-        genes, islands and mask once. A plain table has probe ids and ``chrom`` with a 1-based ``position``, or
-        pyranges' ``Chromosome``, ``Start`` and ``End``.
+        A file or DataFrame; or ``"27k"``, ``"450k"``, ``"epic"``, ``"epicv2"``, ``"msa"`` or ``"mouse"``, to download
+        that array's positions, genes, islands and mask once. A plain table has probe ids and ``chrom`` with a 1-based
+        ``position``, or pyranges' ``Chromosome``, ``Start`` and ``End``.
     genome
         The build, such as ``"hg19"``. It is never guessed, and a manifest that names another one is an error.
     zero_based

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dmrkit._genome.probe_ids import is_snp
 from dmrkit._kernels.jit import Bools, Ints
-from dmrkit.io._annotation.addresses import KINDS, Addresses, array_of, is_snp
+from dmrkit.io._annotation.addresses import KINDS, Addresses, array_of
 from dmrkit.io._assemble import MIN_MATCH
 from dmrkit.io._idat.controls import group_members
 

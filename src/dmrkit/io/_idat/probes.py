@@ -12,7 +12,7 @@ from dmrkit._kernels.jit import Ints
 from dmrkit._kernels.runs import bounds_of
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
-from dmrkit.io._annotation.addresses import KINDS, Addresses, named_controls, read_addresses
+from dmrkit.io._annotation.addresses import KINDS, Addresses, named_controls, read_addresses, usable_controls
 from dmrkit.io._assemble import with_coordinates
 from dmrkit.io._idat.channel import count_addresses, read_channel
 from dmrkit.io._idat.layout import fitting
@@ -69,8 +69,8 @@ def _manifests(files: dict[str, Path], sources: Sequence[Source]) -> tuple[dict[
         source for source, own in zip(sources, given, strict=True) if any(own is each for each in found.values())
     )
     for array, manifest in found.items():
-        if manifest.controls.empty and array in KINDS:
-            found[array] = manifest._replace(controls=named_controls(array))
+        controls = named_controls(array) if manifest.controls.empty and array in KINDS else manifest.controls
+        found[array] = manifest._replace(controls=usable_controls(array, controls))
         if found[array].controls.empty:
             logger.warning(
                 "%s describes no control probes, so they are not checked, and type I probes balance the dyes.",

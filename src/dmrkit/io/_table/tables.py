@@ -69,7 +69,7 @@ def open_table(source: Source, what: str) -> Table:
     if isinstance(source, list) or (isinstance(source, tuple) and not _names_a_sheet(source)):
         raise ValueError(
             f"Expected one table of {what}, but got {len(source)}. Join them into one first. Matrices can also be read "
-            "one by one, and then joined with anndata.concat(studies, merge='same', uns_merge='same')."
+            "one by one, and then joined with dmrkit.io.concat."
         )
     file, sheet = source if isinstance(source, tuple) else (source, None)
     path = Path(file).expanduser()

@@ -58,9 +58,9 @@ def compare(data: Data, adata: AnnData, mod: str | None, result: Result, alpha: 
         return Comparison(None, None, f"This could not be repeated without the surrogate variables. {error.args[0]}")
     crude, adjusted = hits = [int((each.tests["padj"] < alpha).sum()) for each in both]
     rows = {
-        "analysis": ["crude: without surrogate variables", "adjusted"],
-        "hits": hits,
-        "lambda": [each.details.get("inflation", np.nan) for each in both],
+        "Analysis": ["crude: without surrogate variables", "adjusted"],
+        "Hits": hits,
+        "Inflation": [each.details.get("inflation", np.nan) for each in both],
     }
     warning = ""
     if 2 * adjusted < crude:

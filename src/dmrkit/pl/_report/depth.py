@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
 from dmrkit._kernels.jit import Floats
 from dmrkit.pl import _style as style
@@ -10,10 +10,10 @@ from dmrkit.pl import _style as style
 _MOST_NAMED = 40
 
 
-def draw_depth(reaching: Floats, means: pd.Series, groups: pd.Series, colours: dict[str, str]) -> Figure:
+def draw_depth(reaching: Floats, means: pd.Series, groups: pd.Series, colours: dict[str, str], ax: Axes) -> None:
     """Draw each sample's mean depth, and the share of the sites at which it has at least 0, 1, 2, ... reads."""
-    figure = Figure((10, 3.8), layout="constrained")
-    bars, curves = (style.axes(ax, (0, 0)) for ax in figure.subplots(1, 2))
+    figure, grid = ax.figure, style.split(ax, 1, 2)
+    bars, curves = (style.axes(figure.add_subplot(place), (0, 0)) for place in (grid[0], grid[1]))
     shown = np.arange(1, min(max((reaching.max(axis=0) > 0.02).sum() + 1, 10), reaching.shape[1]))
     names: list[str] = []
     for level, colour in colours.items():
@@ -31,4 +31,3 @@ def draw_depth(reaching: Floats, means: pd.Series, groups: pd.Series, colours: d
     curves.set(xlabel="Reads", ylabel="Share of sites with at least as many", xlim=(1, shown[-1]), ylim=(0, 1.02))
     curves.locator_params(axis="x", integer=True)
     style.legend_beside(curves, title=style.wrapped(groups.name, 22), alignment="left")
-    return figure

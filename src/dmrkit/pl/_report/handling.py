@@ -15,6 +15,7 @@ _DROPPED = {
     "failed detection": "with too many values that failed detection",
     "not a CpG": "that are not CpGs",
     "sex chromosome": "on the sex chromosomes",
+    "not in every study": "that not all of the joined studies had",
     "masked": "that were masked",
 }
 

@@ -1,16 +1,14 @@
 """The paragraph that says what was done."""
 
-from collections.abc import Iterable
-
-import numpy as np
+from collections.abc import Iterable, Mapping
 
 from dmrkit._analysis import registry
 from dmrkit._core.changes import beyond
 from dmrkit._core.params import Params, as_params
 from dmrkit._core.results import Result
 from dmrkit._utils.text import about_single_samples
+from dmrkit.pl._report.wording import adjustment, and_list, method_with_settings, question_in_words
 
-_COVARIATES = {"sva": "surrogate variables", "cell_fractions": "cell fractions", "control_pcs": "control components"}
 _NULLS = {
     "permutations": "{n_arrangements:,} permutations of the samples (seed {rng})",
     "calibrated tails": "calibrated tails",
@@ -20,6 +18,7 @@ _NULLS = {
     "published": "the method as published",
     "as given": "the cohorts' standard errors",
 }
+_TIED = {"remove": "removed", "keep": "kept as biology"}
 _RANDOM_TESTS = {
     "moderated": "normal tails, averaged over the variances between cohorts that all probes show",
     "adhoc": "the modified test of Hartung and Knapp",
@@ -27,29 +26,17 @@ _RANDOM_TESTS = {
 }
 
 
-def _method(params: Params) -> str:
-    if "tile_size" in params:
-        return f"dmrkit's scan for blocks, on the reads of the open sea in tiles of {params['tile_size']:,} bases"
-    known = registry.tools()[params["tool"]]
-    values = {name: params.get(name) for name in [*known.settings, "layer"]}
-    settings = [f"{name} = {value!s}" for name, value in values.items() if np.isscalar(value) and value is not False]
-    return f"{known.citation} with {', '.join(settings)}" if settings else known.citation
-
-
 def _design(params: Params) -> str:
-    adjusted = (
-        f", adjusted for {', '.join(_COVARIATES.get(name, name) for name in params['covariates'])}"
-        if len(params.get("covariates", ()))
-        else ""
-    )
-    compared = f", comparing {params['comparison']} ({params['subject']})" if params.get("subject") else ""
-    return f"We tested {params['contrast']}{adjusted}{compared}." + "".join(
+    return f"We tested {question_in_words(params)}{adjustment(params)}." + "".join(
         f" {one}." for one in params.get("coded", ())
     )
 
 
 def _surrogates(params: Params) -> list[str]:
-    sentences = [f"Hidden confounders were estimated by {_method(params)}, using {params['method']}."]
+    count = "One surrogate variable was" if params["n_sv"] == 1 else f"{params['n_sv']} surrogate variables were"
+    sentences = [f"{count} estimated by {method_with_settings(params)}, using {params['method']}."]
+    if tied := params.get("tied"):
+        sentences.append(f"Hidden variation that is tied to the tested variable was {_TIED[tied]}.")
     technical = [*params.get("batch", ()), *["the components of control probes"] * (params.get("controls") is not None)]
     if technical:
         sentences.append(f"They include, as technical, {' and '.join(technical)}.")
@@ -67,57 +54,79 @@ def _source_of_p_values(result: Result) -> str:
     return _NULLS[null].format_map(params) + (", pooled over all tests" if pooled else "")
 
 
-def _error_rates(result: Result) -> list[str]:
-    """Say what the error rates allow for, beyond the number of tests."""
-    if beyond(result.params):
-        return []
-    sentences = []
-    if (share := result.details.get("null_share", 1)) < 1:
-        sentences.append(f"That rate allows for an estimated {100 * share:.3g}% of true nulls (Storey et al. 2004).")
-    if "hypothesis_weight" in result.tests or result.params.get("hypothesis_weights"):
-        sentences.append("Probes were weighted by the SD of their betas across all samples.")
-    return sentences
+def _inference(result: Result, alpha: float) -> list[str]:
+    """Return clauses on a result's p-values. Other results often have the same."""
+    params = result.params
+    rate = "false discovery rate" if params["correction"] == "fdr_bh" else "family-wise error rate"
+    clauses = [f"p-values came from {_source_of_p_values(result)}", f"hits were called at a {rate} of {100 * alpha:g}%"]
+    if beyond(params):
+        by = "limma's treat" if params["threshold_test"] == "treat" else "the standard error of each change"
+        clauses.append(f"the p-values are for {beyond(params)}, which was tested with {by}")
+    elif "hypothesis_weight" in result.tests or params.get("hypothesis_weights"):
+        clauses.append("probes were weighted by the standard deviation of their betas across all samples")
+    if params.get("n_comparisons", 1) > 1:
+        clauses.append(f"the error rate holds over all {params['n_comparisons']} comparisons of the groups")
+    return clauses
 
 
-def _extrapolation(result: Result, alpha: float) -> list[str]:
-    """Say how many p-values lie beyond what the permutations can show."""
-    tests = result.tests
-    if "extrapolated" not in tests or not (beyond := tests["extrapolated"].isin([True])).any():
-        return []
-    hits = tests["padj"] < alpha
-    among = f" ({(beyond & hits).sum():,} of the {hits.sum():,} hits)" if hits.sum() > 1 else ""
-    which = "One test" if beyond.sum() == 1 else f"{beyond.sum():,} tests"
+def _shared_inference(results: Mapping[str, Result], alpha: float) -> list[str]:
+    """Say each clause once, and for which results it holds unless that is all."""
+    holders: dict[str, list[str]] = {}
+    for name, result in results.items():
+        for clause in _inference(result, alpha):
+            holders.setdefault(clause, []).append(name)
     return [
-        f"{which}{among} lay beyond the ten largest permuted statistics. There, p-values were extrapolated from a "
-        "normal tail that was widened to fit the permutations."
+        f"{clause[0].upper()}{clause[1:]}." if len(names) == len(results) else f"For {and_list(names)}, {clause}."
+        for clause, names in holders.items()
     ]
 
 
-def paragraph(steps: Iterable[Result], alpha: float) -> list[str]:
-    """Describe stored results in order, and their design wherever it changes."""
-    sentences, design = [], ""
-    for result in steps:
-        params = result.params
-        if params["tool"] == "sva":
-            sentences += _surrogates(as_params({**params, "n_sv": result.details["n_sv"]}))
-            continue
-        if params["tool"] not in registry.tools():
-            sentences.append("The tests of single probes were given as summary statistics.")
-            continue
-        if params.get("variable") is not None and design != (design := _design(params)):
-            sentences.append(design)
-        rate = "false discovery rate" if params["correction"] == "fdr_bh" else "family-wise error rate"
+def _estimates(results: Mapping[str, Result], alpha: float) -> list[str]:
+    """Say what share of true nulls was allowed for, and how many p-values lie beyond what permutations can show."""
+    shares, extrapolated = [], []
+    for name, result in results.items():
+        which = f" for {name}" * (len(results) > 1)
+        if (share := result.details.get("null_share", 1)) < 1 and not beyond(result.params):
+            shares.append(f"{100 * share:.3g}%{which}")
+        tests = result.tests
+        if "extrapolated" in tests and (far := tests["extrapolated"].isin([True])).any():
+            n_hits = (far & (tests["padj"] < alpha)).sum()
+            extrapolated.append(
+                f"{far.sum():,} {'test' if far.sum() == 1 else 'tests'} ({n_hits:,} significant){which}"
+            )
+    sentences = []
+    if shares:
         sentences.append(
-            f"We used {_method(params)}; p-values came from {_source_of_p_values(result)}, and hits were called at "
-            f"a {rate} of {100 * alpha:g}%."
+            f"Error rates allow for the share of true nulls (Storey et al. 2004), estimated at {and_list(shares)}."
         )
-        if beyond(params):
-            by = "limma's treat" if params["threshold_test"] == "treat" else "the standard error of each change"
-            sentences.append(f"These p-values are for {beyond(params)}, which was tested with {by}.")
-        if params.get("n_comparisons", 1) > 1:
-            sentences.append(f"The rate holds over all {params['n_comparisons']} comparisons of the groups.")
-        if "single_samples" in params:
-            sentences.append(about_single_samples(params["single_samples"]))
-        sentences += _error_rates(result)
-        sentences += _extrapolation(result, alpha)
+    if extrapolated:
+        sentences.append(
+            "Beyond the ten largest permuted statistics, p-values were extrapolated from a normal tail that was widened "
+            f"to fit the permutations. That applied to {and_list(extrapolated)}."
+        )
     return sentences
+
+
+def _task(result: Result) -> str:
+    if not result.has_regions:
+        return "Single CpGs were tested by"
+    return "Regions were tested by" if "region" in result.params else "Regions were sought by"
+
+
+def paragraph(surrogates: Iterable[Result], results: Mapping[str, Result], alpha: float) -> list[str]:
+    """Describe the designs, then the methods, and then their p-values."""
+    sentences = [
+        sentence
+        for result in surrogates
+        for sentence in _surrogates(as_params({**result.params, "n_sv": result.details["n_sv"]}))
+    ]
+    computed = {key: result for key, result in results.items() if result.tool in registry.tools()}
+    if len(computed) < len(results):
+        sentences.append("The tests of single probes were given as summary statistics.")
+    for result in computed.values():
+        if result.params.get("variable") is not None:
+            sentences.append(_design(result.params))
+        sentences.append(f"{_task(result)} {method_with_settings(result.params)}.")
+    sentences += [about_single_samples(result.params.get("single_samples", ())) for result in computed.values()]
+    sentences += [*_shared_inference(computed, alpha), *_estimates(computed, alpha)]
+    return list(dict.fromkeys(filter(None, sentences)))

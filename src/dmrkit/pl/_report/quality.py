@@ -1,27 +1,34 @@
 """Which samples failed or are in doubt, and what was done to the raw signals."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from matplotlib.figure import Figure
 
 from dmrkit._core.container import metadata
+from dmrkit.pl._checks import SIZE
 from dmrkit.pl._controls import controls
 from dmrkit.pl._densities import densities
 from dmrkit.pl._identity import identity
+from dmrkit.pl._report.figures import Figures
 from dmrkit.pl._report.tables import as_table
 from dmrkit.pl._sex import sex
 from dmrkit.pp._checks.findings import KEY
 
 # Each with the metric that it needs.
 _PANELS = {
-    "outcome": densities,
-    "conversion": controls,
-    "predicted_sex": sex,
-    "foreign_dna": identity,
+    "outcome": (densities, "Each sample's distribution of betas"),
+    "conversion": (controls, "Each sample's bisulfite conversion and intensity"),
+    "predicted_sex": (sex, "Each sample's predicted and recorded sex"),
+    "foreign_dna": (identity, "Each sample's foreign DNA and closest genotype"),
+}
+_HEADINGS = {
+    "frac_unusable": "Share of probes failed",
+    "closest_sample": "Best correlation with a sample",
+    "closest_genotype": "Best correlation of SNPs",
+    "foreign_dna": "Share of foreign DNA",
 }
 _STEPS = {
     "noob": "Background and dye bias were corrected by noob (Triche et al. 2013, doi:10.1093/nar/gkt090).",
@@ -48,17 +55,13 @@ def preprocessing(adata: AnnData) -> list[str]:
     return [text.format_map(done[name]) for name, text in _STEPS.items() if name in done]
 
 
-def _draw(adata: AnnData) -> Figure:
-    plots = [plot for metric, plot in _PANELS.items() if metric in adata.uns[KEY]["metrics"]]
-    n_rows, n_columns = (len(plots) + 1) // 2, min(len(plots), 2)
-    figure = Figure((5.5 * n_columns, 3.6 * n_rows), layout="constrained")
-    for plot, ax in zip(plots, [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(len(plots))], strict=True):
-        plot(adata, ax=ax)
-    return figure
+def _heading(metric: str) -> str:
+    return _HEADINGS.get(metric, metric.replace("_", " ").capitalize())
 
 
-def section(adata: AnnData, embed: Callable[[Figure], object]) -> dict[str, Any] | None:
+def section(figures: Figures) -> dict[str, Any] | None:
     """Return what the page shows of the checks, if there were any."""
+    adata = figures.adata
     if KEY not in adata.uns:
         return None
     metrics, findings = adata.uns[KEY]["metrics"], adata.uns[KEY]["findings"].astype("str")
@@ -66,13 +69,15 @@ def section(adata: AnnData, embed: Callable[[Figure], object]) -> dict[str, Any]
     listed = findings.assign(analysis=np.where(kept, "kept", "left out"))
     if "name" in metrics:
         listed.insert(1, "name", findings["sample"].map(metrics["name"]))
+    listed = listed[[*listed.columns.drop("detail"), "detail"]]
     return {
         "counts": metrics["outcome"].value_counts().to_dict(),
-        "n_doubtful": findings["sample"][kept].nunique(),
-        "findings": as_table(listed[[*listed.columns.drop("detail"), "detail"]]),
+        "findings": as_table(listed.rename(columns=str.capitalize)),
         "skipped": str(adata.uns[KEY]["skipped"]),
-        "figure": embed(_draw(adata)),
-        "metrics": as_table(
-            pd.DataFrame(metrics).reset_index(names="sample").rename(columns=lambda name: name.replace("_", " "))
-        ),
+        "figures": [
+            figures.embed(None, description, partial(plot, adata), SIZE)
+            for metric, (plot, description) in _PANELS.items()
+            if metric in metrics
+        ],
+        "metrics": as_table(pd.DataFrame(metrics).reset_index(names="sample").rename(columns=_heading)),
     }

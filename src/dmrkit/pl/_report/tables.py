@@ -9,12 +9,18 @@ from natsort import natsort_key
 
 from dmrkit._core.container import metadata
 from dmrkit._core.params import Params
-from dmrkit._genome.coordinates import COLUMNS, region_text
+from dmrkit._core.results import Result
 
-_GROUPS = ["stands_out", "direction", "differences"]
-_EFFECTS = ["delta_beta", "odds_ratio", "hazard_ratio", "r2", "r2_genome", "i2"]
-_P_VALUES = ["pvalue", "padj", "fwer", "fdr", "pvalue_genome", "padj_genome"]
-_SHOWN = ["probe_id", "name", "n_cpgs", "gene", *_GROUPS, *_EFFECTS, *_P_VALUES]
+_MOST_SETS = 25
+_OF_SETS = {
+    "name": "Set",
+    "n_hit_genes": "Genes with a hit",
+    "n_genes": "Genes",
+    "observed": "Loci in the set",
+    "fold_enrichment": "Fold enrichment",
+    "pvalue": "P-value",
+    "padj": "Adjusted p",
+}
 
 
 class Cell(NamedTuple):
@@ -54,20 +60,18 @@ def as_table(frame: pd.DataFrame) -> Table:
     return Table(list(frame), list(zip(*(_cells(column) for _, column in frame.items()), strict=True)))
 
 
-def test_rows(tests: pd.DataFrame, correction: str) -> Table:
-    """Format regions or probes: their place, and the columns that a reader looks at first."""
-    same_as_padj = "fdr" if correction == "fdr_bh" else "fwer"
-    shown = tests[[name for name in _SHOWN if name in tests and name != same_as_padj]].dropna(axis=1, how="all")
-    if "delta_beta" not in shown:
-        shown = shown.join(tests.filter(regex="^(delta_beta_|estimate$)").dropna(axis=1, how="all"))
-    if "gene" in shown:
-        shown["gene"] = [", ".join(dict.fromkeys(genes.split(";"))) for genes in shown["gene"].astype("str").fillna("")]
-    if set(COLUMNS) <= set(tests):
-        shown.insert(0, "position (1-based)", list(map(region_text, *(tests[name] for name in COLUMNS))))
-    return as_table(shown)
+def enrichment_rows(result: Result) -> Table:
+    """Format the best sets of genes or regions."""
+    terms = result.details["terms"]
+    if result.tool == "enrich_regions":
+        terms = terms[terms["observed"] > 0].assign(name=lambda table: table.index)
+    else:
+        terms = terms[terms["n_hit_genes"] > 0].drop(columns="observed")
+        terms["name"] = terms["name"].str.replace("_", " ")
+    return as_table(terms.head(_MOST_SETS).filter(_OF_SETS).rename(columns=_OF_SETS))
 
 
-def usage(adata: AnnData, params: Params, state: pd.Series) -> tuple[Table, Table]:
+def usage(adata: AnnData, params: Params, state: pd.Series | None) -> tuple[Table, Table]:
     """Count the samples and probes that were used and dropped, by reason, and list the dropped samples."""
     none = pd.DataFrame({"reason": pd.Series(dtype="str")})
     samples, probes = (adata.uns.get(f"dropped_{what}", none)["reason"].astype("str") for what in ("samples", "probes"))
@@ -76,9 +80,10 @@ def usage(adata: AnnData, params: Params, state: pd.Series) -> tuple[Table, Tabl
     )
     unusable = pd.Series(why, pd.Index(params.get("samples_dropped", []), dtype="str"))
     samples = pd.concat([samples, unusable])
+    state = pd.Series(pd.Categorical.from_codes(np.zeros(adata.n_vars, np.int8), ["ok"])) if state is None else state
     states, usable = state.array.value_counts(), ["ok", "outside regions"]
     untested = probes.value_counts().add(states.rename(str).drop(usable, errors="ignore"), fill_value=0).astype(int)
-    used = {"Samples": len(params.get("samples_used", [])), "Probes": int(states.filter(usable).sum())}
+    used = {"Samples": len(params.get("samples_used", adata.obs_names)), "Probes": int(states.filter(usable).sum())}
     sparse = {"Samples": 0, "Probes": int(metadata(adata).get("n_sparse_sites", 0))}
     rows = [
         (what, outcome, count)
@@ -90,5 +95,5 @@ def usage(adata: AnnData, params: Params, state: pd.Series) -> tuple[Table, Tabl
         ]
         if count
     ]
-    listed = pd.DataFrame({"sample": np.asarray(samples.index), "reason": samples.to_numpy()})
-    return as_table(pd.DataFrame(rows, columns=["what", "outcome", "count"])), as_table(listed)
+    listed = pd.DataFrame({"Sample": np.asarray(samples.index), "Reason": samples.to_numpy()})
+    return as_table(pd.DataFrame(rows, columns=["What", "Outcome", "Count"])), as_table(listed)

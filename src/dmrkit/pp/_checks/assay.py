@@ -46,4 +46,7 @@ def check_assay(adata: AnnData, max_missing: float) -> Checked:
         metrics = metrics.join(controls)
         for name, values in controls.items():
             findings += [_below_limit(sample, name, value) for sample, value in values[values < LEAST[name]].items()]
-    return Checked(metrics, findings, ["the control probes, as there are none"] * ("conversion" not in metrics))
+    if "conversion" in metrics:
+        return Checked(metrics, findings, [])
+    unchecked = "bisulfite conversion, as it has no control probes" if "hybridisation" in metrics else None
+    return Checked(metrics, findings, [unchecked or "the control probes, as there are none"])

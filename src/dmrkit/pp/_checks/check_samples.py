@@ -12,6 +12,7 @@ from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._table.cells import as_text
 from dmrkit.io._table.names import find
+from dmrkit.pp._checks.age import check_age
 from dmrkit.pp._checks.assay import check_assay
 from dmrkit.pp._checks.earlier import Earlier
 from dmrkit.pp._checks.findings import KEY, Finding
@@ -56,8 +57,8 @@ def check_samples(
     """Find the samples of an array study that failed, and those that are not what their labels say.
 
     A sample has *failed* if too many of its probes did, or its bisulfite conversion. It is *flagged* for any other
-    control probe, a low intensity, the wrong sex, another sample's genotype, a mixture of two persons' DNA, or betas
-    that are like no other sample's.
+    control probe, a low intensity, the wrong sex, another sample's genotype, a mixture of two persons' DNA, betas
+    that are like no other sample's, or an age far from what a clock of :func:`score` predicts.
 
     Each check runs if the data have its probes, so a matrix of betas is enough to check sex and identity. Call this
     before :func:`filter_probes`, which drops the SNP probes. A later call keeps the findings that it can no longer
@@ -71,7 +72,7 @@ def check_samples(
         The ``obs`` column of the recorded sex; by default one called sex or gender.
     person
         The ``obs`` column that says which samples are of one person. By default every sample is expected to be from a
-        different person.
+        different person. Mice are not, since those of a strain share one genotype.
     max_missing
         A sample has failed if a larger fraction of its probes is missing or fails.
     drop
@@ -112,6 +113,7 @@ def check_samples(
     usable = ids[~ids.isin([each.sample for each in assay.findings if each.outcome == "failed"])]
     identity = check_identity(samples, person, usable, earlier)
     checks = [assay, check_sex(samples, sex, usable, earlier), identity, check_likeness(adata, cpgs, usable)]
+    checks.append(check_age(samples, usable))
     found = [each for check in checks for each in check.findings]
     found += earlier.hidden_by_filters(adata, usable)
     if identity.skipped:

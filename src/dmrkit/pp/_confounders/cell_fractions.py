@@ -4,17 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from dmrkit._core.betas import by_cpg, read_betas
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Params, Scale
 from dmrkit._core.results import Result
 from dmrkit._core.source import Source
-from dmrkit._core.values import Values
-from dmrkit._genome.coordinates import base_ids
 from dmrkit._genome.probe_ids import matching_pairs
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Floats
 from dmrkit._utils.checks import check_between
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import described, listing
@@ -57,22 +55,6 @@ def _read_reference(reference: TableSource) -> pd.DataFrame:
     if len(incomplete):
         logger.warning("Leaving out %d reference probes with missing values: %s.", len(incomplete), listing(incomplete))
     return table.dropna().rename_axis(columns=None)
-
-
-def _by_cpg(table: pd.DataFrame) -> pd.DataFrame:
-    """Average the rows of EPIC v2's replicate probes, so that each CpG counts once."""
-    return table.groupby(base_ids(table.index)).mean()
-
-
-def _read_betas(source: Source, values: Values, columns: Ints) -> pd.DataFrame:
-    """Return CpGs x samples for those of the probes at ``columns`` that have any value."""
-    if values.scale == "linear":
-        raise ValueError("Cell fractions need methylation, as betas or M-values, but these data have scale='linear'.")
-    betas: Floats = values.read(columns)
-    if values.scale == "m":
-        betas = special.expit(np.log(2) * betas)  # 2^M / (1 + 2^M)
-    table = pd.DataFrame(betas, source.adata.var_names[columns], source.adata.obs_names)
-    return _by_cpg(table).dropna(how="all")
 
 
 def _with_intercept(profiles: Floats) -> Floats:
@@ -166,8 +148,8 @@ def cell_fractions(
 
     reference_rows, columns = matching_pairs(profiles.index, adata.var_names)
     values = source.values(np.arange(adata.n_obs))
-    betas = _read_betas(source, values, np.unique(columns))
-    n_probes, n_types = _by_cpg(profiles).shape
+    betas = by_cpg(read_betas(adata, np.unique(columns), layer, scale)).dropna(how="all")
+    n_probes, n_types = by_cpg(profiles).shape
     n_needed = max(int(np.ceil(min_match * n_probes)), _FEWEST_PROBES_PER_TYPE * n_types)
     has_enough = betas.count() >= n_needed
     if not has_enough.any():
@@ -177,7 +159,7 @@ def cell_fractions(
             f"reference has ids such as {listing(profiles.index[:2])}, and the data {listing(adata.var_names[:2])}. "
             "Estimate fractions before filtering probes, with a reference for this array."
         )
-    shared = _by_cpg(profiles.iloc[np.unique(reference_rows)]).loc[betas.index].to_numpy()
+    shared = by_cpg(profiles.iloc[np.unique(reference_rows)]).loc[betas.index].to_numpy()
     _check_distinct(shared, profiles.columns)
 
     estimates = {sample: _fractions(shared, betas[sample].to_numpy()) for sample in betas.columns[has_enough]}

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from dmrkit._analysis.arguments import Inference, check_inference
-from dmrkit._core.container import Data
+from dmrkit._core.container import Data, build_of
 from dmrkit._core.hits import Direction, Hits, find_hits, probe_annotation, tested_probes
 from dmrkit._core.output import Output
 from dmrkit._core.results import Result
@@ -258,7 +258,7 @@ def enrich(
     hit_genes = np.unique(gene[locus != NO_HIT])
 
     # The sets, and their tests.
-    names, pairs = read_gene_sets(gene_sets)
+    names, pairs = read_gene_sets(gene_sets, build_of(source.adata))
     sets = _membership(pairs, len(names), genes, gene_column)
     kept = _within_limits(sets, min_genes, max_genes)
     sets = sets[kept]

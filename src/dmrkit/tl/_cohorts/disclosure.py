@@ -17,13 +17,13 @@ from dmrkit._core.params import Params
 from dmrkit._core.values import Chunk
 from dmrkit._design.design import Design
 from dmrkit._design.terms import read_side
+from dmrkit._genome.probe_ids import is_snp
 from dmrkit._kernels.basis import Model, complete_basis
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import run_ids
 from dmrkit._kernels.values import CLIP
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import label, listing
-from dmrkit.io._annotation.addresses import is_snp
 
 SMALLEST_GROUP = 5
 """A summary has up to seven numbers about two groups' values, which could be solved for two groups of three."""

@@ -1,0 +1,162 @@
+"""What the page draws of a locus: the groups' means, each CpG's effect, the hits and the genes.
+
+No sample's value can be read or worked out from these. A mean needs two samples, and an interval three, since a mean
+and an interval give away both of two values.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.colors import to_hex
+
+from dmrkit._analysis.effects import compares_methylation, probe_effects
+from dmrkit._core.chunks import map_chunks
+from dmrkit._core.container import Data, Samples
+from dmrkit._core.depth import is_sequenced
+from dmrkit._core.group_means import sample_betas
+from dmrkit._core.results import Result
+from dmrkit._core.values import Chunk, Values
+from dmrkit._genome.coordinates import CHROMOSOME_SPACING
+from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.runs import bounds_from_sizes
+from dmrkit.io._summaries import tests_key
+from dmrkit.pl._curves import Curves, Grouping, Smoother, filling_view, group_curves
+from dmrkit.pl._effects import effect_of
+from dmrkit.pl._groups import groups_to_show
+from dmrkit.pl._report.loci import Line, Loci, note_on
+from dmrkit.pl._report.packing import numbers
+from dmrkit.pl._stretch import LEAST_FLANK
+
+N_DRAWN, _N_OF_EACH = 500, 100
+_MOST_SITES, _N_PLACES = 600, 60
+_MOST_HITS, _MOST_GENES = 8, 12
+_FOR_MEAN, _FOR_INTERVAL = 2, 3
+
+
+def drawn_loci(loci: Loci) -> Ints:
+    """Return the best loci that have a position, and those of each result's own best hits."""
+    hits = loci.hits[loci.hits["low"] >= 0].sort_values("neg_log10_p", ascending=False, kind="stable")
+    of_each = hits.groupby("result").head(_N_OF_EACH)["locus"]
+    return np.union1d(np.flatnonzero(loci.table["low"] >= 0)[:N_DRAWN], of_each)
+
+
+@dataclass(frozen=True)
+class Details:
+    """What all loci are drawn from."""
+
+    data: Data
+    adata: AnnData
+    line: Line
+    extents: pd.DataFrame
+    """Of the genes."""
+
+    def _sites(self, low: Ints, high: Ints) -> list[Ints]:
+        """Return the probes in and beside each locus, in genome order, thinned if they are too many."""
+        flank = np.maximum((high - low) // 2, LEAST_FLANK)
+        spans = zip(*self.line.between(low - flank, high + flank), strict=True)
+        return [np.linspace(first, last - 1, min(last - first, _MOST_SITES)).astype(np.int64) for first, last in spans]
+
+    def _effects(self, key: str, result: Result, columns: Ints) -> Floats:
+        """Return each probe's own effect."""
+        if result.tool == "allele_specific":
+            # Haplotypes have no common order, so only a whole region has a direction.
+            return np.full(len(columns), np.nan)
+        if compares_methylation(self.adata, result.params):
+            table = probe_effects(self.data, self.adata, result.params, columns)
+        else:
+            table = pd.DataFrame(self.adata.varm[key if self.adata.n_obs else tests_key(self.adata)]).iloc[columns]
+        return effect_of(table, result.params).values
+
+    def _curves(
+        self, result: Result, groups: pd.Series, columns: Ints, bounds: Ints, smoothers: list[Smoother]
+    ) -> list[Curves]:
+        params = result.params
+        subject = params.get("subject")
+        grouping = Grouping.of(groups, Samples(self.data, self.adata).column(subject) if subject else None)
+
+        def summarise(chunk: Chunk) -> list[Curves]:
+            betas, depth = sample_betas(chunk)
+            spans = map(slice, chunk.bounds[:-1], chunk.bounds[1:])
+            return [
+                group_curves(smoother, betas[span], None if depth is None else depth[span], grouping)
+                for smoother, span in zip(smoothers[chunk.runs], spans, strict=True)
+            ]
+
+        values = Values(self.adata, params["layer"], params["scale"], self.adata.obs_names.get_indexer(groups.index))
+        return map_chunks(values, columns, summarise, label="Loci", n_jobs=None, bounds=bounds)
+
+    def _genes(self, low: int, high: int) -> list[list[object]]:
+        reach = max((high - low) // 2, 2 * LEAST_FLANK)
+        names, strands, starts, ends = (self.extents[name].array for name in ("gene", "strand", "low", "high"))
+        near = np.flatnonzero((np.asarray(starts) < high + reach) & (np.asarray(ends) > low - reach))
+        origin = low - low % CHROMOSOME_SPACING
+        longest = sorted(near, key=lambda row: starts[row] - ends[row])[:_MOST_GENES]
+        return [[names[row], int(starts[row] - origin + 1), int(ends[row] - origin), strands[row]] for row in longest]
+
+    def of_result(self, key: str, result: Result, table: pd.DataFrame) -> tuple[dict[str, Any], dict[int, Any]]:
+        """Return the groups of a result, and the picture of each of some loci, which are in genome order."""
+        genome = self.line.genome
+        sites = self._sites(table["low"].to_numpy(), table["high"].to_numpy())
+        columns = genome.columns[np.concatenate(sites)]
+        bounds = bounds_from_sizes(np.array([len(own) for own in sites]))
+        # A CpG is drawn at its 1-based position, and a tile at its middle.
+        places = [(genome.start[own] + 1 + genome.end[own]) / 2 for own in sites]
+        smoothers = [Smoother.of(x, counts=is_sequenced(self.adata), n_places=_N_PLACES) for x in places]
+        effects = self._effects(key, result, columns)
+
+        legend: dict[str, Any] = {"variable": "", "groups": []}
+        curves: list[Curves | None] = [None] * len(table)
+        if self.adata.n_obs and result.tool != "allele_specific":
+            groups, colours = groups_to_show(self.data, self.adata, result.params)
+            sizes = groups.value_counts()
+            # With the effect, the others' mean would give away a single sample's values.
+            if sizes.min() >= _FOR_MEAN:
+                names = [{"name": f"{level} ({sizes[level]})", "colour": to_hex(own)} for level, own in colours.items()]
+                legend = {"variable": str(groups.name), "groups": names}
+                curves = list(self._curves(result, groups, columns, bounds, smoothers))
+
+        pictures = {}
+        for i, (locus, low, high) in enumerate(zip(table.index, table["low"], table["high"], strict=True)):
+            smoother, own = smoothers[i], slice(bounds[i], bounds[i + 1])
+            effect = smoother.apply(effects[own, None])[0][:, 0]
+            picture = {
+                "x": numbers(smoother.x, 1),
+                "breaks": smoother.breaks.tolist(),
+                "view": filling_view(places[i], low % CHROMOSOME_SPACING + 1, high % CHROMOSOME_SPACING),
+                "genes": self._genes(low, high),
+            }
+            if smoother.kernel is None:
+                picture["ids"] = columns[own]
+            if (curve := curves[i]) is not None:
+                picture["mean"] = numbers(np.where(curve.n >= _FOR_MEAN, curve.mean, np.nan), 3)
+                picture["margin"] = numbers(np.where(curve.n >= _FOR_INTERVAL, curve.margin, np.nan), 3)
+                effect = np.where((curve.n == 1).any(axis=0), np.nan, effect)
+            pictures[int(locus)] = picture | {"effect": numbers(effect)}
+        self._name_probes([picture for picture in pictures.values() if "ids" in picture])
+        return legend, pictures
+
+    def _name_probes(self, pictures: list[dict[str, Any]]) -> None:
+        """Replace positions in ``var`` by ids, which are slow to look up a few at a time."""
+        if pictures:
+            names = iter(self.adata.var_names[np.concatenate([picture["ids"] for picture in pictures])].tolist())
+            for picture in pictures:
+                picture["ids"] = [next(names) for _ in picture["ids"]]
+
+
+def hits_of(loci: Loci, drawn: Ints) -> dict[int, list[dict[str, Any]]]:
+    """Return the best few hits of each result in some loci."""
+    hits = loci.hits[loci.hits["locus"].isin(drawn)].groupby(["locus", "result"]).head(_MOST_HITS)
+    shown = hits.assign(
+        first=hits["low"] % CHROMOSOME_SPACING + 1,
+        last=hits["high"] % CHROMOSOME_SPACING,
+        nCpgs=hits["n_cpgs"].fillna(1).astype(int),
+        **{name: pd.Series(numbers(hits[name]), hits.index, object) for name in ("effect", "padj")},
+    )
+    listed: dict[int, list[dict[str, Any]]] = {}
+    for hit in shown.to_dict("records"):
+        entry = {name: hit[name] for name in ("result", "first", "last", "nCpgs", "effect", "padj")}
+        listed.setdefault(hit["locus"], []).append(entry | {"note": note_on(hit)})
+    return listed
