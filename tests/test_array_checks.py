@@ -277,7 +277,11 @@ def test_the_command_goes_from_idat_files_to_a_report(scanned, tmp_path):
     design = ["--variable", "group", "--sva", "--batch", "control_pcs", "--tied", "keep", "--methods", "ewas"]
     main(["run", *map(str, files), "--genome", "hg19", *design])
     page = (out / "report.html").read_text()
-    opening = unescape(re.sub(r"(<[^>]*>\s*)+", "|", page[page.index("<h2") : page.index("<details")]))
+    opening = unescape(
+        re.sub(r"(<[^>]*>\s*)+", "|", page[page.index('<h3 id="quality"') : page.index("metrics</summary>")])
+    )
+    summary = unescape(page[: page.index('<h2 id="loci"')])
+    assert all(sample in summary for sample in truth.obs_names[:5])
     assert opening.startswith("|Quality control|Of 12 samples, 7 passed, 4 were flagged and 1 failed.")
     named = re.findall(r"\|(\d+_R\w+)\|[^|]+\|(?:flagged|failed)\|([^|]+)", opening)
     assert sorted(named) == list(zip(truth.obs_names, PLANTED, strict=False))

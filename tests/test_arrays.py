@@ -25,12 +25,14 @@ TRANSCRIPTS = """chr1 10000 20000 t1 0 + 10300 19500 0 2 500,1000 0,9000 id1 PLU
 chr1 14000 14100 t3 0 - 14100 14100 0 1 100 0 id3 INSIDE miRNA INSIDE-201 miRNA
 chr1 30000 40000 t2 0 - 30500 39700 0 2 1000,500 0,9500 id2 MINUS protein_coding MINUS-201 protein_coding
 """
-SHIFT = {"hg38": 0, "hg19": 700}
-NAMED = [(array, build) for array in arrays.ARRAYS for build in SHIFT]
+SHIFT = {"hg38": 0, "hg19": 700, "mm39": 0, "mm10": 0}
+NAMED = [(array, build) for array, builds in arrays.BUILDS.items() for build in builds]
+# Where M_general stands in the lab's index of each file.
+GENERAL = {("27k", "hg38"): 14, ("msa", "hg38"): 22, ("mouse", "mm10"): 107, ("mouse", "mm39"): 0}
 
 
 def ids_of(array):
-    return [f"cg{number:08}" + "_TC21" * (array == "epicv2") for number in range(N_PROBES)]
+    return [f"cg{number:08}" + "_TC21" * (array in ("epicv2", "msa", "mouse")) for number in range(N_PROBES)]
 
 
 def table(text):
@@ -56,15 +58,17 @@ def sources(server, monkeypatch, tmp_path):
         server.files[f"/{address}"] = content, None
         monkeypatch.setitem(zhou.CHECKSUMS, name, hashlib.sha256(content).hexdigest())
 
-    publish(f"{zhou.GENOMES}/hg38/genes.bed.gz", "gencode.v36.hg38.bed.gz", table(TRANSCRIPTS))
+    for build, release in zhou.GENCODE.items():
+        publish(f"{zhou.GENOMES}/{build}/genes.bed.gz", f"gencode.{release}.{build}.bed.gz", table(TRANSCRIPTS))
     for array, name in arrays.ARRAYS.items():
         order = "Probe_ID M U col\n" + "".join(f"{probe} NA 1 2\n" for probe in ids_of(array))
         places = "CpG_chrm CpG_beg strand mapQ\n" + "".join(f"chr1 {position - 1} + 60\n" for position in POSITIONS)
-        for file, content in {
-            f"{name}.ordering.tsv.gz": table(order.replace("NA 1 2", "7 1 G", 1)),
-            f"{name}.hg38.coord.tsv.gz": table(places + "NA NA NA NA\n"),
-            f"{name}.hg38.mask.cm": probe_sets(*[[0]] * (14 if array == "27k" else 21), [9, N_PROBES - 1], [1], [2]),
-        }.items():
+        files = {f"{name}.ordering.tsv.gz": table(order.replace("NA 1 2", "7 1 G", 1))}
+        for build in set(arrays.BUILDS[array]) - {"hg19"}:
+            before = [[0]] * GENERAL.get((array, build), 21)
+            files[f"{name}.{build}.coord.tsv.gz"] = table(places + "NA NA NA NA\n")
+            files[f"{name}.{build}.mask.cm"] = probe_sets(*before, [9, N_PROBES - 1], [1], [2])
+        for file, content in files.items():
             publish(f"{zhou.RELEASE}/{name}/{file}", file, content)
         islands = probe_sets([0], range(3, N_PROBES - 1), [1, 2], [0, 1])
         publish(f"{zhou.RELEASE}/{name}/KYCG/CGI.20220904.cm", f"{name}.CGI.20220904.cm", islands)

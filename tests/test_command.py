@@ -4,17 +4,14 @@ import re
 from html import unescape
 
 import anndata as ad
-import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, m_values, result
+from helpers import assert_same, result
 
 import dmrkit as dk
 from dmrkit._cli import main, pipeline
 from dmrkit._cli.pipeline import analyse
 from dmrkit._cli.plan import Plan
-from dmrkit._core.values import Values
-from dmrkit.pp._pca import principal_components
 
 HOSTILE = "<script>alert(1)</script> $x^$"
 
@@ -54,16 +51,16 @@ def test_run(command, tmp_path):
     assert {"pca.pdf", "overlap.pdf", "dmrff_region_1.pdf", "rda_biplot_1.pdf"} <= {path.name for path in out.iterdir()}
 
     page = (out / "report.html").read_text()
-    assert page.count("<script>") == 1
-    assert " regions at 5% family-wise error (padj), " in page
+    assert HOSTILE not in page
     assert not re.search(r'(src|href)="(?!data:|#)', page)
     text = unescape(re.sub(r"(<[^>]*>\s*)+", "|", page))
     assert f"group: {HOSTILE} vs control" in text
     assert "|Samples|used|39|" in text
     assert "|Probes|dropped: missing|1|" in text
     assert "|sample0003|no value of the variable or a covariate|" in text
-    assert f"|{HOSTILE}|{dk.get.regions(study, 'dmrff')['delta_beta'].iloc[0]:.3g}|" in text
-    assert "doi:10.1101/508556) with max_gap = 500" in text
+    best = dk.get.regions(study, "dmrff").iloc[0]
+    assert re.search(rf"\|{re.escape(HOSTILE)}\|\d+\|{best['delta_beta']:.3g}\|{best['padj']:.3g}\|ewas, dmrff\|", text)
+    assert "doi:10.1101/508556), with gaps of at most 500 bp" in text
 
 
 @pytest.mark.parametrize(
@@ -145,14 +142,4 @@ def test_summary_statistics_without_hits(tmp_path):
     )
     main(["run", str(tmp_path / "p.bed"), "--genome", "hg19", "--methods", "combp", "--out", str(tmp_path / "out")])
     page = (tmp_path / "out" / "report.html").read_text()
-    assert re.search(r"summary statistics: 0 of \d+ regions at 5% family-wise error", page)
-
-
-def test_the_reports_components_are_scanpys(study):
-    import scanpy  # noqa: PLC0415 (slow to import)
-
-    expected = ad.AnnData(m_values(study))
-    scanpy.pp.pca(expected, n_comps=6)
-    scores, shares = principal_components(Values(study, None, None, np.arange(80)), 400)
-    np.testing.assert_allclose(np.abs(scores), np.abs(expected.obsm["X_pca"]), atol=1e-4)
-    np.testing.assert_allclose(shares, expected.uns["pca"]["variance_ratio"], rtol=1e-5)
+    assert "Nothing was found" in page

@@ -14,7 +14,7 @@ import dmrkit as dk
 from dmrkit._cli import main
 from dmrkit._utils import checks, elements, files
 from dmrkit.io._counts import study as building
-from dmrkit.pl._tracks import _mean_and_margin
+from dmrkit.pl._curves import Grouping, Smoother, group_curves
 
 RNG = np.random.default_rng(0)
 DEPTH = RNG.poisson(2.5, (8, 120))
@@ -115,13 +115,16 @@ def test_the_region_plot_weighs_by_depth(study):
     dk.tl.ewas(study, "group")
     top, track, *_ = dk.pl.region(study, "ewas", "chr1:300-500").axes
     m, n = (counts[:, 10:21].reshape(2, 4, -1) for counts in (METHYLATED, DEPTH))
-    assert_allclose([line.get_ydata() for line in top.lines], m.sum(axis=1) / n.sum(axis=1), atol=1e-3)
-    assert_allclose([line.get_ydata() for line in track.lines], n.mean(axis=1))
+    # The sites are 20 bases apart, and the kernel's SD is a twentieth of the 200 that they span.
+    distances = 2.0 * np.subtract.outer(np.arange(11), np.arange(11))
+    kernel = stats.norm.pdf(distances) * (np.abs(distances) < 3)
+    assert_allclose([line.get_ydata() for line in top.lines], m.sum(axis=1) @ kernel / (n.sum(axis=1) @ kernel))
+    assert_allclose([line.get_ydata() for line in track.lines], n.mean(axis=1) @ kernel / kernel.sum(axis=0))
 
 
 def test_equal_weights_give_students_interval():
-    values = pd.DataFrame([0.1, 0.4, np.nan, 0.3])
-    mean, margin = _mean_and_margin(values, values.notna() * 7.0)
+    values, grouping = np.array([[0.1, 0.4, np.nan, 0.3]]), Grouping.of(pd.Series(["a"] * 4, dtype="category"), None)
+    (mean,), (margin,), _ = group_curves(Smoother(np.ones(1), None), values, np.full((1, 4), 7.0), grouping)
     assert_allclose(np.r_[mean - margin, mean + margin], stats.ttest_1samp([0.1, 0.4, 0.3], 0).confidence_interval())
 
 

@@ -128,11 +128,21 @@ def test_gmt_files_and_numbered_genes(tmp_path, server, monkeypatch):  # noqa: F
     study, text = array("ABCD"), "\ufeffs1\tFirst set\t1\t2\t2\t\r\n\r\ns2\thttp://a.link\t3,1.0\t4\n"
     study.var["entrez_id"] = [1.0, 2.0, np.nan, 4.0]
     (path := tmp_path / "sets.gmt.gz").write_bytes(gzip.compress(text.encode()))
-    server.files["/c2.cp.kegg_legacy.v2023.2.Hs.symbols.gmt"] = (text.encode(), None)
+    server.files["/2023.2.Hs/c2.cp.kegg_legacy.v2023.2.Hs.symbols.gmt"] = (text.encode(), None)
     monkeypatch.setattr(gene_sets, "MSIGDB", server.url)
     for source in (path, "KEGG"):
         table = terms(study, hits=["cg00000"], gene_sets=source, gene_column="entrez_id")
         assert table[["name", "n_genes", "genes"]].to_numpy().tolist() == [["First set", 2, "1"], ["s2", 1, ""]]
+
+
+def test_a_mouse_study_gets_the_mouses_gene_sets(server, monkeypatch):  # noqa: F811
+    study = array("ABCD")
+    study.uns["dmrkit"] = {"genome": "mm39"}
+    server.files["/2023.2.Mm/m5.go.bp.v2023.2.Mm.symbols.gmt"] = (b"mouse\tna\tA\tB\n", None)
+    monkeypatch.setattr(gene_sets, "MSIGDB", server.url)
+    assert list(terms(study, hits=["cg00000"], gene_sets="go").index) == ["mouse"]
+    with pytest.raises(ValueError, match="human genes only"):
+        terms(study, hits=["cg00000"], gene_sets="kegg")
 
 
 def test_bad_input_names_its_cause(tmp_path):

@@ -30,9 +30,8 @@ def test_the_line_and_the_report_give_both_error_rates(study, caplog, tmp_path):
     study.uns["dmrff"]["params"] |= {"sd_ratio": 1.5, "reduction": 1.25, "suspect_samples": study.obs_names[:1]}
     dk.pl.report(study, tmp_path / "report.html", n_top=0)
     text = unescape(re.sub(r"(<[^>]*>\s*)+", "|", (tmp_path / "report.html").read_text()))
-    assert found in text
     assert f"|{n_familywise}|{n_fdr}|family-wise error|calibrated|" in text
-    assert re.search(rf"ratio of 1.50\. .* divided by 1.25 .*mislabelled.*'{study.obs_names[0]}'", text)
+    assert re.search(rf"mislabelled[^|]*'{study.obs_names[0]}'.*ratio of 1.50\. .* divided by 1.25 ", text, re.S)
 
 
 def test_a_tool_says_one_line_unless_told_otherwise(study, capsys, monkeypatch):

@@ -274,7 +274,9 @@ def known(original, monkeypatch, server, tmp_path):  # noqa: F811
     server.files[f"/{addresses._SESAME}/c.rda"] = path.read_bytes(), None
     n = count_addresses(file(original))
     kind = addresses.Kind(
-        range(n, n + 1), range(len(probes), len(probes) + 1), ("c", hashlib.sha256(path.read_bytes()).hexdigest())
+        range(n, n + 1),
+        range(len(probes), len(probes) + 1),
+        (f"{addresses._SESAME}/c.rda", hashlib.sha256(path.read_bytes()).hexdigest()),
     )
     monkeypatch.setitem(addresses.KINDS, "450k", kind)
     table = pd.DataFrame(

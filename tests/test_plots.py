@@ -92,8 +92,9 @@ def analysed(study):
 
 
 def test_region_tracks(analysed):
-    samples, effects, pvalues, bars, genes = dk.pl.region(analysed, "dmrff", "chr1", others="gbdmr").axes
-    first = analysed[:, analysed.var["Chromosome"] == "chr1"]
+    first = analysed[:, :60]
+    shown = f"chr1:1-{first.var['End'].iloc[-1]}"
+    samples, effects, pvalues, bars, genes = dk.pl.region(analysed, "dmrff", shown, others="gbdmr").axes
     case, control = (first.X[first.obs["group"] == level] for level in ("case", "control"))
     means = samples.lines[1].get_ydata()
     assert samples.lines[1].get_color() == "#0000ff"
@@ -104,10 +105,55 @@ def test_region_tracks(analysed):
     assert_allclose(pvalues.collections[0].get_offsets()[:, 1], first.varm["ewas"]["neg_log10_p"], rtol=0.3, atol=0.1)
     assert [tick.get_text() for tick in bars.get_yticklabels()] == ["dmrff", "gbdmr", "CpG islands"]
     hits = dk.get.regions(analysed, "dmrff", alpha=0.05).query("Chromosome == 'chr1'")
-    assert [path.vertices[0, 0] for path in bars.collections[0].get_paths()] == hits["Start"].tolist()
+    hits = hits[hits["Start"] < first.var["End"].iloc[-1]]
+    assert sorted(path.vertices[0, 0] for path in bars.collections[0].get_paths()) == sorted(hits["Start"])
     assert {text.get_text() for text in genes.texts} == {r"\$ONE\$", "TWO"}
     with pytest.raises(ValueError, match="no probes in 'chr9'"):
         dk.pl.region(analysed, "dmrff", "chr9")
+
+
+def test_a_long_region_gets_curves_with_bands(analysed):
+    first = analysed[analysed.obs["group"] == "case", analysed.var["Chromosome"] == "chr1"]
+    x = first.var["End"].to_numpy(float)
+    distances = (x[:, None] - x) / max(np.ptp(x) / 40, np.median(np.diff(x)))
+    kernel = stats.norm.pdf(distances) * (np.abs(distances) < 3)
+    smoothed = first.X @ kernel.T / kernel.sum(axis=1)
+    samples = dk.pl.region(analysed, "dmrff", "chr1").axes[0]
+    means = samples.lines[1].get_ydata()
+    assert_allclose(means[~np.isnan(means)], smoothed.mean(axis=0), rtol=1e-6)
+    band = np.vstack([path.vertices for path in samples.collections[3].get_paths()])
+    edges = pd.Series(band[:, 1]).groupby(band[:, 0]).agg(["min", "max"])
+    assert_allclose(edges.T, stats.ttest_1samp(smoothed, 0).confidence_interval(), rtol=1e-6)
+
+
+def test_the_data_fill_a_regions_axis_and_features_get_tracks(analysed):
+    for index, hit in dk.get.regions(analysed, "dmrff", alpha=0.05).head(3).iterrows():
+        own = pd.DataFrame(
+            {"Chromosome": hit["Chromosome"], "Start": [hit["Start"], 10**8], "End": [hit["End"], 10**9]}
+        )
+        axes = dk.pl.region(analysed, "dmrff", index, features={"Enhancers": own}, genome="simulated").axes
+        assert np.ptp(axes[2].collections[0].get_offsets()[:, 0]) > 0.85 * np.ptp(axes[2].get_xlim())
+        assert axes[3].get_yticklabels()[-1].get_text() == "Enhancers"
+        assert [path.vertices[0, 0] for path in axes[3].collections[-1].get_paths()] == [hit["Start"]]
+
+
+def test_a_heatmap_of_the_best_hits(analysed):
+    hits = analysed.varm["ewas"].query("padj < 0.05").nsmallest(12, "pvalue").index
+    ax = dk.pl.heatmap(analysed, "ewas", n_top=12, annotations="sex")
+    rows = [tick.get_text().split()[0] for tick in ax.get_yticklabels()]
+    assert sorted(rows) == sorted(hits)
+    shown, betas = np.asarray(ax.images[0].get_array()), analysed.to_df()[rows]
+    order = [np.abs(betas.to_numpy() - column).max(axis=1).argmin() for column in shown.T]
+    assert_allclose(shown.T, betas.iloc[order])
+    for strip, name in zip(ax.child_axes[0].images[0].get_array(), ("group", "sex"), strict=True):
+        assert (
+            pd.factorize(pd.Series(map(tuple, strip)))[0].tolist()
+            == pd.factorize(analysed.obs[name].iloc[order])[0].tolist()
+        )
+
+    best = dk.get.regions(analysed, "dmrff").iloc[0]
+    means = analysed[:, best["probe_ids"].split(";")].X.mean(axis=1)
+    assert_allclose(np.sort(dk.pl.heatmap(analysed, "dmrff", n_top=1).images[0].get_array()[0]), np.sort(means))
 
 
 def test_qq_and_volcano(analysed):

@@ -32,7 +32,9 @@ def test_an_interaction_of_levels_shows_each_combination(visited):
     probe = visited.var_names[7]
     cells = visited.obs["group"].astype("str") + ", " + visited.obs["visit"]
     ax = dk.pl.probe(visited, probe)
-    assert ticks(ax) == ticks(dk.pl.heatmap(visited, "ewas", probe)) == CELLS
+    assert ticks(ax) == CELLS
+    _, *named = dk.pl.heatmap(visited, "ewas", probe).get_legend().get_texts()
+    assert [text.get_text().split(" (")[0] for text in named] == CELLS
     for cell, points in zip(CELLS, ax.collections, strict=True):
         assert_allclose(points.get_offsets()[:, 1], visited[cells == cell, probe].X.ravel())
     lines = dk.pl.region(visited, "ewas", probe, flank=0).axes[0].lines

@@ -3,7 +3,6 @@
 import csv
 import unicodedata
 
-import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -233,9 +232,9 @@ def test_a_header_as_wide_as_an_array():
 
 def test_several_matrices_are_refused_with_a_step_that_works():
     plates = [pd.DataFrame({name: [0.25, 0.5]}, ["cg01", "cg02"]) for name in "ab"]
-    with pytest.raises(ValueError, match=r"one table of values, but got 2.*anndata\.concat"):
+    with pytest.raises(ValueError, match=r"one table of values, but got 2.*io\.concat"):
         dk.io.read_betas(plates)
-    joined = ad.concat(list(map(dk.io.read_betas, plates)), merge="same", uns_merge="same")
+    joined = dk.io.concat(dict(enumerate(map(dk.io.read_betas, plates))))
     assert joined.to_df().T.equals(pd.concat(plates, axis=1))
 
 

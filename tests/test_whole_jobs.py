@@ -48,11 +48,18 @@ def test_one_command_and_its_repetition(files, tmp_path, monkeypatch):
     assert pd.read_csv("first/dmrff_genes.tsv", sep="\t")["log_fold_change"].notna().any()
     assert len(pd.read_csv("first/dmrff_enrichment.tsv", sep="\t")) == 3
     paragraph = unescape(
-        re.search(r'id="methods">Methods</h2>\s*<p>(.*)</p>', (tmp_path / "first/report.html").read_text())[1]
+        re.search(r'id="methods">Methods</h2>\s*<p>(.*)</main>', (tmp_path / "first/report.html").read_text(), re.S)[1]
     )
-    for words in ("10 on the sex chromosomes", "60 samples and 286 probes", "3 cell types", "n_sv = 1", "sets.gmt"):
+    for words in (
+        "10 on the sex chromosomes",
+        "60 samples and 286 probes",
+        "3 cell types",
+        "One surrogate",
+        "sets.gmt",
+    ):
         assert words in paragraph
-    assert "adjusted for smoking, cell fractions, surrogate variables" in paragraph
+    assert "adjusted for smoking, cell fractions and surrogate variables" in paragraph
+    assert not re.search(r"\w_\w| = ", paragraph.replace('class="note"', ""))
 
     monkeypatch.chdir(tmp_path / "first")
     monkeypatch.setattr(dk.pl, "report", lambda *_, **__: None)

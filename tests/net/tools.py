@@ -13,7 +13,8 @@ from net import studies
 import dmrkit as dk
 
 # allele_specific takes haplotypes, and no groups. tests/test_haplotypes.py asks the same of it.
-NAMES = [name for name in dk.tl.__all__ if name != "allele_specific"]
+# compare_fractions and flag_clumps test no probes, and have their own tests.
+NAMES = [name for name in dk.tl.__all__ if name not in ("allele_specific", "compare_fractions", "flag_clumps")]
 _ALWAYS = {"covariates": ["age"], "open_sea": "sea", "fractions": ["T", "B"], "n_jobs": 1, "n_perms": 99}
 _ALWAYS |= {"n_shuffles": 2, "min_size": 2000, "max_size": 20_000, "min_genes": 1, "effect": "m"}
 _ALWAYS |= {"variable": "group", "variables": ["group"], "event": "died"}

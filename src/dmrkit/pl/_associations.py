@@ -79,7 +79,7 @@ def _best_coding(column: pd.Series, scores: Floats) -> pd.Series:
 
 def _with_chips(obs: pd.DataFrame) -> pd.DataFrame:
     """Add the chips and rows that ids such as ``9247377093_R02C01`` name, unless a column has them."""
-    found = obs.index.to_series().str.extract(r"(?P<chip>\d{10,12})_(?P<chip_row>R\d\d)C\d\d")
+    found = obs.index.to_series().astype("str").str.extract(r"(?P<chip>\d{10,12})_(?P<chip_row>R\d\d)C\d\d")
     known = {pd.factorize(column)[0].tobytes() for _, column in obs.items()}
     new = [name for name, column in found.items() if name not in obs and pd.factorize(column)[0].tobytes() not in known]
     return obs.join(found[new])
@@ -140,7 +140,7 @@ class Variables(NamedTuple):
 
     def confounded(self, tested: pd.DataFrame) -> dict[str, float]:
         """Return the batches outside the model that go with the tested variables, and the share that each explains."""
-        terms = _terms(pd.DataFrame({name: coded(column) for name, column in tested.items()}))
+        terms = _terms(pd.DataFrame({name: coded(column) for name, column in tested.items()}, tested.index))
         batches = [name for name in self.table.columns[self.n_modelled :] if _BATCH.search(name)]
         fits = {name: _regress(self.table[name], terms) for name in batches}
         return {

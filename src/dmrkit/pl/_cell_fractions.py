@@ -1,5 +1,7 @@
 """The samples' mixtures of cells."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -18,27 +20,40 @@ def draw_fractions(ax: Axes, table: pd.DataFrame, test: Result, groups: pd.Serie
     table = table.loc[groups.index, table.mean().sort_values(ascending=False).index]
     width, random = 0.8 / len(colours), np.random.default_rng(0)
     ink = {"color": style.INK, "linewidth": 0.8}
+    boxes: dict[str, Any] = {"showfliers": False, "showcaps": False, "boxprops": ink, "medianprops": ink}
     for number, (level, colour) in enumerate(colours.items()):
         own = table[groups == level].dropna()
-        x = np.arange(table.shape[1]) + (number - (len(colours) - 1) / 2) * width
-        spread = x + random.uniform(-0.3, 0.3, own.shape) * width
+        y = np.arange(table.shape[1]) + (number - (len(colours) - 1) / 2) * width
+        spread = y + random.uniform(-0.3, 0.3, own.shape) * width
         name = f"{style.group_name(level, 20)} ({len(own)})"
-        ax.scatter(spread, own, 9, colour, alpha=0.6, linewidths=0, label=name, rasterized=table.size > 5000)
-        ax.boxplot(
-            own, positions=x, widths=0.8 * width, showfliers=False, showcaps=False, boxprops=ink, medianprops=ink
+        ax.scatter(
+            own,
+            spread,
+            9,
+            colour,
+            alpha=0.6,
+            linewidths=0,
+            label=name,
+            rasterized=table.size > style.MOST_VECTOR_POINTS,
         )
+        ax.boxplot(own, positions=y, widths=0.8 * width, orientation="horizontal", **boxes)
 
-    names = [style.wrapped(name, 14) for name in table]
+    names = [style.plain(style.elided(name, 22)) for name in table]
     lines = ["Cell fractions"]
     if "cell_types" in test.details:
         padj = test.details["cell_types"]["padj"].reindex(table.columns)
         names = [name + f"\np = {p:.2g}" * bool(pd.notna(p)) for name, p in zip(names, padj, strict=True)]
         lines = [f"Cell fractions, {test.params['contrast']}", "P-values are adjusted for the number of cell types"]
-    ax.set_xticks(range(len(names)), names, fontsize="small")
-    ax.set(ylabel="Fraction", xlim=(-0.5, len(names) - 0.5))
+    ax.set_yticks(range(len(names)), names, fontsize="small")
+    ax.set(xlabel="Fraction", ylim=(len(names) - 0.5, -0.5))
     if len(colours) > 1:
         style.legend_beside(ax, title=style.wrapped(groups.name, 22), alignment="left")
     style.set_title(ax, *lines)
+
+
+def size_for(table: pd.DataFrame) -> tuple[float, float]:
+    """Return a size in inches at which all cell types can be read."""
+    return 7, min(1.5 + 0.45 * table.shape[1], 12)
 
 
 def cell_fractions(
@@ -75,6 +90,6 @@ def cell_fractions(
     key = key or ("compare_fractions" if "compare_fractions" in compared and not groupby else "cell_fractions")
     test = current_comparison(data, adata, key) if key in compared else Result(params=Params(fractions=key))
     table = stored_fractions(Samples(data, adata), str(test.params["fractions"]))
-    ax = style.axes(ax, (max(5, 2.5 + 0.8 * table.shape[1]), 4))
+    ax = style.axes(ax, size_for(table))
     draw_fractions(ax, table, test, *as_groups(data, adata, variables_of(data, adata, test.params, groupby)))
     return ax

@@ -23,6 +23,8 @@ from dmrkit.pl._labels import label_points
 _MOST_IN_LEGEND, _MOST_NAMED = 10, 8
 # In points.
 _CELL_SIZE = (19, 8)
+# In inches.
+_NARROW = 5.5
 
 
 def _scatter(ax: Axes, data: Data, adata: AnnData, column: pd.Series, scores: Floats) -> None:
@@ -47,7 +49,7 @@ def _show_if_room(ax: Axes, numbers: list[Text], renderer: RendererBase) -> None
         number.set_visible(bool((cell >= renderer.points_to_pixels(np.array(_CELL_SIZE))).all()))
 
 
-def _matrix(ax: Axes, variables: Variables, shares: Floats) -> None:
+def _matrix(ax: Axes, variables: Variables, shares: Floats, least_rows: int) -> None:
     style.set_title(
         ax, "Share of each component that a column explains", "Adjusted for its levels; bold if significant"
     )
@@ -69,8 +71,9 @@ def _matrix(ax: Axes, variables: Variables, shares: Floats) -> None:
     ax.set_yticks(
         range(len(explained)), [style.plain(style.elided(name, 22)) for name in variables.table], size="small"
     )
-    ax.set_anchor("N")
-    ax.set_box_aspect(None if len(explained) > 8 else 0.13 * len(explained))
+    # A few rows keep the height that they would have among more.
+    ax.set_ylim(max(len(explained), least_rows) - 0.5, -0.5)
+    ax.spines["bottom"].set_position(("data", len(explained) - 0.5))
     ax.spines[:].set_visible(False)
 
 
@@ -87,8 +90,10 @@ def draw_components(
     if shown.columns.empty:
         shown = shown.assign(Samples=pd.Categorical(["all"] * len(shown)))
     ax = style.axes(ax, size_of(variables, shown))
-    grid = style.split(ax, shown.shape[1], 2)
-    figure = ax.figure
+    figure, n_panels = ax.figure, shown.shape[1]
+    # In a narrow place, the matrix goes below the panels.
+    is_wide = ax.bbox.width > _NARROW * figure.dpi
+    grid = style.split(ax, n_panels, 2) if is_wide else style.split(ax, n_panels + 1, 1)
     outlying = outliers(pd.DataFrame(scores, shown.index)).index[:_MOST_NAMED]
     places = scores[shown.index.get_indexer(outlying), :2]
     for row, (name, column) in enumerate(shown.items()):
@@ -101,7 +106,12 @@ def draw_components(
         panel.set(xlabel=f"PC1 ({shares[0]:.0%})", ylabel=f"PC2 ({shares[1]:.0%})")
         panel.margins(0.1)
         style.set_title(panel, str(name) + ", outliers ringed" * bool(len(outlying)))
-    _matrix(style.axes(figure.add_subplot(grid[:, 1]), (0, 0)), variables, shares)
+    _matrix(
+        style.axes(figure.add_subplot(grid[:, 1] if is_wide else grid[n_panels]), (0, 0)),
+        variables,
+        shares,
+        6 * n_panels * is_wide,
+    )
     root = panel.get_figure(root=True)
     assert root is not None
     return root

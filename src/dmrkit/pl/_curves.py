@@ -11,7 +11,7 @@ from dmrkit._kernels.jit import Floats, Ints
 MOST_UNSMOOTHED = 60
 """More probes than this are smoothed, and so are counts, since few reads make a site's mean noisy."""
 # The kernel's SD is this share of the stretch, or the typical gap between sites if that is more. It is cut at 3 SDs.
-_BANDWIDTH, _CUT = 1 / 80, 3
+_BANDWIDTH, _CUT = 1 / 40, 3
 # A line is not drawn across a gap of more than this share of the stretch.
 _WIDEST_LINK = 0.15
 

@@ -123,7 +123,7 @@ class TextFitter(Artist):
     def _title_room(self) -> float:
         """Return the width from the axes' left to their right or, with nothing beside them, to the figure's."""
         box, figure = self.ax.bbox, self.ax.figure
-        beside = [other.bbox.x0 for other in figure.axes if other.bbox.x0 > box.x1 and other.bbox.y1 > box.y1 - 1]
+        beside = any(other.bbox.x0 > box.x1 and other.bbox.y0 < box.y1 < other.bbox.y1 + 1 for other in figure.axes)
         return float((box.x1 if beside else figure.bbox.x1 - 4) - box.x0)
 
     def _fit(self, renderer: RendererBase, share: float) -> None:

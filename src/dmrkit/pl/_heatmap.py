@@ -33,6 +33,7 @@ _MOST_ROWS, _MOST_NAMED, _N_TOP = 5000, 60, 50
 _STRIP = 0.04
 # For further annotations, so that no colour has two meanings.
 _MUTED = ("#332288", "#DDCC77", "#882255", "#88CCEE", "#117733", "#CC6677", "#999933", "#AA4499", "#44AA99", "#661100")
+_THIRDS = ("#D9DDE1", "#8C959F", "#32383F")
 
 
 class _Rows(NamedTuple):
@@ -174,9 +175,11 @@ def heatmap(
     groups, colours = as_groups(data, adata, variables_of(data, adata, params, groupby))
     strips, muted = [(groups, colours)], cycle(_MUTED)
     for name in as_list(annotations):
-        levels, own = as_groups(data, adata, variables_of(data, adata, params, name))
-        has_colours = f"{name}_colors" in adata.uns or f"{name}_colors" in data.uns
-        strips.append((levels, own if has_colours else dict(zip(own, muted, strict=False))))
+        column = variables_of(data, adata, params, name)
+        levels, own = as_groups(data, adata, column)
+        if not any(f"{name}_colors" in holder.uns for holder in (data, adata)):
+            own = dict(zip(own, muted if column[name].dtype == "category" else _THIRDS, strict=False))
+        strips.append((levels, own))
 
     values = Values(adata, params["layer"], params["scale"], adata.obs_names.get_indexer(groups.index))
     if region is None and (n_top is not None or not result.has_regions):

@@ -197,7 +197,12 @@ def region(
             else "Change\nin beta"
         )
     axes["p"].scatter(
-        x, effects["neg_log10_p"], 3 if len(x) > 400 else 12, style.GREYS[0], linewidths=0, rasterized=len(x) > 400
+        x,
+        effects["neg_log10_p"],
+        3 if len(x) > 400 else 12,
+        style.GREYS[0],
+        linewidths=0,
+        rasterized=len(x) > style.MOST_VECTOR_POINTS,
     )
     axes["p"].set(ylabel=style.MINUS_LOG_P, ylim=(0, 1.15 * np.nanmax(effects["neg_log10_p"].to_numpy(), initial=2)))
     tracks.draw_bars(axes["bars"], bars)

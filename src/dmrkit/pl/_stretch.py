@@ -71,7 +71,8 @@ class Stretch(NamedTuple):
     @property
     def in_region(self) -> Ints:
         """The positions in ``var`` of the region's own probes."""
-        return self.columns[_overlaps(self.probes, *self.chosen[COLUMNS], self.build)]
+        chromosome, start, end = self.chosen[COLUMNS]
+        return self.columns[_overlaps(self.probes, chromosome, start, end, self.build)]
 
     def within(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the rows of a table that overlap it."""

@@ -22,6 +22,8 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F
 BLUE, RED, GREEN = PALETTE[:3]
 GREYS = ("#6E7781", "#B1B8C0")
 INK = "#24292F"
+MOST_VECTOR_POINTS = 2000
+"""More points than this are saved as a picture, also in a PDF file."""
 MINUS_LOG_P = r"$-\log_{10}\,p$"
 # The height of a line of a legend in font sizes, and its smallest font in points.
 _LINE, _SMALLEST_LEGEND = 1.4, 6
@@ -108,7 +110,9 @@ def legend_beside(ax: Axes, *entries: Any, fontsize: str = "small", **look: Any)
     n_lines = sum(str(text).count("\n") + 1 for text in [*labels, look.get("title", "")])
     # In points. A layout has yet to give the axes their margins.
     height = 0.9 * ax.bbox.height * 72 / ax.figure.dpi
-    largest = FontProperties(size=fontsize).get_size_in_points()
+    # In a narrow figure, the legend would leave the plot too little.
+    width = ax.figure.bbox.width * 72 / ax.figure.dpi
+    largest = min(FontProperties(size=fontsize).get_size_in_points(), max(width / 55, _SMALLEST_LEGEND))
     size = float(np.clip(height / (_LINE * n_lines + 1), _SMALLEST_LEGEND, largest))
     n_columns = int(np.ceil(_LINE * size * n_lines / height))
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": n_columns, "labelspacing": 0.3}

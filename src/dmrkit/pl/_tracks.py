@@ -65,7 +65,7 @@ def draw_samples(
         own = (groups == level).to_numpy()
         if len(x) <= _MOST_PROBES:
             points = np.repeat(x + nudge, own.sum()), betas[:, own].ravel(), sizes[:, own].ravel()
-            ax.scatter(*points, colour, alpha=faint, linewidths=0, rasterized=True)
+            ax.scatter(*points, colour, alpha=faint, linewidths=0, rasterized=betas.size > style.MOST_VECTOR_POINTS)
         name = f"{style.group_name(level, 24)} ({own.sum()})"
         along, line, band = (_broken(smoother, values) for values in (smoother.x + nudge, mean, margin))
         # Without a marker, a site that no line reaches would not show.
@@ -126,7 +126,7 @@ def draw_effects(ax: Axes, x: Floats, effects: pd.DataFrame, colours: dict[str, 
     for (term, effect), colour in zip(effects.items(), cycle(_term_colours(effects.columns, colours))):
         name = style.plain(style.elided(term, 26))
         if many:
-            ax.scatter(x, effect, 3, colour, alpha=0.3, linewidths=0, rasterized=True)
+            ax.scatter(x, effect, 3, colour, alpha=0.3, linewidths=0, rasterized=len(x) > style.MOST_VECTOR_POINTS)
             curve = smoother.apply(effect.to_numpy(float)[:, None])[0][:, 0]
             ax.plot(_broken(smoother, smoother.x), _broken(smoother, curve), color=colour, linewidth=1.2, label=name)
             continue

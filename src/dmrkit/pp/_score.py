@@ -49,12 +49,22 @@ def _typical_betas(fill: float | WeightSource, ids: pd.Index) -> pd.Series:
         check_between("fill", fill, 0, 1)
         return pd.Series(float(fill), ids)
     table = read_weights(fill, what="typical betas")
-    if not table.of_probes.between(0, 1).all():
+    if not table.of_probes.dropna().between(0, 1).all():
         raise ValueError(f"fill= takes betas, but {table.source} has values outside [0, 1].")
     typical = _matched(table.of_probes.to_frame(), ids).iloc[:, 0]
     if typical.hasnans:
         raise ValueError(f"Neither the study nor {table.source} has a beta for {listing(ids[typical.isna()])}.")
     return typical
+
+
+def _used(weights: Weights) -> pd.Series:
+    """Return the weights that are not 0."""
+    numbers = pd.concat([weights.of_probes, pd.Series({"the intercept": weights.intercept or 0.0})])
+    if len(unknown := numbers.index[~np.isfinite(numbers)]):
+        raise ValueError(f"{weights.column!r} of {weights.source} has no number for {listing(unknown)}.")
+    if not weights.of_probes.any():
+        raise ValueError(f"{weights.source} has no weights other than 0 in {weights.column!r}.")
+    return weights.of_probes[weights.of_probes != 0]
 
 
 def _intercept(weights: Weights, given: float | None) -> float:
@@ -151,9 +161,7 @@ def score(
     ages = None if age is None else recorded_ages(source.samples.column(age))
     model = read_weights(weights, column)
     offset = _intercept(model, intercept)
-    used = model.of_probes[model.of_probes != 0]
-    if used.empty:
-        raise ValueError(f"{model.source} has no weights other than 0 in {model.column!r}.")
+    used = _used(model)
 
     columns = np.unique(matching_pairs(used.index, adata.var_names)[1])
     betas = _matched(read_betas(adata, columns, layer, scale), used.index)

@@ -1,5 +1,7 @@
 """Whether the mixture of cells differs with a variable."""
 
+from typing import Any
+
 import pandas as pd
 from anndata import AnnData
 
@@ -8,14 +10,14 @@ from dmrkit._core.output import Output, withheld
 from dmrkit._core.results import Result
 from dmrkit._core.source import Source
 from dmrkit._design.design import Level
-from dmrkit._design.provenance import current_result
+from dmrkit._design.provenance import current_result, describe_inputs
 from dmrkit._design.terms import LevelWeights, Names, as_list
-from dmrkit._utils.log import logger
+from dmrkit._utils.log import each_warning_once, logger
 from dmrkit._utils.seeds import Seed
 from dmrkit._utils.text import found_among
 from dmrkit.tl._ewas import ewas
 
-_COLUMNS = "^(estimate|ci_low|ci_high|statistic|pvalue|padj|fwer|fdr|mean_|status)"
+_COLUMNS = "^(estimate|ci_low|ci_high|statistic|pvalue|padj|mean_|status)"
 
 
 def stored_fractions(samples: Samples, name: str) -> pd.DataFrame:
@@ -97,7 +99,7 @@ def compare_fractions(
     -------
     A copy if ``copy=True``, otherwise None. Writes ``uns[key_added]`` with ``params`` and the table ``cell_types``:
     each group's mean fraction, the change ``estimate`` with ``ci_low`` and ``ci_high``, ``pvalue``, and ``padj``, the
-    family-wise error rate over the cell types.
+    family-wise error rate over the cell types by Holm's method.
 
     Examples
     --------
@@ -109,28 +111,30 @@ def compare_fractions(
     >>> adata.uns["compare_fractions"]["cell_types"]["estimate"].round(1).tolist()
     [0.2, -0.2]
     """
+    from statsmodels.stats.multitest import multipletests  # noqa: PLC0415 (slow to import)
+
     source = Source("compare_fractions", data, mod)
     output = Output(source, key_added, copy)
     if fractions in as_list(covariates):
         raise ValueError(f"{fractions!r} is what is tested, so it cannot be among the covariates.")
     study = fractions_as_study(source.samples, fractions, [*as_list(variable), *as_list(covariates)])
-    with withheld(complete=True) as results:
-        ewas(
-            study,
-            variable,
-            covariates=covariates,
-            group=group,
-            reference=reference,
-            contrast=contrast,
-            subject=subject,
-            comparison=comparison,
-            correction="bonferroni",
-            rng=rng,
-        )
-    (tested,) = results
-    table = tested.probes.filter(regex=_COLUMNS)
+    varying = study.var_names[study.to_df().nunique() > 1]
+    if varying.empty:
+        raise ValueError(f"No cell type of {fractions!r} varies between the samples.")
+    design: dict[str, Any] = {"group": group, "reference": reference, "contrast": contrast}
+    design |= {"covariates": covariates, "subject": subject, "comparison": comparison}
+    # Each type is tested alone. Their variances differ too much, and they are too few, to share a prior.
+    with withheld(complete=True) as results, each_warning_once():
+        for name in varying:
+            ewas(study[:, [name]].copy(), variable, **design, rng=rng)
+    table = pd.concat([result.probes.filter(regex=_COLUMNS) for result in results]).reindex(study.var_names)
+    table["status"] = table["status"].astype("str").fillna("constant")
+    tested = table["pvalue"].notna()
+    table.loc[tested, "padj"] = multipletests(table.loc[tested, "pvalue"], method="holm")[1]
+    params = results[0].params | {"tool": source.tool, "key_added": key_added, "mod": mod, "fractions": fractions}
+    params["correction"] = "bonferroni"
     if not output.is_withheld:
         found = found_among(table["padj"], "cell types", "bonferroni")
-        logger.info("compare_fractions: %s: %s.", tested.params["contrast"], found)
-    params = tested.params | {"tool": source.tool, "key_added": key_added, "mod": mod, "fractions": fractions}
-    return output.store(Result(details={"cell_types": table, "inputs": tested.details["inputs"]}, params=params), {})
+        logger.info("compare_fractions: %s: %s.", params["contrast"], found)
+    inputs = describe_inputs(study, study, params, table)
+    return output.store(Result(details={"cell_types": table, "inputs": inputs}, params=params), {})

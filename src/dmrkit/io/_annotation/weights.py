@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from dmrkit._utils.text import listing
@@ -21,7 +20,7 @@ class Weights(NamedTuple):
     """A linear model of betas."""
 
     of_probes: pd.Series
-    """By id."""
+    """By id, and NaN where the table has none."""
     intercept: float | None
     column: str
     source: str
@@ -53,9 +52,6 @@ def read_weights(source: WeightSource, column: str | None = None, what: str = "w
     columns = table.read([ids], [chosen], skip=None)
     numbers = pd.Series(columns.numbers[0], columns.ids(ids, "probe ids"))
 
-    if not np.isfinite(numbers).all():
-        unknown = listing(numbers.index[~np.isfinite(numbers)])
-        raise ValueError(f"{table.header[chosen]!r} of {table.name} has no number for {unknown}.")
     is_intercept = numbers.index.map(plain) == "intercept"
-    intercept = float(numbers[is_intercept].sum()) if is_intercept.any() else None
+    intercept = float(numbers[is_intercept].sum(skipna=False)) if is_intercept.any() else None
     return Weights(numbers[~is_intercept], intercept, table.header[chosen], table.name)

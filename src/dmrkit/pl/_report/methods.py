@@ -101,8 +101,8 @@ def _estimates(results: Mapping[str, Result], alpha: float) -> list[str]:
         )
     if extrapolated:
         sentences.append(
-            "Beyond the ten largest permuted statistics, p-values were extrapolated from a normal tail that was widened "
-            f"to fit the permutations. That applied to {and_list(extrapolated)}."
+            "Beyond the ten largest permuted statistics, p-values were extrapolated from a normal tail that was "
+            f"widened to fit the permutations. That applied to {and_list(extrapolated)}."
         )
     return sentences
 

@@ -15,7 +15,7 @@ from dmrkit._core.values import Values
 from dmrkit._design.terms import as_list, read_side
 from dmrkit._utils.text import listing
 from dmrkit.pl._associations import N_SHOWN, Variables, outliers
-from dmrkit.pl._cell_fractions import draw_fractions
+from dmrkit.pl._cell_fractions import draw_fractions, size_for
 from dmrkit.pl._components import draw_components, size_of
 from dmrkit.pl._groups import groups_to_show
 from dmrkit.pl._report.depth import draw_depth
@@ -123,9 +123,8 @@ def fractions(figures: Figures, params: Params) -> dict[str, Any] | None:
             )
     groups = groups_to_show(data, adata, test.params)
     draw = partial(draw_fractions, table=table, test=test, groups=groups[0], colours=groups[1])
-    size = max(5, min(2.5 + 0.8 * table.shape[1], 11)), 4
     return {
-        "figure": figures.embed("cell_fractions", "Each cell type's fractions", draw, size),
+        "figure": figures.embed("cell_fractions", "Each cell type's fractions", draw, size_for(table)),
         "table": as_table(listed.dropna(axis=1, how="all").reset_index(names="Cell type")),
         "tested": "cell_types" in test.details,
         "concerns": concerns,

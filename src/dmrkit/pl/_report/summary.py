@@ -124,6 +124,6 @@ def doubtful_tests(results: Mapping[str, Result], crude: Mapping[str, Comparison
     if n_clumped := int(loci.table["clumped"].sum()):
         sentences.append(
             f"At {n_clumped:,} of the loci, the betas of a CpG fall in two or three clumps, as a nearby SNP makes "
-            "them. The table marks these."
+            "them, and as the subtypes of a tumour can too. The table marks these."
         )
     return list(dict.fromkeys(filter(None, sentences)))

@@ -1,0 +1,221 @@
+"""The report holds what was found, gives away no sample, and works in a browser."""
+
+import base64
+import gzip
+import json
+import re
+import shutil
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import dmrkit as dk
+from dmrkit._analysis import registry
+from dmrkit.pl._report.wording import SETTINGS
+
+HTML, FORMULA = '</script><img src=x onerror="console.error(1)">', '=HYPERLINK("x")'
+CASE = "<b>case</b>"
+
+
+@pytest.fixture(scope="module")
+def analysed():
+    study = dk.datasets.simulate(40, 600, n_regions=5, effect=3, large_region=False)
+    study.obs["group"] = study.obs["group"].cat.rename_categories({"case": CASE})
+    study.obs_names = [HTML, *study.obs_names[1:]]
+    study.X[0] = np.random.default_rng(0).permutation(study.X[0])
+    dk.pp.check_samples(study)
+    study = study[1:].copy()
+    study.var["gene"] = [f"GENE{j // 10}" for j in range(600)]
+    for planted, name in zip(study.uns["truth"].itertuples(), [HTML, FORMULA, "SEPT9"], strict=False):
+        inside = (study.var["Chromosome"] == planted.Chromosome) & study.var["End"].between(planted.Start, planted.End)
+        study.var.loc[inside, "gene"] = name
+    for tool in (dk.tl.ewas, dk.tl.scan, dk.tl.dmrff):
+        tool(study, "group")
+    return study
+
+
+@pytest.fixture(scope="module")
+def path(analysed, tmp_path_factory):
+    dk.pl.report(analysed, path := tmp_path_factory.mktemp("report") / "report.html")
+    return path
+
+
+def content_of(path):
+    packed = re.search(r'<script id="content"[^>]*>(.*?)</script>', path.read_text("utf-8"))[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+def loci_of(content):
+    loci = pd.DataFrame({name: column for name, column in content["loci"].items() if name != "clumped"})
+    chromosomes = np.array(content["chromosomes"])[loci["chromosome"]]
+    return loci.assign(Chromosome=chromosomes, Start=loci["first"] - 1, End=loci["first"] - 1 + loci["width"])
+
+
+def test_the_loci_are_the_merged_hits(analysed, path):
+    loci = loci_of(content_of(path))
+    keys = ["ewas", "scan", "dmrff"]
+    merged = pd.DataFrame(dk.get.overlap(analysed, keys, level="regions")).merge(
+        loci, on=["Chromosome", "Start", "End"]
+    )
+    assert len(merged) == len(loci) >= 5
+    regions = pd.concat([pd.DataFrame(dk.get.regions(analysed, key, alpha=0.05)) for key in keys[1:]])
+    inside = "Chromosome == @locus.Chromosome and Start >= @locus.Start and End <= @locus.End"
+    for _, locus in merged.iterrows():
+        assert locus["foundBy"] == ";".join(str(number) for number, key in enumerate(keys) if locus[key])
+        assert locus["ids"].split(";") == list(analysed.var.query(inside).index)
+        assert locus["nCpgs"] == len(analysed.var.query(inside))
+        if len(own := regions.query(inside).sort_values("pvalue")):
+            assert_allclose(
+                locus[["effect", "padj"]].astype(float), own.iloc[0][["delta_beta", "padj"]].astype(float), 5e-3
+            )
+
+
+def test_a_picture_has_the_groups_means_and_each_gene_its_best_p_value(analysed, path):
+    content = content_of(path)
+    picture = content["pictures"]["0"]
+    control, case = (analysed[analysed.obs["group"] == level, picture["ids"]].X for level in ("control", CASE))
+    assert_allclose(picture["mean"], [control.mean(axis=0), case.mean(axis=0)], atol=6e-4)
+    assert_allclose(picture["margin"][1], stats.sem(case) * stats.t.isf(0.025, len(case) - 1), atol=6e-4)
+    assert_allclose(picture["effect"], case.mean(axis=0) - control.mean(axis=0), rtol=5e-3)
+    genes, by_gene = content["genes"], analysed.varm["ewas"].groupby(analysed.var["gene"])["neg_log10_p"]
+    assert genes["nTested"] == by_gene.size()[genes["names"]].tolist()
+    assert_allclose(genes["best"][0]["logP"], by_gene.max()[genes["names"]], atol=6e-4)
+
+
+def test_no_samples_value_can_be_worked_out(analysed, tmp_path):
+    study = analysed.copy()
+    cases = np.flatnonzero(study.obs["group"] == CASE)
+    best = dk.get.regions(study, "scan").iloc[0]["probe_ids"].split(";")
+    one, two = study.var_names.get_indexer(best[1:3])
+    study.X[cases[1:], one] = study.X[cases[2:], two] = np.nan
+    dk.tl.scan(study, "group")
+    dk.pl.report(study, tmp_path / "report.html", "scan")
+    (picture,) = [own for own in content_of(tmp_path / "report.html")["pictures"].values() if best[1] in own["ids"]]
+    one, two = map(picture["ids"].index, best[1:3])
+    assert [picture["mean"][1][one], picture["margin"][1][one], picture["effect"][one], picture["margin"][1][two]] == [
+        None
+    ] * 4
+
+    patient = analysed[(analysed.obs["group"] == "control") | (np.arange(39) == cases[0])].copy()
+    dk.tl.scan(patient, "group")
+    dk.pl.report(patient, tmp_path / "report.html", "scan")
+    pictures = content_of(tmp_path / "report.html")["pictures"].values()
+    assert pictures
+    assert not any("mean" in picture for picture in pictures)
+
+
+def test_every_setting_has_its_words():
+    assert {name for tool in registry.tools().values() for name in tool.settings} <= set(SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright  # noqa: PLC0415 (slow to import)
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium") or pytest.fail("Install chromium."))
+
+
+@pytest.fixture
+def page(browser, path):
+    page = browser.new_context(offline=True, viewport={"width": 390, "height": 800}).new_page()
+    complaints = []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    page.on(
+        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or complaints.append(request)
+    )
+    page.goto(path.as_uri())
+    page.wait_for_selector("#qq .main-svg")
+    yield page
+    assert complaints == []
+
+
+def rows(page):
+    return [row.split("\t") for row in page.locator("#table tbody tr").all_inner_texts()]
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("gene", [HTML, FORMULA, "SEPT9"])
+def test_a_gene_is_found_and_drawn_by_keyboard(page, analysed, gene):
+    page.focus("#search")
+    page.keyboard.type(gene.lower())
+    assert f"{gene} was tested at {(analysed.var['gene'] == gene).sum()} CpGs, and has hits" in page.inner_text(
+        "#status"
+    )
+    page.focus("#table tbody button")
+    page.keyboard.press("Enter")
+    assert gene in page.inner_text("#locus-name")
+    page.wait_for_selector("#locus-plot .annotation-text")
+    drawn = page.locator("#locus-plot text").all_text_contents()
+    assert gene in drawn
+    assert f"{CASE} ({(analysed.obs['group'] == CASE).sum()})" in drawn
+    assert HTML in page.inner_text(".warning")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@pytest.mark.browser
+def test_searches_without_a_hit_and_by_probe_and_position(page, analysed):
+    tests = analysed.varm["ewas"].groupby(analysed.var["gene"])["pvalue"].min()
+    page.fill("#search", tests.idxmax())
+    said = re.search(
+        r"was tested at \d+ CpGs?, and has no hit\. Its best p-value: ewas ([\d.]+)", page.inner_text("#status")
+    )
+    assert float(said[1]) == pytest.approx(tests.max(), rel=0.01)
+    page.fill("#search", "TP53")
+    assert "No tested CpG is annotated to a gene called TP53" in page.inner_text("#status")
+    best = dk.get.regions(analysed, "ewas").iloc[0]
+    page.fill("#search", best["probe_id"])
+    (found,) = rows(page)
+    page.fill("#search", f"{best['Chromosome'].removeprefix('chr')}:{best['End']:,}")
+    assert rows(page) == [found]
+
+
+@pytest.mark.browser
+def test_the_table_is_filtered_sorted_and_saved_as_text(page, path, tmp_path):
+    loci = loci_of(content_of(path))
+    least = loci.loc[loci["genes"].str.contains("SEPT9|HYPER|img"), "effect"].abs().nlargest(3).min()
+    page.fill("#least", str(loci["effect"].abs().max()))
+    assert len(rows(page)) == 1
+    page.fill("#least", str(least))
+    page.click("#table th:has-text('Change in beta')")
+    expected = sorted(loci["effect"][loci["effect"].abs() >= least])
+    assert [float(row[3]) for row in rows(page)] == expected
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as(tmp_path / "loci.xlsx")
+    header, *saved = openpyxl.load_workbook(tmp_path / "loci.xlsx").active.rows
+    assert [cell.value for cell in header[:4]] == ["Position", "Genes", "CpGs", "Change in beta"]
+    assert [row[3].value for row in saved] == expected
+    assert {row[1].data_type for row in saved} == {"s"}
+    assert all(any(name in row[1].value for row in saved) for name in (HTML, FORMULA, "SEPT9"))
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("plot", ["manhattan", "volcano"])
+def test_a_click_on_a_point_draws_its_locus(page, plot):
+    page.set_viewport_size({"width": 1200, "height": 900})
+    page.select_option("#result", "scan")
+    page.fill("#search", "nothing")
+    (point := page.locator(f"#{plot} .point").first).scroll_into_view_if_needed()
+    page.wait_for_timeout(300)
+    point.hover(force=True)
+    page.wait_for_selector(f"#{plot} .hovertext")
+    named = page.text_content(f"#{plot} .hovertext")
+    point.click(force=True)
+    page.wait_for_selector("#locus-plot .main-svg")
+    assert page.inner_text("#locus-name") == named
+
+
+@pytest.mark.browser
+def test_without_javascript_the_table_is_the_same(browser, page, path):
+    plain = browser.new_context(offline=True, java_script_enabled=False).new_page()
+    plain.goto(path.as_uri())
+    assert "Found:" in plain.inner_text("main")
+    for ours, theirs in zip(rows(plain), rows(page), strict=True):
+        assert ours[:3] + ours[5:] == theirs[:3] + theirs[5:]
+        assert list(map(float, ours[3:5])) == pytest.approx(list(map(float, theirs[3:5])), rel=0.011)
