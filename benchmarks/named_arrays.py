@@ -27,7 +27,7 @@ N_SAMPLES, N_GENES = 12, 20
 
 
 def control_signals(array):
-    """Give each real control the signals of the simulated one in its group. Those for human DNA are dark in the mouse."""
+    """Give each real control the signals of a simulated one like it. Those for human DNA are dark in the mouse."""
     simulated = pd.DataFrame(_CONTROLS, columns=["type", "name", "n", "green", "red", "raw_green", "raw_red"])
     real = named_controls(array)
     signals = pd.DataFrame(0.0, real.index, simulated.columns[3:])

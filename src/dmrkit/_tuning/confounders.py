@@ -1,6 +1,6 @@
 """The tuned constants of ``pp.sva``, which decide how surrogate variables are estimated and when it stops to ask.
 
-Each was set by judgement. docs/benchmarks/confounders.md shows what they do together on real variables, planted batches
+Each was set by judgement. docs/benchmarks/arrays.md shows what they do together on real variables, planted batches
 and shuffled labels. The constants of the sva package and of EpiDISH stay beside the code that follows those.
 """
 

@@ -1,7 +1,7 @@
 """The tuned constants of ``rda_scan``, and one of ``globalp``, which also sums squares.
 
 They were set by judgement. The error rates with all of them are in docs/benchmarks/error_rates.md. The scan's power
-and the overlap of its regions with planted ones are in docs/benchmarks/papers.md.
+and the overlap of its regions with planted ones are in docs/benchmarks/power.md.
 """
 
 DIFFERENCE_ALLOWANCE = 3
