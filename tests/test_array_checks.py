@@ -268,6 +268,13 @@ def test_the_steps_agree_in_memory_on_disk_and_in_a_mudata(raw, scanned, tmp_pat
         pd.testing.assert_frame_equal(again[name], raw.uns["sample_checks"][name])
 
 
+def test_three_samples_keep_their_differences(scanned):
+    folder = scanned[0]
+    study = dk.io.read_idats(folder / "SampleSheet.csv", probes=folder / "manifest.csv", genome="simulated")[5:8].copy()
+    study.X[0] **= 2
+    np.testing.assert_allclose(dk.pp.normalize(study, copy=True).X, study.X, atol=2e-3)
+
+
 def test_the_command_goes_from_idat_files_to_a_report(scanned, tmp_path):
     folder, truth, _ = scanned
     (sheet := tmp_path / "sheet.csv").write_text(

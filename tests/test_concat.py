@@ -127,6 +127,27 @@ def test_scores_are_kept_and_tests_are_not(study):
     dk.pp.score(joined, {study.var_names[0]: 2.0}, age="age")
 
 
+@pytest.mark.parametrize("other", ["weights", "cpgs", "unscored"])
+def test_scores_and_fractions_that_were_made_differently_are_not_joined(study, other, caplog):
+    first, second = study[:40].copy(), study[40:, int(other == "cpgs") :].copy()
+    weights, reference = pd.Series(1.0, study.var_names[:10]), study[:3].to_df().T.set_axis(list("ABC"), axis=1)
+    dk.pp.score(first, weights)
+    if other != "unscored":
+        dk.pp.score(second, weights * (1 + (other == "weights")))
+    dk.pp.cell_fractions(first, reference)
+    dk.pp.cell_fractions(second, reference.rename(columns={"C": "D"}) if other == "weights" else reference)
+    joined = dk.io.concat({"a": first, "b": second})
+    assert "score" not in {*joined.obs, *joined.uns}
+    assert ("cell_fractions" in joined.obsm) == (other != "weights")
+    assert "'score' are not kept" in caplog.text
+    dk.pp.score(joined, weights)
+
+
+def test_a_batch_is_added_to_a_join(study):
+    joined = dk.io.concat({"old": dk.io.concat({"a": study[:2], "b": study[2:3]}), "c": study[3:5]})
+    assert list(joined.obs["source"]) == list("aabcc")
+
+
 def on_hg19(part):
     part.uns["dmrkit"]["genome"] = part.var["genome"] = "hg19"
 

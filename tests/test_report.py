@@ -108,6 +108,29 @@ def test_no_samples_value_can_be_worked_out(analysed, tmp_path):
     assert not any("mean" in picture for picture in pictures)
 
 
+def test_a_result_without_one_sample_gets_no_means(analysed, tmp_path):
+    study = analysed.copy()
+    study.obs["fewer"] = study.obs["group"].mask(np.arange(39) == 0)
+    dk.tl.scan(study, "fewer", key_added="again")
+    dk.pl.report(study, tmp_path / "report.html", ["scan", "again"])
+    content = content_of(tmp_path / "report.html")
+    shown = {
+        (content["loci"]["result"][int(locus)], "mean" in picture, any(picture["effect"]))
+        for locus, picture in content["pictures"].items()
+    }
+    assert shown == {(0, True, True), (1, False, False)}
+    assert "agrees on" not in (tmp_path / "report.html").read_text()
+
+
+def test_a_picture_has_all_hits_in_view(analysed, path):
+    content = content_of(path)
+    hits = dk.get.regions(analysed, "ewas", alpha=0.05)
+    for locus, picture in content["pictures"].items():
+        chromosome = content["chromosomes"][content["loci"]["chromosome"][int(locus)]]
+        inside = hits.loc[(hits["Chromosome"] == chromosome) & hits["End"].between(*picture["view"]), "End"]
+        assert [last for row in picture["bars"] if row["result"] == 0 for _, last in row["ends"]] == sorted(inside)
+
+
 def test_every_setting_has_its_words():
     assert {name for tool in registry.tools().values() for name in tool.settings} <= set(SETTINGS)
 

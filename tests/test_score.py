@@ -49,6 +49,14 @@ def test_replicates_and_m_values(study, weights):
         assert_allclose(dk.get.betas(other).loc[study.var_names].T, study.X, atol=1e-3)
 
 
+def test_a_regions_weight_is_for_its_mean(study):
+    dk.tl.scan(study, "group")
+    hits = dk.get.regions(study, "scan", alpha=0.05)
+    dk.pp.score(study, hits, column="delta_beta")
+    means = [study[:, ids.split(";")].X.mean(axis=1) for ids in hits["probe_ids"]]
+    assert_allclose(study.obs["score"], hits["delta_beta"].to_numpy() @ means)
+
+
 def test_missing_values_and_missing_cpgs(study):
     weights = pd.Series([8, -1.0, 0.5, 0.5, 0], [*study.var_names[:3], "cg_absent", "cg_unused"])
     study.X[0, 1] = study.X[1, 0] = np.nan

@@ -46,6 +46,11 @@ def result_keys(adata: AnnData, tool: str | None = None) -> list[str]:
     return [name for name, writer in tools.items() if tool in (None, writer)]
 
 
+def digest(*tables: pd.DataFrame | pd.Series) -> str:
+    """Return a short text that is the same for tables with the same names and values, in any order of rows."""
+    return hashlib.sha256("".join(table.sort_index().to_csv() for table in tables).encode()).hexdigest()[:16]
+
+
 def check_key(key: object, reserved: str | None = None) -> None:
     """Raise for a key that could not be saved, before any work is done."""
     if not isinstance(key, str) or not key.strip(".") or "/" in key or "\\" in key or key == "dmrkit":

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from dmrkit._core.container import build_of, metadata, record_build
+from dmrkit._core.container import build_of, metadata, record_build, set_metadata
 from dmrkit._core.depth import check_paired_cytosines, is_sequenced
 from dmrkit._utils.checks import check_choice, check_unique
 from dmrkit._utils.log import logger
@@ -26,11 +26,13 @@ def _check_alike(what: str, values: Mapping[str, object], advice: str) -> None:
 
 
 def _check_studies(studies: Mapping[str, AnnData]) -> None:
-    if not isinstance(studies, Mapping) or not all(isinstance(study, AnnData) for study in studies.values()):
+    if not isinstance(studies, Mapping):
         raise TypeError("Give each AnnData a name, as in concat({'first': a, 'second': b}).")
     if not studies:
         raise ValueError("There are no studies to join.")
     for name, study in studies.items():
+        if not isinstance(study, AnnData):
+            raise TypeError(f"{name!r} is no AnnData. Of a MuData, pass one modality, such as mdata['meth'].")
         if study.X is None or 0 in study.shape:
             raise ValueError(f"{name!r} has no values. To combine summary statistics, use dmrkit.tl.meta.")
         check_unique(study.obs_names, f"The sample ids of {name!r}")
@@ -63,7 +65,7 @@ def concat(
     studies
         Each study under its name. They are not changed. If any is in a store, the joined values stay on disk.
     label
-        The new column of ``obs`` that gets these names.
+        The new column of ``obs`` that gets these names. The samples of an earlier join keep the names that it gave.
     join
         ``"inner"`` keeps the probes that all studies have, and is the default for arrays. ``"outer"`` keeps all, with
         missing values or no reads where a study lacks one, and is the default for counts.
@@ -92,6 +94,7 @@ def concat(
     values, layers = joined_matrices(studies, places, len(var))
     joined = AnnData(values, obs, var, layers=layers)
     join_records(joined, studies, lost)
+    set_metadata(joined, joined_as=label)
     build = next(filter(None, map(build_of, studies.values())), None)
     if build is not None:
         record_build(joined, build)

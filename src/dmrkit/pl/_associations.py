@@ -21,6 +21,7 @@ _NOTABLE_SHARE, _ALPHA = 0.25, 0.05
 _BATCH = re.compile(r"(?i)sentrix|slide|chip|plate|batch|array_type|^(run|lane|lab|centre|center|source)$")
 # An outlier's neighbours are this many times as far away as the median sample's, and this many robust SDs further.
 _LEAST_RATIO, _LEAST_SDS = 1.5, 4
+_N_NEIGHBOURS = 3
 
 
 def _as_levels(column: pd.Series) -> pd.Series:
@@ -154,8 +155,10 @@ def outliers(scores: pd.DataFrame) -> pd.Series:
     """Return the samples that are far from all others, the furthest first, by their distance over the median one."""
     # In a study of ten or more, two samples that failed alike are still found.
     rank = 2 if len(scores) >= 10 else 1
-    distances = pd.Series(KDTree(scores).query(scores, [rank + 1])[0][:, 0], scores.index)
-    logs = np.log(distances.clip(lower=1e-12))
-    logs -= logs.median()
+    apart, nearest = KDTree(scores).query(scores, min(_N_NEIGHBOURS + 1, len(scores)))
+    logs = np.log(apart[:, rank].clip(1e-12))
     limit = max(np.log(_LEAST_RATIO), _LEAST_SDS * stats.median_abs_deviation(logs, scale="normal"))
-    return np.exp(logs[logs > limit]).sort_values(ascending=False)
+    # The samples of a whole noisy plate or tissue are far apart, but no further than their neighbours are.
+    stands_out = logs - np.median(logs[nearest[:, 1:]], axis=1) > np.log(_LEAST_RATIO)
+    ratios = pd.Series(np.exp(logs - np.median(logs)), scores.index)
+    return ratios[stands_out & (ratios > np.exp(limit))].sort_values(ascending=False)

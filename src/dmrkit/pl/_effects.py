@@ -42,4 +42,6 @@ def effect_of(tests: pd.DataFrame, params: Params) -> Effect:
         if not len(effects) or not np.isnan(effects).all():
             break
     largest = np.take_along_axis(effects, np.nan_to_num(np.abs(effects)).argmax(axis=1)[:, None], axis=1)[:, 0]
-    return Effect(largest, _name(column, params) + " (largest term)" * (len(terms) > 1), column)
+    per_unit = len(terms) < 2 and str(params.get("contrast")).startswith("per unit of")
+    name = _name(column, params) + " per unit" * per_unit + " (largest term)" * (len(terms) > 1)
+    return Effect(largest, name, column)

@@ -8,10 +8,21 @@ from matplotlib.axes import Axes
 from dmrkit._core.container import Data
 from dmrkit._core.matrices import dense
 from dmrkit._core.params import Params
+from dmrkit._core.values import is_methylation
+from dmrkit.io._table.tables import Source
 from dmrkit.pl import _style as style
 from dmrkit.tl._biology.region_genes import PROMOTER, WINDOW, Expression, by_position
 
 _MOST_GENES = 5
+
+
+def placed_expression(data: Data, adata: AnnData, genes: Source | None, genome: str | None) -> Expression | None:
+    """Return the expression of a MuData, if it has one other modality whose genes can be placed."""
+    others = {name: other for name, other in getattr(data, "mod", {}).items() if not is_methylation(other)}
+    placed = [
+        name for name, other in others.items() if other is not adata and (genes is not None or "Start" in other.var)
+    ]
+    return Expression.of(data, adata, placed[0], genes, genome) if len(placed) == 1 else None
 
 
 def nearby_genes(

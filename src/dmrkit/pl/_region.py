@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -14,7 +13,7 @@ from dmrkit._core.container import Data, Samples, build_of, modality, placed_var
 from dmrkit._core.depth import depth_at, is_sequenced
 from dmrkit._core.group_means import sample_betas
 from dmrkit._core.results import Result
-from dmrkit._core.values import Values, is_methylation, read_probes
+from dmrkit._core.values import Values, read_probes
 from dmrkit._design.provenance import current_result
 from dmrkit._design.terms import Names, as_list
 from dmrkit._genome.coordinates import COLUMNS, RegionLike, region_text
@@ -24,25 +23,15 @@ from dmrkit.io._summaries import tests_key
 from dmrkit.io._table.tables import File, Source
 from dmrkit.pl import _style as style
 from dmrkit.pl import _tracks as tracks
-from dmrkit.pl._expression import draw_expression, nearby_genes
+from dmrkit.pl._expression import draw_expression, nearby_genes, placed_expression
 from dmrkit.pl._groups import as_groups, variables_of
 from dmrkit.pl._haplotypes import by_level
 from dmrkit.pl._stored import extent
 from dmrkit.pl._stretch import Stretch
 from dmrkit.pl._tests import headline, stored_tests
 from dmrkit.tl._biology.annotate import Features
-from dmrkit.tl._biology.region_genes import Expression
 
 _EXPRESSION_HEIGHT = 1.7
-
-
-def _expression(data: Data, adata: AnnData, genes: Source | None, genome: str | None) -> Expression | None:
-    """Return the expression of a MuData, if it has one other modality whose genes can be placed."""
-    others = {name: other for name, other in getattr(data, "mod", {}).items() if not is_methylation(other)}
-    placed = [
-        name for name, other in others.items() if other is not adata and (genes is not None or "Start" in other.var)
-    ]
-    return Expression.of(data, adata, placed[0], genes, genome) if len(placed) == 1 else None
 
 
 def _stack(ax: Axes | None, heights: Sequence[float], below: float) -> list[Axes]:
@@ -149,7 +138,9 @@ def region(
         if source is not None:
             own = features_for_probes(source, var, build, genome, "features")
             bars[str(name)] = stretch.within(own).assign(colour=style.PALETTE[3])
-    measured = _expression(data, adata, genes, genome) if expression and compares_methylation(adata, params) else None
+    measured = (
+        placed_expression(data, adata, genes, genome) if expression and compares_methylation(adata, params) else None
+    )
     placed = measured.transcripts if measured else None
     placed = placed if genes is None or measured else genes_for_probes(genes, var, build, genome=genome)
     named = stretch.genes(placed)

@@ -73,6 +73,8 @@ def normalize(
     check_count("n_pcs", n_pcs, 1)
     adata = modality(data, mod)
     check_changeable(adata, "normalize")
+    # Each component also takes its share of the real differences by chance, and two take all of three samples'.
+    n_pcs = min(n_pcs, max(adata.n_obs - 2, 0) // 2)
     scores = components(control_summaries(adata), n_pcs).to_numpy() if method == "functional" else None
     strata = Strata.by_design(adata)
     counts = histograms(adata, strata, np.flatnonzero(autosomal(adata)))

@@ -12,7 +12,7 @@ from dmrkit._core.betas import read_betas
 from dmrkit._core.container import Data, modality
 from dmrkit._core.output import Output
 from dmrkit._core.params import Params, Scale
-from dmrkit._core.results import Result, result_keys
+from dmrkit._core.results import Result, digest, result_keys
 from dmrkit._core.source import Source
 from dmrkit._genome.probe_ids import matching_pairs
 from dmrkit._kernels.jit import Floats
@@ -107,7 +107,7 @@ def score(
         Samples x probes, as an AnnData or a modality of a MuData.
     weights
         A file or DataFrame with probe ids and weights, such as one of biolearn's tables or your own hits; or a Series
-        or dict by id. A row called ``intercept`` is the intercept.
+        or dict by id. A row called ``intercept`` is the intercept. A region's weight applies to its CpGs' mean.
     column
         The column of the weights, if the table has several and none is called ``weight`` or ``coefficient``.
     intercept
@@ -185,7 +185,7 @@ def score(
     too_sparse = shares @ betas.isna().astype(float) > max_missing + 1e-12
     if too_sparse.any():
         names = listing(adata.obs_names[too_sparse])
-        logger.warning("%s miss over %s of the weight, and get no score.", names, f"{max_missing:.0%}")
+        logger.warning("No score for %s, in which over %s of the weight is missing.", names, f"{max_missing:.0%}")
     scores = pd.Series(_TRANSFORMS[transform](sums.to_numpy()), adata.obs_names).mask(too_sparse)
 
     added = {key_added: scores}
@@ -198,7 +198,10 @@ def score(
     options = {"weights": described(weights), "column": model.column, "intercept": offset, "transform": transform}
     options |= {"age": age, "max_missing": max_missing, "fill": fill if np.isscalar(fill) else described(fill)}
     params: Params = {"layer": layer, "scale": scale}
-    result = Result(details={"n_probes": int((~absent).sum()), "missing_weight": missing_weight}, params=params)
+    # Scores of two studies can be joined if these agree.
+    recipe = digest(used, stand_ins[absent], pd.Series({"intercept": offset, "transform": transform}))
+    details = {"n_probes": int((~absent).sum()), "missing_weight": missing_weight, "recipe": recipe}
+    result = Result(details=details, params=params)
     copied = output.store(result, options)
     changed = modality(data if copied is None else copied, mod)
     changed.obs = pd.DataFrame(changed.obs).drop(columns=f"{key_added}_acceleration", errors="ignore").assign(**added)

@@ -14,7 +14,7 @@ from dmrkit._design.provenance import current_result, describe_inputs
 from dmrkit._design.terms import LevelWeights, Names, as_list
 from dmrkit._utils.log import each_warning_once, logger
 from dmrkit._utils.seeds import Seed
-from dmrkit._utils.text import found_among
+from dmrkit._utils.text import found_among, listing
 from dmrkit.tl._ewas import ewas
 
 _COLUMNS = "^(estimate|ci_low|ci_high|statistic|pvalue|padj|mean_|status)"
@@ -33,7 +33,7 @@ def fractions_as_study(samples: Samples, name: str, covariates: Names) -> AnnDat
     study = AnnData(table.to_numpy(), samples.obs(), pd.DataFrame(index=table.columns))
     set_metadata(study, scale="linear", as_is=taken_as_is(samples.data, samples.adata))
     study.obsm.update(samples.obsm(as_list(covariates)))
-    return study
+    return study[table.notna().any(axis=1)].copy()
 
 
 def current_comparison(data: Data, adata: AnnData, key: str) -> Result:
@@ -118,6 +118,8 @@ def compare_fractions(
     if fractions in as_list(covariates):
         raise ValueError(f"{fractions!r} is what is tested, so it cannot be among the covariates.")
     study = fractions_as_study(source.samples, fractions, [*as_list(variable), *as_list(covariates)])
+    if len(lacking := source.adata.obs_names.difference(study.obs_names)):
+        logger.warning("Leaving out %s, which have no fractions.", listing(lacking))
     varying = study.var_names[study.to_df().nunique() > 1]
     if varying.empty:
         raise ValueError(f"No cell type of {fractions!r} varies between the samples.")

@@ -17,10 +17,9 @@ from dmrkit._utils.text import listing
 from dmrkit.io._idat.controls import components
 from dmrkit.io._join.samples import joined_table
 
-_OF_THE_STUDY = ("format", "genome", "as_is", "max_missing", "n_sparse_sites", "scale")
+_OF_THE_STUDY = ("format", "genome", "as_is", "max_missing", "n_sparse_sites", "scale", "joined_as")
 # These are relative to the other samples.
 _COMPONENTS = ("X_pca", "X_umap", "X_tsne", "control_pcs")
-_OF_SINGLE_SAMPLES = ("cell_fractions", "score")
 
 
 def _histories(study: AnnData) -> pd.DataFrame:
@@ -37,15 +36,17 @@ def _histories(study: AnnData) -> pd.DataFrame:
 
 
 def _kept_results(studies: list[AnnData]) -> list[str]:
-    """Return the estimates of single samples that all studies have made in the same way."""
+    """Return the estimates of single samples that all studies have made in the same way, as their digests show."""
 
-    def recipe(study: AnnData, key: str) -> str:
-        params = study.uns[key]["params"] if key in result_keys(study) else {}
-        return str([params.get(name) for name in ("tool", "reference", "weights", "column", "intercept", "transform")])
+    def recipe(study: AnnData, key: str) -> str | None:
+        return study.uns[key].get("recipe") if key in result_keys(study) else None
 
     first = studies[0]
-    keys = [key for tool in _OF_SINGLE_SAMPLES for key in result_keys(first, tool)]
-    return [key for key in keys if all(recipe(study, key) == recipe(first, key) for study in studies)]
+    return [
+        key
+        for key in result_keys(first)
+        if recipe(first, key) and all(recipe(study, key) == recipe(first, key) for study in studies)
+    ]
 
 
 def _join_tables(joined: AnnData, studies: list[AnnData], left_out: set[str]) -> None:
@@ -70,8 +71,10 @@ def join_records(joined: AnnData, named: Mapping[str, AnnData], lost: pd.Index) 
     joined.obsm[history.KEY] = pd.concat(map(_histories, studies)).astype("str").astype("category")
     for key in kept:
         joined.uns[key] = deepcopy(studies[0].uns[key])
-        # Age acceleration is a residual among one study's samples.
-        joined.obs = pd.DataFrame(joined.obs).drop(columns=f"{key}_acceleration", errors="ignore")
+    # Age acceleration is a residual among one study's samples.
+    scores = {key for study in studies for key in result_keys(study, "score")}
+    outdated = [*(scores & stale), *(f"{key}_acceleration" for key in scores)]
+    joined.obs = pd.DataFrame(joined.obs).drop(columns=outdated, errors="ignore")
 
     set_metadata(joined, scale=metadata(studies[0]).get("scale", "beta"))
     if as_is := list(dict.fromkeys(taken_as_is(*studies))):

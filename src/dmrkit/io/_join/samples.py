@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from pandas.api import types
 
+from dmrkit._core.container import metadata
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import label as as_label
 from dmrkit._utils.text import listing
@@ -50,7 +51,9 @@ def joined_table(tables: list[pd.DataFrame], ids: pd.Index) -> pd.DataFrame:
 
 def joined_obs(studies: Mapping[str, AnnData], label: str) -> pd.DataFrame:
     """Return the studies' sample tables as one, with each sample's source as ``label``."""
-    if taken := [name for name, study in studies.items() if label in study.obs]:
+    if taken := [
+        name for name, study in studies.items() if label in study.obs and metadata(study).get("joined_as") != label
+    ]:
         raise ValueError(f"{listing(taken)} has a column {label!r} already. Choose another with label=.")
     tables = [pd.DataFrame(study.obs) for study in studies.values()]
     ids = tables[0].index.append([table.index for table in tables[1:]]).rename(None)
@@ -58,7 +61,11 @@ def joined_obs(studies: Mapping[str, AnnData], label: str) -> pd.DataFrame:
     sources = pd.Series(pd.Categorical.from_codes(codes, pd.Index(list(studies))), ids)
     _check_each_once(sources)
 
+    tables = [
+        table if label in table else table.assign(**{label: pd.Categorical([name] * len(table))})
+        for name, table in zip(studies, tables, strict=True)
+    ]
     obs = joined_table(tables, ids)
     if partial := [name for name in obs if not all(name in table for table in tables)]:
         logger.warning("Not every study has the columns %s. They are missing for the others.", listing(partial))
-    return obs.assign(**{label: sources})
+    return obs

@@ -4,13 +4,14 @@ No sample's value can be read or worked out from these. A mean needs two samples
 and an interval give away both of two values.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.colors import to_hex
+from scipy import linalg
 
 from dmrkit._analysis.effects import compares_methylation, probe_effects
 from dmrkit._core.chunks import map_chunks
@@ -20,7 +21,7 @@ from dmrkit._core.group_means import sample_betas
 from dmrkit._core.results import Result
 from dmrkit._core.values import Chunk, Values
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING
-from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._kernels.runs import bounds_from_sizes
 from dmrkit.io._summaries import tests_key
 from dmrkit.pl._curves import Curves, Grouping, Smoother, filling_view, group_curves
@@ -32,7 +33,7 @@ from dmrkit.pl._stretch import LEAST_FLANK
 
 N_DRAWN, _N_OF_EACH = 500, 100
 _MOST_SITES, _N_PLACES = 600, 60
-_MOST_HITS, _MOST_GENES = 8, 12
+_MOST_HITS, _MOST_BARS, _MOST_GENES = 8, 200, 12
 _FOR_MEAN, _FOR_INTERVAL = 2, 3
 
 
@@ -52,6 +53,19 @@ class Details:
     line: Line
     extents: pd.DataFrame
     """Of the genes."""
+    shown_groups: list[Floats] = field(default_factory=list)
+    """For each result whose means are in the page, samples x groups of its members."""
+
+    def _admit(self, groups: pd.Series) -> bool:
+        """Say whether some groups' means can be added to the page, and if so note that they are.
+
+        They cannot if any sum or difference of all the means is one sample, as when a second result leaves one out.
+        """
+        members = pd.get_dummies(groups, dtype=float).reindex(self.adata.obs_names, fill_value=0).to_numpy()
+        leverages = (linalg.orth(np.hstack([*self.shown_groups, members])) ** 2).sum(axis=1)
+        if is_safe := bool(leverages.max() < 1 - 1e-9):
+            self.shown_groups.append(members)
+        return is_safe
 
     def _sites(self, low: Ints, high: Ints) -> list[Ints]:
         """Return the probes in and beside each locus, in genome order, thinned if they are too many."""
@@ -61,8 +75,8 @@ class Details:
 
     def _effects(self, key: str, result: Result, columns: Ints) -> Floats:
         """Return each probe's own effect."""
-        if result.tool == "allele_specific":
-            # Haplotypes have no common order, so only a whole region has a direction.
+        if result.tool == "allele_specific" or len(result.params.get("terms", ())) > 1:
+            # Haplotypes have no common order, and in a joint test the largest term changes from one CpG to the next.
             return np.full(len(columns), np.nan)
         if compares_methylation(self.adata, result.params):
             table = probe_effects(self.data, self.adata, result.params, columns)
@@ -72,16 +86,19 @@ class Details:
 
     def _curves(
         self, result: Result, groups: pd.Series, columns: Ints, bounds: Ints, smoothers: list[Smoother]
-    ) -> list[Curves]:
+    ) -> list[tuple[Curves, Bools]]:
+        """Return each locus's curves, and at which of its sites a group has just one value."""
         params = result.params
         subject = params.get("subject")
         grouping = Grouping.of(groups, Samples(self.data, self.adata).column(subject) if subject else None)
 
-        def summarise(chunk: Chunk) -> list[Curves]:
+        def summarise(chunk: Chunk) -> list[tuple[Curves, Bools]]:
             betas, depth = sample_betas(chunk)
+            sizes = (~np.isnan(betas) @ grouping.units > 0) @ np.eye(grouping.n_groups)[grouping.groups]
+            lonely = (sizes == 1).any(axis=1)
             spans = map(slice, chunk.bounds[:-1], chunk.bounds[1:])
             return [
-                group_curves(smoother, betas[span], None if depth is None else depth[span], grouping)
+                (group_curves(smoother, betas[span], None if depth is None else depth[span], grouping), lonely[span])
                 for smoother, span in zip(smoothers[chunk.runs], spans, strict=True)
             ]
 
@@ -108,33 +125,39 @@ class Details:
         effects = self._effects(key, result, columns)
 
         legend: dict[str, Any] = {"variable": "", "groups": []}
-        curves: list[Curves | None] = [None] * len(table)
+        curves: list[tuple[Curves, Bools] | None] = [None] * len(table)
         if self.adata.n_obs and result.tool != "allele_specific":
             groups, colours = groups_to_show(self.data, self.adata, result.params)
             sizes = groups.value_counts()
-            # With the effect, the others' mean would give away a single sample's values.
-            if sizes.min() >= _FOR_MEAN:
+            if not self._admit(groups):
+                # With any other means in the page, the effects would give that sample away too.
+                effects = np.full(len(columns), np.nan) if self.shown_groups else effects
+            else:
                 names = [{"name": f"{level} ({sizes[level]})", "colour": to_hex(own)} for level, own in colours.items()]
-                legend = {"variable": str(groups.name), "groups": names}
+                legend = {"variable": str(groups.name), "groups": names, "paired": bool(result.params.get("subject"))}
                 curves = list(self._curves(result, groups, columns, bounds, smoothers))
 
         pictures = {}
         for i, (locus, low, high) in enumerate(zip(table.index, table["low"], table["high"], strict=True)):
             smoother, own = smoothers[i], slice(bounds[i], bounds[i + 1])
-            effect = smoother.apply(effects[own, None])[0][:, 0]
+            effect = effects[own]
             picture = {
                 "x": numbers(smoother.x, 1),
                 "breaks": smoother.breaks.tolist(),
                 "view": filling_view(places[i], low % CHROMOSOME_SPACING + 1, high % CHROMOSOME_SPACING),
                 "genes": self._genes(low, high),
             }
-            if smoother.kernel is None:
-                picture["ids"] = columns[own]
-            if (curve := curves[i]) is not None:
+            if (summary := curves[i]) is not None:
+                curve, lonely = summary
                 picture["mean"] = numbers(np.where(curve.n >= _FOR_MEAN, curve.mean, np.nan), 3)
                 picture["margin"] = numbers(np.where(curve.n >= _FOR_INTERVAL, curve.margin, np.nan), 3)
-                effect = np.where((curve.n == 1).any(axis=0), np.nan, effect)
-            pictures[int(locus)] = picture | {"effect": numbers(effect)}
+                effect = np.where(lonely, np.nan, effect)
+            # Few sites keep their own effects, also where the means are smoothed.
+            if len(smoother.x) == len(effect):
+                picture["ids"] = columns[own]
+            else:
+                effect = smoother.apply(effect[:, None])[0][:, 0]
+            pictures[int(locus)] = picture | {"effect": numbers(effect), "smooth": smoother.kernel is not None}
         self._name_probes([picture for picture in pictures.values() if "ids" in picture])
         return legend, pictures
 
@@ -160,3 +183,17 @@ def hits_of(loci: Loci, drawn: Ints) -> dict[int, list[dict[str, Any]]]:
         entry = {name: hit[name] for name in ("result", "first", "last", "nCpgs", "effect", "padj")}
         listed.setdefault(hit["locus"], []).append(entry | {"note": note_on(hit)})
     return listed
+
+
+def bars_of(tests: pd.DataFrame, starts: Ints, ends: Ints) -> list[list[list[int]]]:
+    """Return the first and last base of each of some tests that lie between each start and end on the line."""
+    tests = tests[tests["low"] >= 0].sort_values("low")
+    low, high = tests["low"].to_numpy(), tests["high"].to_numpy()
+    spans = zip(np.searchsorted(np.maximum.accumulate(high), starts, "right"), np.searchsorted(low, ends), strict=True)
+    bars = []
+    for (first, last), start in zip(spans, starts, strict=True):
+        rows = np.arange(first, last)[high[first:last] > start]
+        # Of more than can be told apart, some are drawn, spread evenly.
+        rows = rows[:: len(rows) // _MOST_BARS + 1]
+        bars.append((np.c_[low[rows] + 1, high[rows]] % CHROMOSOME_SPACING).tolist())
+    return bars

@@ -15,6 +15,7 @@ from dmrkit._core.output import withheld
 from dmrkit._core.results import Result
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING
 from dmrkit._genome.links import split_lists
+from dmrkit._kernels.jit import Bools
 from dmrkit.pl._report.loci import Line
 from dmrkit.pl._report.packing import numbers
 from dmrkit.tl._biology.annotate import annotate
@@ -56,14 +57,13 @@ def gene_extents(line: Line, result: Result, genes: pd.DataFrame | None) -> pd.D
 def _best(tests: pd.DataFrame) -> pd.DataFrame:
     """Return the best test of each gene."""
     links = split_lists(tests["gene"])
-    own = tests[["neg_log10_p", "padj"]].iloc[links["row"]].reset_index(drop=True)
+    own = tests.filter(["neg_log10_p", "padj", "effect", "low"]).iloc[links["row"]].reset_index(drop=True)
     codes, names = pd.factorize(links["item"])
     return own.loc[own["neg_log10_p"].fillna(0).groupby(codes).idxmax()].set_axis(names)
 
 
-def _n_tested(result: Result, line: Line | None, extents: pd.DataFrame) -> pd.Series:
-    """Return how many of each gene's probes a result has tested."""
-    tested = tested_probes(result)
+def _n_tested(result: Result, tested: Bools, line: Line | None, extents: pd.DataFrame) -> pd.Series:
+    """Return how many of each gene's probes are ``tested``, by the annotation of a result."""
     if "gene" in result.probes:
         return split_lists(result.probes["gene"][tested]).drop_duplicates(["row", "item"])["item"].value_counts()
     if line is None or extents.empty:
@@ -82,28 +82,41 @@ def gene_index(
     extents: pd.DataFrame,
 ) -> dict[str, Any] | None:
     """Return for each gene its number of tested CpGs, and each result's best p-value."""
-    first = next(iter(results.values()))
-    if "gene" not in first.tests:
+    annotated = next((result for result in results.values() if "gene" in result.tests), None)
+    if annotated is None:
         return None
-    # Given regions leave most of the genome untested.
-    widest = max(results.values(), key=lambda result: ("gene" in result.tests, tested_probes(result).sum()))
-    n_tested = _n_tested(widest, line, extents)
+    tested = np.logical_or.reduce([tested_probes(result) for result in results.values()])
+    n_tested = _n_tested(annotated, tested, line, extents)
     best = {key: _best(own) for key, own in zip(results, tests, strict=True) if "gene" in own}
+    unadjusted = pd.Series([], pd.Index([], dtype="str"), float)
     only_regions = all(result.has_regions for result in results.values())
     if (
         only_regions
-        and "gene" in widest.probes
-        and compares_methylation(adata, widest.params)
+        and "gene" in annotated.probes
+        and compares_methylation(adata, annotated.params)
         and not is_whole_genome(adata)
     ):
         # A caller of regions keeps only its candidates, so most genes would have no p-value.
-        columns = np.flatnonzero(tested_probes(widest) & (widest.probes["gene"] != "").to_numpy())
-        alone = probe_effects(data, adata, widest.params, columns).assign(gene=widest.probes["gene"].array[columns])
-        best["Single CpGs, by least squares"] = _best(alone.dropna(subset="neg_log10_p").assign(padj=np.nan))
+        columns = np.flatnonzero(tested & (annotated.probes["gene"] != "").to_numpy())
+        alone = probe_effects(data, adata, annotated.params, columns).assign(
+            gene=annotated.probes["gene"].array[columns]
+        )
+        unadjusted = _best(alone.dropna(subset="neg_log10_p").assign(padj=np.nan))["neg_log10_p"]
 
     names = n_tested.index[n_tested > 0].append([own.index for own in best.values()]).unique()
+    # Of the result that has the most genes, the best test's place and effect are given too.
+    leading = max((key for key in results if key in best), key=lambda key: len(best[key]))
+    lead = best[leading].reindex(names)
+    chromosome, start = np.divmod(lead["low"].fillna(-1).to_numpy(np.int64), CHROMOSOME_SPACING)
     return {
+        "lead": {
+            "result": list(results).index(leading),
+            "chromosome": chromosome.tolist(),
+            "first": np.where(chromosome < 0, 0, start + 1).tolist(),
+            "effect": numbers(lead["effect"]),
+        },
         "names": names.tolist(),
+        "alone": numbers(unadjusted.reindex(names), decimals=3),
         "nTested": n_tested.reindex(names, fill_value=0).tolist(),
         "best": [
             {

@@ -62,7 +62,7 @@ def filters(adata: AnnData, params: Params) -> list[str]:
 def biology(tested: Iterable[Params], enriched: Iterable[Params]) -> list[str]:
     """Say where genes came from, and which gene sets were tested."""
     sources = [params.get("annotation_genes") for params in tested if "annotated" in params]
-    sentences = [f"Genes were taken from {_named(source or 'the manifest')}." for source in sources]
+    sentences = [f"Hits were annotated with the genes of {_named(source or 'the manifest')}." for source in sources]
     sentences += [
         f"The gene sets of {_named(params['gene_sets'])} were tested for enrichment, allowing for the number of probes "
         "in each gene (Maksimovic et al. 2021, doi:10.1186/s13059-021-02388-x)."

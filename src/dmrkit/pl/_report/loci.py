@@ -105,6 +105,8 @@ class Loci(NamedTuple):
     n_loci: int
     """Including those beyond the limit of the table."""
     are_hits: bool
+    kinds: list[int]
+    """Which results' hits can share a locus: those with the same number."""
 
     @classmethod
     def of(
@@ -132,7 +134,9 @@ class Loci(NamedTuple):
         hits = hits[hits["locus"] >= 0].sort_values("locus", kind="stable", ignore_index=True)
         table = leads[["result", "effect", "padj"]][:MOST_LOCI].reset_index(drop=True)
         table = table.join(hits.groupby("locus").agg(low=("low", "min"), high=("high", "max")))
-        return cls(_described(adata, table, hits, stored, line), hits, len(leads), are_hits)
+        return cls(
+            _described(adata, table, hits, stored, line), hits, len(leads), are_hits, list(map(kinds.index, kinds))
+        )
 
 
 def _described(

@@ -58,7 +58,9 @@ def _inference(result: Result, alpha: float) -> list[str]:
     """Return clauses on a result's p-values. Other results often have the same."""
     params = result.params
     rate = "false discovery rate" if params["correction"] == "fdr_bh" else "family-wise error rate"
-    clauses = [f"p-values came from {_source_of_p_values(result)}", f"hits were called at a {rate} of {100 * alpha:g}%"]
+    clauses = [f"hits were called at a {rate} of {100 * alpha:g}%"]
+    if result.tool in registry.tools():
+        clauses.insert(0, f"p-values came from {_source_of_p_values(result)}")
     if beyond(params):
         by = "limma's treat" if params["threshold_test"] == "treat" else "the standard error of each change"
         clauses.append(f"the p-values are for {beyond(params)}, which was tested with {by}")
@@ -128,5 +130,5 @@ def paragraph(surrogates: Iterable[Result], results: Mapping[str, Result], alpha
             sentences.append(_design(result.params))
         sentences.append(f"{_task(result)} {method_with_settings(result.params)}.")
     sentences += [about_single_samples(result.params.get("single_samples", ())) for result in computed.values()]
-    sentences += [*_shared_inference(computed, alpha), *_estimates(computed, alpha)]
+    sentences += [*_shared_inference(results, alpha), *_estimates(computed, alpha)]
     return list(dict.fromkeys(filter(None, sentences)))

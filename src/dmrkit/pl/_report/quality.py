@@ -41,8 +41,8 @@ _STEPS = {
         "doi:10.1093/bioinformatics/bts680)."
     ),
     "functional": (
-        "The quantiles of each probe type's betas were adjusted for {n_pcs} components of the control probes, after "
-        "functional normalisation (Fortin et al. 2014, doi:10.1186/s13059-014-0503-2)."
+        "The quantiles of each probe type's betas were adjusted for {n_pcs} components of the control signals and "
+        "the background, after functional normalisation (Fortin et al. 2014, doi:10.1186/s13059-014-0503-2)."
     ),
     "quantile": "Each probe type's betas were quantile-normalised.",
 }

@@ -24,6 +24,7 @@ from dmrkit._utils.files import replacing
 from dmrkit._utils.log import quietly
 from dmrkit.io._annotation.genes import read_genes
 from dmrkit.io._table.tables import Source
+from dmrkit.pl._expression import placed_expression
 from dmrkit.pl._report import crude, handling, methods, quality, samples, summary, tables, variances
 from dmrkit.pl._report.explorer import explore
 from dmrkit.pl._report.figures import Figures
@@ -71,15 +72,16 @@ def _of_results(
     compared = {key: crude.compare(data, adata, figures.mod, result, alpha) for key, result in results.items()}
     unadjusted = {key: one for key, one in compared.items() if one is not None}
     return {
-        "compared": summary.compared(data, adata, results),
-        "found": summary.found(explorer.loci, len(results), alpha),
+        "compared": summary.compared(data, adata, results, explorer.content["chromosomes"]),
+        "found": summary.found(explorer.loci, alpha),
         "by_method": summary.by_method(results, unadjusted, alpha),
-        "concerns": summary.doubtful_tests(results, unadjusted, explorer.loci),
+        "concerns": summary.doubtful_tests(adata, results, unadjusted, explorer.loci),
         "loci": explorer.loci,
         "table": explorer.table,
         "content": packed(json.dumps(explorer.content, separators=(",", ":"), allow_nan=False).encode()),
         "library": plotting_library(),
         "names": list(results),
+        "in_betas": any("beta" in entry["effect"] for entry in explorer.content["results"]),
         "variances": {key: note for key, result in results.items() if (note := variances.note(result.params))},
         "crude": {key: one.table for key, one in unadjusted.items() if one.table},
         "closer_looks": [image for key, one in results.items() for image in figures.closer_looks(key, one, n_top)],
@@ -103,7 +105,7 @@ def _page(
     loader = jinja2.FunctionLoader(lambda name: folder.joinpath(name).read_text("utf-8"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     return environment.get_template("report.html").render(
-        title=title or first.params.get("contrast", "Quality control"),
+        title=title or summary.title(results),
         shape=adata.shape,
         tests=tests,
         doubts=summary.doubtful_samples(adata, results, outliers),
@@ -176,7 +178,8 @@ def report(
         An existing folder in which to save the figures as PDF files too, except those of the sample checks.
     genes
         Genes on the probes' build, as for :func:`dmrkit.tl.annotate`. By default a result has those that it was
-        annotated with, or else the manifest's, and a gene is drawn from its first probe to its last.
+        annotated with, or else those of the manifest or of a MuData's expression. A manifest's gene is drawn from
+        its first probe to its last.
     mod
         The modality of a MuData; by default the only one that has the result, or else methylation.
 
@@ -197,6 +200,8 @@ def report(
     folder = None if figures is None else Path(figures).expanduser()
     transcripts = None if genes is None else read_genes(genes, build_of(adata))
     with replacing(path, _is_page) as temporary, quietly():
+        if genes is None and "gene" not in adata.var and (measured := placed_expression(data, adata, None, None)):
+            transcripts = read_genes(measured.transcripts, build_of(adata))
         results = {key: with_genes(data, adata, mod, key, stored_tests(adata, key, alpha), transcripts) for key in keys}
         page = _page(Figures(data, adata, mod, alpha, folder), results, n_top, transcripts, title)
         temporary.write_text(page, "utf-8")

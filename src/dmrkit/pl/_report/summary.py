@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.changes import beyond
-from dmrkit._core.container import Data
+from dmrkit._core.container import Data, Samples
 from dmrkit._core.depth import is_sequenced
 from dmrkit._core.results import Result
 from dmrkit._genome.links import split_lists
@@ -20,7 +20,7 @@ from dmrkit.pl._report.loci import Loci, question_of
 from dmrkit.pl._report.wording import adjustment, and_list, method_name, question_in_words
 from dmrkit.pp._checks.findings import KEY
 
-_INFLATED, _N_NAMED = 1.2, 6
+_INFLATED, _REDUCED, _N_NAMED = 1.2, 1.5, 6
 _CRUDE = "Hits without surrogate variables"
 
 
@@ -28,26 +28,43 @@ def _counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'s' * (n != 1)}"
 
 
-def compared(data: Data, adata: AnnData, results: Mapping[str, Result]) -> str:
+def title(results: Mapping[str, Result]) -> str:
+    """Name the page after what was tested."""
+    first, *others = list(dict.fromkeys(str(result.params["contrast"]) for result in results.values())) or [
+        "Quality control"
+    ]
+    return first + f", and {_counted(len(others), 'other comparison')}" * bool(others)
+
+
+def _tested(result: Result) -> str:
+    params = result.params
+    return ", for ".join(filter(None, [question_in_words(params), beyond(params)])) + adjustment(params)
+
+
+def compared(data: Data, adata: AnnData, results: Mapping[str, Result], chromosomes: list[str]) -> str:
     """Say what was tested, in how many samples."""
     params = next(iter(results.values())).params
-    questions = list(dict.fromkeys(map(question_of, results.values())))
+    questions = list(dict.fromkeys(map(_tested, results.values())))
     tested = "; ".join(questions[:_N_NAMED]) + f"; and {len(questions) - _N_NAMED} more" * (len(questions) > _N_NAMED)
     size = _counted(adata.n_vars, "site" if is_sequenced(adata) else "probe")
+    size += f" on {and_list(chromosomes)}" * (0 < len(chromosomes) <= _N_NAMED)
     if "cohorts" in params:
         cohorts = f"{_counted(len(params['cohorts']), 'cohort')}: {listing(params['cohorts'])}"
-        return f"A meta-analysis of {tested}, at {size} in {cohorts}."
+        return f"A meta-analysis tested {tested}, at {size} in {cohorts}."
     if not adata.n_obs:
-        return f"Summary statistics of {size}: {tested}."
+        return f"The data are summary statistics of {size}."
     groups, _ = groups_to_show(data, adata, params)
     sizes = groups.value_counts(sort=False)
     parts = f" ({'; '.join(f'{level}: {n:,}' for level, n in sizes.items())})" * (1 < len(sizes) <= _N_NAMED)
     samples = _counted(len(params.get("samples_used", groups)), "sample")
-    tested = tested if questions[1:] else ", for ".join(filter(None, [question_in_words(params), beyond(params)]))
-    return f"We tested {tested}{adjustment(params)}, at {size} in {samples}{parts}."
+    if subject := params.get("subject"):
+        parts += f" of {_counted(Samples(data, adata).column(subject)[groups.index].nunique(), 'subject')}"
+    if questions[1:]:
+        return f"We tested {tested}. The first test was at {size} in {samples}{parts}."
+    return f"We tested {tested}, at {size} in {samples}{parts}."
 
 
-def found(loci: Loci, n_results: int, alpha: float) -> str:
+def found(loci: Loci, alpha: float) -> str:
     """Say how many loci there are, and where the strongest lie."""
     if not loci.are_hits:
         return (
@@ -58,7 +75,10 @@ def found(loci: Loci, n_results: int, alpha: float) -> str:
     sentences = [
         f"Found: {loci.n_loci:,} {'locus' if loci.n_loci == 1 else 'loci'} with an adjusted p-value below {alpha:g}."
     ]
-    if n_results > 1 and len(table) == loci.n_loci:
+    n_kinds = len(set(loci.kinds))
+    if n_kinds > 1:
+        sentences.append("A place counts once for each comparison, kind of effect or scale that has a hit there.")
+    if n_kinds < len(loci.kinds) and len(table) == loci.n_loci:
         sentences.append(f"More than one method agrees on {table['found_by'].str.contains(';').sum():,}.")
     if len(genes := split_lists(table["genes"][:100]).drop_duplicates("row")["item"].unique()[:_N_NAMED]):
         sentences.append(f"The strongest with a gene are at {and_list(list(genes))}.")
@@ -93,10 +113,9 @@ def doubtful_samples(adata: AnnData, results: Mapping[str, Result], outliers: pd
             if "name" in metrics:
                 given = names.map(metrics["name"]).astype("str").fillna(names)
                 names = names.where(given == names, given + " (" + names + ")")
-            verb = "failed" if outcome == "failed" else "was flagged by" if len(own) == 1 else "were flagged by"
-            fate = ("Still in the analysis" if results else "Still in the study") if is_kept else "Left out"
+            fate = f"still in the {'analysis' if results else 'study'}" if is_kept else "left out"
             detail = f": {own['detail'].iloc[0]}" if len(own) == 1 else ""
-            sentences.append(f"{listing(names)} {verb} the check of {check}{detail}. {fate}.")
+            sentences.append(f"{outcome.capitalize()}, and {fate}: {listing(names)} ({check}{detail}).")
     if len(outliers):
         ratio = f"{'up to ' * (len(outliers) > 1)}{outliers.iloc[0]:.1f}"
         sentences.append(
@@ -107,10 +126,19 @@ def doubtful_samples(adata: AnnData, results: Mapping[str, Result], outliers: pd
     return list(dict.fromkeys(filter(None, sentences)))
 
 
-def doubtful_tests(results: Mapping[str, Result], crude: Mapping[str, Comparison], loci: Loci) -> list[str]:
+def doubtful_tests(
+    adata: AnnData, results: Mapping[str, Result], crude: Mapping[str, Comparison], loci: Loci
+) -> list[str]:
     """Return a sentence for each reason to read the hits with care."""
     sentences = [about_single_samples(result.params.get("single_samples", ())) for result in results.values()]
     sentences += [f"{key}: {one.warning}" for key, one in crude.items() if one.warning]
+    if sizes := {one.details.get("inputs", {}).get("n_probes", adata.n_vars) for one in results.values()} - {
+        adata.n_vars
+    }:
+        sentences.append(
+            f"The tests were made on {max(sizes):,} probes, and the study has since been cut to {adata.n_vars:,}. The "
+            "loci are those that still have probes, while the numbers of tests and of regions are those of the whole."
+        )
     inflations = {
         key: one.details.get("inflation", 1) for key, one in results.items() if not one.params.get("min_delta")
     }
@@ -120,6 +148,11 @@ def doubtful_tests(results: Mapping[str, Result], crude: Mapping[str, Comparison
             f"The median test of {key} is {inflated[key]:.3g} times as large as chance would give (genomic inflation). "
             "That is expected if much of the genome truly differs, as between tissues. Otherwise it points to a batch "
             "or a confounder."
+        )
+    if (reduction := max(result.params.get("reduction", 1) for result in results.values())) > _REDUCED:
+        sentences.append(
+            f"The samples' variances are so unequal that the strongest statistics were divided by {reduction:.1f}, "
+            "which costs hits. One poor sample can cause that, so if any is in doubt, test again without it."
         )
     if n_clumped := int(loci.table["clumped"].sum()):
         sentences.append(

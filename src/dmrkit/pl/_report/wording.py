@@ -70,7 +70,7 @@ def and_list(items: Sequence[str]) -> str:
 
 def question_in_words(params: Params) -> str:
     """Return what follows "We tested", from a contrast such as ``er: Positive vs Negative`` or ``per unit of age``."""
-    if params["tool"] in ("allele_specific", "eqtm"):
+    if params["tool"] in ("allele_specific", "eqtm") or params["contrast"] == "summary statistics":
         return str(params["contrast"])
     tested = re.sub(r"^([^:]+): (.+? vs [^,]+)", r"\1 (\2)", str(params["contrast"])).removeprefix("per unit of ")
     measure = "the variability of methylation" if params["tool"] == "diff_variance" else "methylation"

@@ -45,7 +45,7 @@ def check_likeness(adata: AnnData, cpgs: Ints, usable: pd.Index) -> Checked:
 
     spread = stats.median_abs_deviation(closest, scale="normal")
     limit = np.clip(typical - _N_DEVIATIONS * spread, _LOWEST_LIMIT * typical, _HIGHEST_LIMIT * typical)
-    detail = "is like no other sample: its best correlation is {:.2f}, where {:.2f} is typical"
+    detail = "is like no other sample: its best correlation is {:z.2f}, where {:.2f} is typical"
     findings = [
         Finding(sample, "flagged", "outlier", detail.format(correlation, typical))
         for sample, correlation in closest[closest < limit].items()

@@ -9,7 +9,7 @@ from dmrkit._core.betas import by_cpg, read_betas
 from dmrkit._core.container import Data
 from dmrkit._core.output import Output
 from dmrkit._core.params import Params, Scale
-from dmrkit._core.results import Result
+from dmrkit._core.results import Result, digest
 from dmrkit._core.source import Source
 from dmrkit._genome.probe_ids import matching_pairs
 from dmrkit._kernels.jit import Floats
@@ -175,5 +175,5 @@ def cell_fractions(
     logger.info("cell_fractions: %d cell types, from %d of %d reference probes.", n_types, len(shared), n_probes)
 
     params: Params = {"scale": values.scale, "samples_dropped": failed}
-    result = Result(covariates=table, details={"n_probes": len(shared)}, params=params)
+    result = Result(covariates=table, details={"n_probes": len(shared), "recipe": digest(profiles)}, params=params)
     return output.store(result, {"reference": described(reference), "min_match": min_match, "layer": layer})

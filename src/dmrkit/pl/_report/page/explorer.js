@@ -52,13 +52,14 @@ function showHits(content, picture, chromosome) {
   byId("locus-hits").replaceChildren(...(rows.length ? [row(headings, "th"), ...rows.map((cells) => row(cells, "td"))] : []));
 }
 
-function howToRead(content, picture, result) {
+function howToRead(content, picture, result, isPlaced) {
+  if (!isPlaced) return "This probe has no position, so it cannot be drawn.";
   if (!picture) return "Only the strongest loci are drawn in this file. The analyst can draw any other with dmrkit.pl.region.";
-  const parts = [`${result.question}.`];
-  if (picture.mean) parts.push(`The lines are the groups' ${picture.ids ? "" : "smoothed "}means, unadjusted, with 95% intervals where three samples have a value.`);
-  else if (result.groups && !result.groups.length && content.hasSamples) parts.push("No means are shown, since they would be those of single samples.");
-  if (picture.effect.some((effect) => effect !== null)) parts.push(`The effect is each CpG's ${result.effect.replace(/^./, (first) => first.toLowerCase())}.`);
-  parts.push(`Orange bars are the ${content.areHits ? "hits" : "best tests"}.`);
+  const parts = result.sides ? [] : [`The comparison is ${result.question}.`];
+  if (picture.mean) parts.push(`The lines are the groups' ${picture.smooth ? "smoothed " : ""}means, unadjusted, with 95% intervals.${result.paired ? " A subject counts once in each group." : ""}`);
+  else if (result.groups && !result.groups.length && content.hasSamples) parts.push("No means are shown, since they would give away a single sample.");
+  if (picture.effect.some((effect) => effect !== null)) parts.push(`The effect is ${picture.ids ? "each CpG's" : "the smoothed"} ${result.effect.replace(/^./, (first) => first.toLowerCase())}.`);
+  parts.push(content.areHits ? "Orange bars are the hits." : "The bars are the best tests, which are not significant.");
   if (picture.genes.length && !content.hasGeneExtents) parts.push("A gene is drawn from its first probe to its last.");
   return parts.join(" ");
 }
@@ -122,7 +123,7 @@ class Explorer {
     for (const row of byId("table").tBodies[0].rows) row.setAttribute("aria-current", Number(row.dataset.locus) === i);
     byId("locus").hidden = false;
     byId("locus-name").textContent = this.describe(i);
-    byId("locus-note").textContent = howToRead(this.content, picture, result);
+    byId("locus-note").textContent = `${effectInWords(result, loci.effect[i])} ${howToRead(this.content, picture, result, loci.chromosome[i] >= 0)}`;
     byId("locus-plot").hidden = !picture;
     showHits(this.content, picture, chromosomes[loci.chromosome[i]]);
     await this.library;

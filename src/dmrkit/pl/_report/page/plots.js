@@ -3,7 +3,9 @@
 
 const INK = "#24292f";
 const GREY = "#b1b8c0";
-const HIT = "#b34700";
+
+// Without any hit, the best tests are shown, and must not look like hits.
+const hitColour = (content) => (content.areHits ? "#b34700" : INK);
 
 // Plotly reads tags in its text.
 const asText = (text) => text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
@@ -27,7 +29,7 @@ function runsOf(picture, values) {
 }
 
 function groupTraces(picture, groups) {
-  const smooth = !picture.ids;
+  const { smooth } = picture;
   return groups.flatMap(({ name, colour }, group) => {
     const mean = picture.mean[group];
     const margin = picture.margin[group];
@@ -74,14 +76,16 @@ function geneTrack(picture) {
 }
 
 function drawLocus(content, picture, result, chromosome) {
-  const finders = [...new Set(picture.hits.map((hit) => hit.result))].sort((a, b) => a - b);
+  const finders = (picture.bars ?? []).map((row) => row.result);
+  // A long name is told from others by its end.
+  const nameOf = (number) => asText(content.results[number].key.slice(innerWidth < 600 ? -10 : -28));
   const hasEffects = picture.effect.some((effect) => effect !== null);
   const genes = geneTrack(picture);
   const traces = [
     ...(picture.mean ? groupTraces(picture, result.groups) : []),
-    ...picture.hits.map((hit) => {
-      const lane = finders.indexOf(hit.result);
-      return line([hit.first, hit.last], [lane, lane], HIT, 7, { yaxis: "y3", mode: "lines+markers", marker: { symbol: "square", size: 7 } });
+    ...(picture.bars ?? []).map(({ ends }, lane) => {
+      const x = ends.flatMap(([first, last]) => [first, last, null]);
+      return line(x, x.map(() => lane), hitColour(content), 7, { yaxis: "y3", mode: "lines+markers", marker: { symbol: "square", size: 7 } });
     }),
     ...genes.traces,
   ];
@@ -94,7 +98,7 @@ function drawLocus(content, picture, result, chromosome) {
   const tracks = [
     ["yaxis", picture.mean ? 230 : 0, axis(result.value)],
     ["yaxis2", hasEffects ? 90 : 0, axis("Effect", { zeroline: true, zerolinecolor: GREY, rangemode: "tozero", nticks: 4 })],
-    ["yaxis3", 10 + 18 * finders.length, lanes(finders.length, { tickvals: finders.map((_, lane) => lane), ticktext: finders.map((number) => asText(content.results[number].key.slice(-24))) })],
+    ["yaxis3", 10 + 18 * finders.length, lanes(finders.length, { tickvals: finders.map((_, lane) => lane), ticktext: finders.map(nameOf) })],
     ["yaxis4", picture.genes.length && 12 + 24 * picture.genes.length, lanes(picture.genes.length, { showticklabels: false })],
   ].filter(([, height]) => height);
   const gap = 16;
@@ -102,7 +106,7 @@ function drawLocus(content, picture, result, chromosome) {
   const layout = {
     height: total + 90,
     annotations: genes.labels,
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    legend: { title: { text: asText(result.variable ?? "") }, orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     xaxis: axis(`Position on ${chromosome}${content.build ? ` (${content.build})` : ""}`, { range: picture.view, tickformat: ",d", nticks: innerWidth < 600 ? 3 : 7, anchor: tracks.at(-1)[0].replace("axis", "") }),
   };
   let top = total;
@@ -114,13 +118,13 @@ function drawLocus(content, picture, result, chromosome) {
 }
 
 // All tests lie in one picture, below the points that can be clicked.
-async function drawCloud(id, plots, own, xaxis, describe, open) {
+async function drawCloud(id, plots, own, xaxis, colour, describe, open) {
   const box = document.getElementById(id);
   box.hidden = !own;
   if (!own) return;
   const [low, high] = own.limits;
   const { locus, y } = plots.points;
-  const points = { x: own.x, y, mode: "markers", marker: { color: HIT, size: 6 }, customdata: locus, text: locus.map((i) => asText(describe(i))), hoverinfo: "text" };
+  const points = { x: own.x, y, mode: "markers", marker: { color: colour, size: 6 }, customdata: locus, text: locus.map((i) => asText(describe(i))), hoverinfo: "text" };
   await plot(id, [points], {
     height: 320,
     showlegend: false,
@@ -144,8 +148,8 @@ function drawOverview(content, result, describe, open) {
     const named = manhattan.ticks.map((_, i) => i).filter((i) => manhattan.ticks[i] - last >= room * Math.max(manhattan.names[i].length / 2, 0.8) && (last = manhattan.ticks[i]));
     along = axis("Chromosome", { tickvals: named.map((i) => manhattan.ticks[i]), ticktext: named.map((i) => asText(manhattan.names[i])), tickangle: 0 });
   }
-  drawCloud("manhattan", plots, manhattan, along, describe, open);
-  drawCloud("volcano", plots, plots.volcano, axis(result.effect), describe, open);
+  drawCloud("manhattan", plots, manhattan, along, hitColour(content), describe, open);
+  drawCloud("volcano", plots, plots.volcano, axis(result.effect), hitColour(content), describe, open);
 
   const [expected, low, high] = qq.band;
   const band = line([...expected, ...[...expected].reverse()], [...low, ...[...high].reverse()], GREY, 0, { fill: "toself", fillcolor: `${GREY}66` });

@@ -28,9 +28,15 @@ function positionTest(content, words) {
   return (i) => loci.chromosome[i] === chromosome && loci.first[i] <= to && loci.first[i] + loci.width[i] > from;
 }
 
+function effectInWords(result, effect) {
+  if (effect === null) return "";
+  const direction = result.sides && effect ? `, so methylation is ${effect > 0 ? "higher" : "lower"} in ${result.sides.join(" than in ")}` : "";
+  return `${result.effect}: ${short(effect)}${direction}.`;
+}
+
 // Say whether a gene was tested, and what its best p-values are.
 function aboutGene(content, row, nLoci) {
-  const { names, nTested, best } = content.genes;
+  const { names, nTested, best, lead, alone } = content.genes;
   const hasHit = best.some((one) => one.padj[row] !== null && one.padj[row] < content.alpha);
   const tested = nTested[row] ? `was tested at ${counted(nTested[row], "CpG")}` : "was tested";
   let outcome = "and has no hit";
@@ -43,8 +49,13 @@ function aboutGene(content, row, nLoci) {
     });
   const evidence = pValues.length
     ? `Its best p-value: ${pValues.join("; ")}.`
-    : "No region in it was strong enough to be given a p-value.";
-  return `${names[row]} ${tested}, ${outcome}. ${evidence}`;
+    : `No region in it has a p-value.${alone[row] === null ? "" : ` Taken alone, its best CpG has p = ${shortP(10 ** -alone[row])} by least squares, which is not adjusted for the many tests.`}`;
+  const result = content.results[lead.result];
+  const isKnown = lead.chromosome[row] >= 0 && lead.effect[row] !== null;
+  const where = isKnown
+    ? ` The best test of ${result.key} begins at ${placeOf(content.chromosomes[lead.chromosome[row]], lead.first[row], lead.first[row])}. ${effectInWords(result, lead.effect[row])}`
+    : "";
+  return `${names[row]} ${tested}, ${outcome}. ${evidence}${where}`;
 }
 
 // Return the loci that some words ask for, and what to say of them.
@@ -63,18 +74,28 @@ function search(content, words) {
   }
   const test = positionTest(content, words);
   if (test) return { found: all.filter(test), says: "" };
+  if (/^(CHR\w{1,2}$|\w+:\d)/.test(upper)) {
+    const known = content.chromosomes.slice(0, 30).join(", ");
+    return { found: [], says: known ? `Write a position as ${content.chromosomes[0]}:1,000-2,000. The study has probes on ${known}.` : "The probes have no positions." };
+  }
+  const several = words.split(/[\s,;]+/).filter(Boolean);
+  if (several.length > 1 || several[0] !== words) {
+    const each = several.slice(0, 50).map((one) => search(content, one));
+    return { found: [...new Set(each.flatMap((one) => one.found))], says: each.map((one) => one.says).filter(Boolean).join("\n") };
+  }
 
   // An id matches with or without the suffix of a replicate.
   const isProbe = (id) => id === upper || id.startsWith(`${upper}_`);
   const probes = all.filter((i) => loci.ids[i].toUpperCase().includes(upper) && has(loci.ids[i], isProbe));
   if (probes.length) return { found: probes, says: "" };
-  if (/^(CG|CH\.?|RS)\d{5}/.test(upper)) return { found: [], says: `${words} is in none of the loci.` };
+  if (/^(CG|CH\.?|RS)\d{5}/.test(upper)) return { found: [], says: `${words} is in none of the loci. This file does not say whether it was tested.` };
 
-  if (!genes) return { found: [], says: "This report has no genes. Search by CpG or by position." };
+  if (!genes) return { found: [], says: "This report has no genes." };
   const alike = genes.names.filter((name) => name.toUpperCase().startsWith(upper)).sort();
   const others = alike.length ? ` Tested genes that begin so: ${alike.slice(0, 12).join(", ")}${alike.length > 12 ? ", …" : "."}` : "";
+  const reason = content.chromosomes.length < 20 ? `The study has probes only on ${content.chromosomes.join(", ")}.` : "It may have another name in this annotation.";
   return {
     found: all.filter((i) => has(loci.genes[i] || loci.nearest[i], (name) => name.startsWith(upper))),
-    says: `No tested CpG is annotated to a gene called ${words}.${others || " It may have another name in this annotation."}`,
+    says: `No tested CpG is annotated to a gene called ${words}.${others || ` ${reason}`}`,
   };
 }
