@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose
 
 import dmrkit as dk
 from dmrkit._cli import main
+from dmrkit._kernels.clumps import count_clumps
 from dmrkit.pl._associations import Variables, outliers
 from dmrkit.pp._checks.identity import _COMMON
-from dmrkit.tl._flag_clumps import count_clumps
 
 
 def test_pca_is_that_of_the_most_variable_m_values(study, tmp_path):
@@ -119,8 +119,8 @@ def test_genotypes_make_clumps_and_groups_and_spread_do_not():
     clumps = [random.binomial(2, 0.4, 60) / 2, (np.arange(60) < 4) / 2, groups]
     betas = 0.05 + 0.9 * np.array(clumps) + random.normal(0, 0.03, (3, 60))
     betas[0, :5] = np.nan
-    assert count_clumps(betas, groups).tolist() == [3, 2, 1]
-    assert (count_clumps(random.uniform(size=(2000, 60)), groups) == 1).all()
+    assert count_clumps(betas, groups, 2).tolist() == [3, 2, 1]
+    assert (count_clumps(random.uniform(size=(2000, 60)), groups, 2) == 1).all()
 
 
 def test_a_region_counts_its_clumped_probes(study, tmp_path):

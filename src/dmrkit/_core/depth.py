@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from dmrkit._core.chunks import CHUNK_VALUES
 from dmrkit._core.container import genome_of, placed_var
-from dmrkit._core.matrices import dense, matrices
+from dmrkit._core.matrices import as_stored, dense, matrices
 from dmrkit._kernels.jit import Bools, Floats, Ints
 from dmrkit._utils.text import listing
 
@@ -64,7 +64,9 @@ def depth_profile(adata: AnnData, most: int) -> tuple[Floats, Floats]:
     total, sites = np.zeros(adata.n_obs), np.zeros((adata.n_obs, most + 1))
     step = 4 * CHUNK_VALUES // adata.n_obs + 1
     for first in range(0, adata.n_vars, step):
-        depth = depth_at(adata, slice(first, first + step))
+        depth = as_stored(matrices(adata)["coverage"][:, first : first + step])
+        # Counts stay the small whole numbers that they are, unless a join has left NaN among them.
+        depth = np.nan_to_num(depth).astype(np.int64) if depth.dtype.kind == "f" else depth
         total += depth.sum(axis=1)
-        sites += [np.bincount(own, minlength=most + 1) for own in depth.clip(0, most).astype(np.int64)]
+        sites += [np.bincount(own, minlength=most + 1) for own in np.minimum(depth, most)]
     return total / adata.n_vars, np.cumsum(sites[:, ::-1], axis=1)[:, ::-1] / adata.n_vars

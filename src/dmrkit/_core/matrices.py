@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
+from numpy.typing import NDArray
 from scipy import sparse
 
 from dmrkit._kernels.jit import Floats, Ints
@@ -30,6 +31,12 @@ def _computed(matrix: Any) -> Any:
 def is_sparse(matrix: Any) -> bool:
     """Say whether a matrix is sparse, in memory or in the chunks of a lazy array."""
     return bool(sparse.issparse(getattr(matrix, "_meta", matrix)))
+
+
+def as_stored(matrix: Any) -> NDArray[Any]:
+    """Return part of a matrix of counts as an array of its own type."""
+    matrix = _computed(matrix)
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
 def dense(matrix: Any, *, methylation: bool = False) -> Floats:

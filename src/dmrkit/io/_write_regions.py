@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 from dmrkit._genome.coordinates import COLUMNS, as_regions, for_browsers
 from dmrkit._utils.checks import check_choice
@@ -22,15 +24,16 @@ def _bed(table: pd.DataFrame, path: Path) -> None:
     strength = table["neg_log10_p"] if "neg_log10_p" in table else pd.Series(0, table.index)
     build = table.attrs.get("genome")
     bed = as_regions(table, build)
+    names = bed["Chromosome"].astype("category")
     bed = bed.assign(
-        Chromosome=bed["Chromosome"].map(lambda name: for_browsers(name, build)),
+        Chromosome=names.map({name: for_browsers(name, build) for name in names.cat.categories}).astype("str"),
         name=given.astype("str").str.replace(r'[^!-~]|"', "_", regex=True).str[:255].replace("", np.nan).fillna("."),
         score=(10 * strength).fillna(0).clip(0, 1000).round().astype(int),
         strand=".",
     )
-    bed.sort_values(["Chromosome", "Start", "End"]).to_csv(
-        path, sep="\t", header=False, index=False, lineterminator="\n"
-    )
+    rows = pa.Table.from_pandas(pd.DataFrame(bed).sort_values(COLUMNS), preserve_index=False)
+    with pa.output_stream(path) as stream:
+        csv.write_csv(rows, stream, csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none"))
 
 
 def _xlsx(table: pd.DataFrame, path: Path) -> None:

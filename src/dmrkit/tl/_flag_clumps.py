@@ -13,54 +13,12 @@ from dmrkit._core.source import Source
 from dmrkit._core.values import Chunk, Values
 from dmrkit._design.provenance import current_result
 from dmrkit._design.terms import read_side
-from dmrkit._kernels.jit import Bools, Floats, Ints
+from dmrkit._kernels.clumps import count_clumps
+from dmrkit._kernels.jit import Ints
 from dmrkit._utils.log import logger
 
-# Neighbouring clumps are this far apart in beta, and by so many SDs within clumps. Cutting evenly spread values gives
-# 3.5 SDs.
-_LEAST_DISTANCE, _LEAST_SDS = 0.2, 6
-# The SD of a few values is often small by chance, so it is averaged with that of so many values of this SD.
-_PRIOR_DF, _PRIOR_SD = 4, 0.05
-_N_ROUNDS = 8
 _LEAST_DEPTH = 20
 _MOST_LEVELS = 6
-
-
-def _clumps(betas: Floats, n_clumps: int) -> tuple[Ints, Bools]:
-    """Return each value's clump by k-means, or -1 if it is missing, and which probes' clumps lie well apart."""
-    known = ~np.isnan(betas)
-    low, high = np.fmin.reduce(betas, axis=1), np.fmax.reduce(betas, axis=1)
-    centres = np.linspace(low, high, n_clumps, axis=1)
-    for _ in range(_N_ROUNDS):
-        borders = (centres[:, 1:] + centres[:, :-1]) / 2
-        clump = np.where(known, (betas[:, :, None] > borders[:, None]).sum(axis=2), -1)
-        members = clump[:, :, None] == np.arange(n_clumps)
-        sizes = members.sum(axis=1)
-        sums = (members * np.nan_to_num(betas)[:, :, None]).sum(axis=1)
-        centres = np.where(sizes > 0, sums / sizes.clip(1), centres)
-
-    squares = np.nansum((betas - np.take_along_axis(centres, clump.clip(0), axis=1)) ** 2, axis=1)
-    sd = np.sqrt((squares + _PRIOR_DF * _PRIOR_SD**2) / ((known.sum(axis=1) - n_clumps).clip(0) + _PRIOR_DF))
-    distance = np.diff(centres, axis=1).min(axis=1)
-    return clump, (sizes > 0).all(axis=1) & (distance >= np.maximum(_LEAST_DISTANCE, _LEAST_SDS * sd))
-
-
-def _split_a_group(clump: Ints, groups: Ints) -> Bools:
-    """Say where the clumps are not just the groups: two or more samples lie outside their group's main clump."""
-    outside = np.zeros(len(clump), np.int64)
-    for group in np.unique(groups):
-        sizes = (clump[:, groups == group, None] == np.arange(3)).sum(axis=1)
-        outside += sizes.sum(axis=1) - sizes.max(axis=1)
-    return outside >= 2
-
-
-def count_clumps(betas: Floats, groups: Ints) -> Ints:
-    """Return 2 or 3 for the probes x samples that fall in so many clumps within ``groups``, and else 1."""
-    counts = np.ones(len(betas), np.int64)
-    for n_clumps in (2, 3):
-        clump, apart = _clumps(betas, n_clumps)
-        counts[apart & _split_a_group(clump, groups)] = n_clumps
-    return counts
 
 
 def _tested_groups(samples: Samples, params: Params, rows: Ints) -> Ints:
@@ -68,7 +26,11 @@ def _tested_groups(samples: Samples, params: Params, rows: Ints) -> Ints:
     table = read_side(samples, params.get("event") or params.get("variable")).table.iloc[rows]
     measured = [name for name, column in table.select_dtypes("number").items() if column.nunique() > _MOST_LEVELS]
     factors = list(table.columns.drop(measured))
-    return table.groupby(factors, dropna=False).ngroup().to_numpy() if factors else np.zeros(len(rows), np.int64)
+    return (
+        table.groupby(factors, dropna=False).ngroup().to_numpy(np.int64, copy=True)
+        if factors
+        else np.zeros(len(rows), np.int64)
+    )
 
 
 def flag_clumps(
@@ -135,7 +97,7 @@ def flag_clumps(
     def count(chunk: Chunk) -> Ints:
         reads = chunk.reads
         betas = chunk.betas if reads is None else np.where(reads.depth >= _LEAST_DEPTH, reads.proportions, np.nan)
-        return count_clumps(betas, groups)
+        return count_clumps(betas, groups, int(groups.max()) + 1)
 
     columns = np.flatnonzero(hits.hit)
     n_clumps = np.zeros(adata.n_vars, np.int8)

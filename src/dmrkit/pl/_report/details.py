@@ -163,7 +163,11 @@ class Details:
 
     def _name_probes(self, pictures: list[dict[str, Any]]) -> None:
         """Replace positions in ``var`` by ids, which are slow to look up a few at a time."""
-        if pictures:
+        if is_sequenced(self.adata):
+            # The ids are the positions.
+            for picture in pictures:
+                picture["ids"] = [f"{x:,.0f}" for x in picture["x"]]
+        elif pictures:
             names = iter(self.adata.var_names[np.concatenate([picture["ids"] for picture in pictures])].tolist())
             for picture in pictures:
                 picture["ids"] = [next(names) for _ in picture["ids"]]

@@ -58,7 +58,10 @@ def components(figures: Figures, params: Params) -> dict[str, Any] | None:
     samples = Samples(data, adata)
     tested = read_side(samples, params.get("variable")).table[used]
     adjusted = read_side(samples, params.get("covariates")).table[used]
-    found = principal_components(adata, Values(adata, params.get("layer"), params.get("scale"), used.nonzero()[0]))
+    values = Values(adata, params.get("layer"), params.get("scale"), used.nonzero()[0])
+    if "dispersion" in params:
+        values.dispersion = params["dispersion"]
+    found = principal_components(adata, values)
     modelled, obs = pd.concat([tested, adjusted], axis=1), samples.obs()[used]
     variables = Variables.of(modelled, obs, params.get("subject"), found.scores[:, :N_SHOWN], found.shares[:N_SHOWN])
 
