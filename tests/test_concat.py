@@ -96,6 +96,44 @@ def test_idat_batches_are_as_if_read_together(tmp_path):
     assert list(joined.uns["dmrkit"]["preprocessing"]) == list(whole.uns["dmrkit"]["preprocessing"])
 
 
+def test_a_step_is_not_claimed_for_samples_that_did_not_have_it(tmp_path, caplog):
+    dk.datasets.simulate_idats(tmp_path / "run", 12, 1000, mishaps=False)
+    whole = read(tmp_path / "run", genome="simulated")
+    first, second = whole[:6].copy(), whole[6:].copy()
+    del second.obsm["technical"], second.obsm["control_pcs"]
+    joined = dk.io.concat({"idats": first, "matrix": second})
+    for step in (dk.pp.normalize, dk.pp.control_pcs):
+        with pytest.raises(ValueError, match="6 of the samples"):
+            step(joined)
+
+    # An earlier release noted the steps in uns alone.
+    del first.obsm["dmrkit"]
+    dk.pp.normalize(first, method="quantile")
+    joined = dk.io.concat({"idats": first, "matrix": second})
+    assert "Only some of the studies have been through 'normalize'" in caplog.text
+    dk.pl.report(joined, tmp_path / "report.html")
+    text = (tmp_path / "report.html").read_text()
+    assert "noob" in text
+    assert text.count("That holds for") == text.count("quantile-normalised. That holds for 6 of the samples.") == 1
+
+
+def test_studies_that_code_their_columns_differently(study, tmp_path, caplog):
+    first, second = study[:20, :100].copy(), study[20:40].copy()
+    second.var["Chromosome"] = second.var["Chromosome"].astype("str").str.removeprefix("chr")
+    first.obs = first.obs.assign(case=[True, False] * 10, sex=["M", "F"] * 10, pair=np.arange(20) // 2)
+    second.obs = second.obs.assign(case=[1, 0] * 10, sex=["male", "female"] * 10, pair=np.arange(20) // 2)
+    for part, doses in ((first, ["low", "high"]), (second, ["low", "mid", "high"])):
+        part.obs["dose"] = pd.Categorical(np.resize(doses, 20), doses, ordered=True)
+    joined = dk.io.concat({"first": first, "second": second}, join="outer")
+    joined.write_h5ad(tmp_path / "joined.h5ad")
+    assert joined.obs["case"].tolist() == [1, 0] * 20
+    assert list(joined.obs["dose"].cat.categories) == ["low", "mid", "high"]
+    assert set(joined.var["Chromosome"]) == set(study.var["Chromosome"])
+    assert "share no value of 'sex'" in caplog.text
+    dk.tl.ewas(joined, "case", subject="pair")
+    assert "of 'pair' occur in several of the joined studies" in caplog.text
+
+
 def test_a_probe_keeps_the_chemistry_of_each_array(study):
     first, second = study[:40].copy(), study[40:].copy()
     first.var["design"], second.var["design"] = np.tile(["I", "II"], 200), np.tile(["I", "II", "II", "II"], 100)

@@ -10,8 +10,10 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from helpers import drawn_counts
 from numpy.testing import assert_allclose
 from scipy import stats
+from test_concat import as_epic_v2
 
 import dmrkit as dk
 from dmrkit._analysis import registry
@@ -119,7 +121,7 @@ def test_a_result_without_one_sample_gets_no_means(analysed, tmp_path):
         for locus, picture in content["pictures"].items()
     }
     assert shown == {(0, True, True), (1, False, False)}
-    assert "agrees on" not in (tmp_path / "report.html").read_text()
+    assert "More than one result" not in (tmp_path / "report.html").read_text()
 
 
 def test_a_picture_has_all_hits_in_view(analysed, path):
@@ -129,6 +131,51 @@ def test_a_picture_has_all_hits_in_view(analysed, path):
         chromosome = content["chromosomes"][content["loci"]["chromosome"][int(locus)]]
         inside = hits.loc[(hits["Chromosome"] == chromosome) & hits["End"].between(*picture["view"]), "End"]
         assert [last for row in picture["bars"] if row["result"] == 0 for _, last in row["ends"]] == sorted(inside)
+
+
+def text_of(study, tmp_path, **options):
+    dk.pl.report(study, tmp_path / "report.html", **options)
+    return " ".join((tmp_path / "report.html").read_text().split())
+
+
+def test_a_gene_is_near_only_within_100_kb(study, tmp_path):
+    dk.tl.ewas(study, "group")
+    best = dk.get.regions(study, "ewas").iloc[0]
+    for distance, is_near in ((90_000, True), (110_000, False)):
+        start = best["End"] + distance
+        gene = {"Chromosome": best["Chromosome"], "Start": start, "End": start + 500, "Strand": "+", "gene_name": "A"}
+        dk.pl.report(study, tmp_path / "report.html", genes=pd.DataFrame([gene]))
+        assert (content_of(tmp_path / "report.html")["loci"]["nearest"][0] == "A") == is_near
+
+
+def test_replicate_probes_are_one_cpg_of_a_gene(study, tmp_path):
+    study.var["gene"] = [f"GENE{j // 10}" for j in range(study.n_vars)]
+    study = as_epic_v2(study)
+    study.obs["group"] = np.resize(["a", "b"], study.n_obs)
+    dk.tl.ewas(study, "group")
+    dk.pl.report(study, tmp_path / "report.html")
+    assert max(content_of(tmp_path / "report.html")["genes"]["nTested"]) == 10
+
+
+def test_the_words_are_those_of_what_was_done(study, tmp_path):
+    discovery, validation = study[:40].copy(), study[40:].copy()
+    dk.tl.scan(discovery, "group")
+    dk.tl.replicate(validation, "group", discovery=discovery, key="scan")
+    n_hits = len(dk.get.regions(discovery, "scan", alpha=0.05))
+    assert re.search(f"at {n_hits} hits? of a discovery study", text_of(validation, tmp_path))
+
+    dk.tl.bumphunter(study, "age", n_perms=20)
+    text = text_of(study, tmp_path)
+    assert "loess" not in text
+    assert "in 80 samples." in text
+
+    tiles = dk.pp.aggregate(
+        drawn_counts(study.X, 20, np.random.default_rng(0), group=study.obs["group"].array), tiles=1000
+    )
+    dk.tl.ewas(tiles, "group")
+    text = text_of(tiles, tmp_path)
+    assert f"at {tiles.n_vars:,} tiles" in text
+    assert "Single tiles were tested" in text
 
 
 def test_every_setting_has_its_words():

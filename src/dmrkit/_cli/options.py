@@ -191,7 +191,7 @@ def make_parser() -> Parser:
     """Return the parser of all commands."""
     parser = Parser(prog="dmrkit", description="Find differentially methylated regions.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands, again = parser.add_subparsers(dest="command", required=True), f"@{NAME} repeats an earlier run."
+    commands, again = parser.add_subparsers(dest="command", required=True), f"%(prog)s @{NAME} repeats an earlier run."
     simulated = commands.add_parser("demo", help="analyse a simulated study and compare the hits with the truth")
     run = commands.add_parser("run", help="analyse a study, and write tables, figures and a report", epilog=again)
     qc = commands.add_parser("qc", help="check a study's samples and draw its PCA, with nothing to test", epilog=again)

@@ -6,6 +6,7 @@ repeated for each sample, as JSON in ``obsm["dmrkit"]``. That also shows if the 
 
 import json
 from collections.abc import Mapping, Sequence
+from operator import methodcaller
 from typing import Any
 
 import pandas as pd
@@ -37,6 +38,13 @@ def entry_by_sample(adata: AnnData, name: str) -> pd.Series:
     return texts.map({text: json.loads(text).get(name) for text in texts.unique()})
 
 
+def samples_by_step(adata: AnnData) -> dict[str, pd.Series]:
+    """Return for each step of preprocessing the settings of the samples that have been through it."""
+    steps = entry_by_sample(adata, "preprocessing").dropna()
+    names = dict.fromkeys(name for own in steps for name in own)
+    return {name: steps.map(methodcaller("get", name)).dropna() for name in names}
+
+
 def shared(entries: Sequence[History]) -> dict[str, Any]:
     """Return what holds for all of some histories."""
     common = {}
@@ -57,8 +65,10 @@ def extended(history: History, entries: History) -> dict[str, Any]:
     return updated
 
 
-def extend_histories(adata: AnnData, entries: History) -> None:
-    """Add entries to the history of each sample."""
+def extend_histories(adata: AnnData, entries: History, *, earlier: bool = False) -> None:
+    """Add entries to the history of each sample. ``earlier`` entries give way to its own."""
     texts = _texts(adata)
-    updated = {text: json.dumps(extended(json.loads(text), entries)) for text in texts.unique()}
+    own = {text: json.loads(text) for text in texts.unique()}
+    merged = {text: extended(entries, one) if earlier else extended(one, entries) for text, one in own.items()}
+    updated = {text: json.dumps(one) for text, one in merged.items()}
     adata.obsm[KEY] = texts.map(updated).astype("category").to_frame(_COLUMN)

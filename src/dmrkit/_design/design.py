@@ -21,6 +21,7 @@ from dmrkit._design.matrix import check_rank
 from dmrkit._design.terms import Columns, Names, as_list, build_columns, read_side
 from dmrkit._design.usable import (
     check_groups_have_values,
+    check_subjects_of_join,
     complete_rows,
     ordered_by_subject,
     read_weights,
@@ -353,6 +354,7 @@ def build_design(
         check_groups_have_values(tested.table.iloc[rows], empty[rows])
         rows = without_empty(rows, empty, required.index)
     if subjects is not None:
+        check_subjects_of_join(samples, subjects.iloc[rows])
         rows, subjects = ordered_by_subject(rows, subjects)
     row_weights = sample_weights.to_numpy()[rows]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dmrkit._core.container import Samples
+from dmrkit._core.container import Samples, metadata
 from dmrkit._design.variables import check_spelling
 from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._utils.log import logger
@@ -68,3 +68,18 @@ def check_groups_have_values(variables: pd.DataFrame, empty: Bools) -> None:
         if len(left) == 1 and column.nunique() > 1:
             lost = column[column != left[0]].unique()
             raise ValueError(f"There are no values or no reads in {listing(lost)}, so {name!r} cannot be tested.")
+
+
+def check_subjects_of_join(samples: Samples, subjects: pd.Series) -> None:
+    """Warn if a subject is in several of the studies that were joined, since each may have numbered its own from 1."""
+    label = metadata(samples.adata).get("joined_as", "")
+    if label not in samples.adata.obs:
+        return
+    n_sources = samples.column(label).groupby(subjects, observed=True).nunique()
+    if len(shared := n_sources.index[n_sources > 1]):
+        logger.warning(
+            "%s of %r occur in several of the joined studies, and each is taken as one subject. If they are different "
+            "people, give them different ids.",
+            listing(shared, limit=3),
+            subjects.name,
+        )

@@ -14,6 +14,7 @@ from dmrkit._kernels.jit import Bools, Floats
 from dmrkit.get._tables import probe_lists
 from dmrkit.pl import _style as style
 from dmrkit.pl._labels import Label, label_points
+from dmrkit.tl._biology.region_genes import WINDOW
 
 _MANY = 2000
 # Of the points in one cell of this grid, which is finer than a marker, one is drawn.
@@ -42,13 +43,20 @@ def count_hits(hit: Bools) -> str:
     return f"{hit.sum():,} {'hit' if hit.sum() == 1 else 'hits'}"
 
 
+def near_genes(tests: pd.DataFrame) -> pd.Series | None:
+    """Return the gene that starts nearest to each test, if within the reach of :func:`dmrkit.get.genes`."""
+    if "nearest_gene" not in tests:
+        return None
+    return tests["nearest_gene"].astype("str").where(tests["tss_distance"].astype(float).abs() <= WINDOW, "")
+
+
 def first_genes(adata: AnnData, result: Result, tests: pd.DataFrame) -> pd.Series:
     """Return a gene for each test: its annotation's, else the manifest's, else the nearest, else an empty name."""
     lists = [tests.get("gene_name", tests.get("gene"))]
     if lists[0] is None and "gene" in adata.var:
         listed = adata.var["gene"].astype("str").fillna("")
         lists = [probe_lists(adata, result, tests.index, listed) if result.has_regions else listed[tests.index]]
-    lists = [own.astype("str").fillna("") for own in (*lists, tests.get("nearest_gene")) if own is not None]
+    lists = [own.astype("str").fillna("") for own in (*lists, near_genes(tests)) if own is not None]
     named = split_lists(pd.Series("", tests.index).str.cat(lists, sep=";") if lists else pd.Series([], dtype="str"))
     symbols = named[~named["item"].str.match(ENSEMBL)]
     return symbols.groupby("row")["item"].first().reindex(range(len(tests)), fill_value="").set_axis(tests.index)

@@ -110,7 +110,7 @@ def check_changeable(adata: AnnData, step: str) -> None:
     if adata.isbacked:
         raise ValueError("This would change the file. Load the study with .to_memory(), or use dmrkit.io.write_zarr.")
     if any(step in history.get("preprocessing", {}) for history in [metadata(adata), *histories(adata)]):
-        raise ValueError(f"These values have been through dmrkit.pp.{step} already. Start from those that were read.")
+        raise ValueError(f"Samples have been through dmrkit.pp.{step} already. Start from the values that were read.")
 
 
 def follow(

@@ -26,9 +26,14 @@ def _shared(ids: list[pd.Index]) -> pd.Index:
 
 
 def _spellings(chromosomes: list[pd.Index]) -> dict[object, str]:
-    """Return for each name of a chromosome the way in which it is first spelt."""
+    """Return for each name of a chromosome the way in which it is first spelt, in the style of the first study."""
     first: dict[str, str] = {}
-    return {name: first.setdefault(canonical(name), str(name)) for own in chromosomes for name in own}
+    names = [name for own in chromosomes for name in own]
+    prefix = "chr" * (bool(names) and str(names[0]).startswith("chr"))
+    for name in names:
+        bare = str(name).removeprefix("chr")
+        first.setdefault(canonical(name), prefix + bare if bare.isdigit() or bare in ("X", "Y") else str(name))
+    return {name: first[canonical(name)] for name in names}
 
 
 def _site_names(studies: Mapping[str, AnnData]) -> dict[str, pd.Index]:

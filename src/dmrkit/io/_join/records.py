@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core import history
-from dmrkit._core.container import metadata, record, set_metadata, taken_as_is
+from dmrkit._core.container import metadata, set_metadata, taken_as_is
 from dmrkit._core.results import result_keys
 from dmrkit._core.values import detection_limits
 from dmrkit._utils.log import logger
@@ -24,14 +24,14 @@ _COMPONENTS = ("X_pca", "X_umap", "X_tsne", "control_pcs")
 
 def _histories(study: AnnData) -> pd.DataFrame:
     """Return each sample's history. A study of an earlier release has it in ``uns`` alone."""
-    samples = AnnData(obs=pd.DataFrame(index=study.obs_names), uns={"dmrkit": dict(metadata(study))})
+    samples = AnnData(obs=pd.DataFrame(index=study.obs_names))
     if history.KEY in study.obsm:
         samples.obsm[history.KEY] = pd.DataFrame(study.obsm[history.KEY])
-    in_all = history.shared(history.histories(study)) if history.KEY in study.obsm else {}
-    entries = {name: value for name, value in metadata(study).items() if name not in (*_OF_THE_STUDY, *in_all)}
+    entries = {name: value for name, value in metadata(study).items() if name not in _OF_THE_STUDY}
     if "detection_p" in study.layers and len(limits := np.unique(detection_limits(study))) == 1:
         entries["max_detection_p"] = limits[0]
-    record(samples, **json.loads(json.dumps(entries, default=lambda value: value.tolist())))
+    plain = json.loads(json.dumps(entries, default=lambda value: value.tolist()))
+    history.extend_histories(samples, plain, earlier=True)
     return pd.DataFrame(samples.obsm[history.KEY])
 
 
@@ -69,6 +69,8 @@ def join_records(joined: AnnData, named: Mapping[str, AnnData], lost: pd.Index) 
         logger.warning("The results %s are not kept. Compute them again for the joined study.", listing(sorted(stale)))
     _join_tables(joined, studies, {*stale, *_COMPONENTS, history.KEY})
     joined.obsm[history.KEY] = pd.concat(map(_histories, studies)).astype("str").astype("category")
+    if partly := [step for step, own in history.samples_by_step(joined).items() if len(own) < joined.n_obs]:
+        logger.warning("Only some of the studies have been through %s, which is a batch effect.", listing(partly))
     for key in kept:
         joined.uns[key] = deepcopy(studies[0].uns[key])
     # Age acceleration is a residual among one study's samples.

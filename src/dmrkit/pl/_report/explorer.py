@@ -19,6 +19,7 @@ from dmrkit.pl._report.genes import gene_extents, gene_index
 from dmrkit.pl._report.loci import Line, Loci, effect_name, placed_tests, question_of
 from dmrkit.pl._report.overview import overview
 from dmrkit.pl._report.packing import numbers
+from dmrkit.pl._report.wording import counted_unit
 
 
 class Explorer(NamedTuple):
@@ -43,10 +44,15 @@ def _sides(result: Result) -> list[str] | None:
     return list(found.groups()) if found and effect_name(result) == "Change in beta" else None
 
 
-def _headings(described: list[dict[str, Any]], *, are_hits: bool, has_genes: bool) -> dict[str, str]:
+def _headings(described: list[dict[str, Any]], unit: str, *, are_hits: bool, has_genes: bool) -> dict[str, str]:
     """Name the table's columns. Those that would be the same in every row are left out."""
     questions, effects = ({one[name] for one in described} for name in ("question", "effect"))
-    headings = {"position": "Position", "genes": "Genes", "nCpgs": "CpGs", "question": "Comparison"}
+    headings = {
+        "position": "Position",
+        "genes": "Genes",
+        "nCpgs": f"{unit[0].upper()}{unit[1:]}s",
+        "question": "Comparison",
+    }
     headings |= {"effect": effects.copy().pop() if len(effects) == 1 else "Effect", "measure": "Kind of effect"}
     headings |= {"padj": "Adjusted p", "foundBy": "Found by" if are_hits else "Tested by"}
     left_out = ["question"] * (len(questions) == 1) + ["measure"] * (len(effects) == 1) + ["genes"] * (not has_genes)
@@ -121,13 +127,15 @@ def explore(
 
     _add_bars(pictures, loci, described)
 
+    unit = counted_unit(adata)
     content = {
         "alpha": alpha,
         "areHits": loci.are_hits,
         "nLoci": loci.n_loci,
         "build": None if line is None else line.genome.build,
         "chromosomes": [] if line is None else line.genome.chromosome.categories.tolist(),
-        "headings": _headings(described, are_hits=loci.are_hits, has_genes=any("gene" in own for own in tests)),
+        "unit": unit,
+        "headings": _headings(described, unit, are_hits=loci.are_hits, has_genes=any("gene" in own for own in tests)),
         "results": described,
         "loci": {
             "chromosome": (table["low"] // CHROMOSOME_SPACING).tolist(),

@@ -63,7 +63,11 @@ def _best(tests: pd.DataFrame) -> pd.DataFrame:
 
 
 def _n_tested(result: Result, tested: Bools, line: Line | None, extents: pd.DataFrame) -> pd.Series:
-    """Return how many of each gene's probes are ``tested``, by the annotation of a result."""
+    """Return how many of each gene's probes are ``tested``, by the annotation of a result. Replicates count once."""
+    if line is not None and line.genome.replicate.any():
+        columns, tested = line.genome.columns, tested.copy()
+        cpgs = pd.Series(np.cumsum(~line.genome.replicate))[tested[columns]]
+        tested[columns[cpgs.index[cpgs.duplicated()]]] = False
     if "gene" in result.probes:
         return split_lists(result.probes["gene"][tested]).drop_duplicates(["row", "item"])["item"].value_counts()
     if line is None or extents.empty:

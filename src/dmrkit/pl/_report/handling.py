@@ -6,9 +6,9 @@ from pathlib import Path
 from anndata import AnnData
 
 from dmrkit._core.container import metadata
-from dmrkit._core.depth import is_sequenced
 from dmrkit._core.params import Params
 from dmrkit._core.results import Result, result_keys
+from dmrkit.pl._report.wording import unit_of
 
 _DROPPED = {
     "missing": "with too many missing values",
@@ -26,10 +26,9 @@ def _named(source: object) -> str:
 
 def filters(adata: AnnData, params: Params) -> list[str]:
     """Say what was removed and why, and what was left."""
-    sentences, probes = [], "sites" if is_sequenced(adata) else "probes"
+    sentences, probes = [], f"{unit_of(adata)}s"
     if summed_over := metadata(adata).get("summed_over"):
         sentences.append(f"Reads were summed over {summed_over}.")
-        probes = summed_over.split()[0]
     if summed_by := metadata(adata).get("summed_by"):
         sentences.append(f"The reads of each {summed_by} were summed into one sample.")
     for what, noun in (("samples", "samples"), ("probes", probes)):

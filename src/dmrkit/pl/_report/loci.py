@@ -15,6 +15,7 @@ from dmrkit._genome.links import join_lists, split_lists
 from dmrkit._kernels.jit import Ints
 from dmrkit._kernels.runs import members_of
 from dmrkit.pl._effects import effect_of
+from dmrkit.pl._points import near_genes
 
 MOST_LOCI = 150_000
 _ROWS_WITHOUT_HITS = 10
@@ -68,7 +69,8 @@ def placed_tests(adata: AnnData, result: Result, line: Line | None) -> pd.DataFr
     elif line is not None:
         low[line.genome.columns] = line.offsets
         high[line.genome.columns] = line.offsets + line.genome.end - line.genome.start
-    own = tests.filter(["padj", "neg_log10_p", "gene", "nearest_gene", "n_cpgs", "n_clumps", "n_clumped", *_NOTES])
+    own = tests.filter(["padj", "neg_log10_p", "gene", "n_cpgs", "n_clumps", "n_clumped", *_NOTES])
+    own = own.assign(nearest_gene=near_genes(tests))
     own = own.assign(low=low, high=high, effect=effect_of(tests, result.params).values, row=np.arange(len(tests)))
     return own[usable]
 

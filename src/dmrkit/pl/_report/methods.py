@@ -109,13 +109,15 @@ def _estimates(results: Mapping[str, Result], alpha: float) -> list[str]:
     return sentences
 
 
-def _task(result: Result) -> str:
+def _task(result: Result, unit: str) -> str:
     if not result.has_regions:
-        return "Single CpGs were tested by"
+        return f"Single {unit}s were tested by"
+    if "discovery" in result.params:
+        return "The hits of a discovery study were tested for replication by"
     return "Regions were tested by" if "region" in result.params else "Regions were sought by"
 
 
-def paragraph(surrogates: Iterable[Result], results: Mapping[str, Result], alpha: float) -> list[str]:
+def paragraph(surrogates: Iterable[Result], results: Mapping[str, Result], alpha: float, unit: str) -> list[str]:
     """Describe the designs, then the methods, and then their p-values."""
     sentences = [
         sentence
@@ -128,7 +130,7 @@ def paragraph(surrogates: Iterable[Result], results: Mapping[str, Result], alpha
     for result in computed.values():
         if result.params.get("variable") is not None:
             sentences.append(_design(result.params))
-        sentences.append(f"{_task(result)} {method_with_settings(result.params)}.")
+        sentences.append(f"{_task(result, unit)} {method_with_settings(result.params)}.")
     sentences += [about_single_samples(result.params.get("single_samples", ())) for result in computed.values()]
     sentences += [*_shared_inference(results, alpha), *_estimates(computed, alpha)]
     return list(dict.fromkeys(filter(None, sentences)))

@@ -1,5 +1,7 @@
 """Which samples failed or are in doubt, and what was done to the raw signals."""
 
+from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -8,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.container import metadata
+from dmrkit._core.history import samples_by_step
 from dmrkit.pl._checks import SIZE
 from dmrkit.pl._controls import controls
 from dmrkit.pl._densities import densities
@@ -48,11 +51,19 @@ _STEPS = {
 }
 
 
+def _sentences(step: str, params: Mapping[str, Any]) -> dict[str, str]:
+    names = (step, params.get("correction") or params["method"])
+    return {name: text.format_map(params) for name, text in _STEPS.items() if name in names}
+
+
 def preprocessing(adata: AnnData) -> list[str]:
-    """Describe the recorded steps."""
-    steps = metadata(adata).get("preprocessing", {})
-    done = {**steps, **{params.get("correction") or params["method"]: params for params in steps.values()}}
-    return [text.format_map(done[name]) for name, text in _STEPS.items() if name in done]
+    """Describe the recorded steps, and say so if one was for a part of a joined study."""
+    by_step = {step: [params] * adata.n_obs for step, params in metadata(adata).get("preprocessing", {}).items()}
+    by_step |= {step: list(own) for step, own in samples_by_step(adata).items()}
+    counts = Counter(said for step, own in by_step.items() for one in own for said in _sentences(step, one).items())
+    in_order = sorted(counts, key=lambda said: list(_STEPS).index(said[0]))
+    partly = " That holds for {:,} of the samples."
+    return [said[1] + partly.format(counts[said]) * (counts[said] < adata.n_obs) for said in in_order]
 
 
 def _heading(metric: str) -> str:

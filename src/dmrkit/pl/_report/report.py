@@ -30,6 +30,7 @@ from dmrkit.pl._report.explorer import explore
 from dmrkit.pl._report.figures import Figures
 from dmrkit.pl._report.genes import with_genes
 from dmrkit.pl._report.packing import packed, plotting_library
+from dmrkit.pl._report.wording import counted_unit
 from dmrkit.pl._tests import stored_tests
 
 _LIBRARIES = ("anndata", "numpy", "scipy", "numba")
@@ -55,7 +56,7 @@ def _methods(adata: AnnData, results: Mapping[str, Result], enriched: list[Resul
     surrogates = {name: found for each in results.values() for name, found in crude.surrogates_of(adata, each).items()}
     paragraphs = [
         [opening, *quality.preprocessing(adata), *handling.filters(adata, params[0] if params else Params())],
-        methods.paragraph(surrogates.values(), results, alpha),
+        methods.paragraph(surrogates.values(), results, alpha, counted_unit(adata)),
         handling.biology(params, [result.params for result in enriched if result.tool == "enrich"]),
     ]
     return [" ".join(sentences) for sentences in paragraphs if sentences]
@@ -166,7 +167,8 @@ def report(
     path
         The file to write.
     keys
-        The results to show; by default all. The samples, probes and variables are described by the first.
+        The results to show; by default all tests of a variable, which leaves out :func:`dmrkit.tl.eqtm`. The
+        samples, probes and variables are described by the first.
     alpha
         A hit has a ``padj`` below this. The number of hits at the other error rate is given too.
     n_top

@@ -9,15 +9,14 @@ from anndata import AnnData
 
 from dmrkit._core.changes import beyond
 from dmrkit._core.container import Data, Samples
-from dmrkit._core.depth import is_sequenced
 from dmrkit._core.results import Result
 from dmrkit._genome.links import split_lists
 from dmrkit._utils.text import about_single_samples, hits_by_rate, listing, rate_of
-from dmrkit.pl._groups import groups_to_show
+from dmrkit.pl._groups import groups_to_show, variables_of
 from dmrkit.pl._report import tables, variances
 from dmrkit.pl._report.crude import Comparison
 from dmrkit.pl._report.loci import Loci, question_of
-from dmrkit.pl._report.wording import adjustment, and_list, method_name, question_in_words
+from dmrkit.pl._report.wording import adjustment, and_list, method_name, question_in_words, unit_of
 from dmrkit.pp._checks.findings import KEY
 
 _INFLATED, _REDUCED, _N_NAMED = 1.2, 1.5, 6
@@ -41,13 +40,23 @@ def _tested(result: Result) -> str:
     return ", for ".join(filter(None, [question_in_words(params), beyond(params)])) + adjustment(params)
 
 
+def _extent(adata: AnnData, result: Result, chromosomes: list[str]) -> str:
+    """Say where a result's tests were made."""
+    if "discovery" in result.params:
+        return f"{_counted(int(result.details['n_tests']), 'hit')} of a discovery study"
+    if "region" in result.params:
+        return _counted(int(result.details["n_tests"]), "given region")
+    named = [f"chromosome {name}" if len(name) <= 2 else name for name in chromosomes]
+    return _counted(adata.n_vars, unit_of(adata)) + f" on {and_list(named)}" * (0 < len(named) <= _N_NAMED)
+
+
 def compared(data: Data, adata: AnnData, results: Mapping[str, Result], chromosomes: list[str]) -> str:
     """Say what was tested, in how many samples."""
-    params = next(iter(results.values())).params
+    first = next(iter(results.values()))
+    params = first.params
     questions = list(dict.fromkeys(map(_tested, results.values())))
     tested = "; ".join(questions[:_N_NAMED]) + f"; and {len(questions) - _N_NAMED} more" * (len(questions) > _N_NAMED)
-    size = _counted(adata.n_vars, "site" if is_sequenced(adata) else "probe")
-    size += f" on {and_list(chromosomes)}" * (0 < len(chromosomes) <= _N_NAMED)
+    size = _extent(adata, first, chromosomes)
     if "cohorts" in params:
         cohorts = f"{_counted(len(params['cohorts']), 'cohort')}: {listing(params['cohorts'])}"
         return f"A meta-analysis tested {tested}, at {size} in {cohorts}."
@@ -55,7 +64,9 @@ def compared(data: Data, adata: AnnData, results: Mapping[str, Result], chromoso
         return f"The data are summary statistics of {size}."
     groups, _ = groups_to_show(data, adata, params)
     sizes = groups.value_counts(sort=False)
-    parts = f" ({'; '.join(f'{level}: {n:,}' for level, n in sizes.items())})" * (1 < len(sizes) <= _N_NAMED)
+    # The plots cut a measurement into ranges, which the test does not.
+    are_groups = 1 < len(sizes) <= _N_NAMED and (variables_of(data, adata, params, None).dtypes == "category").all()
+    parts = f" ({'; '.join(f'{level}: {n:,}' for level, n in sizes.items())})" * bool(are_groups)
     samples = _counted(len(params.get("samples_used", groups)), "sample")
     if subject := params.get("subject"):
         parts += f" of {_counted(Samples(data, adata).column(subject)[groups.index].nunique(), 'subject')}"
@@ -79,7 +90,7 @@ def found(loci: Loci, alpha: float) -> str:
     if n_kinds > 1:
         sentences.append("A place counts once for each comparison, kind of effect or scale that has a hit there.")
     if n_kinds < len(loci.kinds) and len(table) == loci.n_loci:
-        sentences.append(f"More than one method agrees on {table['found_by'].str.contains(';').sum():,}.")
+        sentences.append(f"More than one result has a hit at {table['found_by'].str.contains(';').sum():,}.")
     if len(genes := split_lists(table["genes"][:100]).drop_duplicates("row")["item"].unique()[:_N_NAMED]):
         sentences.append(f"The strongest with a gene are at {and_list(list(genes))}.")
     return " ".join(sentences)

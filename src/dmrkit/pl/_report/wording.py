@@ -4,8 +4,11 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+from anndata import AnnData
 
 from dmrkit._analysis import registry
+from dmrkit._core.container import metadata
+from dmrkit._core.depth import is_sequenced
 from dmrkit._core.params import Params
 from dmrkit._design.terms import as_list
 
@@ -63,6 +66,18 @@ SETTINGS = {
 }
 
 
+def unit_of(adata: AnnData) -> str:
+    """Say what one column of a study is: a probe, a site, or the tile or region that reads were summed over."""
+    if summed_over := metadata(adata).get("summed_over"):
+        return str(summed_over.split()[0].removesuffix("s"))
+    return "site" if is_sequenced(adata) else "probe"
+
+
+def counted_unit(adata: AnnData) -> str:
+    """Say what ``n_cpgs`` counts."""
+    return unit_of(adata) if "summed_over" in metadata(adata) else "CpG"
+
+
 def and_list(items: Sequence[str]) -> str:
     """Join words as a sentence does."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
@@ -101,6 +116,8 @@ def method_with_settings(params: Params) -> str:
     names = [] if "tile_size" in params else [*registry.tools()[params["tool"]].settings, "layer"]
     if params.get("model") == "fixed":
         names.remove("tau2")
+    if params.get("smooth") is False:
+        names.remove("span")
     values = {name: params.get(name) for name in names}
     phrases = [
         SETTINGS[name].format(value)

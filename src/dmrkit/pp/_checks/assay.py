@@ -3,9 +3,11 @@
 import pandas as pd
 from anndata import AnnData
 
+from dmrkit._utils.text import listing
 from dmrkit.io._idat.controls import control_metrics
 from dmrkit.pp._checks.findings import Checked, Finding
 from dmrkit.pp._qc_metrics import n_unusable
+from dmrkit.pp._technical import samples_without_controls
 
 LEAST = {
     "conversion": 0.8,
@@ -47,6 +49,7 @@ def check_assay(adata: AnnData, max_missing: float) -> Checked:
         for name, values in controls.items():
             findings += [_below_limit(sample, name, value) for sample, value in values[values < LEAST[name]].items()]
     if "conversion" in metrics:
-        return Checked(metrics, findings, [])
+        without = samples_without_controls(adata)
+        return Checked(metrics, findings, [f"the control probes of {listing(without)}"] if len(without) else [])
     unchecked = "bisulfite conversion, as it has no control probes" if "hybridisation" in metrics else None
     return Checked(metrics, findings, [unchecked or "the control probes, as there are none"])

@@ -33,7 +33,7 @@ function columnsOf(content) {
 }
 
 function showHits(content, picture, chromosome) {
-  const headings = ["Hit of", "Position", "CpGs", "Effect", "Adjusted p", "Note"];
+  const headings = ["Hit of", "Position", content.headings.nCpgs, "Effect", "Adjusted p", "Note"];
   const rows = (picture?.hits ?? []).map((hit) => [
     content.results[hit.result].key,
     placeOf(chromosome, hit.first, hit.last),
@@ -58,7 +58,7 @@ function howToRead(content, picture, result, isPlaced) {
   const parts = result.sides ? [] : [`The comparison is ${result.question}.`];
   if (picture.mean) parts.push(`The lines are the groups' ${picture.smooth ? "smoothed " : ""}means, unadjusted, with 95% intervals.${result.paired ? " A subject counts once in each group." : ""}`);
   else if (result.groups && !result.groups.length && content.hasSamples) parts.push("No means are shown, since they would give away a single sample.");
-  if (picture.effect.some((effect) => effect !== null)) parts.push(`The effect is ${picture.ids ? "each CpG's" : "the smoothed"} ${result.effect.replace(/^./, (first) => first.toLowerCase())}.`);
+  if (picture.effect.some((effect) => effect !== null)) parts.push(`The effect is ${picture.ids ? `each ${content.unit}'s` : "the smoothed"} ${result.effect.replace(/^./, (first) => first.toLowerCase())}.`);
   parts.push(content.areHits ? "Orange bars are the hits." : "The bars are the best tests, which are not significant.");
   if (picture.genes.length && !content.hasGeneExtents) parts.push("A gene is drawn from its first probe to its last.");
   return parts.join(" ");

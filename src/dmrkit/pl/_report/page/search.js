@@ -38,7 +38,7 @@ function effectInWords(result, effect) {
 function aboutGene(content, row, nLoci) {
   const { names, nTested, best, lead, alone } = content.genes;
   const hasHit = best.some((one) => one.padj[row] !== null && one.padj[row] < content.alpha);
-  const tested = nTested[row] ? `was tested at ${counted(nTested[row], "CpG")}` : "was tested";
+  const tested = nTested[row] ? `was tested at ${counted(nTested[row], content.unit)}` : "was tested";
   let outcome = "and has no hit";
   if (hasHit) outcome = nLoci ? `and has hits in ${counted(nLoci, "locus", "loci")}` : "and has hits that are too weak for this table";
   const pValues = best
@@ -49,11 +49,13 @@ function aboutGene(content, row, nLoci) {
     });
   const evidence = pValues.length
     ? `Its best p-value: ${pValues.join("; ")}.`
-    : `No region in it has a p-value.${alone[row] === null ? "" : ` Taken alone, its best CpG has p = ${shortP(10 ** -alone[row])} by least squares, which is not adjusted for the many tests.`}`;
+    : `No region in it has a p-value.${alone[row] === null ? "" : ` Taken alone, its best ${content.unit} has p = ${shortP(10 ** -alone[row])} by least squares, which is not adjusted for the many tests.`}`;
   const result = content.results[lead.result];
   const isKnown = lead.chromosome[row] >= 0 && lead.effect[row] !== null;
+  // The direction of a test that is no hit is not put in words, which would read as a finding.
+  const isHit = best.some((one) => one.by === result.key && one.padj[row] !== null && one.padj[row] < content.alpha);
   const where = isKnown
-    ? ` The best test of ${result.key} begins at ${placeOf(content.chromosomes[lead.chromosome[row]], lead.first[row], lead.first[row])}. ${effectInWords(result, lead.effect[row])}`
+    ? ` The best test of ${result.key} begins at ${placeOf(content.chromosomes[lead.chromosome[row]], lead.first[row], lead.first[row])}. ${effectInWords(isHit ? result : { ...result, sides: null }, lead.effect[row])}`
     : "";
   return `${names[row]} ${tested}, ${outcome}. ${evidence}${where}`;
 }
@@ -96,6 +98,6 @@ function search(content, words) {
   const reason = content.chromosomes.length < 20 ? `The study has probes only on ${content.chromosomes.join(", ")}.` : "It may have another name in this annotation.";
   return {
     found: all.filter((i) => has(loci.genes[i] || loci.nearest[i], (name) => name.startsWith(upper))),
-    says: `No tested CpG is annotated to a gene called ${words}.${others || ` ${reason}`}`,
+    says: `No tested ${content.unit} is annotated to a gene called ${words}.${others || ` ${reason}`}`,
   };
 }
