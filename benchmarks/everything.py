@@ -72,6 +72,18 @@ def calls(n, n_probes, seed):
     yield "io.read_manifest", lambda: reading.read_manifest("probes.csv", genome="hg19")
     counts = yield "io.read_bisulfite", lambda: reading.read_bisulfite(sorted(Path().glob("*.cov")), genome="hg19")
     yield "get.counts", lambda: get.counts(counts)
+    depth = counts.to_df("coverage").T
+    methylated = (counts.to_df().T * depth).round().fillna(0)
+    yield "io.read_counts", lambda: reading.read_counts(methylated, depth, genome="hg19")
+    yield "pp.aggregate", lambda: pp.aggregate(counts, tiles=2000)
+    haplotypes = [Path(f"P{j // 2}_{j % 2 + 1}.cov") for j in range(counts.n_obs)]
+    for link, file in zip(haplotypes, sorted(Path().glob("*.cov")), strict=True):
+        link.symlink_to(file)
+    phased = yield "io.read_haplotypes", lambda: reading.read_haplotypes(haplotypes, genome="hg19")
+    yield "tl.allele_specific", lambda: tl.allele_specific(phased)
+    yield "io.write_tracks", lambda: reading.write_tracks(study, "group", ".")
+    yield "io.concat", lambda: reading.concat({"first": study[: n // 2], "second": study[n // 2 :]})
+    yield "get.betas", lambda: get.betas(study)
     rna = yield "io.read_expression", lambda: reading.read_expression("rna.csv", genes="genes.csv", genome="hg19")
     yield "io.write_zarr", lambda: reading.write_zarr(study, "study.zarr")
     yield "io.read_zarr", lambda: reading.read_zarr("study.zarr")
@@ -86,11 +98,22 @@ def calls(n, n_probes, seed):
     yield "pp.m_values", lambda: pp.m_values(study)
     yield "pp.add_coordinates", lambda: pp.add_coordinates(study, **placed)
     yield "pp.cell_fractions", lambda: pp.cell_fractions(study, study.to_df().iloc[:3, :400].T)
+    yield "tl.compare_fractions", lambda: tl.compare_fractions(study, **DESIGN)
+    yield "pl.cell_fractions", lambda: pl.cell_fractions(study)
+    yield "pp.pca", lambda: pp.pca(study)
+    yield "pl.components", lambda: pl.components(study)
+    weights = pd.Series(rng.normal(size=500), rng.choice(study.var_names, 500, replace=False))
+    yield "pp.score", lambda: pp.score(study, weights)
     yield "pp.sva", lambda: pp.sva(study, **DESIGN, n_sv=3, tied="keep")
     yield "tl.segment_blocks", lambda: tl.segment_blocks(study)
     for name in registry.tools("method"):
         own = {option: OWN[option] for option in registry.tools()[name].arguments if option in OWN}
         yield f"tl.{name}", lambda name=name, own=own: getattr(tl, name)(study, **DESIGN, **own)
+    yield "tl.flag_clumps", lambda: tl.flag_clumps(study, "ewas")
+    arms = study.copy()
+    arms.obs["arm"] = np.resize(["a", "b", "c"], n)
+    yield "tl.compare_groups", lambda: tl.compare_groups(arms, "arm")
+    yield "get.comparisons", lambda: get.comparisons(arms)
     exposures = {f"e{number}": rng.normal(size=n) for number in range(10)}
     study.obs = study.obs.assign(time=rng.exponential(size=n), died=np.arange(n) % 3 > 0, **exposures)
     yield "tl.logistic", lambda: tl.logistic(study, **DESIGN)
@@ -98,11 +121,16 @@ def calls(n, n_probes, seed):
     yield "tl.exposures", lambda: tl.exposures(study, list(exposures))
     study.obsm["shares"] = rng.dirichlet([4, 2, 2], n)
     yield "tl.cell_type_effects", lambda: tl.cell_type_effects(study, "group", fractions="shares")
-    yield "tl.replicate", lambda: tl.replicate(study, **DESIGN, discovery=study, key="scan")
+    later = dk.datasets.simulate(n, n_probes, effect=2.0, rng=seed + 1)
+    later.var, later.uns["dmrkit"]["genome"] = study.var, "hg19"
+    later.obs_names = "later_" + later.obs_names
+    yield "tl.replicate", lambda: tl.replicate(later, **DESIGN, discovery=study, key="scan")
     yield "tl.null_check", lambda: tl.null_check(study, "dmrff", n_shuffles=2)
     yield "tl.annotate", lambda: tl.annotate(study, "scan", genes="genes.csv", genome="hg19", key_added="scan")
     sets = {f"set{number}": rng.choice(rna.var_names, 50) for number in range(n_probes // 100)}
     yield "tl.enrich", lambda: tl.enrich(study, "scan", gene_sets=sets)
+    region_sets = {f"set{number}": study.var.iloc[number::50] for number in range(10)}
+    yield "tl.enrich_regions", lambda: tl.enrich_regions(study, "scan", region_sets=region_sets)
     both = MuData({"meth": study, "rna": rna})
     yield "tl.eqtm", lambda: tl.eqtm(both, window=20_000)
     yield "get.genes", lambda: get.genes(both, "scan")
@@ -136,6 +164,7 @@ def calls(n, n_probes, seed):
     yield "pl.report", lambda: pl.report(study, "report.html", ["ewas", "scan", "dmrff", "gbdmr"])
     files = "betas.tsv --samples samples.csv --probes probes.csv --genome hg19 --variable group --covariates age,sex"
     yield "dmrkit run", lambda: command(f"run {files} --out run".split())
+    yield "dmrkit qc", lambda: command(f"qc {files.split(' --variable', maxsplit=1)[0]} --out qc".split())
     yield "dmrkit summarize", lambda: command(f"summarize {files} --out b.tsv".split())
     yield "dmrkit meta", lambda: command(["meta", "c.tsv", "d.tsv", "--out", "meta"])
     yield "dmrkit demo", lambda: command(["demo"])

@@ -48,6 +48,11 @@ def test_an_editor_finds_the_signature_and_the_docstring_in_the_source(space):
         assert not re.search(r"\{\w+\}|\{\{", inspect.getdoc(function)), name
 
 
+def test_the_gallery_has_every_plot():
+    gallery = (ROOT / "docs" / "gallery.md").read_text("utf-8")
+    assert [name for name in dk.pl.__all__ if f"pl.{name}(" not in gallery] == []
+
+
 def test_the_commands_help_names_the_registered_methods():
     assert list(registry.tools("method")) == METHODS
 
