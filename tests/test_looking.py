@@ -121,6 +121,8 @@ def test_genotypes_make_clumps_and_groups_and_spread_do_not():
     betas[0, :5] = np.nan
     assert count_clumps(betas, groups, 2).tolist() == [3, 2, 1]
     assert (count_clumps(random.uniform(size=(2000, 60)), groups, 2) == 1).all()
+    peak_with_tail = np.where(np.arange(300) < 250, 0.03, random.uniform(0, 0.8, (500, 300)))
+    assert (count_clumps(peak_with_tail, np.arange(300) % 2, 2) == 1).mean() > 0.98
 
 
 def test_a_region_counts_its_clumped_probes(study, tmp_path):

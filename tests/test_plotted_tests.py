@@ -75,11 +75,11 @@ def test_chromosomes_keep_their_names(study):
 def test_the_methods_say_how_many_p_values_were_extrapolated(study):
     dk.tl.ewas(study, "group")
     result = Result.read(study, "ewas")
-    text = " ".join(methods.paragraph([], {"ewas": result}, 0.05))
+    text = " ".join(methods.paragraph([], {"ewas": result}, 0.05, "CpG"))
     assert f"{result.probes['extrapolated'].sum()} tests (" in text
     assert "extrapolated from a normal tail" in text
     result.probes = result.probes.assign(extrapolated=False)
-    assert "extrapolated" not in " ".join(methods.paragraph([], {"ewas": result}, 0.05))
+    assert "extrapolated" not in " ".join(methods.paragraph([], {"ewas": result}, 0.05, "CpG"))
 
 
 def test_components_are_related_to_every_column():

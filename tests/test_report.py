@@ -17,6 +17,7 @@ from test_concat import as_epic_v2
 
 import dmrkit as dk
 from dmrkit._analysis import registry
+from dmrkit.pl._report.genes import _best
 from dmrkit.pl._report.wording import SETTINGS
 
 HTML, FORMULA = '</script><img src=x onerror="console.error(1)">', '=HYPERLINK("x")'
@@ -155,6 +156,20 @@ def test_replicate_probes_are_one_cpg_of_a_gene(study, tmp_path):
     dk.tl.ewas(study, "group")
     dk.pl.report(study, tmp_path / "report.html")
     assert max(content_of(tmp_path / "report.html")["genes"]["nTested"]) == 10
+
+
+def test_a_genes_best_test_is_its_hit_if_it_has_one():
+    tests = pd.DataFrame({"gene": ["A", "A;B", "B"], "neg_log10_p": [1.5, 1.7, 1.0], "padj": [0.03, 0.07, 0.5]})
+    assert _best(tests, 0.05)["padj"].to_dict() == {"A": 0.03, "B": 0.07}
+
+
+def test_a_locus_counts_the_cpgs_that_were_tested(study, tmp_path):
+    dk.tl.scan(study, "group")
+    study.X[:, study.var_names.get_loc(dk.get.regions(study, "scan").iloc[0]["probe_ids"].split(";")[2])] = 0.5
+    dk.tl.scan(study, "group")
+    assert "at 399 probes" in text_of(study, tmp_path)
+    regions = dk.get.regions(study, "scan", alpha=0.05)
+    assert sorted(content_of(tmp_path / "report.html")["loci"]["nCpgs"]) == sorted(regions["n_cpgs"])
 
 
 def test_the_words_are_those_of_what_was_done(study, tmp_path):

@@ -124,7 +124,8 @@ class Genome:
         var = with_places_of_ids(var)
         if absent := [name for name in COLUMNS if name not in var]:
             raise ValueError(
-                f"var needs the columns Chromosome, Start and End (0-based, half-open), but lacks {listing(absent)}."
+                f"var needs the columns Chromosome, Start and End (0-based, half-open), but lacks {listing(absent)}. "
+                "Add them with dmrkit.pp.add_coordinates. dmrkit.get.probes lists the tests of probes without them."
             )
         columns = np.flatnonzero(np.all([var[name].notna().to_numpy() for name in COLUMNS], axis=0))
         if not len(columns):

@@ -9,6 +9,9 @@ from dmrkit._kernels.jit import Floats, Ints, in_place, kernel
 _LEAST_DISTANCE, _LEAST_SDS = 0.2, 6
 # The SD of a few values is often small by chance, so it is averaged with that of so many values of this SD.
 _PRIOR_DF, _PRIOR_SD = 4, 0.05
+# The middle third of the way between two clumps holds at most one stray sample and this share of the smaller clump.
+# A peak's long tail, which the SD of all values hides, puts about a third there.
+_MOST_BETWEEN = 0.1
 _N_ROUNDS = 8
 
 
@@ -41,6 +44,14 @@ def _lie_apart(betas: Floats, n_clumps: int, clump: Ints, work: Floats) -> bool:
             if not sizes[k]:
                 return False
             centres[k] = sums[k] / sizes[k]
+
+    for k in range(1, n_clumps):
+        middle, reach = (centres[k - 1] + centres[k]) / 2, (centres[k] - centres[k - 1]) / 6
+        n_between = 0
+        for beta in betas:
+            n_between += abs(beta - middle) < reach
+        if n_between > 1 + _MOST_BETWEEN * min(sizes[k - 1], sizes[k]):
+            return False
 
     squares = _PRIOR_DF * _PRIOR_SD**2
     df = _PRIOR_DF - n_clumps

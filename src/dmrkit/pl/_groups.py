@@ -80,7 +80,8 @@ def variables_of(data: Data, adata: AnnData, params: Params, groupby: str | None
     if first.dtype == "category":
         if first.nunique() > _MOST_GROUPS:
             raise ValueError(
-                f"{first.name!r} has {first.nunique()} levels, too many to draw. Pass another as groupby=."
+                f"{first.name!r} has {first.nunique()} levels, too many to draw. "
+                + ("Choose another column." if groupby else "Pass another as groupby=.")
             )
     elif not groupby and table.shape[1] == 1 and (terms := formula_columns(samples, params, table.index)) is not None:
         # A formula may cut a measurement into groups, as ~ I(age > 50) does.

@@ -109,9 +109,8 @@ def manhattan(
     check_count("n_labels", n_labels, 0)
     params, tests, genome = result.params, result.tests, genome_of(adata)
     if not result.has_regions:
-        shown = [
-            name for name in ("statistic", "padj", "neg_log10_p", "gene", "gene_name", "nearest_gene") if name in tests
-        ]
+        wanted = ("statistic", "padj", "neg_log10_p", "gene", "gene_name", "nearest_gene", "tss_distance")
+        shown = [name for name in wanted if name in tests]
         tests = (
             tests[shown].iloc[genome.columns].assign(Chromosome=genome.chromosome, Start=genome.start, End=genome.end)
         )

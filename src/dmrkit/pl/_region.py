@@ -66,9 +66,12 @@ def region(
     """Draw a region's samples and group means, its probes' effects and p-values, the hits, genes and islands.
 
     Means and their 95% intervals are unadjusted. Effects and p-values are those of each probe alone, under the result's
-    design. For counts, and for more than 60 probes, each sample is smoothed with a Gaussian kernel before the means are
-    taken, and the intervals are bands. Beyond 400 probes, the samples' points are left out. In sequencing, means are
-    weighted by depth, a sample's point grows with its reads, and a track shows each group's mean depth. Bands then need
+    design. For a result of single probes the p-values are its own. For one of regions they are by least squares,
+    without moderation, and so larger in a small study.
+
+    For counts, and for more than 60 probes, each sample is smoothed with a Gaussian kernel before the means are taken,
+    and the intervals are bands. Beyond 400 probes, the samples' points are left out. In sequencing, means are weighted
+    by depth, a sample's point grows with its reads, and a track shows each group's mean depth. Bands then need
     three samples in each group.
 
     Parameters

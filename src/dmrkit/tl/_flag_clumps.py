@@ -46,9 +46,9 @@ def flag_clumps(
     """Mark the hits whose betas fall in two or three tight clumps, as the genotypes at a nearby SNP make them.
 
     Such a hit may be a difference in allele frequency. Clumps are at least 0.2 apart in beta, and six times the SD
-    within them. Those that are just the tested groups do not count. Look at a flagged probe with
-    :func:`dmrkit.pl.probe`: sex and the subtypes of a tumour make clumps too. In sequencing, only values of 20 reads or
-    more are used.
+    within them, with few samples in between. Those that are just the tested groups do not count. Look at a flagged
+    probe with :func:`dmrkit.pl.probe`: sex and the subtypes of a tumour make clumps too. In sequencing, only values of
+    20 reads or more are used.
 
     Parameters
     ----------

@@ -59,8 +59,12 @@ def joined_table(tables: list[pd.DataFrame], ids: pd.Index) -> pd.DataFrame:
 
 def _coded_apart(tables: list[pd.DataFrame], name: str) -> bool:
     """Say whether two studies sort their samples into groups of one column under wholly different names."""
-    columns = [table[name].dropna() for table in tables if name in table and not types.is_numeric_dtype(table[name])]
-    groups = [set(column) for column in columns if 1 < column.nunique() <= min(_MOST_GROUPS, len(column) / 2)]
+    columns = [table[name].dropna() for table in tables if name in table]
+    if all(map(types.is_numeric_dtype, columns)):
+        return False
+    groups = [
+        set(map(as_label, column)) for column in columns if 1 < column.nunique() <= min(_MOST_GROUPS, len(column) / 2)
+    ]
     return any(one.isdisjoint(other) for one, other in combinations(groups, 2))
 
 

@@ -152,6 +152,6 @@ def explore(
         "pictures": pictures,
         "hasSamples": bool(adata.n_obs),
         "hasGeneExtents": genes is not None,
-        "genes": gene_index(data, adata, results, tests, line, extents),
+        "genes": gene_index(data, adata, results, tests, line, extents, alpha),
     }
     return Explorer(loci, content, _plain_table(table[:N_DRAWN], content))

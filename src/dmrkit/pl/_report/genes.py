@@ -16,7 +16,7 @@ from dmrkit._core.results import Result
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING
 from dmrkit._genome.links import split_lists
 from dmrkit._kernels.jit import Bools
-from dmrkit.pl._report.loci import Line
+from dmrkit.pl._report.loci import Line, tested_cpgs
 from dmrkit.pl._report.packing import numbers
 from dmrkit.tl._biology.annotate import annotate
 
@@ -54,20 +54,19 @@ def gene_extents(line: Line, result: Result, genes: pd.DataFrame | None) -> pd.D
     return extents[extents["low"] >= 0].sort_values("low", ignore_index=True)
 
 
-def _best(tests: pd.DataFrame) -> pd.DataFrame:
-    """Return the best test of each gene."""
+def _best(tests: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """Return the best test of each gene. That is a hit if it has one: with weights, a smaller p-value may be none."""
     links = split_lists(tests["gene"])
     own = tests.filter(["neg_log10_p", "padj", "effect", "low"]).iloc[links["row"]].reset_index(drop=True)
     codes, names = pd.factorize(links["item"])
-    return own.loc[own["neg_log10_p"].fillna(0).groupby(codes).idxmax()].set_axis(names)
+    evidence = own["neg_log10_p"].fillna(0)
+    is_hit = own["padj"] < alpha
+    rivals = is_hit | ~is_hit.groupby(codes).transform("any")
+    return own.loc[evidence.where(rivals, -1).groupby(codes).idxmax()].set_axis(names)
 
 
 def _n_tested(result: Result, tested: Bools, line: Line | None, extents: pd.DataFrame) -> pd.Series:
-    """Return how many of each gene's probes are ``tested``, by the annotation of a result. Replicates count once."""
-    if line is not None and line.genome.replicate.any():
-        columns, tested = line.genome.columns, tested.copy()
-        cpgs = pd.Series(np.cumsum(~line.genome.replicate))[tested[columns]]
-        tested[columns[cpgs.index[cpgs.duplicated()]]] = False
+    """Return how many of each gene's probes are ``tested``, by the annotation of a result."""
     if "gene" in result.probes:
         return split_lists(result.probes["gene"][tested]).drop_duplicates(["row", "item"])["item"].value_counts()
     if line is None or extents.empty:
@@ -84,14 +83,15 @@ def gene_index(
     tests: list[pd.DataFrame],
     line: Line | None,
     extents: pd.DataFrame,
+    alpha: float,
 ) -> dict[str, Any] | None:
     """Return for each gene its number of tested CpGs, and each result's best p-value."""
     annotated = next((result for result in results.values() if "gene" in result.tests), None)
     if annotated is None:
         return None
     tested = np.logical_or.reduce([tested_probes(result) for result in results.values()])
-    n_tested = _n_tested(annotated, tested, line, extents)
-    best = {key: _best(own) for key, own in zip(results, tests, strict=True) if "gene" in own}
+    n_tested = _n_tested(annotated, tested_cpgs(results.values(), line), line, extents)
+    best = {key: _best(own, alpha) for key, own in zip(results, tests, strict=True) if "gene" in own}
     unadjusted = pd.Series([], pd.Index([], dtype="str"), float)
     only_regions = all(result.has_regions for result in results.values())
     if (
@@ -105,7 +105,7 @@ def gene_index(
         alone = probe_effects(data, adata, annotated.params, columns).assign(
             gene=annotated.probes["gene"].array[columns]
         )
-        unadjusted = _best(alone.dropna(subset="neg_log10_p").assign(padj=np.nan))["neg_log10_p"]
+        unadjusted = _best(alone.dropna(subset="neg_log10_p").assign(padj=np.nan), alpha)["neg_log10_p"]
 
     names = n_tested.index[n_tested > 0].append([own.index for own in best.values()]).unique()
     # Of the result that has the most genes, the best test's place and effect are given too.

@@ -43,7 +43,8 @@ def filters(adata: AnnData, params: Params) -> list[str]:
     if (iqr := metadata(adata).get("trimmed_iqr")) is not None:
         sentences.append(f"Values more than {iqr:g} interquartile ranges beyond their probe's quartiles were removed.")
     if used := len(params.get("samples_used", ())):
-        sentences.append(f"The analysis had {used:,} samples and {adata.n_vars:,} {probes}.")
+        of_all = f" of the {adata.n_obs:,}" * (used < adata.n_obs)
+        sentences.append(f"The analysis had {used:,}{of_all} samples and {adata.n_vars:,} {probes}.")
     if "dispersion" in params and params.get("null") != "reads":
         sentences.append(
             f"Reads were weighted by a beta-binomial model with a dispersion of {params['dispersion']:.2g}."

@@ -1,6 +1,6 @@
 """One table of loci from the hits of all results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,11 +8,11 @@ import pandas as pd
 from anndata import AnnData
 
 from dmrkit._core.changes import beyond
-from dmrkit._core.hits import region_members
+from dmrkit._core.hits import region_members, tested_probes
 from dmrkit._core.results import Result
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING, Genome, canonical, lettered
 from dmrkit._genome.links import join_lists, split_lists
-from dmrkit._kernels.jit import Ints
+from dmrkit._kernels.jit import Bools, Ints
 from dmrkit._kernels.runs import members_of
 from dmrkit.pl._effects import effect_of
 from dmrkit.pl._points import near_genes
@@ -45,6 +45,16 @@ class Line(NamedTuple):
     def between(self, low: Ints, high: Ints) -> tuple[Ints, Ints]:
         """Return the first probe and the one after the last, in genome order, that start in each stretch."""
         return np.searchsorted(self.offsets, low), np.searchsorted(self.offsets, high)
+
+
+def tested_cpgs(results: Iterable[Result], line: Line | None) -> Bools:
+    """Return the probes that any result has tested. Of a CpG's replicates, one stands for all."""
+    tested: Bools = np.logical_or.reduce([tested_probes(result) for result in results])
+    if line is not None and line.genome.replicate.any():
+        columns = line.genome.columns
+        cpgs = pd.Series(np.cumsum(~line.genome.replicate))[tested[columns]]
+        tested[columns[cpgs.index[cpgs.duplicated()]]] = False
+    return tested
 
 
 def question_of(result: Result) -> str:
@@ -159,9 +169,9 @@ def _described(
     table["n_cpgs"] = 1
     if line is not None:
         first, last = line.between(table["low"].to_numpy(), table["high"].to_numpy())
-        replicates = np.flatnonzero(line.genome.replicate)
-        n_replicates = np.searchsorted(replicates, last) - np.searchsorted(replicates, first)
-        table["n_cpgs"] = np.where(table["low"] < 0, 1, last - first - n_replicates)
+        uncounted = np.flatnonzero(~tested_cpgs(results, line)[line.genome.columns])
+        n_uncounted = np.searchsorted(uncounted, last) - np.searchsorted(uncounted, first)
+        table["n_cpgs"] = np.where(table["low"] < 0, 1, last - first - n_uncounted)
         # The ids of sequenced sites are their positions, and a broad locus has too many.
         broad = np.array([one.tool in _BROAD for one in results])[table["result"]]
         last = np.where(broad | (":" in adata.var_names[0]), first, last)

@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from dmrkit._core.changes import beyond
 from dmrkit._core.container import Data, Samples
+from dmrkit._core.hits import tested_probes
 from dmrkit._core.results import Result
 from dmrkit._genome.links import split_lists
 from dmrkit._utils.text import about_single_samples, hits_by_rate, listing, rate_of
@@ -47,7 +48,8 @@ def _extent(adata: AnnData, result: Result, chromosomes: list[str]) -> str:
     if "region" in result.params:
         return _counted(int(result.details["n_tests"]), "given region")
     named = [f"chromosome {name}" if len(name) <= 2 else name for name in chromosomes]
-    return _counted(adata.n_vars, unit_of(adata)) + f" on {and_list(named)}" * (0 < len(named) <= _N_NAMED)
+    n_tested = int(tested_probes(result).sum())
+    return _counted(n_tested, unit_of(adata)) + f" on {and_list(named)}" * (0 < len(named) <= _N_NAMED)
 
 
 def compared(data: Data, adata: AnnData, results: Mapping[str, Result], chromosomes: list[str]) -> str:

@@ -56,7 +56,8 @@ function howToRead(content, picture, result, isPlaced) {
   if (!isPlaced) return "This probe has no position, so it cannot be drawn.";
   if (!picture) return "Only the strongest loci are drawn in this file. The analyst can draw any other with dmrkit.pl.region.";
   const parts = result.sides ? [] : [`The comparison is ${result.question}.`];
-  if (picture.mean) parts.push(`The lines are the groups' ${picture.smooth ? "smoothed " : ""}means, unadjusted, with 95% intervals.${result.paired ? " A subject counts once in each group." : ""}`);
+  const intervals = picture.margin?.flat().some((margin) => margin !== null) ? ", with 95% intervals for groups of three or more" : "";
+  if (picture.mean) parts.push(`The lines are the groups' ${picture.smooth ? "smoothed " : ""}means, unadjusted${intervals}.${result.paired ? " A subject counts once in each group." : ""}`);
   else if (result.groups && !result.groups.length && content.hasSamples) parts.push("No means are shown, since they would give away a single sample.");
   if (picture.effect.some((effect) => effect !== null)) parts.push(`The effect is ${picture.ids ? `each ${content.unit}'s` : "the smoothed"} ${result.effect.replace(/^./, (first) => first.toLowerCase())}.`);
   parts.push(content.areHits ? "Orange bars are the hits." : "The bars are the best tests, which are not significant.");

@@ -98,6 +98,6 @@ function search(content, words) {
   const reason = content.chromosomes.length < 20 ? `The study has probes only on ${content.chromosomes.join(", ")}.` : "It may have another name in this annotation.";
   return {
     found: all.filter((i) => has(loci.genes[i] || loci.nearest[i], (name) => name.startsWith(upper))),
-    says: `No tested ${content.unit} is annotated to a gene called ${words}.${others || ` ${reason}`}`,
+    says: `No tested ${content.unit} is annotated to a gene called ${words}.${others || ` ${reason}`} An annotation can lack a gene, so search by its position too.`,
   };
 }
