@@ -143,6 +143,8 @@ class Variables(NamedTuple):
         """Return the batches outside the model that go with the tested variables, and the share that each explains."""
         terms = _terms(pd.DataFrame({name: coded(column) for name, column in tested.items()}, tested.index))
         batches = [name for name in self.table.columns[self.n_modelled :] if _BATCH.search(name)]
+        # A sample sheet and the IDAT files name the same chips, and one warning is enough.
+        batches = list({pd.factorize(self.table[name])[0].tobytes(): name for name in reversed(batches)}.values())[::-1]
         fits = {name: _regress(self.table[name], terms) for name in batches}
         return {
             name: float(r2.max())

@@ -130,6 +130,8 @@ def paragraph(surrogates: Iterable[Result], results: Mapping[str, Result], alpha
     for result in computed.values():
         if result.params.get("variable") is not None:
             sentences.append(_design(result.params))
+        elif cohorts := list(result.params.get("cohorts", ())):
+            sentences.append(f"We combined {len(cohorts)} cohorts' tests of {question_in_words(result.params)}.")
         sentences.append(f"{_task(result, unit)} {method_with_settings(result.params)}.")
     sentences += [about_single_samples(result.params.get("single_samples", ())) for result in computed.values()]
     sentences += [*_shared_inference(results, alpha), *_estimates(computed, alpha)]
