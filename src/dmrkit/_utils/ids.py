@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute
 
 PIECE = 2**18
 
@@ -23,6 +24,12 @@ def in_one_piece(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
 def hashes(ids: pd.Index) -> NDArray[np.uint64]:
     """Return a number for each id that looks random, and is the same in every run."""
     return np.concatenate([pd.util.hash_array(piece, categorize=False) for piece in pieces(ids)])
+
+
+def among(ids: pd.Index, others: pd.Index) -> NDArray[np.bool_]:
+    """Say which ids are among many others. pandas' ``isin`` would take those one by one."""
+    ours, theirs = (pa.array(each.astype("str"), pa.large_string()) for each in (ids, others))
+    return np.asarray(compute.is_in(ours, in_one_piece(theirs)))
 
 
 def positions(ids: pd.Index, wanted: pd.Index) -> NDArray[np.int64]:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from dmrkit._core.params import Scale
 from dmrkit._genome.builds import check_same_build, required_build
 from dmrkit._utils.checks import check_choice
+from dmrkit._utils.ids import among
 from dmrkit._utils.text import listing
 from dmrkit.io._assemble import assemble, check_options, open_samples, own_probes
 from dmrkit.io._counts.choice import Choice, Context
@@ -182,7 +183,7 @@ def read_r(
     sheet = sheet or open_samples(pheno, sample_id)
     matrix = read_matrix(FrameTable(frame, source), probes_in, dtype, sheet.ids if sheet else None)
     if detection is not None:
-        if not (frame.index.isin(detection.index).all() and frame.columns.isin(detection.columns).all()):
+        if not (among(frame.index, detection.index).all() and among(frame.columns, detection.columns).all()):
             raise ValueError(f"The detP beside {source} lacks some of its probes or samples, or names them otherwise.")
         matrix.layers["detection_p"] = detection.T.reindex(index=matrix.obs.index, columns=matrix.var.index).to_numpy(
             dtype

@@ -12,6 +12,7 @@ from dmrkit._core.depth import is_sequenced
 from dmrkit._genome.coordinates import COLUMNS, Genome, base_ids, canonical
 from dmrkit._genome.probe_ids import merged_names
 from dmrkit._kernels.jit import Ints
+from dmrkit._utils.ids import among
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._assemble import MIN_MATCH
@@ -50,7 +51,7 @@ def probe_names(studies: Mapping[str, AnnData]) -> dict[str, pd.Index]:
     # A CpG keeps its suffixes if all studies have one and the same probe for it.
     matched = base_ids(_shared([study.var_names for study in studies.values()]))
     return {
-        name: study.var_names.where(base_ids(study.var_names).isin(matched), merged_names(pd.DataFrame(study.var)))
+        name: study.var_names.where(among(base_ids(study.var_names), matched), merged_names(pd.DataFrame(study.var)))
         for name, study in studies.items()
     }
 
@@ -130,5 +131,5 @@ def joined_var(
     var = pd.DataFrame(columns, kept)
     if placed and var["Start"].notna().any():
         in_order = Genome.of(var).columns
-        var = var.iloc[np.r_[in_order, np.setdiff1d(np.arange(len(var)), in_order)]]
-    return var, every[~every.isin(kept)]
+        var = var.iloc[np.r_[in_order, np.setdiff1d(np.arange(len(var)), in_order, assume_unique=True)]]
+    return var, every[~among(every, kept)]

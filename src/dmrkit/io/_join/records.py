@@ -12,6 +12,7 @@ from dmrkit._core import history
 from dmrkit._core.container import metadata, set_metadata, taken_as_is
 from dmrkit._core.results import result_keys
 from dmrkit._core.values import detection_limits
+from dmrkit._utils.ids import among
 from dmrkit._utils.log import logger
 from dmrkit._utils.text import listing
 from dmrkit.io._idat.controls import components
@@ -88,4 +89,4 @@ def join_records(joined: AnnData, named: Mapping[str, AnnData], lost: pd.Index) 
     for key, ids, more in (("dropped_samples", joined.obs_names, []), ("dropped_probes", joined.var_names, [unshared])):
         if tables := [*(study.uns[key] for study in studies if key in study.uns), *filter(len, more)]:
             dropped = pd.concat(tables).astype("str")
-            joined.uns[key] = dropped[~dropped.index.duplicated() & ~dropped.index.isin(ids)]
+            joined.uns[key] = dropped[~dropped.index.duplicated() & ~among(dropped.index, ids)]

@@ -24,6 +24,7 @@ from dmrkit._inference.heterogeneity import Sampled
 from dmrkit._inference.selection import selection_among
 from dmrkit._kernels.jit import Floats, Ints
 from dmrkit._utils.checks import check_unique
+from dmrkit._utils.ids import among
 from dmrkit._utils.log import logger, quietly
 from dmrkit._utils.text import listing
 from dmrkit.io._read_sumstats import read_tests
@@ -172,7 +173,7 @@ class Collection:
         own = own[~own.index.duplicated()]
         own["Chromosome"] = own["Chromosome"].astype("category").map(self._first_spelling)
 
-        known = own.index.isin(self.places.index)
+        known = among(own.index, self.places.index)
         now = own[known]
         before = self.places.loc[now.index]
         other_chromosome = before["Chromosome"].astype("str") != now["Chromosome"].astype("str")

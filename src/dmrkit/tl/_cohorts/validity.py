@@ -19,6 +19,7 @@ from dmrkit._inference import tails
 from dmrkit._inference.linear import statistic
 from dmrkit._kernels import status
 from dmrkit._kernels.jit import Floats, Ints
+from dmrkit._utils.ids import among
 from dmrkit._utils.text import listing
 from dmrkit.io._summaries import COHORT_ERRORS, COHORT_ESTIMATES, tests_key
 from dmrkit.tl._cohorts.effects import Effects
@@ -67,7 +68,7 @@ def _shared_probes(ours: AnnData, theirs: AnnData) -> tuple[Ints, Ints]:
     """Return where some CpGs that both studies have are in the ``var`` of each."""
     our_ids = base_ids(ours.var_names)
     their_ids = base_ids(theirs.var_names)
-    shared = np.flatnonzero(our_ids.isin(their_ids) & ~our_ids.duplicated())
+    shared = np.flatnonzero(among(our_ids, their_ids) & ~our_ids.duplicated())
     if not len(shared):
         return shared, shared
     columns = some_columns(our_ids, N_PROBES, shared)
