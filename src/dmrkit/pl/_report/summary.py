@@ -92,7 +92,8 @@ def found(loci: Loci, alpha: float) -> str:
     if n_kinds > 1:
         sentences.append("A place counts once for each comparison, kind of effect or scale that has a hit there.")
     if n_kinds < len(loci.kinds) and len(table) == loci.n_loci:
-        sentences.append(f"More than one result has a hit at {table['found_by'].str.contains(';').sum():,}.")
+        n_shared = table["found_by"].str.contains(";").sum()
+        sentences.append(f"More than one result has a hit at {n_shared:,} of them.")
     if len(genes := split_lists(table["genes"][:100]).drop_duplicates("row")["item"].unique()[:_N_NAMED]):
         sentences.append(f"The strongest with a gene are at {and_list(list(genes))}.")
     return " ".join(sentences)
