@@ -2,6 +2,9 @@
 
 import logging
 import shutil
+from collections.abc import Callable
+from copy import deepcopy
+from functools import wraps
 from typing import Any
 
 import pandas as pd
@@ -16,12 +19,36 @@ try:
 finally:
     logging.root.removeHandler(_placeholder)
 
-__all__ = ["PyRanges", "Table"]
+__all__ = ["Located", "PyRanges", "Table"]
 
 _COLUMN_WIDTH = 11
 
 
-class Table(PyRanges):  # type: ignore[misc]
+def _keeping(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method of PyRanges whose result has the class and the ``attrs`` of the table that it came from."""
+
+    @wraps(method)
+    def kept(self: PyRanges, *args: Any, **options: Any) -> Any:
+        result = method(self, *args, **options)
+        if type(result) is PyRanges:
+            result.__class__ = type(self)
+            result.attrs = deepcopy(self.attrs)
+        return result
+
+    return kept
+
+
+class Located(PyRanges):  # type: ignore[misc]
+    """A PyRanges that keeps its build when it is copied or cut. pyranges 1.3, which macOS and ARM get, drops it."""
+
+    _constructor_from_mgr = _keeping(PyRanges._constructor_from_mgr)
+    __getitem__ = _keeping(PyRanges.__getitem__)
+    copy = _keeping(PyRanges.copy)
+    drop = _keeping(PyRanges.drop)
+    reindex = _keeping(PyRanges.reindex)
+
+
+class Table(Located):
     """A PyRanges that prints its adjusted p-values first, and numbers short, as a terminal has little room."""
 
     def __str__(self, **options: Any) -> str:

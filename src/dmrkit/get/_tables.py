@@ -10,13 +10,13 @@ from dmrkit._core.hits import region_members, significant
 from dmrkit._core.results import Result
 from dmrkit._genome.coordinates import COLUMNS, Genome, lettered
 from dmrkit._genome.links import join_lists
-from dmrkit._genome.ranges import PyRanges, Table
+from dmrkit._genome.ranges import Located, PyRanges, Table
 
 
 def on_build(table: pd.DataFrame, adata: AnnData, result: Result | None = None) -> PyRanges:
     """Return a PyRanges that knows its build, so that it cannot be applied to probes on another, and its contrast."""
     build = build_of(adata)
-    located = (PyRanges if result is None else Table)(table.assign(Chromosome=lettered(table["Chromosome"], build)))
+    located = (Located if result is None else Table)(table.assign(Chromosome=lettered(table["Chromosome"], build)))
     if build:
         located.attrs["genome"] = build
     if result is not None and "contrast" in result.params:
