@@ -78,11 +78,16 @@ def _best_coding(column: pd.Series, scores: Floats) -> pd.Series:
     return levels if fits_better else column
 
 
+def _grouping(column: pd.Series) -> bytes:
+    """Return what is the same for columns that group the samples alike, under any names."""
+    return bytes(pd.factorize(column)[0].tobytes())
+
+
 def _with_chips(obs: pd.DataFrame) -> pd.DataFrame:
     """Add the chips and rows that ids such as ``9247377093_R02C01`` name, unless a column has them."""
     found = obs.index.to_series().astype("str").str.extract(r"(?P<chip>\d{10,12})_(?P<chip_row>R\d\d)C\d\d")
-    known = {pd.factorize(column)[0].tobytes() for _, column in obs.items()}
-    new = [name for name, column in found.items() if name not in obs and pd.factorize(column)[0].tobytes() not in known]
+    known = {_grouping(column) for _, column in obs.items()}
+    new = [name for name, column in found.items() if name not in obs and _grouping(column) not in known]
     return obs.join(found[new])
 
 
@@ -144,7 +149,8 @@ class Variables(NamedTuple):
         terms = _terms(pd.DataFrame({name: coded(column) for name, column in tested.items()}, tested.index))
         batches = [name for name in self.table.columns[self.n_modelled :] if _BATCH.search(name)]
         # A sample sheet and the IDAT files name the same chips, and one warning is enough.
-        batches = list({pd.factorize(self.table[name])[0].tobytes(): name for name in reversed(batches)}.values())[::-1]
+        is_repeat = pd.Index([_grouping(self.table[name]) for name in batches], dtype=object).duplicated()
+        batches = list(pd.Index(batches)[~is_repeat])
         fits = {name: _regress(self.table[name], terms) for name in batches}
         return {
             name: float(r2.max())

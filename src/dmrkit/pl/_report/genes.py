@@ -10,13 +10,12 @@ from anndata import AnnData
 from dmrkit._analysis.effects import compares_methylation, probe_effects
 from dmrkit._core.container import Data
 from dmrkit._core.depth import is_whole_genome
-from dmrkit._core.hits import tested_probes
 from dmrkit._core.output import withheld
 from dmrkit._core.results import Result
 from dmrkit._genome.coordinates import CHROMOSOME_SPACING
 from dmrkit._genome.links import split_lists
 from dmrkit._kernels.jit import Bools
-from dmrkit.pl._report.loci import Line, tested_cpgs
+from dmrkit.pl._report.loci import Line, once_per_cpg, tested_by_any
 from dmrkit.pl._report.packing import numbers
 from dmrkit.tl._biology.annotate import annotate
 
@@ -89,8 +88,8 @@ def gene_index(
     annotated = next((result for result in results.values() if "gene" in result.tests), None)
     if annotated is None:
         return None
-    tested = np.logical_or.reduce([tested_probes(result) for result in results.values()])
-    n_tested = _n_tested(annotated, tested_cpgs(results.values(), line), line, extents)
+    tested = tested_by_any(results.values())
+    n_tested = _n_tested(annotated, once_per_cpg(tested, line), line, extents)
     best = {key: _best(own, alpha) for key, own in zip(results, tests, strict=True) if "gene" in own}
     unadjusted = pd.Series([], pd.Index([], dtype="str"), float)
     only_regions = all(result.has_regions for result in results.values())

@@ -47,10 +47,15 @@ class Line(NamedTuple):
         return np.searchsorted(self.offsets, low), np.searchsorted(self.offsets, high)
 
 
-def tested_cpgs(results: Iterable[Result], line: Line | None) -> Bools:
-    """Return the probes that any result has tested. Of a CpG's replicates, one stands for all."""
-    tested: Bools = np.logical_or.reduce([tested_probes(result) for result in results])
+def tested_by_any(results: Iterable[Result]) -> Bools:
+    """Return the probes that any result has tested."""
+    return np.asarray(np.logical_or.reduce([tested_probes(result) for result in results]))
+
+
+def once_per_cpg(tested: Bools, line: Line | None) -> Bools:
+    """Return tested probes, of which one stands for all of a CpG's replicates."""
     if line is not None and line.genome.replicate.any():
+        tested = tested.copy()
         columns = line.genome.columns
         cpgs = pd.Series(np.cumsum(~line.genome.replicate))[tested[columns]]
         tested[columns[cpgs.index[cpgs.duplicated()]]] = False
@@ -169,7 +174,7 @@ def _described(
     table["n_cpgs"] = 1
     if line is not None:
         first, last = line.between(table["low"].to_numpy(), table["high"].to_numpy())
-        uncounted = np.flatnonzero(~tested_cpgs(results, line)[line.genome.columns])
+        uncounted = np.flatnonzero(~once_per_cpg(tested_by_any(results), line)[line.genome.columns])
         n_uncounted = np.searchsorted(uncounted, last) - np.searchsorted(uncounted, first)
         table["n_cpgs"] = np.where(table["low"] < 0, 1, last - first - n_uncounted)
         # The ids of sequenced sites are their positions, and a broad locus has too many.
