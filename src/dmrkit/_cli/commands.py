@@ -2,10 +2,13 @@
 
 import tempfile
 from argparse import Action, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+
+from anndata import AnnData
 
 from dmrkit import tl
 from dmrkit._cli import inputs
@@ -51,33 +54,34 @@ def _demo(call: _Call) -> None:
     demo(call.options.out, overwrite=call.options.overwrite)
 
 
-def _run(call: _Call) -> None:
+@contextmanager
+def _study_and_folder(call: _Call) -> Iterator[tuple[AnnData, Path]]:
+    """Read the study, and yield it with the folder that becomes the output, with the settings, if all goes well."""
     options = call.options
-    plan = Plan.of(options)
     with (
         staged_store(options.store, repeated=options.repeats_store) as store,
         staged(options.out, overwrite=options.overwrite, is_input=call.is_input) as folder,
         tempfile.TemporaryDirectory(dir=folder) as scratch,
     ):
-        study = inputs.read(options, store, Path(scratch))
+        yield inputs.read(options, store, Path(scratch)), folder
+        call.write_settings(folder)
+
+
+def _run(call: _Call) -> None:
+    options = call.options
+    plan = Plan.of(options)
+    with _study_and_folder(call) as (study, folder):
         expression = inputs.read_expression(options, study)
         keys = analyse(study, plan)
         write(inputs.joined(study, expression), keys, folder, plan)
-        call.write_settings(folder)
     print(f"Wrote {options.out / 'report.html'}, with study.h5ad, the tables and the figures beside it.")
 
 
 def _qc(call: _Call) -> None:
-    options = call.options
-    plan = Plan.of(options)
-    with (
-        staged_store(options.store, repeated=options.repeats_store) as store,
-        staged(options.out, overwrite=options.overwrite, is_input=call.is_input) as folder,
-        tempfile.TemporaryDirectory(dir=folder) as scratch,
-    ):
-        check(inputs.read(options, store, Path(scratch)), plan, folder)
-        call.write_settings(folder)
-    print(f"Wrote {options.out / 'report.html'}, with sample_checks.tsv and study.h5ad beside it.")
+    plan = Plan.of(call.options)
+    with _study_and_folder(call) as (study, folder):
+        check(study, plan, folder)
+    print(f"Wrote {call.options.out / 'report.html'}, with sample_checks.tsv and study.h5ad beside it.")
 
 
 def _summarize(call: _Call) -> None:
